@@ -1,0 +1,85 @@
+"""kind: Adapter"""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from soupctl_crds.fields import (
+    FieldError,
+    Name,
+    OneOrMore,
+    Schema,
+    Tier,
+    meaning,
+    policy,
+    provenance,
+    reference,
+)
+from soupctl_crds.manifest import ResourceSpec
+
+ALL_LINEAR = ("all-linear",)
+
+
+class Lora(Schema):
+    rank: int = meaning("The rank of each update.", 16, ge=1, le=4096)
+    alpha: float = meaning("Updates are scaled by `alpha / rank`.", 32, gt=0)
+    dropout: float = meaning("Dropout on the input of each update.", 0, ge=0, lt=1)
+    target_modules: OneOrMore[str] = meaning(
+        "Names of the layers to adapt, or `all-linear` for every linear layer but the output.",
+        ALL_LINEAR,
+        unordered=True,
+        min_length=1,
+    )
+
+
+class Train(Schema):
+    method: Literal["sft"] = meaning("Supervised fine-tuning, with loss on the answers.", "sft")
+    dataset: Name = reference("dataset", "Trains on its rows outside the holdout.")
+    lora: Lora = meaning("The shape of the adapter.", Lora)
+    epochs: float = meaning("Passes over the training rows.", 1, gt=0, le=1e6)
+    max_steps: int | None = meaning("Optimizer steps, in place of `epochs`.", None, ge=1, le=10**9)
+    batch_size: int = meaning(
+        "Rows per optimizer step, however they are split to fit.", 16, ge=1, le=10**6
+    )
+    learning_rate: float = meaning("The peak rate of AdamW.", 2e-4, gt=0)
+    scheduler: Literal["linear", "cosine", "constant"] = meaning(
+        "How the rate falls after the warm-up.", "linear"
+    )
+    warmup: float = meaning("The share of steps over which the rate rises.", 0.03, ge=0, lt=1)
+    weight_decay: float = meaning("AdamW's weight decay.", 0, ge=0)
+    max_grad_norm: float = meaning("Gradients are clipped to this norm; 0 is off.", 1, ge=0)
+    max_length: int = meaning("The most tokens in a row.", 1024, ge=2, le=10**8)
+    overflow: Literal["refuse", "drop"] = meaning(
+        "What to do with rows over `maxLength`. Dropped rows are counted in the lock and the BOM.",
+        "refuse",
+    )
+    precision: Literal["auto", "fp32", "bf16"] = meaning(
+        "The base's number format; `auto` suits the device.", "auto"
+    )
+    seed: int = meaning("Seeds initial weights, row order and dropout.", 0, ge=0, lt=2**32)
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        if self.max_steps is not None and "epochs" in self.model_fields_set:
+            raise FieldError("`epochs` and `maxSteps` are both set", "keep one", "maxSteps")
+        return self
+
+
+class Execution(Schema):
+    checkpoint_steps: int = provenance("Steps between checkpoints.", 50, ge=1)
+
+
+class AdapterSpec(ResourceSpec):
+    """A LoRA adapter for a model, and how it is made."""
+
+    kind = "Adapter"
+
+    model: Name = reference("model", "The base model.")
+    environment: Name = reference(
+        "environment", "The packages to train and score with.", "default", tier=Tier.PROVENANCE
+    )
+    gates: OneOrMore[Name] = reference(
+        "gate", "Gates that must pass before a release.", (), tier=Tier.POLICY
+    )
+    train: Train = meaning("The training run.")
+    execution: Execution = provenance("How to run it. Never part of the identity.", Execution)

@@ -1,0 +1,84 @@
+"""Problems that a user can mend: what is wrong, where, and what to do about it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Self
+
+FieldPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int | None = None
+    column: int | None = None
+    excerpt: str | None = None
+    """The line as written. Never set for a dataset, whose rows are not ours to print."""
+
+    def __str__(self) -> str:
+        return ":".join(str(part) for part in (self.file, self.line, self.column) if part)
+
+
+@dataclass(frozen=True)
+class Diagnostic:
+    message: str
+    remedy: str | None = None
+    location: Location | None = None
+    address: str | None = None
+    field: FieldPath = ()
+    """The manifest field at fault, from which the engine finds a location if there is none."""
+
+
+class SoupError(Exception):
+    """One or more problems to be shown as they are, without a traceback."""
+
+    def __init__(
+        self,
+        message: str,
+        remedy: str | None = None,
+        *,
+        location: Location | None = None,
+        field: FieldPath = (),
+    ) -> None:
+        super().__init__(message)
+        self.diagnostics: tuple[Diagnostic, ...] = (
+            Diagnostic(message, remedy, location, field=field),
+        )
+
+    @classmethod
+    def of(cls, diagnostics: Iterable[Diagnostic]) -> Self:
+        found = tuple(dict.fromkeys(diagnostics))
+        error = cls("; ".join(diagnostic.message for diagnostic in found))
+        error.diagnostics = found
+        return error
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A remedy for a word that is not among the choices: the nearest one, or else the list."""
+    by_spelling = {_letters(choice): choice for choice in sorted(choices)}
+    if nearest := get_close_matches(_letters(word), by_spelling, n=1, cutoff=0.7):
+        return f"did you mean `{by_spelling[nearest[0]]}`?"
+    if not by_spelling:
+        return "there is none to choose from"
+    return "use one of " + some(f"`{choice}`" for choice in by_spelling.values())
+
+
+def some(items: Iterable[object], limit: int = 12) -> str:
+    """A list short enough for one line: `1, 2, 3 and 40 more`."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - limit:,} more" if len(words) > limit else ""
+    return ", ".join(words[:limit]) + rest
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def dotted(path: FieldPath) -> str:
+    """`spec.checks[0].min`"""
+    return "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in path).lstrip(".")
+
+
+def _letters(word: str) -> str:
+    return word.lower().replace("_", "").replace("-", "")

@@ -1,0 +1,161 @@
+"""Field declarations. Each one says what a change to the field costs: its tier."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cache
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from soupctl_crds.diagnostics import FieldPath
+
+T = TypeVar("T")
+
+
+class Tier(StrEnum):
+    MEANING = "meaning"
+    """Part of the identity: a change rebuilds the resource."""
+    POLICY = "policy"
+    """A change is judged again, and trains nothing."""
+    PROVENANCE = "provenance"
+    """Recorded with the next build, and never the cause of one."""
+    COSMETIC = "cosmetic"
+
+
+@dataclass(frozen=True)
+class Tag:
+    tier: Tier
+    by_content: bool = False
+    """The value names something, and the digest of that thing stands for it in an identity."""
+    refers_to: str | None = None
+    """The kind whose names the field holds."""
+    unordered: bool = False
+
+
+class Schema(BaseModel):
+    """A part of a manifest: camelCase, frozen, and closed to unknown fields."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        defer_build=True,
+    )
+
+
+def _declare(tag: Tag, description: str, default: Any, bounds: dict[str, Any]) -> Any:
+    default = {"default_factory" if callable(default) else "default": default}
+    field = Field(description=description, **default, **bounds)
+    field.metadata.append(tag)
+    return field
+
+
+def meaning(description: str, default: Any = ..., *, unordered: bool = False, **bounds: Any) -> Any:
+    return _declare(Tag(Tier.MEANING, unordered=unordered), description, default, bounds)
+
+
+def content(description: str, default: Any = ..., **bounds: Any) -> Any:
+    """Says where or how to read something. What is read has meaning; the wording has none."""
+    return _declare(Tag(Tier.MEANING, by_content=True), description, default, bounds)
+
+
+def reference(kind: str, description: str, default: Any = ..., *, tier: Tier = Tier.MEANING) -> Any:
+    return _declare(Tag(tier, by_content=True, refers_to=kind), description, default, {})
+
+
+def policy(description: str, default: Any = ..., **bounds: Any) -> Any:
+    return _declare(Tag(Tier.POLICY), description, default, bounds)
+
+
+def provenance(description: str, default: Any = ..., **bounds: Any) -> Any:
+    return _declare(Tag(Tier.PROVENANCE), description, default, bounds)
+
+
+def cosmetic(description: str, default: Any = ..., **bounds: Any) -> Any:
+    return _declare(Tag(Tier.COSMETIC), description, default, bounds)
+
+
+@dataclass(frozen=True)
+class Declared:
+    attribute: str
+    key: str
+    tag: Tag
+    default: Any
+
+
+@cache
+def declared(schema: type[Schema]) -> tuple[Declared, ...]:
+    """The fields of a schema. Fails on one that was declared without a tier."""
+    fields = []
+    for name, info in schema.model_fields.items():
+        [tag] = (item for item in info.metadata if isinstance(item, Tag))
+        default = info.get_default(call_default_factory=True)
+        fields.append(Declared(name, info.alias or to_camel(name), tag, default))
+    return tuple(fields)
+
+
+def references(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[FieldPath, str]]:
+    """Every address that a spec names, with the field that names it."""
+    for field in declared(type(value)):
+        held = getattr(value, field.attribute)
+        if isinstance(held, tuple):
+            items = [((*path, field.key, index), item) for index, item in enumerate(held)]
+        else:
+            items = [((*path, field.key), held)]
+        for place, item in items:
+            if isinstance(item, Schema):
+                yield from references(item, place)
+            elif field.tag.refers_to and item is not None:
+                yield place, f"{field.tag.refers_to}/{item}"
+
+
+class FieldError(ValueError):
+    """Raised by a validator to give a remedy, and to point at a field inside the value."""
+
+    def __init__(self, message: str, remedy: str, *inside: str | int) -> None:
+        super().__init__(message)
+        self.remedy = remedy
+        self.inside = inside
+
+
+def _dns_label(name: str) -> str:
+    if re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        return name
+    like = re.sub(r"[^a-z0-9]+", "-", name.lower())[:63].strip("-") or "router"
+    raise FieldError(
+        f"`{name}` is not a valid name",
+        f"use up to 63 lower-case letters, digits and hyphens, as in `{like}`",
+    )
+
+
+def _location(text: str) -> str:
+    if not text.strip() or "\0" in text:
+        raise FieldError("this is not a path", "name a file, a folder or a URL")
+    if re.match(r"\w+://[^/]*:[^/]*@", text):
+        raise FieldError(
+            "a URL in a manifest may not hold a password",
+            "give credentials through the environment",
+        )
+    return text if "://" in text else text.replace("\\", "/")
+
+
+def _distinct(items: tuple[T, ...]) -> tuple[T, ...]:
+    for index, item in enumerate(items):
+        if item in items[:index]:
+            raise FieldError(f"`{item}` is listed twice", "remove one", index)
+    return items
+
+
+Name = Annotated[str, AfterValidator(_dns_label)]
+Place = Annotated[str, AfterValidator(_location)]
+"""A URL, or a path from the workspace's root with forward slashes."""
+OneOrMore = Annotated[
+    tuple[T, ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value),
+    AfterValidator(_distinct),
+]
+"""A list without repeats, in which a single item needs no brackets."""

@@ -1,0 +1,40 @@
+"""What all manifests share."""
+
+from typing import ClassVar, Literal
+
+from soupctl_crds.fields import Name, Schema, cosmetic, policy
+
+API_VERSION = "soupctl.dev/v1"
+
+
+class Metadata(Schema):
+    name: Name = cosmetic("A DNS label, unique within the kind.")
+    labels: dict[str, str] = cosmetic("For choosing resources with `-l`.", dict)
+
+
+class Envelope(Schema):
+    """A manifest, apart from its `spec`."""
+
+    api_version: Literal["soupctl.dev/v1"] = cosmetic("The version of the schema.")
+    kind: str = cosmetic("What is declared.")
+    metadata: Metadata = cosmetic("The name and labels.")
+
+
+class Lifecycle(Schema):
+    prevent_destroy: bool = policy(
+        "Refuse any plan that would replace or forget this resource. Kept in the lock, so it "
+        "still holds once the manifest is deleted.",
+        False,
+    )
+
+
+class Spec(Schema):
+    """The `spec` of a manifest."""
+
+    kind: ClassVar[str]
+
+
+class ResourceSpec(Spec):
+    """The `spec` of a kind that is built and recorded in the lock."""
+
+    lifecycle: Lifecycle = policy("Guards against accidents.", Lifecycle)

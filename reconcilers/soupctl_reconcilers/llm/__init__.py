@@ -1,0 +1,1 @@
+"""Language models: loading, tokens, packing and generation. The home of torch."""

@@ -1,0 +1,1 @@
+"""Rows of data: read from the files that people have, into one record model."""

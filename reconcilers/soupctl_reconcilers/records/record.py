@@ -1,0 +1,42 @@
+"""The one shape that every layout of data is read into."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class Function(TypedDict):
+    name: str
+    arguments: dict[str, Any]
+
+
+class ToolCall(TypedDict):
+    type: Literal["function"]
+    function: Function
+    id: NotRequired[str]
+
+
+class Message(TypedDict):
+    """A turn, as chat templates expect it."""
+
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    tool_calls: NotRequired[list[ToolCall]]
+    tool_call_id: NotRequired[str]
+    name: NotRequired[str]
+
+
+class Record(TypedDict, total=False):
+    """A conversation (`messages`), a preference pair (`messages` as the prompt, with `chosen` and
+    `rejected`), a labelled conversation (`messages` and `label`), or raw `text`."""
+
+    messages: list[Message]
+    tools: list[dict[str, Any]]
+    chosen: list[Message]
+    rejected: list[Message]
+    label: bool
+    text: str
+    kept: dict[str, str]
+    """The columns named by the dataset's `keep`."""
+
+
+Row = tuple[int, Record]
+"""A record with its number, from 1, in the whole dataset."""
