@@ -1,0 +1,63 @@
+"""The record of one build, as the store keeps it. The lock points at one for each resource."""
+
+from typing import Any, TypeVar
+
+from soupctl_crds.identity import canonical
+from soupctl_reconcilers.outputs import Data, Outputs
+from soupctl_reconcilers.store.store import Store
+
+O = TypeVar("O", bound=Outputs)  # noqa: E741
+
+
+class Origin(Data):
+    """The checkout that a build was made from. All fields are absent outside a git repository."""
+
+    repository: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    dirty: bool | None = None
+    """Whether any manifest or data file that the build used differed from the commit."""
+    patch: str | None = None
+    """The blob with those differences."""
+
+    @property
+    def clean(self) -> bool:
+        return self.commit is not None and not self.dirty
+
+
+class Material(Data):
+    """An input as it was at the time of the build."""
+
+    address: str
+    outputs: dict[str, Any]
+
+
+class Provenance(Data):
+    builder: str
+    soupctl: str
+    started: str
+    finished: str
+    origin: Origin
+    materials: dict[str, Material]
+    details: dict[str, Any]
+    """What the kind has to say of the run, such as the device and the training curve."""
+
+    def material(self, role: str, outputs: type[O]) -> O:
+        return outputs.model_validate(self.materials[role].outputs)
+
+
+class Build(Data):
+    kind: str
+    identity: str
+    spec: dict[str, Any]
+    inputs: dict[str, str]
+    outputs: dict[str, Any]
+    provenance: Provenance | None = None
+    """Absent where the build only wrote down facts, so that every machine writes the same."""
+
+    def encoded(self) -> bytes:
+        return canonical(self.plain())
+
+
+def read_build(store: Store, digest: str) -> Build:
+    return Build.model_validate_json(store.read(digest))

@@ -1,0 +1,103 @@
+"""The Hugging Face Hub. This is the only home of its client, which is imported on first use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from soupctl_crds.diagnostics import SoupError
+
+
+class HubError(SoupError):
+    """The Hub could not be asked, or would not say."""
+
+
+@dataclass(frozen=True)
+class Revision:
+    commit: str
+    files: dict[str, str | None]
+    """Each file's digest, where the Hub gives one."""
+
+
+@dataclass(frozen=True)
+class Repository:
+    name: str
+    type: Literal["model", "dataset"] = "model"
+
+    def revision(self, revision: str) -> Revision:
+        """Asks for metadata, and downloads nothing."""
+        from huggingface_hub import HfApi
+
+        with self._errors(f"look up `{revision}` of"):
+            info = HfApi().repo_info(
+                self.name, repo_type=self.type, revision=revision, files_metadata=True, timeout=30
+            )
+        files = {
+            file.rfilename: f"sha256:{file.lfs.sha256}" if file.lfs else None
+            for file in getattr(info, "siblings", None) or ()
+        }
+        return Revision(str(getattr(info, "sha", revision)), files)
+
+    def folder(self, commit: str) -> Path:
+        """Where the Hub's own cache keeps this commit, if it was downloaded."""
+        from huggingface_hub import constants
+
+        repository = "--".join([f"{self.type}s", *self.name.split("/")])
+        return Path(constants.HF_HUB_CACHE, repository, "snapshots", commit)
+
+    def download(self, commit: str, name: str, *, again: bool = False) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        with self._errors(f"download {name} from"):
+            return Path(
+                hf_hub_download(
+                    self.name, name, repo_type=self.type, revision=commit, force_download=again
+                )
+            )
+
+    @contextmanager
+    def _errors(self, doing: str) -> Iterator[None]:
+        from huggingface_hub import errors
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        if "HF_HUB_DISABLE_PROGRESS_BARS" not in os.environ:
+            disable_progress_bars()
+        failed = f"cannot {doing} the Hub {self.type} {self.name}"
+        try:
+            yield
+        except errors.GatedRepoError:
+            remedy = "accept its terms on the Hub, and set HF_TOKEN"
+            raise HubError(f"{failed}: it is gated", remedy, field=("spec", "source")) from None
+        except errors.RevisionNotFoundError:
+            remedy = "name a branch, a tag or a commit that it has"
+            raise HubError(f"{failed}: not found", remedy, field=("spec", "revision")) from None
+        except errors.RepositoryNotFoundError:
+            remedy = "check the name; for a private repository, set HF_TOKEN"
+            raise HubError(f"{failed}: not found", remedy, field=("spec", "source")) from None
+        except Exception as error:  # Its transports share no base class.
+            cause = (str(error) or type(error).__name__).splitlines()[0]
+            remedy = "check the network, the disk, HF_ENDPOINT and HF_TOKEN, then try again"
+            raise HubError(f"{failed}: {cause}", remedy, field=("spec", "source")) from None
+
+
+def card_license(card: Path) -> str | None:
+    """The licence in the front matter of a model's or a dataset's README.md."""
+    from ruamel.yaml import YAML, YAMLError
+
+    if not card.is_file():
+        return None
+    before, _, rest = card.read_text("utf-8-sig", "replace").partition("---\n")
+    try:
+        front = YAML(typ="safe").load(rest.partition("\n---")[0]) if not before.strip() else None
+    except (YAMLError, RecursionError):
+        return None
+    if not isinstance(front, dict):
+        return None
+    named = front.get("license")
+    if named == "other":
+        named = front.get("license_name", named)
+    if isinstance(named, list):
+        return " AND ".join(item for item in named if isinstance(item, str)) or None
+    return named if isinstance(named, str) else None

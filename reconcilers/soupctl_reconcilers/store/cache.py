@@ -1,0 +1,111 @@
+"""`.soupctl/cache`: what can be worked out again. Deleting it costs time and nothing else."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from soupctl_crds.identity import digest_bytes, hex_of
+from soupctl_reconcilers import __version__
+from soupctl_reconcilers.store.files import hash_file, staging
+
+T = TypeVar("T")
+
+
+class Cache:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __reduce__(self) -> tuple[type["Cache"], tuple[Path]]:
+        return Cache, (self.folder,)
+
+    def recall(self, *key: object) -> Any:
+        """The JSON value remembered under the key, or None."""
+        with suppress(sqlite3.Error):
+            for (value,) in self._memos.execute(
+                "SELECT value FROM memos WHERE key = ?", self._key(key)
+            ):
+                return json.loads(value)
+        return None
+
+    def remember(self, *key: object, value: object) -> None:
+        with suppress(sqlite3.Error):
+            row = (*self._key(key), json.dumps(value))
+            self._memos.execute("INSERT OR REPLACE INTO memos VALUES (?, ?)", row)
+
+    def memo(self, *key: object, compute: Callable[[], T]) -> T:
+        """`compute()`, once for each key. Its result must survive a round trip through JSON."""
+        value: T | None = self.recall(*key)
+        if value is None:
+            value = compute()
+            self.remember(*key, value=value)
+        return value
+
+    def digest(self, path: Path, *, reread: bool = False) -> str:
+        return self.digests([path], reread=reread)[path]
+
+    def digests(self, paths: Iterable[Path], *, reread: bool = False) -> dict[Path, str]:
+        """Unless `reread`, a file with the same size, times and inode is taken to be unchanged."""
+        stamps = {path: _stamp(path.stat()) for path in paths}
+        found = {path: None if reread else self.recall("file", stamps[path]) for path in stamps}
+        unknown = [path for path in stamps if found[path] is None]
+        began = time.time_ns()
+        for path, digest in zip(unknown, _hash_files(unknown), strict=True):
+            found[path] = digest
+            if _has_settled(path.stat(), began):
+                self.remember("file", stamps[path], value=digest)
+        return {path: str(digest) for path, digest in found.items()}
+
+    def scratch(self) -> AbstractContextManager[Path]:
+        """An unused path, on the same file system as the cache's blobs."""
+        return staging(self.folder / "scratch")
+
+    def blob(self, digest: str) -> Path:
+        """Where the cache keeps a blob. It may be absent or damaged: read it through the store."""
+        return self.folder / "blobs" / hex_of(digest)
+
+    def keep(self, staged: Path, digest: str) -> None:
+        target = self.blob(digest)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged.replace(target)
+
+    def _key(self, key: tuple[object, ...]) -> tuple[str]:
+        return (digest_bytes(json.dumps([self._salt, key], sort_keys=True).encode()),)
+
+    @cached_property
+    def _salt(self) -> tuple[str, int]:
+        # The inode keeps a cache that arrives in a pull request from being believed.
+        return __version__, self.folder.stat().st_ino
+
+    @cached_property
+    def _memos(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(self.folder / "memos.db", isolation_level=None)
+        connection.executescript(
+            "PRAGMA synchronous = OFF;"
+            "CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID"
+        )
+        return connection
+
+
+def _stamp(stat: os.stat_result) -> tuple[int, ...]:
+    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def _has_settled(stat: os.stat_result, when: int) -> bool:
+    """An edit within one tick of the file system's clock would leave the times as they are."""
+    tick = 20_000_000 if stat.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+    return when - stat.st_ctime_ns > tick
+
+
+def _hash_files(paths: list[Path]) -> list[str]:
+    if len(paths) < 2:
+        return [hash_file(path) for path in paths]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return list(pool.map(hash_file, paths))

@@ -1,0 +1,195 @@
+"""The store: write-once blobs named by their digests, and append-only lists of them.
+
+store.json                   the format version and the store's id
+blobs/sha256/ab/abcd...      artifacts, and the JSON records that describe them
+lists/LIST/KEY/abcd...       membership: the builds of an identity, the scores of a measurement
+names/NAME                   a digest, given once: a sealed release's version
+leases/IDENTITY              who is building it now
+"""
+
+import json
+import secrets
+import shutil
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from enum import StrEnum
+from pathlib import Path
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_bytes, digest_json, hex_of, short
+from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.store.backend import Backend
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.files import hash_file, remove
+from soupctl_reconcilers.store.folder import FolderBackend
+
+FORMAT_VERSION = 1
+
+
+class Condition(StrEnum):
+    INTACT = "intact"
+    ALTERED = "altered"
+    GONE = "gone"
+
+
+class BlobError(SoupError):
+    """No intact copy of a blob is at hand."""
+
+
+def open_store(location: str, root: Path, cache: Cache) -> "Store":
+    if location.startswith("s3://"):
+        from soupctl_reconcilers.store.s3 import S3Backend
+
+        return Store(location, S3Backend(location), cache)
+    return Store(location, FolderBackend(root / location), cache)
+
+
+def blob_key(digest: str) -> str:
+    return f"blobs/sha256/{hex_of(digest)[:2]}/{hex_of(digest)}"
+
+
+class Store:
+    def __init__(self, location: str, backend: Backend, cache: Cache) -> None:
+        self.location = location
+        self.backend = backend
+        self.cache = cache
+        self._id: str | None = None
+        self._absorbed: dict[str, bool] = {}
+
+    @property
+    def id(self) -> str | None:
+        """None until something is written."""
+        if self._id is None and (header := self.backend.read("store.json")) is not None:
+            self._id = self._parse_header(header)
+        return self._id
+
+    def initialise(self) -> str:
+        if self.id is None:
+            header = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(16)}
+            self.backend.create("store.json", json.dumps(header).encode())
+        assert self.id is not None
+        return self.id
+
+    def answers_for(self, store_id: str) -> bool:
+        """Whether this is that store, or that store was copied into it."""
+        if store_id != self.id and store_id not in self._absorbed:
+            self._absorbed[store_id] = self.named(f"absorbed/{store_id}") is not None
+        return store_id == self.id or self._absorbed[store_id]
+
+    def condition(self, digest: str, *, reread: bool = False) -> tuple[Condition, str | None]:
+        """The state of the store's own copy of a blob, and the digest that it really has."""
+        key = blob_key(digest)
+        if (version := self.backend.stat(key)) is None:
+            return Condition.GONE, None
+        if path := self.backend.local(key):
+            found: str | None = self.cache.digest(path, reread=reread)
+        else:
+            memo = ("object", self.location, key, version)
+            if reread or (found := self.cache.recall(*memo)) is None:
+                found = self._download(digest)
+                self.cache.remember(*memo, value=found)
+        return (Condition.INTACT if found == digest else Condition.ALTERED), found
+
+    def has(self, digest: str) -> bool:
+        return self.backend.stat(blob_key(digest)) is not None
+
+    def put(self, data: bytes) -> str:
+        digest = digest_bytes(data)
+        if not self.backend.create(blob_key(digest), data):
+            with self.cache.scratch() as staged:
+                staged.write_bytes(data)
+                self.put_file(staged)
+        return digest
+
+    def put_file(self, source: Path) -> str:
+        """Also mends the store's copy if that was altered."""
+        digest = hash_file(source)
+        if self.condition(digest)[0] is not Condition.INTACT:
+            self.backend.upload(blob_key(digest), source)
+        return digest
+
+    def path(self, digest: str, *, reread: bool = False) -> Path:
+        """A local file that has this digest: the store's own, the cache's, or a fresh download."""
+        own, cached = self.backend.local(blob_key(digest)), self.cache.blob(digest)
+        for path in (own, cached):
+            if path and path.is_file() and self.cache.digest(path, reread=reread) == digest:
+                return path
+        if own is None and self._download(digest) == digest:
+            return cached
+        raise BlobError(
+            f"the store has no intact copy of {short(digest)}",
+            "`soupctl drift` says what it belongs to, and how to mend that",
+        )
+
+    def read(self, digest: str) -> bytes:
+        data = self.path(digest).read_bytes()
+        if digest_bytes(data) != digest:
+            return self.path(digest, reread=True).read_bytes()
+        return data
+
+    def checkout(self, files: Mapping[str, str]) -> Path:
+        """A folder in the cache with these blobs under these names, every byte hashed just now."""
+        folder = self.cache.folder / "checkouts" / hex_of(digest_json(dict(files)))
+        paths = [path for path in folder.rglob("*") if path.is_file()]
+        if {path.relative_to(folder).as_posix(): hash_file(path) for path in paths} != files:
+            remove(folder)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with self.cache.scratch() as staged:
+                self.export(files, staged)
+                staged.replace(folder)
+        return folder
+
+    def export(self, files: Mapping[str, str], folder: Path) -> None:
+        for name, digest in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(self.path(digest, reread=True), folder / name)
+
+    def append(self, name: str, key: str, digest: str) -> None:
+        self.backend.create(f"lists/{name}/{hex_of(key)}/{hex_of(digest)}", b"")
+
+    def listed(self, name: str, key: str) -> list[str]:
+        """The digests on a list, the earliest first."""
+        members = self.backend.list(f"lists/{name}/{hex_of(key)}")
+        in_order = sorted(members, key=lambda member: (member.modified, member.key))
+        return ["sha256:" + member.key.rpartition("/")[2] for member in in_order]
+
+    def name(self, name: str, digest: str) -> str:
+        """Gives the digest a name unless that is taken. Returns the digest that has the name."""
+        self.backend.create(f"names/{name}", digest.encode())
+        return self.named(name) or digest
+
+    def named(self, name: str) -> str | None:
+        data = self.backend.read(f"names/{name}")
+        return None if data is None else data.decode(errors="replace")
+
+    def names(self, prefix: str) -> list[str]:
+        members = self.backend.list(f"names/{prefix}")
+        return sorted(member.key.removeprefix("names/") for member in members)
+
+    def lease(self, identity: str, progress: Progress) -> AbstractContextManager[None]:
+        return self.backend.lease(f"leases/{hex_of(identity)}", progress)
+
+    def _download(self, digest: str) -> str | None:
+        """The digest of what the store holds under this one. The cache keeps it if they agree."""
+        with self.cache.scratch() as staged:
+            if not self.backend.download(blob_key(digest), staged):
+                return None
+            if (found := hash_file(staged)) == digest:
+                self.cache.keep(staged, digest)
+        return found
+
+    def _parse_header(self, data: bytes) -> str:
+        try:
+            header = json.loads(data)
+            if (version := header["format_version"]) <= FORMAT_VERSION:
+                return str(header["id"])
+        except (ValueError, KeyError, TypeError):
+            raise SoupError(
+                f"{self.location}/store.json is damaged",
+                f'restore it as {{"format_version": {FORMAT_VERSION}, "id": ID}}, with the id '
+                "that soupctl.lock gives under `build.store`",
+            ) from None
+        raise SoupError(
+            f"the store at {self.location} has format {version}, which is newer than this soupctl",
+            "upgrade soupctl",
+        )
