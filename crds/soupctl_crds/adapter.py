@@ -67,6 +67,12 @@ class Train(Schema):
 
 class Execution(Schema):
     checkpoint_steps: int = provenance("Steps between checkpoints.", 50, ge=1)
+    pack_tokens: int | None = provenance(
+        "Tokens in one pass of the model, beyond the prefix that its rows share. Fewer take less "
+        "memory. Omitted: 512 on a CPU, 2,048 on a GPU.",
+        None,
+        ge=1,
+    )
 
 
 class AdapterSpec(ResourceSpec):

@@ -1,0 +1,62 @@
+"""Finds out whether a model computes the same over a prefix tree as over padded rows."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from soupctl_reconcilers.llm.boundary import is_out_of_memory
+from soupctl_reconcilers.llm.packs import Layout, forward, packs
+from soupctl_reconcilers.llm.sequence import Tokens
+
+_ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
+_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
+
+
+def why_padded(model: PreTrainedModel, longest: int) -> str | None:
+    """Why sequences of up to `longest` tokens cannot take the tree; None if they can."""
+    return _from_config(model, longest) or _from_probe(model)
+
+
+def router_loss_weight(model: PreTrainedModel) -> float:
+    config = model.config.get_text_config()
+    routed = hasattr(config, "output_router_logits")
+    return float(getattr(config, "router_aux_loss_coef", 0)) if routed else 0.0
+
+
+def _from_config(model: PreTrainedModel, longest: int) -> str | None:
+    config: Any = model.config.get_text_config()
+    if set(getattr(config, "layer_types", None) or ()) - _ATTENTION:
+        return "the model has recurrent or hybrid layers"
+    for setting in ("sliding_window", "attention_chunk_size"):
+        if (window := getattr(config, setting, None)) and window < longest:
+            return f"the model's attention window ({window:,} tokens) is shorter than the rows"
+    if not model.is_backend_compatible():
+        return "the model does not use transformers' common attention, so may bias by position"
+    return None
+
+
+@torch.no_grad()
+def _from_probe(model: PreTrainedModel) -> str | None:
+    try:
+        tree = _probe_logits(model, "prefix-tree")
+    except Exception as error:  # whatever a model makes of a mask that it did not expect
+        if is_out_of_memory(error):
+            raise
+        return f"the model does not take a tree's mask and positions ({type(error).__name__})"
+    padded = _probe_logits(model, "padded")
+    if not (tree - padded).norm() <= _TOLERANCE[model.dtype] * padded.norm():
+        return "a probe gave other logits over a tree than over padded rows"
+    return None
+
+
+def _probe_logits(model: PreTrainedModel, layout: Layout) -> torch.Tensor:
+    """Two branches, so that one follows tokens that it must neither see nor count."""
+    vocabulary = model.get_input_embeddings().num_embeddings
+    ids = (np.arange(20, dtype=np.int32).reshape(2, 10) * 7 + 11) % vocabulary
+    ids[1, :3] = ids[0, :3]
+    sequences = [Tokens(row, np.arange(len(row)) > 3) for row in ids]
+    (pack,) = packs(model, sequences, layout, ids.size)
+    logits: torch.Tensor = forward(model, pack.inputs, pack.sources).logits[0].float()
+    return logits[np.argsort(pack.owners, kind="stable")].diff()  # only differences matter

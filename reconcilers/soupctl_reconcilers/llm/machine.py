@@ -1,0 +1,48 @@
+"""What this machine computes with: its device, its best number format, and its allocator."""
+
+import ctypes
+import platform
+from functools import cache
+from typing import Literal
+
+import torch
+
+Precision = Literal["fp32", "bf16"]
+DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+
+
+def device() -> str:
+    if torch.cuda.is_available():
+        return "cuda"
+    return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def precision(asked: Precision | Literal["auto"]) -> Precision:
+    """`auto` is bf16 only where the hardware has it: emulated, it is many times slower."""
+    if asked != "auto":
+        return asked
+    match device():
+        case "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+        case "cpu":
+            features = torch.cpu.get_capabilities()
+            native = bool(features.get("amx_bf16") or features.get("avx512_bf16"))
+        case _:
+            native = False
+    return "bf16" if native else "fp32"
+
+
+def pack_tokens() -> int:
+    """Enough tokens in one pass to keep the device's matrix units busy."""
+    return 512 if device() == "cpu" else 2048
+
+
+@cache
+def keep_freed_memory() -> None:
+    """glibc hands freed tensors back to the kernel, so every pass faults its pages in again."""
+    if device() == "cpu" and platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)

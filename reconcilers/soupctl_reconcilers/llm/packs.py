@@ -1,0 +1,102 @@
+"""Splits a batch into packs, each one pass of the model, and computes their losses."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from soupctl_reconcilers.llm.sequence import Tokens
+from soupctl_reconcilers.llm.tree import Nodes, forest
+
+Layout = Literal["prefix-tree", "padded"]
+
+
+@dataclass(frozen=True)
+class Pack:
+    """A model's arguments, and one entry in each of the other fields for every trained token."""
+
+    inputs: dict[str, Any]
+    sources: Tensor
+    """The place that predicts it, counting through the flattened inputs."""
+    targets: Tensor
+    owners: Nodes
+    """The index of its sequence in the batch."""
+
+
+def packs(
+    model: PreTrainedModel, sequences: Sequence[Tokens], layout: Layout, budget: int
+) -> Iterator[Pack]:
+    if layout == "prefix-tree":
+        for tree in forest([sequence.ids for sequence in sequences], budget):
+            inputs = tree.inputs(model.device, model.dtype)
+            yield _pack(inputs, sequences, tree.members, tree.paths)
+    else:
+        for members in _of_like_length(sequences, budget):
+            yield _padded(sequences, members, model.device)
+
+
+def token_losses(model: PreTrainedModel, pack: Pack) -> Tensor:
+    return cross_entropy(forward(model, pack.inputs, pack.sources), pack)
+
+
+def cross_entropy(outputs: Any, pack: Pack) -> Tensor:
+    logits = outputs.logits.squeeze(0).float()
+    return torch.nn.functional.cross_entropy(logits, pack.targets, reduction="none")
+
+
+def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> Any:
+    """Runs the model, with its output layer applied at `sources` only.
+
+    A hook, unlike `logits_to_keep`, reaches across rows and works for every model; and unlike
+    calling the layer ourselves, it keeps whatever scaling or capping the model puts after it.
+    """
+
+    def select(_: torch.nn.Module, arguments: tuple[Tensor]) -> Tensor:
+        return arguments[0].flatten(0, -2).index_select(0, sources)[None]
+
+    with model.get_output_embeddings().register_forward_pre_hook(select):
+        return model(**{"use_cache": False, **inputs})
+
+
+def _of_like_length(sequences: Sequence[Tokens], budget: int) -> Iterator[list[int]]:
+    waiting = sorted(range(len(sequences)), key=lambda i: -len(sequences[i]))
+    start = 0
+    while start < len(waiting):
+        rows = max(1, budget // len(sequences[waiting[start]]))
+        yield waiting[start : start + rows]
+        start += rows
+
+
+def _padded(sequences: Sequence[Tokens], members: list[int], device: torch.device) -> Pack:
+    """Padding goes on the right and is masked by position, so its token does not matter."""
+    lengths = np.array([len(sequences[member]) for member in members])
+    real = np.arange(lengths.max()) < lengths[:, None]
+    ids = np.zeros(real.shape, np.int64)
+    ids[real] = np.concatenate([sequences[member].ids for member in members])
+    inputs = {
+        "input_ids": torch.as_tensor(ids, device=device),
+        "attention_mask": torch.as_tensor(real, dtype=torch.long, device=device),
+    }
+    return _pack(inputs, sequences, members, list(np.arange(ids.size).reshape(ids.shape)))
+
+
+def _pack(
+    inputs: dict[str, Any], sequences: Sequence[Tokens], members: list[int], places: list[Nodes]
+) -> Pack:
+    sources, targets, owners = [], [], []
+    for member, place in zip(members, places, strict=True):
+        trained = np.flatnonzero(sequences[member].trained)
+        sources.append(place[trained - 1])
+        targets.append(sequences[member].ids[trained])
+        owners.append(np.full(len(trained), member))
+    device = inputs["input_ids"].device
+    return Pack(
+        inputs,
+        torch.as_tensor(np.concatenate(sources), device=device),
+        torch.as_tensor(np.concatenate(targets), dtype=torch.long, device=device),
+        np.concatenate(owners),
+    )

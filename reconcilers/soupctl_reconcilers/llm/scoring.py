@@ -1,0 +1,137 @@
+"""What a model, with or without an adapter, answers and how likely it finds the right answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from transformers import PreTrainedModel
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.llm import lora, machine
+from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.llm.boundary import quiet, within_resources
+from soupctl_reconcilers.llm.decoding import decode_from_trees, decode_padded, takes_a_cache
+from soupctl_reconcilers.llm.fallback import why_padded
+from soupctl_reconcilers.llm.loading import borrow, context_length
+from soupctl_reconcilers.llm.packs import Layout, packs, token_losses
+from soupctl_reconcilers.llm.tokens import encode_rows, encoder_for, name_rows
+from soupctl_reconcilers.progress import Progress, Stopped
+from soupctl_reconcilers.records.record import Row
+
+_MARGIN = 8
+_BATCH_ROWS = 128
+_BATCH_TOKENS = 16_384
+
+_scoring = within_resources("scoring", "close other programs, or use a machine with more memory")
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str
+    stopped: bool
+    """The model ended it, and not the limit on tokens."""
+
+
+class Scorer:
+    """Holds its model from the start of a `with` block to the end."""
+
+    _model: PreTrainedModel
+
+    def __init__(self, base: Base, adapter: Path | None) -> None:
+        self._base, self._adapter = base, adapter
+        self.device = machine.device()
+        self.precision = machine.precision("auto")
+
+    @quiet()
+    @_scoring
+    def __enter__(self) -> Self:
+        self._encoder = encoder_for(self._base)
+        self._context = context_length(self._base)
+        self._model = borrow(self._base, self.precision)
+        if self._adapter:
+            adapted = lora.load(self._model, self._adapter)
+            # In bf16 a merge would round much of the update away.
+            if self.precision == "fp32":
+                lora.merge(adapted)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        del self._model
+
+    @quiet()
+    @_scoring
+    @torch.inference_mode()
+    def generate(
+        self, rows: Sequence[Row], max_new_tokens: int | None, progress: Progress
+    ) -> list[Generation]:
+        """Greedy answers in place of each row's last assistant turn, in the order of the rows."""
+        questions = encode_rows(rows, self._encoder.question)
+        if not questions:
+            return []
+        limit = max_new_tokens or max(q.answer_length for _, q in questions) + _MARGIN
+        prompts = [question.prompt for _, question in questions]
+        layout = self._layout([(number, len(q.prompt) + limit) for number, q in questions])
+        from_trees = layout == "prefix-tree" and takes_a_cache(self._model)
+        decode = decode_from_trees if from_trees else decode_padded
+        between_passes = partial(_stop_if_asked, progress)
+
+        outputs: dict[int, list[int]] = {}
+        progress.advance("generate", 0, len(rows))
+        for batch in _batches([len(prompt) + limit for prompt in prompts]):
+            asked = [prompts[i] for i in batch]
+            decoded = decode(self._model, asked, limit, self._encoder.stops, between_passes)
+            outputs.update(zip(batch, decoded, strict=True))
+            progress.advance("generate", len(outputs), len(rows))
+        return [self._generation(outputs[i]) for i in range(len(rows))]
+
+    @quiet()
+    @_scoring
+    @torch.inference_mode()
+    def losses(self, rows: Sequence[Row], progress: Progress) -> list[tuple[float, int]]:
+        """For each row, the summed loss over the tokens of all its answers, and their count."""
+        examples = encode_rows(rows, self._encoder.example)
+        if not examples:
+            return []
+        layout = self._layout([(number, max(map(len, example))) for number, example in examples])
+        sequences = [sequence for _, example in examples for sequence in example]
+        row_of = np.repeat(np.arange(len(rows)), [len(example) for _, example in examples])
+
+        sums, counts = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
+        for pack in packs(self._model, sequences, layout, machine.pack_tokens()):
+            _stop_if_asked(progress)
+            np.add.at(sums, row_of[pack.owners], token_losses(self._model, pack).cpu().numpy())
+            np.add.at(counts, row_of[pack.owners], 1)
+            progress.advance("score", int(np.count_nonzero(counts)), len(rows))
+        return list(zip(sums.tolist(), counts.tolist(), strict=True))
+
+    def _layout(self, lengths: list[tuple[int, int]]) -> Layout:
+        if over := [number for number, length in lengths if length > self._context]:
+            raise SoupError(
+                f"{name_rows(over)}: with room for the answer, over the model's context of "
+                f"{self._context:,} tokens",
+                "shorten them, or allow fewer new tokens",
+            )
+        longest = max(length for _, length in lengths)
+        return "padded" if why_padded(self._model, longest) else "prefix-tree"
+
+    def _generation(self, ids: list[int]) -> Generation:
+        stopped = ids[-1] in self._encoder.stops
+        return Generation(self._encoder.decode(ids[:-1] if stopped else ids), stopped)
+
+
+def _batches(lengths: list[int]) -> Iterator[list[int]]:
+    """Rows of like length, longest first so that a lack of memory shows at once."""
+    waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    while waiting:
+        size = max(1, min(_BATCH_ROWS, _BATCH_TOKENS // lengths[waiting[0]]))
+        yield waiting[:size]
+        del waiting[:size]
+
+
+def _stop_if_asked(progress: Progress) -> None:
+    if progress.stop_requested():
+        raise Stopped

@@ -1,0 +1,28 @@
+"""Token ids, with the places where the model is taught."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Ids = NDArray[np.int32]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Tokens:
+    ids: Ids
+    trained: NDArray[np.bool_]
+    """True where the token is predicted from those before it; so never at the first."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+Example = tuple[Tokens, ...]
+"""A row: one sequence, or several if its template renders a turn differently once it is past."""
+
+
+def shared_length(first: Ids, second: Ids) -> int:
+    length = min(len(first), len(second))
+    differing = np.flatnonzero(first[:length] != second[:length])
+    return int(differing[0]) if len(differing) else length

@@ -1,0 +1,133 @@
+"""Turns records into token ids, with the answers marked."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import groupby
+from typing import TypeVar
+
+import numpy as np
+
+from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, some
+from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.llm.boundary import quiet
+from soupctl_reconcilers.llm.chat import Chat, UnusableRowError
+from soupctl_reconcilers.llm.loading import declared_stops, load_tokenizer
+from soupctl_reconcilers.llm.sequence import Example, Ids, Tokens, shared_length
+from soupctl_reconcilers.records.record import Record, Row
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Question:
+    """The prompt of a record's last assistant turn."""
+
+    prompt: Ids
+    answer_length: int
+
+
+class Encoder:
+    def __init__(self, base: Base) -> None:
+        self.tokenizer = load_tokenizer(base)
+        declared = {*declared_stops(base), self.tokenizer.eos_token_id} - {None}
+        self.stops = sorted(stop for stop in declared if self.decode([stop]))
+        stop_texts = [self.decode([stop]) for stop in self.stops]
+        self._chat = Chat(self.tokenizer, base.chat_template, stop_texts)
+        self._examples: dict[bytes, Example] = {}
+
+    def example(self, record: Record) -> Example:
+        key = hashlib.sha256(json.dumps(record).encode()).digest()
+        if key not in self._examples:
+            self._examples[key] = self._example(record)
+        return self._examples[key]
+
+    def question(self, record: Record) -> Question:
+        prompt, whole = self._encode(*self._chat.turns(record)[-1])
+        return Question(prompt, len(whole) - shared_length(prompt, whole))
+
+    def decode(self, ids: list[int]) -> str:
+        text: str = self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
+        return text
+
+    def _example(self, record: Record) -> Example:
+        sequences: list[Tokens] = []
+        for turn in self._chat.turns(record):
+            prompt, whole = self._encode(*turn)
+            trained = np.arange(len(whole)) >= max(1, shared_length(prompt, whole))
+            if sequences and shared_length(sequences[-1].ids, prompt) == len(sequences[-1]):
+                earlier = sequences.pop()
+                trained[: len(earlier)] = earlier.trained
+            sequences.append(Tokens(whole, trained))
+        return tuple(sequences)
+
+    def _encode(self, prompt: str, answer: str) -> tuple[Ids, Ids]:
+        """The prompt alone and with its answer; a token that spans the two counts as answer."""
+        alone, whole = (
+            self.tokenizer.encode(text, add_special_tokens=False)
+            for text in (prompt, prompt + answer)
+        )
+        if not alone:
+            raise UnusableRowError("the prompt is empty", "write one, or remove the row")
+        if whole[:2] == [self.tokenizer.bos_token_id] * 2:
+            raise UnusableRowError(
+                f"the text begins with `{self.tokenizer.bos_token}` twice",
+                "remove one, from the rows or with `Model.spec.chatTemplate`",
+            )
+        if whole[-1] not in self.stops:
+            raise UnusableRowError(
+                "the stop token merges with the text before it, so it would not be learnt",
+                "make it a special token in the model's tokenizer",
+            )
+        return np.array(alone, np.int32), np.array(whole, np.int32)
+
+
+@lru_cache(maxsize=4)
+def encoder_for(base: Base) -> Encoder:
+    return Encoder(base)
+
+
+def encode_rows(
+    rows: Iterable[Row], encode: Callable[[Record], T], field: FieldPath = ()
+) -> list[tuple[int, T]]:
+    """Every row encoded, or else every problem reported once, with the rows that have it."""
+    encoded = []
+    problems: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for number, record in rows:
+        try:
+            encoded.append((number, encode(record)))
+        except UnusableRowError as error:
+            problems[error.problem, error.remedy].append(number)
+    if problems:
+        raise SoupError.of(
+            Diagnostic(f"{name_rows(numbers)}: {problem}", remedy, field=field)
+            for (problem, remedy), numbers in problems.items()
+        )
+    return encoded
+
+
+def name_rows(numbers: list[int]) -> str:
+    return f"{'row' if len(numbers) == 1 else 'rows'} {some(numbers)}"
+
+
+@quiet()
+def marked(base: Base, record: Record) -> list[tuple[str, bool]]:
+    """The pieces of a rendered row, True where trained. A blank line parts several sequences."""
+    encoder = encoder_for(base)
+    try:
+        example = encoder.example(record)
+    except UnusableRowError as error:
+        raise SoupError(error.problem, error.remedy) from error
+    pieces: list[tuple[str, bool]] = []
+    for sequence in example:
+        if pieces:
+            pieces.append(("\n\n", False))
+        start = 0
+        for trained, run in groupby(sequence.trained.tolist()):
+            end = start + len(list(run))
+            pieces.append((encoder.decode(sequence.ids[start:end].tolist()), trained))
+            start = end
+    return pieces

@@ -1,0 +1,78 @@
+"""Lays sequences out as a prefix tree, in which each distinct prefix appears once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from soupctl_reconcilers.llm.sequence import Ids, shared_length
+
+Nodes = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Nodes are numbered depth first, so a node's descendants are the run that follows it."""
+
+    ids: Ids
+    depths: Nodes
+    paths: list[Nodes]
+    """For each sequence, the node of each of its tokens."""
+    members: list[int]
+    """For each sequence, its index among those given to `forest`."""
+
+    @classmethod
+    def of(cls, sequences: Sequence[Ids], members: list[int]) -> Self:
+        """The members must be in lexicographic order."""
+        ids, depths, paths = [], [], []
+        previous, path, size = np.empty(0, np.int32), np.empty(0, np.int64), 0
+        for member in members:
+            sequence = sequences[member]
+            shared = shared_length(previous, sequence)
+            ids.append(sequence[shared:])
+            depths.append(np.arange(shared, len(sequence)))
+            path = np.concatenate([path[:shared], size + np.arange(len(ids[-1]))])
+            paths.append(path)
+            previous, size = sequence, size + len(ids[-1])
+        return cls(np.concatenate(ids), np.concatenate(depths), paths, members)
+
+    def inputs(self, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+        """A model's arguments: positions are depths, and a node attends to its ancestors only."""
+        last_descendant = np.empty(len(self.ids), np.int64)
+        for path in self.paths:
+            last_descendant[path] = path[-1]
+        nodes = torch.arange(len(self.ids), device=device)
+        last = torch.as_tensor(last_descendant, device=device)
+        unrelated = (nodes[:, None] < nodes) | (nodes[:, None] > last)
+        mask = torch.zeros_like(unrelated, dtype=dtype)
+        return {
+            "input_ids": torch.as_tensor(self.ids, dtype=torch.long, device=device)[None],
+            "position_ids": torch.as_tensor(self.depths, device=device)[None],
+            "attention_mask": mask.masked_fill_(unrelated, torch.finfo(dtype).min)[None, None],
+        }
+
+
+def forest(sequences: Sequence[Ids], budget: int) -> Iterator[Tree]:
+    """Trees that hold all the sequences, each with at most `budget` nodes beyond its trunk.
+
+    The trunk is what all of a tree's sequences share. Leaving it out of the count lets rows share
+    a prefix that is itself longer than the budget.
+    """
+    members: list[int] = []
+    size = trunk = 0
+    for index in sorted(range(len(sequences)), key=lambda i: sequences[i].tobytes()):
+        sequence = sequences[index]
+        if members:
+            shared = shared_length(sequences[members[-1]], sequence)
+            size, trunk = size + len(sequence) - shared, min(trunk, shared)
+            if size - trunk > budget:
+                yield Tree.of(sequences, members)
+                members = []
+        if not members:
+            size = trunk = len(sequence)
+        members.append(index)
+    if members:
+        yield Tree.of(sequences, members)
