@@ -1,0 +1,164 @@
+"""S3 and its look-alikes. This is the only home of obstore, which is imported on first use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
+
+from soupctl_crds.diagnostics import SoupError
+
+if TYPE_CHECKING:
+    from obstore import ObjectMeta, PutMode
+    from obstore.store import S3Store
+
+_ATTEMPTS = 3
+_CREDENTIALS = (
+    "AWS_ACCESS_KEY_ID",
+    "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
+    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
+    "AWS_SKIP_SIGNATURE",
+)
+
+
+class S3Error(SoupError):
+    """The bucket could not be reached, or would not answer."""
+
+
+@dataclass(frozen=True)
+class S3Object:
+    key: str
+    size: int
+    modified: float
+    etag: str | None
+
+
+class Bucket:
+    """The objects below `s3://BUCKET/PREFIX`. Keys are relative to the prefix."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+
+    def __reduce__(self) -> tuple[type["Bucket"], tuple[str]]:
+        return Bucket, (self.url,)
+
+    def head(self, key: str) -> S3Object | None:
+        with self._errors("read", key), _absence():
+            return _described(self._client.head(key))
+        return None
+
+    def list(self, prefix: str) -> Iterator[S3Object]:
+        """Everything below a folder-like prefix."""
+        with self._errors("list", prefix):
+            for page in self._client.list(prefix or None):
+                yield from map(_described, page)
+
+    def read(self, key: str) -> tuple[bytes, S3Object] | None:
+        with self._errors("read", key), _absence():
+            response = self._client.get(key)
+            described = _described(response.meta)
+            return bytes(response.bytes()), described
+        return None
+
+    def download(self, key: str, target: Path) -> bool:
+        with self._errors("download", key), _absence():
+            response = self._client.get(key)
+            with target.open("wb") as file:
+                file.writelines(response.stream())
+            return True
+        return False
+
+    def upload(self, key: str, source: Path) -> None:
+        """Streams the file in parts. The client retries each part, and this retries the whole."""
+        for attempts_left in reversed(range(_ATTEMPTS)):
+            try:
+                with self._errors("upload", key):
+                    self._client.put(key, source, chunk_size=16 << 20, max_concurrency=4)
+                return
+            except S3Error:
+                if not attempts_left:
+                    raise
+
+    def write_if(self, key: str, data: bytes, *, etag: str | None) -> bool:
+        """Writes only if the object still has this tag or, given None, does not exist."""
+        from obstore import exceptions
+
+        mode: PutMode = {"e_tag": etag} if etag else "create"
+        with self._errors("write", key), _absence():
+            try:
+                self._client.put(key, data, mode=mode)
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+            return True
+        if etag is None:
+            raise S3Error(f"the bucket of {self.url} does not exist", "create it")
+        return False
+
+    def delete(self, key: str) -> None:
+        with self._errors("delete", key), _absence():
+            self._client.delete(key)
+
+    @cached_property
+    def _client(self) -> "S3Store":
+        from obstore.store import S3Store
+
+        no_instance_role = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
+        if no_instance_role and not any(map(os.environ.get, _CREDENTIALS)):
+            raise S3Error(
+                f"no credentials for {self.url}", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
+            )
+        endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL", os.environ.get("AWS_ENDPOINT", "")))
+        plain_http = endpoint.hostname in ("127.0.0.1", "::1", "localhost")
+        bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        return S3Store(
+            bucket,
+            prefix=prefix or None,
+            client_options={
+                "allow_http": plain_http or os.environ.get("AWS_ALLOW_HTTP") == "true",
+                "timeout": timedelta(days=1),  # Of a whole transfer; a stall is caught below.
+                "read_timeout": timedelta(seconds=60),
+            },
+            retry_config={
+                "max_retries": max(0, int(os.environ.get("AWS_MAX_ATTEMPTS") or 9) - 1),
+                "retry_timeout": timedelta(minutes=3),
+                "backoff": {
+                    "init_backoff": timedelta(milliseconds=200),
+                    "max_backoff": timedelta(seconds=5),
+                    "base": 2,
+                },
+            },
+        )
+
+    @contextmanager
+    def _errors(self, doing: str, key: str) -> Iterator[None]:
+        from obstore.exceptions import BaseError
+
+        try:
+            yield
+        except (BaseError, OSError) as error:
+            if isinstance(error, OSError) and error.errno:
+                raise  # This machine's disk, not the bucket.
+            raise S3Error(
+                f"cannot {doing} {self.url}/{key}: {str(error).splitlines()[0]}",
+                "check the network, the bucket and the AWS_* variables, then try again",
+            ) from None
+
+
+@contextmanager
+def _absence() -> Iterator[None]:
+    from obstore.exceptions import NotFoundError
+
+    try:
+        yield
+    except (NotFoundError, FileNotFoundError) as error:
+        if getattr(error, "errno", None):
+            raise
+
+
+def _described(meta: "ObjectMeta") -> S3Object:
+    return S3Object(meta["path"], meta["size"], meta["last_modified"].timestamp(), meta["e_tag"])
