@@ -1,12 +1,108 @@
 """kind: Dataset"""
 
-from soupctl_crds.fields import OneOrMore, Place, Schema, content, meaning, policy
+import io
+import posixpath
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, model_validator
+
+from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
 from soupctl_crds.manifest import ResourceSpec
+
+HUB = "hf://datasets/"
+
+Format = Literal["json", "csv", "xlsx", "parquet", "text"]
+Sensitive = Literal["email", "phone", "cardNumber", "apiKey"]
+
+
+def _source(text: str) -> str:
+    if text.startswith("hf://") and not re.fullmatch(HUB + r"[\w.-]+/[\w.-]+(/.*)?", text):
+        raise FieldError(
+            f"`{text}` is not a Hub dataset",
+            f"write `{HUB}OWNER/NAME/FILE`, with any branch or commit under `revision`",
+        )
+    if text.startswith("s3://") and not re.fullmatch(r"s3://[^/]+/.+", text):
+        raise FieldError(f"`{text}` names no object", "write `s3://BUCKET/KEY`")
+    if "://" in text and not text.startswith(("hf://", "s3://")):
+        raise FieldError(
+            f"`{text.partition('://')[0]}://` is not a kind of source",
+            f"use a path, `{HUB}OWNER/NAME/FILE` or `s3://BUCKET/KEY`",
+        )
+    return text
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, ValueError):
+        raise FieldError(
+            f"`{name}` is not a text encoding", "use one such as `windows-1251` or `shift-jis`"
+        ) from None
+    return name
+
+
+def is_outside(source: str) -> bool:
+    """Whether a source is beyond the workspace, where git does not keep it in step."""
+    return "://" in source or bool(re.match(r"/|\.\.(/|$)|\w:/", posixpath.normpath(source)))
 
 
 class Columns(Schema):
-    prompt: str = content("The column with the user's turn.")
-    completion: str = content("The column with the answer.")
+    """Which column holds what. Case, spaces, hyphens and underscores in names do not count."""
+
+    prompt: str | None = content("The user's turn, or a list of turns.", None)
+    input: str | None = content("Text that follows the prompt after a blank line.", None)
+    completion: str | None = content("The answer.", None)
+    messages: str | None = content("A whole conversation, in place of `prompt`.", None)
+    system: str | None = content("Each row's own system prompt.", None)
+    history: str | None = content("Earlier turns, as pairs of a prompt and an answer.", None)
+    tools: str | None = content("The schemas of the tools on offer.", None)
+    chosen: str | None = content("The better answer of a pair.", None)
+    rejected: str | None = content("The worse answer of a pair.", None)
+    label: str | None = content("Whether the answer is desirable: true or false.", None)
+    text: str | None = content("Raw text, with no turns.", None)
+
+    @property
+    def named(self) -> dict[str, str]:
+        return {part: column for part, column in self if column is not None}
+
+    @model_validator(mode="after")
+    def _one_layout(self) -> Self:
+        layouts = [
+            ({"text"}, set()),
+            ({"messages"}, {"system", "tools", "completion", "label"}),
+            ({"prompt", "completion"}, {"system", "tools", "input", "history", "label"}),
+            ({"prompt", "chosen", "rejected"}, {"system", "tools", "input", "history"}),
+            ({"chosen", "rejected"}, {"system", "tools", "messages"}),
+        ]
+        if not any(needed <= set(self.named) <= needed | more for needed, more in layouts):
+            raise FieldError(
+                "these columns do not make a layout",
+                "name `prompt` and `completion`; `prompt`, `chosen` and `rejected`; `messages`; "
+                "or `text` alone",
+            )
+        return self
+
+
+class Checks(Schema):
+    """What the rows must satisfy before anything is built from them."""
+
+    min_rows: int | None = policy("The fewest rows.", None, ge=1)
+    min_characters: int | None = policy("The shortest row, over all its turns.", None, ge=1)
+    max_characters: int | None = policy("The longest row, over all its turns.", None, ge=1)
+    max_empty_answers: int | None = policy("How many rows may have a blank answer.", None, ge=0)
+    max_duplicates: int | None = policy("How many rows may repeat an earlier one.", None, ge=0)
+    max_refusals: int | None = policy(
+        "How many rows may have an answer that opens with a refusal, in English.", None, ge=0
+    )
+    forbid: OneOrMore[Sensitive] = policy("Personal data and secrets that no row may hold.", ())
+
+    @model_validator(mode="after")
+    def _can_pass(self) -> Self:
+        if self.max_characters and (self.min_characters or 0) > self.max_characters:
+            message = "`minCharacters` is above `maxCharacters`, so nothing could pass"
+            raise FieldError(message, "swap them", "minCharacters")
+        return self
 
 
 class DatasetSpec(ResourceSpec):
@@ -14,8 +110,51 @@ class DatasetSpec(ResourceSpec):
 
     kind = "Dataset"
 
-    source: OneOrMore[Place] = content("A file, a glob, or a list of them.", min_length=1)
+    source: OneOrMore[Annotated[Place, AfterValidator(_source)]] = content(
+        "A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `s3://BUCKET/KEY`, or a list of them.",
+        min_length=1,
+    )
+    revision: str | None = content(
+        "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
+        None,
+        min_length=1,
+    )
+    format: Format | None = content(
+        "Only where the file's extension does not say. `json` covers JSON Lines, `csv` covers TSV.",
+        None,
+    )
+    encoding: Annotated[str, AfterValidator(_encoding)] | None = content(
+        "For text with no byte-order mark that is neither UTF-8 nor Windows-1252.", None
+    )
+    sheet: str | None = content("Only where a workbook has several sheets of rows.", None)
     columns: Columns | None = content("Only where the layout is not recognised.", None)
-    system: str | None = content("A system prompt for every row.", None)
-    holdout: float = meaning("The share of rows kept back for gates.", 0, ge=0, lt=1)
-    license: str | None = policy("The licence of the data.", None)
+    keep: OneOrMore[str] = content(
+        "Further columns to keep, for slices, rewards and scorers. Others are ignored.", ()
+    )
+    system: str | None = content(
+        "A system prompt for every row that has none of its own.", None, min_length=1
+    )
+    holdout: float = meaning(
+        "The share of rows kept back for gates, by a hash of the first user turn.", 0, ge=0, lt=1
+    )
+    pinned: bool | None = policy(
+        "Whether other records at the same source are drift, and not a change. Omitted: true if a "
+        "source is remote or outside the workspace.",
+        None,
+    )
+    checks: Checks = policy("A failure blocks the plan.", Checks)
+    license: str | None = policy(
+        "The licence of the data. A Hub dataset's is read from its card if omitted.",
+        None,
+        min_length=1,
+    )
+
+    @property
+    def is_pinned(self) -> bool:
+        return any(map(is_outside, self.source)) if self.pinned is None else self.pinned
+
+    @model_validator(mode="after")
+    def _revision_is_of_something(self) -> Self:
+        if self.revision and not any(source.startswith(HUB) for source in self.source):
+            raise FieldError("only a Hub dataset has revisions", "remove `revision`", "revision")
+        return self

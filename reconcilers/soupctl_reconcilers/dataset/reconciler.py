@@ -1,0 +1,78 @@
+"""The Dataset kind's side of the contract."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.diagnostics import count
+from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Reconciler, Work
+from soupctl_reconcilers.dataset.facts import Dataset, Facts, gather
+from soupctl_reconcilers.outputs import DatasetOutputs
+
+
+class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs]):
+    schema = DatasetSpec
+    outputs = DatasetOutputs
+    pinned = True
+
+    def resolve(self, resource: Dataset, context: Context) -> Facts:
+        return gather(resource, context)
+
+    def identify(self, resource: Dataset, facts: Facts) -> Mapping[str, str | None]:
+        return {"records": facts.outputs.digest if facts.outputs else None}
+
+    def observe(self, resource: Dataset, facts: Facts, context: Context) -> Iterable[Finding]:
+        return facts.findings
+
+    def check(self, resource: Dataset, facts: Facts, identity: str | None) -> Proposal:
+        if facts.outputs is None:
+            return Proposal(Work.FETCH, f"read {', '.join(resource.spec.source)}")
+        refusals = tuple(facts.survey.failures) if facts.survey else ()
+        if resource.is_current(identity) and not _needs_recording(resource, facts.outputs):
+            return Proposal(refusals=refusals)
+        return Proposal(
+            Work.RECORD,
+            _summary(resource, facts.outputs, facts.difference),
+            facts.outputs,
+            refusals=refusals,
+            notices=tuple(facts.survey.notices) if facts.survey else (),
+        )
+
+    def build(self, resource: Dataset, facts: Facts, context: Context) -> Built:
+        assert facts.outputs is not None
+        context.store.put_file(context.store.path(facts.outputs.digest, reread=True))
+        return Built(facts.outputs)
+
+    def copies(self, outputs: DatasetOutputs, context: Context) -> Mapping[str, Path]:
+        return {outputs.digest: context.cache.blob(outputs.digest)}
+
+    def describe(self, resource: Dataset, facts: Facts, context: Context) -> dict[str, Any]:
+        described = facts.outputs.plain() if facts.outputs else {}
+        if facts.survey:
+            described |= facts.survey.model_dump(include={"columns", "lengths", "notices"})
+        return described
+
+
+def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
+    """For the same records. Other bytes are worth recording only when a build will attest them."""
+    assert resource.prior is not None
+    recorded = resource.prior.outputs
+    if resource.needed or resource.repin:
+        return outputs != recorded or not resource.prior.here
+    # A pin is of certain files: left as it was, it would not know the ones now named.
+    repointed = resource.spec.is_pinned and (
+        resource.spec != resource.prior.spec and outputs != recorded
+    )
+    return outputs.license != recorded.license or repointed
+
+
+def _summary(resource: Dataset, outputs: DatasetOutputs, difference: tuple[int, int] | None) -> str:
+    if resource.prior is None or resource.prior.outputs.digest == outputs.digest:
+        return outputs.brief()
+    if difference is None:
+        return f"{count(outputs.rows, 'row')} (was {resource.prior.outputs.rows:,})"
+    changes = [
+        sign + count(rows, "row") for sign, rows in zip("+-", difference, strict=True) if rows
+    ]
+    return f"{', '.join(changes) or 'the same rows in another order'} ({outputs.rows:,} in all)"

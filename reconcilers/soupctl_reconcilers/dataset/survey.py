@@ -1,0 +1,111 @@
+"""One pass over a dataset's files, which snapshots, splits and checks them. It is made once."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_json
+from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.dataset.sources import Sources
+from soupctl_reconcilers.outputs import Data, DatasetOutputs, Split
+from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.records.fingerprints import Fingerprints
+
+PARSING = {"format", "encoding", "sheet", "columns", "keep"}
+"""The fields that decide which of a file's bytes are looked at."""
+READING = PARSING | {"system", "holdout"}
+"""The fields that decide what is made of the same files."""
+
+
+class Survey(Data):
+    digest: str
+    layout: str
+    columns: dict[str, str]
+    train: Split
+    holdout: Split
+    lengths: list[dict[str, int]]
+    failures: list[str]
+    notices: list[str]
+
+    def outputs(self, spec: DatasetSpec, sources: Sources) -> DatasetOutputs:
+        return DatasetOutputs(
+            digest=self.digest,
+            raw_digest=raw_digest(sources),
+            files=sources.digests,
+            commits=sources.commits,
+            layout=self.layout,
+            rows=self.train.rows + self.holdout.rows,
+            holdout_share=spec.holdout,
+            train=self.train,
+            holdout=self.holdout,
+            license=spec.license or sources.license,
+        )
+
+
+def raw_digest(sources: Sources) -> str:
+    """For one file, what `sha256sum` gives."""
+    digests = list(sources.digests.values())
+    return digests[0] if len(digests) == 1 else digest_json(digests)
+
+
+def survey(spec: DatasetSpec, sources: Sources, context: Context) -> Survey:
+    """Afterwards the cache has the snapshot."""
+    cache = context.cache
+    settings = spec.model_dump(mode="json", include=READING | {"checks"})
+    key = ("survey", list(sources.digests.items()), settings)
+    if remembered := cache.recall(*key):
+        known = Survey.model_validate(remembered)
+        snapshot = cache.blob(known.digest)
+        if snapshot.is_file() and cache.digest(snapshot) == known.digest:
+            return known
+    with cache.scratch() as staged:
+        made = _read(spec, sources, staged, context)
+        for name, path in sources.paths.items():
+            if not path.is_file() or cache.digest(path) != sources.digests[name]:
+                message = f"{name} changed while it was being read"
+                raise SoupError(message, "try again", field=("spec", "source"))
+        cache.keep(staged, made.digest)
+    cache.remember(*key, value=made.plain())
+    return made
+
+
+def difference(before: str, after: str, context: Context) -> tuple[int, int] | None:
+    """The rows added and removed between two snapshots, if the earlier one is at hand."""
+
+    def compare() -> list[int]:
+        earlier = context.cache.blob(before)
+        if context.purpose is not Purpose.OFFLINE:
+            earlier = context.store.path(before)
+        with earlier.open("rb") as old_lines, context.cache.blob(after).open("rb") as new_lines:
+            old, new = Fingerprints.of(old_lines), Fingerprints.of(new_lines)
+        return [new.count_not_in(old), old.count_not_in(new)]
+
+    with suppress(SoupError, FileNotFoundError):
+        added, removed = context.cache.memo("difference", before, after, compute=compare)
+        return added, removed
+    return None
+
+
+def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Survey:
+    from soupctl_reconcilers.dataset.checks import Inspection
+    from soupctl_reconcilers.records.reader import Reader
+    from soupctl_reconcilers.records.snapshot import SnapshotWriter
+
+    reader, inspection = Reader(spec), Inspection(spec.checks)
+    with target.open("wb", buffering=2**20) as file:
+        writer = SnapshotWriter(file, spec.holdout)
+        for number, (record, line) in enumerate(reader.read(sources.paths), 1):
+            inspection.add(number, record, writer.write(record, line))
+            if number % 50_000 == 0 and context.progress.stop_requested():
+                raise Stopped
+    return Survey(
+        digest=writer.all.digest,
+        layout=str(reader.shape),
+        columns=reader.columns,
+        train=Split(digest=writer.train.digest, rows=writer.train.rows),
+        holdout=Split(digest=writer.holdout.digest, rows=writer.holdout.rows),
+        lengths=inspection.histogram(),
+        failures=inspection.failures(),
+        notices=reader.notices + inspection.notices(),
+    )

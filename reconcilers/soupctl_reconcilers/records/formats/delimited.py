@@ -1,0 +1,63 @@
+"""CSV and TSV. The delimiter is whichever one makes the header a layout."""
+
+import csv
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
+from soupctl_reconcilers.records.problems import ROW_LIMIT, Found, ReadError, too_long
+
+
+@dataclass(frozen=True)
+class DelimitedHeader(Header):
+    delimiter: str
+    spaced: bool
+    """Typed with a space after each delimiter."""
+
+
+def read_delimited(file: File) -> Iterator[Found]:
+    header = delimited_header(file)
+    return named_rows(_rows(file, header), header, file)
+
+
+def delimited_header(file: File) -> DelimitedHeader:
+    csv.field_size_limit(ROW_LIMIT)
+    tabbed = file.name.lower().removesuffix(".gz").endswith((".tsv", ".tab", ".txt"))
+    lines = islice(file.start().split("\n"), HEADER_WITHIN)
+    candidates = [
+        _split(line, number, delimiter)
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+        for delimiter in ("\t,;|" if tabbed else ",;\t|")
+    ]
+    return find_header(candidates, file.spec)
+
+
+def _split(line: str, number: int, delimiter: str) -> DelimitedHeader:
+    spaced = 0 < line.count(delimiter) == line.count(delimiter + " ")
+    names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=spaced))
+    return DelimitedHeader(number, names, delimiter, spaced)
+
+
+def _rows(file: File, header: DelimitedHeader) -> Iterator[tuple[int, list[str]]]:
+    lines = file.lines()
+    for number, title in enumerate(islice(lines, header.line - 1), 1):
+        yield number, title.split(header.delimiter)
+    reader = csv.reader(
+        lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
+    )
+    start = header.line
+    try:
+        for cells in reader:
+            yield start, cells
+            start = header.line + reader.line_num
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise too_long(start) from None
+        raise ReadError(
+            "a cell in this row opens with a quote, but does not end with one",
+            'put quotes around the whole cell, and write each quote inside it as ""',
+            start,
+        ) from None

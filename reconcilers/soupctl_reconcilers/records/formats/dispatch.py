@@ -1,0 +1,93 @@
+"""Choosing the reader for a file."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+
+from soupctl_crds.dataset import Format
+from soupctl_reconcilers.records.formats.delimited import delimited_header, read_delimited
+from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.formats.json_rows import read_json
+from soupctl_reconcilers.records.problems import Found, ReadError
+
+_BY_SUFFIX: dict[str, Format] = {
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "csv"),
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    ".txt": "text",
+}
+_BY_MAGIC: dict[bytes, Format] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
+
+
+def format_by_name(name: str) -> Format | None:
+    return _BY_SUFFIX.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix)
+
+
+def format_of(file: File) -> Format:
+    if file.magic() == b"\xd0\xcf\x11\xe0":
+        remedy = "save it as .xlsx or CSV, without a password"
+        raise ReadError("this is an old or an encrypted Excel workbook", remedy)
+    if file.magic() == b"vers" and file.start().startswith("version https://git-lfs"):
+        raise ReadError("this is a Git LFS pointer, not the data", "run `git lfs pull`")
+    found = file.spec.format or _BY_MAGIC.get(file.magic()) or format_by_name(file.name)
+    if found is None:
+        raise ReadError(
+            "the file's name does not say what format it has",
+            "set `format` to `json`, `csv`, `xlsx`, `parquet` or `text`",
+        )
+    if found in ("xlsx", "parquet"):
+        return found
+    if "\0" in file.start(64):
+        remedy = "save it as UTF-8; if it is UTF-16 with no mark, set `encoding: utf-16-le`"
+        raise ReadError("this is not text", remedy)
+    return _inside_txt(file) if found == "text" and not file.spec.format else found
+
+
+def read_cells(file: File, found: Format) -> Iterator[Found]:
+    """Raises ReadError, and nothing else, where the file cannot be read on."""
+    try:
+        yield from _rows(file, found)
+    except ReadError:
+        raise
+    except Exception as error:  # gzip, zipfile, openpyxl and pyarrow share no base class.
+        raise damaged(error, found) from None
+
+
+def damaged(error: Exception, found: str = "text") -> ReadError:
+    if isinstance(error, OSError) and error.strerror:
+        return ReadError(f"cannot read the file: {error.strerror}", "check it, and try again")
+    return ReadError(
+        f"the file cannot be read as {found} ({type(error).__name__})",
+        "it may be damaged or cut short: export it again",
+    )
+
+
+def _rows(file: File, found: Format) -> Iterator[Found]:
+    match found:
+        case "json":
+            return read_json(file)
+        case "csv":
+            return read_delimited(file)
+        case "text":
+            lines = enumerate(file.lines(), 1)
+            return ((n, {"text": line.removesuffix("\n")}) for n, line in lines if line.strip())
+        case "xlsx":
+            from soupctl_reconcilers.records.formats.xlsx import read_xlsx
+
+            return read_xlsx(file)
+        case "parquet":
+            from soupctl_reconcilers.records.formats.parquet import read_parquet
+
+            return read_parquet(file)
+
+
+def _inside_txt(file: File) -> Format:
+    """Excel saves its tab-delimited tables as .txt, and Notepad saves everything so."""
+    if re.match(r'\s*(\[\s*)?\{\s*"', file.start()):
+        return "json"
+    try:
+        return "csv" if file.spec.columns or delimited_header(file).width > 1 else "text"
+    except ReadError:
+        first = file.start().lstrip().partition("\n")[0]
+        return "csv" if re.fullmatch(r"[\w -]{0,40}(\t[\w -]{1,40})+", first) else "text"

@@ -1,0 +1,75 @@
+"""What delimited text and spreadsheets share: a header somewhere near the top, and rows below."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.diagnostics import count, some
+from soupctl_reconcilers.records.columns import is_header, recognise
+from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.problems import Found, ReadError
+
+HEADER_WITHIN = 30
+"""How many lines from the top a header is looked for."""
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    names: list[str]
+
+    @property
+    def width(self) -> int:
+        return sum(1 for name in self.names if name.strip())
+
+
+HeaderT = TypeVar("HeaderT", bound=Header)
+
+
+def find_header(candidates: Iterable[HeaderT], spec: DatasetSpec) -> HeaderT:
+    """The first that makes a layout. A lone `text` could be a title, and so comes last."""
+    raw_text: list[HeaderT] = []
+    faults: list[tuple[Header, ReadError]] = []
+    for candidate in candidates:
+        try:
+            layout = recognise(candidate.names, spec)
+        except ReadError as error:
+            faults.append((candidate, error))
+        else:
+            if layout.text is None or candidate.width > 1:
+                return candidate
+            raw_text.append(candidate)
+    likely = [fault for fault in faults if fault[0].width > 1 and is_header(fault[0].names, spec)]
+    if raw_text and not likely:
+        return raw_text[0]
+    if not faults:
+        raise ReadError("the file has no rows", "add some, or take it out of `source`")
+    nearest, fault = (likely or faults)[0]
+    raise ReadError(fault.message, fault.remedy, nearest.line)
+
+
+def named_rows(
+    rows: Iterable[tuple[int, Sequence[object]]], header: Header, file: File
+) -> Iterator[Found]:
+    names = header.names
+    width = max(index for index, name in enumerate(names, 1) if name.strip())
+    skipped = []
+    for line, cells in rows:
+        if line == header.line or not _has_content(cells):
+            continue
+        if line < header.line or cells == names:
+            skipped.append(line)
+        elif len(cells) > width and _has_content(cells[width:]):
+            message = f"this row has more cells than the header's {count(width, 'column')}"
+            remedy = "put quotes around a cell that holds the delimiter, or name every column"
+            yield line, ReadError(message, remedy)
+        else:
+            yield line, dict(zip(names, cells, strict=False))
+    if skipped:
+        lines = "line" if len(skipped) == 1 else "lines"
+        file.notices.append(f"has a title or a repeated header, skipped: {lines} {some(skipped)}")
+
+
+def _has_content(cells: Sequence[object]) -> bool:
+    return any(not isinstance(cell, str) or cell.strip() for cell in cells)

@@ -1,0 +1,96 @@
+"""Excel workbooks. A cell is read as the text that it shows, or refused where that is unsure."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing
+from datetime import datetime
+from itertools import islice, zip_longest
+from typing import Any
+
+from openpyxl import load_workbook
+from openpyxl.utils.escape import unescape
+
+from soupctl_crds.diagnostics import some, suggest
+from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
+from soupctl_reconcilers.records.problems import Found, ReadError
+
+_AS_TEXT = "format the column as Text and enter it again, or save the sheet as CSV"
+
+
+def read_xlsx(file: File) -> Iterator[Found]:
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),
+        file.path.open("rb") as data,
+        closing(load_workbook(data, read_only=True, data_only=True)) as values,
+        closing(load_workbook(data, read_only=True)) as formulas,
+    ):
+        title, header = _choose_sheet(values, formulas, file)
+        rows = _rows(values[title], formulas[title], len(header.names))
+        yield from named_rows(rows, header, file)
+
+
+def _choose_sheet(values: Any, formulas: Any, file: File) -> tuple[str, Header]:
+    titles = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
+    if (wanted := file.spec.sheet) is not None:
+        if wanted not in (every := [sheet.title for sheet in values.worksheets]):
+            raise ReadError(f"the workbook has no sheet `{wanted}`", suggest(wanted, every))
+        titles = [wanted]
+    headers, faults = {}, []
+    for title in titles:
+        top = islice(_rows(values[title], formulas[title], 0), HEADER_WITHIN)
+        candidates = [Header(line, list(map(str, cells))) for line, cells in top if any(cells)]
+        try:
+            headers[title] = find_header(candidates, file.spec)
+        except ReadError as error:
+            faults.append(error)
+    if len(headers) > 1:
+        listed = some(f"`{title}`" for title in headers)
+        raise ReadError(f"several sheets have rows: {listed}", "choose one with `sheet`")
+    if not headers:
+        raise max(faults, key=lambda fault: fault.line is not None)
+    if any(fault.line for fault in faults):
+        file.notices.append(f"has other sheets than `{next(iter(headers))}`, which were not read")
+    return headers.popitem()
+
+
+def _rows(values: Any, formulas: Any, width: int) -> Iterator[tuple[int, list[str | ReadError]]]:
+    # Some programs state a sheet's size wrongly, and rows beyond it would go unread.
+    values.reset_dimensions()
+    formulas.reset_dimensions()
+    for line, pair in enumerate(zip_longest(values.rows, formulas.rows, fillvalue=()), 1):
+        cells = [_shown(cell, formula) for cell, formula in zip(*pair, strict=True)]
+        yield line, [*cells, *[""] * (width - len(cells))]
+
+
+def _shown(cell: Any, formula: Any) -> str | ReadError:
+    """An error stands in for the cell, and counts only if its column is used."""
+    value = cell.value
+    if value is None:
+        if formula.data_type == "f" and cell.data_type == "n":
+            remedy = "open and save the workbook in a spreadsheet program, or store it as text"
+            return ReadError("is a formula that was never calculated", remedy)
+        return ""
+    if cell.data_type == "e":
+        return ReadError("is a formula's error", "mend the formula")
+    if isinstance(value, str):
+        return str(unescape(value))
+    if isinstance(value, bool):
+        return str(value).upper()
+    style = cell.number_format.replace("\\", "").lower()
+    if isinstance(value, int | float):
+        return _number(value, style)
+    if isinstance(value, datetime) and style in ("yyyy-mm-dd", "yyyy-mm-dd hh:mm:ss"):
+        return value.isoformat(" ", "seconds")[: len(style)]
+    return ReadError("is a date or a time, whose text depends on who opens the workbook", _AS_TEXT)
+
+
+def _number(value: float, style: str) -> str | ReadError:
+    if style in ("general", "@"):
+        return str(value) if isinstance(value, int) else f"{value:.15g}"
+    if plain := re.fullmatch(r"(#,##)?(0+)(?:\.(0+))?(%?)", style):
+        grouped, _, decimals, percent = plain.groups("")
+        width = 0 if grouped else len(style) + (value < 0)
+        return format(value, f"0{width or ''}{grouped and ','}.{len(decimals)}{percent or 'f'}")
+    return ReadError("is a number whose text depends on who opens the workbook", _AS_TEXT)

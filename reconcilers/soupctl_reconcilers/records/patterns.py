@@ -1,0 +1,65 @@
+"""Telling refusals, personal data and secrets by their look."""
+
+import re
+from collections.abc import Callable
+
+from soupctl_crds.dataset import Sensitive
+
+_REFUSAL = re.compile(
+    r"""\W*
+    (?: (?:I(?:['\u2019]m|\ am)\ (?:\w+\ )?(?:sorry|afraid)|sorry|I\ apologi[sz]e|unfortunately)
+        \W+(?:but\ )? )?
+    (?: as\ an?\ (?:AI|(?:large\ )?language\ model)\b
+      | I(?:\ can['\u2019]?t|\ can\ ?not|\ won['\u2019]t|\ will\ not
+          |(?:['\u2019]m|\ am)\ (?:unable|not\ able|not\ allowed)\ to)
+        \ (?:be\ able\ to\ )?
+        (?:help(?!\ but)|assist|provide|comply|fulfill?|answer|do\ th|support|create|generate
+          |write|engage|share|give|discuss|continue)
+      | I\ (?:must|have\ to)\ (?:decline|refuse) )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_EMAIL = re.compile(r"@(?<=[\w+-]@)(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!png|jpe?g|svg)[A-Za-z]{2,24}\b")
+_PHONE = re.compile(
+    r"""(?<![\w.,+=*/-])
+    (?: \+[1-9](?:[ .-]?\(?\d\)?){8,14}                   # +44 20 7946 0958
+      | (?:1[ .-])?(?:\([2-9]\d\d\)\ ?|[2-9]\d\d[.-])\d{3}[ .-]\d{4}    # (415) 555-0132
+      | [2-9]\d\d\ \d{3}\ \d{4}
+      | 0[1-9]\d{1,3}[ -]\d{3,4}[ -]?\d{3,4}              # 020 7946 0958
+    )(?![\w=]|[.,-]\d)""",
+    re.VERBOSE,
+)
+_CARD = re.compile(
+    r"(?<![\w.-])[2-6]\d{3}(?:([ -]?)\d{4}\1\d{4}\1\d{4}|([ -]?)\d{6}\2\d{4,5})(?![\w-]|\.\d)"
+)
+_API_KEY = re.compile(
+    r"""\b(?: sk-(?=[\w-]{0,60}\d)[\w-]{20,}              # OpenAI, Anthropic
+      | [sr]k_(?:live|test)_[A-Za-z0-9]{16,}              # Stripe
+      | (?:AKIA|ASIA)[A-Z0-9]{16}\b                       # AWS
+      | gh[pousr]_[A-Za-z0-9]{36} | github_pat_\w{22,} | glpat-[\w-]{20}
+      | hf_[A-Za-z0-9]{30,} | xox[abprs]-[\w-]{10,} | AIza[\w-]{35}
+      | eyJ[\w-]{10,500}\.eyJ[\w-]{10,4000}\.[\w-]{10}    # a JSON web token
+      | BEGIN\ (?:[A-Z]+\ )?PRIVATE\ KEY-----
+    )""",
+    re.VERBOSE,
+)
+
+
+def is_refusal(answer: str) -> bool:
+    return _REFUSAL.match(answer) is not None
+
+
+def _has_card_number(text: str) -> bool:
+    return any(_passes_luhn(match[0]) for match in _CARD.finditer(text))
+
+
+def _passes_luhn(number: str) -> bool:
+    digits = [int(digit) for digit in reversed(number) if digit.isdecimal()]
+    return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
+
+
+DETECTORS: dict[Sensitive, Callable[[str], object]] = {
+    "email": _EMAIL.search,
+    "phone": _PHONE.search,
+    "cardNumber": _has_card_number,
+    "apiKey": _API_KEY.search,
+}

@@ -1,0 +1,91 @@
+"""Cells as text, whatever type their file gave them."""
+
+import json
+import math
+from datetime import date, time
+from decimal import Decimal
+from typing import Self
+from uuid import UUID
+
+from soupctl_reconcilers.records.problems import ReadError
+
+
+class Written(float):
+    """A JSON number that remembers its spelling, since `1.10` as an answer is not `1.1`."""
+
+    spelling: str
+
+    def __new__(cls, spelling: str) -> Self:
+        number = super().__new__(cls, spelling)
+        number.spelling = spelling
+        return number
+
+
+EXACT_JSON = json.JSONDecoder(parse_float=Written, strict=False)
+
+
+def is_absent(value: object) -> bool:
+    """pandas writes NaN for a cell with nothing in it."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def is_blank(value: object) -> bool:
+    return not value.strip() if isinstance(value, str) else is_absent(value) or value == []
+
+
+def as_text(value: object, field: str) -> str:
+    if isinstance(value, str):
+        return value.replace("\r\n", "\n").replace("\r", "\n") if "\r" in value else value
+    if is_absent(value):
+        raise ReadError(f"`{field}` has no value", "fill it in, or remove the row")
+    match value:
+        case bool():
+            return "true" if value else "false"
+        case Written():
+            return value.spelling
+        case int() | float() | Decimal() | UUID():
+            return str(value)
+        case date() | time():
+            return value.isoformat()
+        case bytes():
+            return as_text(value.decode(errors="surrogateescape"), field)
+        case ReadError():
+            raise ReadError(f"`{field}` {value.message}", value.remedy)
+    shape = "a list" if isinstance(value, list) else "an object"
+    raise ReadError(f"`{field}` is {shape}, not text", "save it as a string, such as its JSON")
+
+
+def as_kept(value: object, field: str) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return "" if is_absent(value) else as_text(value, field)
+
+
+def as_data(value: object, field: str) -> object:
+    """A list or an object, which a table can only hold as JSON in a cell."""
+    if not isinstance(value, str):
+        return value
+    try:
+        return EXACT_JSON.decode(value)
+    except ValueError:
+        remedy = "save it as JSON, with double quotes around names and strings"
+        raise ReadError(f"`{field}` is text that is not JSON", remedy) from None
+
+
+def as_list(value: object, field: str) -> list[object]:
+    """A lone object counts as a list of one."""
+    data = as_data(value, field)
+    if isinstance(data, list):
+        return data
+    if isinstance(data, dict):
+        return [data]
+    if is_absent(data):
+        raise ReadError(f"`{field}` has no value", "fill it in, or remove the row")
+    raise ReadError(f"`{field}` is not a list", "write it as `[...]`")
+
+
+def as_object(value: object, field: str) -> dict[str, object]:
+    data = as_data(value, field)
+    if not isinstance(data, dict):
+        raise ReadError(f"`{field}` is not an object", "write it as `{...}`")
+    return data
