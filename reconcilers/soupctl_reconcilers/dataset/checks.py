@@ -9,6 +9,7 @@ from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.records.fingerprints import Fingerprints
 from soupctl_reconcilers.records.patterns import DETECTORS, is_refusal
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.snapshot import Batch
 
 _LISTED = 20
 _SENSITIVE: dict[Sensitive, str] = {
@@ -24,10 +25,14 @@ class _Rows:
 
     def __init__(self) -> None:
         self.total = 0
+        self._latest = 0
         self._first: list[int] = []
 
     def add(self, number: int) -> None:
+        if number == self._latest:
+            return
         self.total += 1
+        self._latest = number
         keep = heapq.heappush if self.total <= _LISTED else heapq.heappushpop
         keep(self._first, -number)
 
@@ -43,38 +48,18 @@ class Inspection:
         self._checks = checks
         self._shortest = checks.min_characters or 0
         self._longest = checks.max_characters or float("inf")
-        self._seeks_refusals = checks.max_refusals is not None
-        self._detectors = [(kind, DETECTORS[kind]) for kind in checks.forbid]
-        self._fingerprints = None if checks.max_duplicates is None else Fingerprints()
+        self._fingerprints = Fingerprints()
         self._faults: defaultdict[str, _Rows] = defaultdict(_Rows)
         self._lengths: Counter[int] = Counter()
 
-    def add(self, number: int, record: Record, line: bytes) -> None:
-        length, empty, refuses = len(record.get("text", "")), False, False
-        turns = record.get("messages", [])
-        for turn in turns + record["chosen"] if "chosen" in record else turns:
-            content = turn["content"]
-            length += len(content)
-            if turn["role"] == "assistant":
-                empty |= not content.strip() and "tool_calls" not in turn
-                refuses |= self._seeks_refusals and is_refusal(content)
-        for turn in record.get("rejected", ()):
-            length += len(turn["content"])
-
-        self._lengths[length.bit_length()] += 1
-        if not self._shortest <= length <= self._longest:
-            self._faults["short" if length < self._shortest else "long"].add(number)
-        if (empty or refuses) and record.get("label", True):
-            for fault, found in (("empty", empty), ("refusal", refuses)):
-                if found:
-                    self._faults[fault].add(number)
-        if self._fingerprints:
-            self._fingerprints.add(number, line)
-        if self._detectors:
-            text = "\n".join(_strings(record))
-            for kind, detects in self._detectors:
-                if detects(text):
-                    self._faults[kind].add(number)
+    def add(self, batch: Batch) -> None:
+        first = self._lengths.total() + 1
+        self._measure(batch.records, first)
+        self._read_answers(batch.records, first)
+        if self._checks.max_duplicates is not None:
+            self._fingerprints.add(batch.bare_lines, first)
+        if self._checks.forbid:
+            self._scan(batch.records, first)
 
     def histogram(self) -> list[dict[str, int]]:
         """Rows by their length in characters, in bins that double."""
@@ -83,7 +68,7 @@ class Inspection:
 
     def failures(self) -> list[str]:
         checks, rows, repeats = self._checks, self._lengths.total(), _Rows()
-        for number in self._fingerprints.repeats() if self._fingerprints else ():
+        for number in self._fingerprints.repeats():
             repeats.add(number)
         faults = self._faults
         limits = [
@@ -111,10 +96,48 @@ class Inspection:
             return [self._faults["empty"].describe("with an empty answer")]
         return []
 
+    def _measure(self, records: list[Record], first: int) -> None:
+        lengths = list(map(_length, records))
+        self._lengths.update(map(int.bit_length, lengths))
+        if min(lengths) < self._shortest or max(lengths) > self._longest:
+            for number, length in enumerate(lengths, first):
+                if not self._shortest <= length <= self._longest:
+                    self._faults["short" if length < self._shortest else "long"].add(number)
 
-def _strings(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-    else:
-        yield str(value)
+    def _read_answers(self, records: list[Record], first: int) -> None:
+        """A rejected or undesirable answer is meant to be bad, and is passed over."""
+        seeks_refusals = self._checks.max_refusals is not None
+        for number, record in enumerate(records, first):
+            for turn in record["chosen"] if "chosen" in record else record.get("messages", ()):
+                if turn["role"] != "assistant" or not record.get("label", True):
+                    continue
+                if not turn["content"].strip() and "tool_calls" not in turn:
+                    self._faults["empty"].add(number)
+                elif seeks_refusals and is_refusal(turn["content"]):
+                    self._faults["refusal"].add(number)
+
+    def _scan(self, records: list[Record], first: int) -> None:
+        for number, record in enumerate(records, first):
+            text = "\n".join(_strings(record))
+            for kind in self._checks.forbid:
+                if DETECTORS[kind](text):
+                    self._faults[kind].add(number)
+
+
+def _length(record: Record) -> int:
+    if "text" in record:
+        return len(record["text"])
+    turns, length = record["messages"], 0
+    for turn in turns + record["chosen"] + record["rejected"] if "chosen" in record else turns:
+        length += len(turn["content"])
+    return length
+
+
+def _strings(record: Record) -> Iterator[str]:
+    values: list[object] = [record]
+    while values:
+        value = values.pop()
+        if isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        else:
+            yield str(value)

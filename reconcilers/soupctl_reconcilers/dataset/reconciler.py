@@ -1,7 +1,6 @@
 """The Dataset kind's side of the contract."""
 
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from soupctl_crds.dataset import DatasetSpec
@@ -44,9 +43,6 @@ class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs]):
         context.store.put_file(context.store.path(facts.outputs.digest, reread=True))
         return Built(facts.outputs)
 
-    def copies(self, outputs: DatasetOutputs, context: Context) -> Mapping[str, Path]:
-        return {outputs.digest: context.cache.blob(outputs.digest)}
-
     def describe(self, resource: Dataset, facts: Facts, context: Context) -> dict[str, Any]:
         described = facts.outputs.plain() if facts.outputs else {}
         if facts.survey:
@@ -60,11 +56,9 @@ def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
     recorded = resource.prior.outputs
     if resource.needed or resource.repin:
         return outputs != recorded or not resource.prior.here
-    # A pin is of certain files: left as it was, it would not know the ones now named.
-    repointed = resource.spec.is_pinned and (
-        resource.spec != resource.prior.spec and outputs != recorded
-    )
-    return outputs.license != recorded.license or repointed
+    # A pin holds only for the spec that it was recorded with.
+    repointed = resource.spec.is_pinned and resource.spec != resource.prior.spec
+    return repointed or outputs.license != recorded.license
 
 
 def _summary(resource: Dataset, outputs: DatasetOutputs, difference: tuple[int, int] | None) -> str:

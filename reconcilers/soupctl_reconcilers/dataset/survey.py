@@ -78,7 +78,7 @@ def difference(before: str, after: str, context: Context) -> tuple[int, int] | N
         if context.purpose is not Purpose.OFFLINE:
             earlier = context.store.path(before)
         with earlier.open("rb") as old_lines, context.cache.blob(after).open("rb") as new_lines:
-            old, new = Fingerprints.of(old_lines), Fingerprints.of(new_lines)
+            old, new = Fingerprints(old_lines), Fingerprints(new_lines)
         return [new.count_not_in(old), old.count_not_in(new)]
 
     with suppress(SoupError, FileNotFoundError):
@@ -93,11 +93,12 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
     from soupctl_reconcilers.records.snapshot import SnapshotWriter
 
     reader, inspection = Reader(spec), Inspection(spec.checks)
-    with target.open("wb", buffering=2**20) as file:
+    with target.open("wb") as file:
         writer = SnapshotWriter(file, spec.holdout)
-        for number, (record, line) in enumerate(reader.read(sources.paths), 1):
-            inspection.add(number, record, writer.write(record, line))
-            if number % 50_000 == 0 and context.progress.stop_requested():
+        for batch in reader.read(sources.paths):
+            writer.write(batch)
+            inspection.add(batch)
+            if context.progress.stop_requested():
                 raise Stopped
     return Survey(
         digest=writer.all.digest,

@@ -17,7 +17,7 @@ def encode(record: Record) -> bytes:
     """One line of compact JSON, with keys in the order given. Raises ValueError if it has none."""
     try:
         line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
-        if _MAY_HOLD_NUMBERS not in line:
+        if line.find(_MAY_HOLD_NUMBERS) < 0:
             return line
     except orjson.JSONEncodeError:
         pass

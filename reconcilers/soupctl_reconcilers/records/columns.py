@@ -1,7 +1,8 @@
 """Recognising a layout from the names of the columns."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from soupctl_crds.dataset import DatasetSpec
@@ -72,10 +73,11 @@ def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
     return Layout(kept, True, **parts)
 
 
-def is_header(names: Iterable[str], spec: DatasetSpec) -> bool:
+def is_header(names: Sequence[str], spec: DatasetSpec) -> bool:
     """Whether these are surely the names of columns, and so may be printed."""
     known = set(map(plain_name, spec.columns.named.values())) if spec.columns else set()
-    return not (known | _KNOWN).isdisjoint(map(plain_name, names))
+    brief = all(len(name) <= 40 and name.isprintable() for name in names)
+    return brief and not (known | _KNOWN).isdisjoint(map(plain_name, names))
 
 
 class _Columns:
@@ -116,7 +118,10 @@ def _usual_parts(columns: _Columns, spec: DatasetSpec) -> dict[str, str]:
         context = asking if columns.has("prompt") else ("messages", "system", "tools")
         return columns.usual("chosen", "rejected", *context)
     if columns.has("messages"):
-        return columns.usual("messages", "completion", "system", "tools", "label")
+        parts = columns.usual("messages", "system", "tools", "label")
+        with suppress(ReadError):  # It matters only for a conversation that lacks its answer.
+            parts |= columns.usual("completion")
+        return parts
     if columns.has("prompt") and columns.has("completion"):
         return columns.usual("completion", "label", *asking)
 
@@ -129,15 +134,16 @@ def _usual_parts(columns: _Columns, spec: DatasetSpec) -> dict[str, str]:
     ]
     if text and not others:
         return text
-    if text:
+    if text and is_header(columns.names, spec):
         raise ReadError(
             f"`{text['text']}` could be raw text, or a prompt that `{others[0]}` answers",
             f"set `columns: {{prompt: {text['text']}, completion: {others[0]}}}`, "
             f"or `columns: {{text: {text['text']}}}`",
         )
     listed = some(f"`{name}`" for name in columns.names if name)
+    lacking = "answer" if columns.has("prompt") else "prompt"
     raise ReadError(
-        f"the columns {listed} are not a known layout"
+        f"none of the columns {listed} is known to hold the {lacking}"
         if is_header(columns.names, spec)
         else "the columns are not a known layout",
         "say which is which, as in `columns: {prompt: NAME, completion: NAME}`; "

@@ -49,11 +49,12 @@ def _conversation(cells: Cells, layout: Layout) -> Record:
     turns = _context(cells, layout)
     if layout.completion is not None and (layout.prompt is not None or not _is_answered(turns)):
         answer = _turns(cells[layout.completion], "assistant", layout.completion, False)
-        if repeated := _repeated(answer):
+        if answer[0]["role"] != "assistant" and (repeated := _repeated(answer)):
             turns = _asked_once(turns, answer[:repeated], layout.completion)
-        turns += answer[repeated:]
-    field = layout.completion or layout.messages
+            del answer[:repeated]
+        turns += answer
     if not _is_answered(turns) and not any(turn["role"] == "assistant" for turn in turns):
+        field = layout.completion or layout.messages
         raise ReadError(f"`{field}` has no assistant turn", "add the answer, or remove the row")
     record = _framed(turns, cells, layout)
     if layout.label is not None:
@@ -118,7 +119,7 @@ def _history(value: object, field: str) -> list[Message]:
 def _turns(value: object, role: Role, field: str, json_is_turns: bool) -> list[Message]:
     """Plain text is one turn in the given role."""
     if isinstance(value, str):
-        if json_is_turns and _TURNS_IN_A_CELL.match(value):
+        if json_is_turns and value[:1] == "[" and _TURNS_IN_A_CELL.match(value):
             return read_messages(value, field)
     elif _is_turn(value) or (isinstance(value, list) and value and _is_turn(value[0])):
         return read_messages(value, field)
@@ -161,7 +162,7 @@ def _framed(turns: list[Message], cells: Cells, layout: Layout) -> Record:
             break
     else:
         field = layout.prompt or layout.messages or layout.chosen
-        raise ReadError(f"`{field}` has nothing from the user", "add a prompt, or remove the row")
+        raise ReadError(f"`{field}` holds no prompt", "add the user's turn, or remove the row")
     if layout.system is not None and not is_blank(cells[layout.system]):
         system = Message(role="system", content=as_text(cells[layout.system], layout.system))
         if turns[0]["role"] != "system":

@@ -23,12 +23,14 @@ _TEXT_PARTS = ("text", "input_text", "output_text")
 
 def read_messages(value: object, field: str) -> list[Message]:
     messages: list[Message] = []
-    for turn in as_list(value, field):
+    for turn in value if type(value) is list else as_list(value, field):
         # Nearly every turn is just a role and its text, and is worth sparing the general case.
         if type(turn) is dict and len(turn) == 2:
-            role, content = turn.get("role"), turn.get("content")
-            if type(content) is str and type(role) is str and role in _PLAIN_ROLES:
-                messages.append({"role": _ROLES[role], "content": as_text(content, field)})
+            role = turn.get("role") or turn.get("from")
+            content = turn.get("content") or turn.get("value")
+            known = _PLAIN_ROLES.get(role) if type(role) is str else None
+            if known and type(content) is str and "\r" not in content:
+                messages.append({"role": known, "content": content})
                 continue
         messages.append(_message(turn, f"{field}[{len(messages)}]"))
     return messages

@@ -1,6 +1,7 @@
 """Telling refusals, personal data and secrets by their look."""
 
 import re
+import string
 from collections.abc import Callable
 
 from soupctl_crds.dataset import Sensitive
@@ -43,13 +44,34 @@ _API_KEY = re.compile(
     re.VERBOSE,
 )
 
+# The expressions above are slow on ordinary prose, which these rule out at a glance.
+_DIGITS_AS_0 = bytes.maketrans(b"123456789", b"0" * 9)
+_WORDS_AS_A = bytes.maketrans(f"{string.ascii_letters}{string.digits}_-".encode(), b"a" * 64)
+
 
 def is_refusal(answer: str) -> bool:
     return _REFUSAL.match(answer) is not None
 
 
+def _has_email(text: str) -> bool:
+    return "@" in text and _EMAIL.search(text) is not None
+
+
+def _has_phone(text: str) -> bool:
+    return _has_digits_in_a_row(text) and _PHONE.search(text) is not None
+
+
 def _has_card_number(text: str) -> bool:
-    return any(_passes_luhn(match[0]) for match in _CARD.finditer(text))
+    return _has_digits_in_a_row(text) and any(_passes_luhn(m[0]) for m in _CARD.finditer(text))
+
+
+def _has_api_key(text: str) -> bool:
+    has_long_word = b"a" * 16 in text.encode().translate(_WORDS_AS_A)
+    return has_long_word and _API_KEY.search(text) is not None
+
+
+def _has_digits_in_a_row(text: str) -> bool:
+    return b"0" * 9 in text.encode().translate(_DIGITS_AS_0, b" ().-")
 
 
 def _passes_luhn(number: str) -> bool:
@@ -57,9 +79,9 @@ def _passes_luhn(number: str) -> bool:
     return (sum(digits[::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])) % 10 == 0
 
 
-DETECTORS: dict[Sensitive, Callable[[str], object]] = {
-    "email": _EMAIL.search,
-    "phone": _PHONE.search,
+DETECTORS: dict[Sensitive, Callable[[str], bool]] = {
+    "email": _has_email,
+    "phone": _has_phone,
     "cardNumber": _has_card_number,
-    "apiKey": _API_KEY.search,
+    "apiKey": _has_api_key,
 }

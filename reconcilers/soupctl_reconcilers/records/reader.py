@@ -7,15 +7,17 @@ from pathlib import Path
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, suggest
 from soupctl_reconcilers.records.canonical import encode
-from soupctl_reconcilers.records.columns import Layout, recognise
+from soupctl_reconcilers.records.columns import Layout, is_header, recognise
 from soupctl_reconcilers.records.formats.dispatch import damaged, format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.layouts import Shape, shape_of, to_record
 from soupctl_reconcilers.records.problems import ROW_LIMIT, Cells, ReadError, too_long
 from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.records.snapshot import Batch
 from soupctl_reconcilers.records.values import as_text
 
 MAX_PROBLEMS = 10
+_BATCH_BYTES = 2**16
 
 
 class Reader:
@@ -37,8 +39,8 @@ class Reader:
         }
         self._problems: list[Diagnostic] = []
 
-    def read(self, files: Mapping[str, Path]) -> Iterator[tuple[Record, bytes]]:
-        """Each record with its canonical line. If any row was bad, it ends in a SoupError."""
+    def read(self, files: Mapping[str, Path]) -> Iterator[Batch]:
+        """If any row was bad, it ends in a SoupError."""
         for name, path in files.items():
             file = File(name, path, self._spec)
             try:
@@ -51,25 +53,32 @@ class Reader:
         if problems := self._problems or self._unused_settings():
             raise SoupError.of(problems)
 
-    def _read_file(self, file: File) -> Iterator[tuple[Record, bytes]]:
+    def _read_file(self, file: File) -> Iterator[Batch]:
         found = format_of(file)
         if found != "parquet":
             self._unused.discard(("sheet",) if found == "xlsx" else ("encoding",))
-        line = None
-        for line, cells in read_cells(file, found):
+        batch, size, number = Batch(), 0, None
+        for number, cells in read_cells(file, found):
             try:
                 if isinstance(cells, ReadError):
                     raise cells
                 record = self._record(cells)
-                yield record, _line(record)
+                line = _line(record)
             except ReadError as error:
-                self._report(error, file.name, line)
-        if line is None:
+                self._report(error, file.name, number)
+                continue
+            batch.records.append(record)
+            batch.lines.append(line)
+            if (size := size + len(line)) > _BATCH_BYTES:
+                yield batch
+                batch, size = Batch(), 0
+        if batch.records:
+            yield batch
+        if number is None:
             file.notices.append("has no rows")
 
     def _record(self, cells: Cells) -> Record:
-        names = tuple(cells)
-        record = to_record(cells, self._layouts.get(names) or self._recognise(names))
+        record = to_record(cells, self._layouts.get(tuple(cells)) or self._recognise(cells))
         if (shape := shape_of(record)) != self.shape:
             if self.shape is not None:
                 raise self._other_shape(shape)
@@ -79,7 +88,8 @@ class Reader:
             self._unused.discard(("system",))
         return record
 
-    def _recognise(self, names: tuple[str, ...]) -> Layout:
+    def _recognise(self, cells: Cells) -> Layout:
+        names = tuple(cells)
         try:
             layout = recognise(names, self._spec)
         except ReadError:
@@ -88,6 +98,7 @@ class Reader:
                 if column not in names:
                     remedy = "the rows before it have one: add it, or remove the row"
                     raise ReadError(f"this row has no `{column}`", remedy) from None
+            _refuse_wrapper(cells, self._spec)
             raise
         if len(self._layouts) < 1000:
             self._layouts[names] = layout
@@ -134,6 +145,14 @@ class Reader:
         }
         message = f"`{field}` would have no effect: {why[field]}"
         return Diagnostic(message, "remove it", field=("spec", field))
+
+
+def _refuse_wrapper(cells: Cells, spec: DatasetSpec) -> None:
+    for name, value in cells.items():
+        first = value[0] if isinstance(value, list) and value else None
+        if isinstance(first, dict) and name.isidentifier() and is_header(list(first), spec):
+            remedy = f"save that list by itself, as `jq .{name} FILE` does"
+            raise ReadError(f"the rows seem to be inside `{name}`", remedy)
 
 
 def _line(record: Record) -> bytes:

@@ -39,6 +39,5 @@ def choose(scored: Iterable[Row], trained: Iterable[Row], max_rows: int | None) 
     sample = unseen() if max_rows is None else heapq.nsmallest(max_rows, unseen())
     rows = sorted((number, record) for _, number, record in sample)
     tally = Tally()
-    for _, record in rows:
-        tally.add(encode(record))
+    tally.add([encode(record) for _, record in rows])
     return Choice(rows, tally.digest, overlapping)

@@ -1,22 +1,39 @@
 """A snapshot: a dataset's records as canonical lines. Its SHA-256 is the dataset's digest."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from hashlib import sha256
+from itertools import compress
+from operator import not_
 from pathlib import Path
 from typing import BinaryIO, Literal
 
 from soupctl_reconcilers.records.canonical import decode, without_kept
-from soupctl_reconcilers.records.prompts import is_held_out
+from soupctl_reconcilers.records.prompts import holdout_test
 from soupctl_reconcilers.records.record import Record, Row
 
 
 def read_rows(
     path: Path, split: Literal["train", "holdout", "all"], holdout_share: float
 ) -> Iterator[Row]:
+    is_held_out = holdout_test(holdout_share)
     with path.open("rb") as file:
         for number, record in enumerate(map(decode, file), 1):
-            if split == "all" or is_held_out(record, holdout_share) == (split == "holdout"):
+            if split == "all" or is_held_out(record) == (split == "holdout"):
                 yield number, record
+
+
+@dataclass
+class Batch:
+    """Consecutive records of one dataset, with their canonical lines."""
+
+    records: list[Record] = field(default_factory=list)
+    lines: list[bytes] = field(default_factory=list)
+
+    @property
+    def bare_lines(self) -> list[bytes]:
+        """As they would be with no kept columns."""
+        return list(map(without_kept, self.lines)) if "kept" in self.records[0] else self.lines
 
 
 class Tally:
@@ -26,9 +43,9 @@ class Tally:
         self.rows = 0
         self._hash = sha256()
 
-    def add(self, line: bytes) -> None:
-        self.rows += 1
-        self._hash.update(line)
+    def add(self, lines: list[bytes]) -> None:
+        self.rows += len(lines)
+        self._hash.update(b"".join(lines))
 
     @property
     def digest(self) -> str:
@@ -38,13 +55,12 @@ class Tally:
 class SnapshotWriter:
     def __init__(self, file: BinaryIO, holdout_share: float) -> None:
         self._file = file
-        self._share = holdout_share
+        self._is_held_out = holdout_test(holdout_share)
         self.all, self.train, self.holdout = Tally(), Tally(), Tally()
 
-    def write(self, record: Record, line: bytes) -> bytes:
-        """Returns the line as its split counts it: without kept columns."""
-        self._file.write(line)
-        self.all.add(line)
-        bare = without_kept(line) if "kept" in record else line
-        (self.holdout if is_held_out(record, self._share) else self.train).add(bare)
-        return bare
+    def write(self, batch: Batch) -> None:
+        self._file.write(b"".join(batch.lines))
+        self.all.add(batch.lines)
+        bare, held = batch.bare_lines, list(map(self._is_held_out, batch.records))
+        self.holdout.add(list(compress(bare, held)))
+        self.train.add(list(compress(bare, map(not_, held))))

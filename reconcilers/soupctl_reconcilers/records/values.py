@@ -57,7 +57,10 @@ def as_text(value: object, field: str) -> str:
 
 def as_kept(value: object, field: str) -> str:
     if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        try:
+            return json.dumps(value, ensure_ascii=False, default=str)
+        except (TypeError, RecursionError):
+            raise ReadError(f"`{field}` cannot be written as JSON", "save it as a string") from None
     return "" if is_absent(value) else as_text(value, field)
 
 
@@ -67,7 +70,7 @@ def as_data(value: object, field: str) -> object:
         return value
     try:
         return EXACT_JSON.decode(value)
-    except ValueError:
+    except (ValueError, RecursionError):
         remedy = "save it as JSON, with double quotes around names and strings"
         raise ReadError(f"`{field}` is text that is not JSON", remedy) from None
 

@@ -1,6 +1,7 @@
 """CSV and TSV. The delimiter is whichever one makes the header a layout."""
 
 import csv
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -19,7 +20,8 @@ class DelimitedHeader(Header):
 
 def read_delimited(file: File) -> Iterator[Found]:
     header = delimited_header(file)
-    return named_rows(_rows(file, header), header, file)
+    rows = _unquoted_rows if _is_unquoted(file, header) else _rows
+    return named_rows(rows(file, header), header, file)
 
 
 def delimited_header(file: File) -> DelimitedHeader:
@@ -41,10 +43,26 @@ def _split(line: str, number: int, delimiter: str) -> DelimitedHeader:
     return DelimitedHeader(number, names, delimiter, spaced)
 
 
+def _is_unquoted(file: File, header: DelimitedHeader) -> bool:
+    """Spreadsheets quote their TSV. Scripts often do not, and then a quote is only a quote."""
+    if header.delimiter != "\t":
+        return False
+    try:
+        deque(_rows(file, header), maxlen=0)
+    except ReadError:
+        below = islice(_unquoted_rows(file, header), header.line, None)
+        return all(len(cells) == len(header.names) for _, cells in below if any(cells))
+    return False
+
+
+def _unquoted_rows(file: File, header: DelimitedHeader) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(file.lines(), 1):
+        yield number, line.removesuffix("\n").split(header.delimiter)
+
+
 def _rows(file: File, header: DelimitedHeader) -> Iterator[tuple[int, list[str]]]:
-    lines = file.lines()
-    for number, title in enumerate(islice(lines, header.line - 1), 1):
-        yield number, title.split(header.delimiter)
+    yield from islice(_unquoted_rows(file, header), header.line - 1)
+    lines = islice(file.lines(), header.line - 1, None)
     reader = csv.reader(
         lines, delimiter=header.delimiter, skipinitialspace=header.spaced, strict=True
     )

@@ -71,7 +71,7 @@ def _rows(file: File, found: Format) -> Iterator[Found]:
             return read_delimited(file)
         case "text":
             lines = enumerate(file.lines(), 1)
-            return ((n, {"text": line.removesuffix("\n")}) for n, line in lines if line.strip())
+            return ((n, {"text": line.rstrip()}) for n, line in lines if line.strip())
         case "xlsx":
             from soupctl_reconcilers.records.formats.xlsx import read_xlsx
 

@@ -16,7 +16,11 @@ _GAP = re.compile(r"[\s,\ufeff]*")
 
 
 def read_json(file: File) -> Iterator[Found]:
-    if _SPANS_LINES.match(file.start()):
+    start = file.start()
+    if (first := _skip_gap(start, 0)) < len(start) and start[first] not in "[{":
+        remedy = "remove any title, comment or Markdown fence, or set `format`"
+        raise ReadError("this line is not JSON", remedy, start.count("\n", 0, first) + 1)
+    if _SPANS_LINES.match(start):
         with file.text() as text:
             yield from _Stream(text).rows()
         return
@@ -58,7 +62,7 @@ def _row(value: object) -> Cells | ReadError:
 def _malformed(error: ValueError | RecursionError, line: int | None = None) -> ReadError:
     if isinstance(error, json.JSONDecodeError):
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        remedy = "look there for a missing quote, comma or bracket; JSON has no comments"
+        remedy = "look there for a comment, or a stray or missing quote, comma or bracket"
         return ReadError(f"this is not JSON: {cause[:1].lower()}{cause[1:]}", remedy, line)
     return ReadError("this row is nested too deeply, or has an endless number", "remove it", line)
 
