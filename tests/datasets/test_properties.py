@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.records.canonical import decode, encode
-from soupctl_reconcilers.records.prompts import fold
+from soupctl_reconcilers.records.prompts import fold, holdout_test
 from tests.datasets.reading import delimited, exchange, jsonl, read, save, turn, workbook
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -113,10 +113,11 @@ def test_every_character_is_written_as_the_standard_library_writes_it():
     assert encode({"text": text}) == f'{{"text":{json.dumps(text, ensure_ascii=False)}}}\n'.encode()
 
 
-@settings(seeded, max_examples=200)
-@given(st.text(" \t\n\u00a0\u2003\x1c\x85aAßİ"))
-def test_folding_ignores_case_and_every_kind_of_space(text):
-    assert fold(text) == " ".join(text.casefold().split())
+@settings(seeded, max_examples=100)
+@given(st.text(" \t\n\u00a0\u2003\x1c\x85aAbßİ"), st.floats(0, 0.99))
+def test_prompts_that_fold_alike_are_on_one_side_of_the_holdout(prompt, share):
+    is_held_out = holdout_test(share)
+    assert is_held_out(exchange(prompt, "")) == is_held_out(exchange(fold(prompt), ""))
 
 
 WORDS = """messages conversations prompt completion chosen rejected label history input tools system

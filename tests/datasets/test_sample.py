@@ -1,5 +1,7 @@
 """The holdout, and the choice of rows to score."""
 
+from hashlib import sha256
+
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.sample import choose
 from soupctl_reconcilers.records.snapshot import read_rows
@@ -19,6 +21,12 @@ def test_the_splits_share_out_the_rows_under_their_own_numbers(tmp_path):
     train = list(read_rows(tmp_path / "snapshot", "train", 0.1))
     assert sorted(train + holdout) == ROWS == list(read_rows(tmp_path / "snapshot", "all", 0.1))
     assert 160 < len(holdout) < 240
+
+
+def test_the_holdout_is_the_lowest_hashes_of_prompts_without_case_or_spaces(tmp_path):
+    hashes = {n + 1: sha256(b"question%d" % n).hexdigest() for n in range(2000)}
+    lowest = [number for number, digest in hashes.items() if int(digest, 16) < 2**256 / 10]
+    assert [number for number, _ in held_out(tmp_path / "snapshot", RECORDS)] == lowest
 
 
 def test_a_row_keeps_its_side_whatever_its_case_spacing_answer_or_neighbours(tmp_path):
