@@ -1,1 +1,1 @@
-"""The manifest schemas, one module per kind, with identity and diagnostics. Nothing here does I/O."""
+"""The manifest schemas, one module per kind, with identity and diagnostics. No I/O."""

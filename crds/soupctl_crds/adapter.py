@@ -1,5 +1,7 @@
 """kind: Adapter"""
 
+from fractions import Fraction
+from math import ceil
 from typing import Literal, Self
 
 from pydantic import model_validator
@@ -11,7 +13,6 @@ from soupctl_crds.fields import (
     Schema,
     Tier,
     meaning,
-    policy,
     provenance,
     reference,
 )
@@ -58,6 +59,10 @@ class Train(Schema):
     )
     seed: int = meaning("Seeds initial weights, row order and dropout.", 0, ge=0, lt=2**32)
 
+    def steps(self, rows: int) -> int:
+        epochs = Fraction(str(self.epochs))  # In floats, 1.1 epochs of 50 steps exceed 55.
+        return self.max_steps or ceil(epochs * ceil(rows / self.batch_size))
+
     @model_validator(mode="after")
     def _one_length(self) -> Self:
         if self.max_steps is not None and "epochs" in self.model_fields_set:
@@ -89,3 +94,12 @@ class AdapterSpec(ResourceSpec):
     )
     train: Train = meaning("The training run.")
     execution: Execution = provenance("How to run it. Never part of the identity.", Execution)
+
+    @property
+    def inputs(self) -> dict[str, str]:
+        """The addresses that it is built from, by role."""
+        return {
+            "model": f"model/{self.model}",
+            "dataset": f"dataset/{self.train.dataset}",
+            "environment": f"environment/{self.environment}",
+        }

@@ -1,7 +1,8 @@
 """Problems that a user can mend: what is wrong, where, and what to do about it."""
 
+import errno
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Self
 
@@ -52,6 +53,24 @@ class SoupError(Exception):
         error = cls("; ".join(diagnostic.message for diagnostic in found))
         error.diagnostics = found
         return error
+
+    def at(self, field: FieldPath) -> Self:
+        """The same problems, blamed on a manifest's field."""
+        return self.of(replace(diagnostic, field=field) for diagnostic in self.diagnostics)
+
+    @classmethod
+    def from_system(cls, error: OSError) -> Self:
+        where = f": {error.filename}" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            remedy = (
+                "free some space (`soupctl gc` may help) and run it again; finished work is kept"
+            )
+            return cls(f"the disk is full{where}", remedy)
+        return cls(f"{error.strerror or error}{where}", "mend that, then run it again")
+
+
+class RefusedError(SoupError):
+    """A policy says no."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -85,31 +85,42 @@ class Declared:
     key: str
     tag: Tag
     default: Any
+    nested: type[Schema] | None
+    """The schema of the field's value, or of each item in it."""
 
 
 @cache
-def declared(schema: type[Schema]) -> tuple[Declared, ...]:
-    """The fields of a schema. Fails on one that was declared without a tier."""
-    fields = []
+def declared(schema: type[Schema]) -> dict[str, Declared]:
+    """The fields of a schema, by their keys. Fails on one that was declared without a tier."""
+    fields = {}
     for name, info in schema.model_fields.items():
         [tag] = (item for item in info.metadata if isinstance(item, Tag))
         default = info.get_default(call_default_factory=True)
-        fields.append(Declared(name, info.alias or to_camel(name), tag, default))
-    return tuple(fields)
+        key = info.alias or to_camel(name)
+        fields[key] = Declared(name, key, tag, default, _schema_within(info.annotation))
+    return fields
 
 
-def references(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[FieldPath, str]]:
-    """Every address that a spec names, with the field that names it."""
-    for field in declared(type(value)):
-        held = getattr(value, field.attribute)
-        if isinstance(held, tuple):
-            items = [((*path, field.key, index), item) for index, item in enumerate(held)]
-        else:
-            items = [((*path, field.key), held)]
-        for place, item in items:
-            if isinstance(item, Schema):
-                yield from references(item, place)
-            elif field.tag.refers_to and item is not None:
+def _schema_within(annotation: Any) -> type[Schema] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Schema):
+        return annotation
+    return next(filter(None, map(_schema_within, get_args(annotation))), None)
+
+
+def references(
+    schema: type[Schema], written: Any, path: FieldPath = ("spec",)
+) -> Iterator[tuple[FieldPath, str]]:
+    """Every address that a spec names, and where. It reads the YAML, which need not be valid."""
+    if not isinstance(written, dict):
+        return
+    for key, field in declared(schema).items():
+        value = written.get(key, field.default)
+        items = enumerate(value) if isinstance(value, list) else [(None, value)]
+        for index, item in items:
+            place = (*path, key) if index is None else (*path, key, index)
+            if field.nested:
+                yield from references(field.nested, item, place)
+            elif field.tag.refers_to and isinstance(item, str):
                 yield place, f"{field.tag.refers_to}/{item}"
 
 

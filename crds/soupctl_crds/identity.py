@@ -42,7 +42,7 @@ def identity(spec: Spec, inputs: Mapping[str, str]) -> str:
 def meaning_of(value: Schema) -> dict[str, Any]:
     """The meaning fields. Defaults are left out, so that a new field changes no identity."""
     meant = {}
-    for field in declared(type(value)):
+    for field in declared(type(value)).values():
         if field.tag.tier is not Tier.MEANING or field.tag.by_content:
             continue
         held = _plain(getattr(value, field.attribute), field.tag.unordered)
@@ -52,17 +52,15 @@ def meaning_of(value: Schema) -> dict[str, Any]:
 
 
 def policy_of(value: Schema) -> dict[str, Any]:
-    """The policy fields, wherever they are nested."""
+    """The policy fields, however deep. A difference in them is judged again."""
     found: dict[str, Any] = {}
-    for field in declared(type(value)):
+    for field in declared(type(value)).values():
         held = getattr(value, field.attribute)
         if field.tag.tier is Tier.POLICY:
-            is_set = field.tag.refers_to and isinstance(held, tuple)
-            found[field.key] = frozenset(held) if is_set else held
-        elif field.tag.tier is Tier.MEANING:
+            found[field.key] = frozenset(held) if isinstance(held, tuple) else held
+        elif field.tag.tier is Tier.MEANING and field.nested:
             parts = held if isinstance(held, tuple) else (held,)
-            nested = [policy_of(part) for part in parts if isinstance(part, Schema)]
-            found[field.key] = sorted(nested, key=repr) if field.tag.unordered else nested
+            found[field.key] = sorted(filter(None, map(policy_of, filter(None, parts))), key=repr)
     return found
 
 

@@ -1,4 +1,4 @@
-"""The record of one build, as the store keeps it. The lock points at one for each resource."""
+"""The record of one build, as the store keeps it. An identity may have several."""
 
 from typing import Any, TypeVar
 
@@ -6,7 +6,14 @@ from soupctl_crds.identity import canonical
 from soupctl_reconcilers.outputs import Data, Outputs
 from soupctl_reconcilers.store.store import Store
 
-O = TypeVar("O", bound=Outputs)  # noqa: E741
+OutputsT = TypeVar("OutputsT", bound=Outputs)
+
+BUILDS = "builds"
+"""The store's list of every build of an identity."""
+RELEASED = "released"
+"""The store's list of those among them that a release was sealed from."""
+SCORES = "scores"
+"""The store's list of every score of a measurement."""
 
 
 class Origin(Data):
@@ -42,7 +49,7 @@ class Provenance(Data):
     details: dict[str, Any]
     """What the kind has to say of the run, such as the device and the training curve."""
 
-    def material(self, role: str, outputs: type[O]) -> O:
+    def material(self, role: str, outputs: type[OutputsT]) -> OutputsT:
         return outputs.model_validate(self.materials[role].outputs)
 
 
@@ -52,8 +59,7 @@ class Build(Data):
     spec: dict[str, Any]
     inputs: dict[str, str]
     outputs: dict[str, Any]
-    provenance: Provenance | None = None
-    """Absent where the build only wrote down facts, so that every machine writes the same."""
+    provenance: Provenance
 
     def encoded(self) -> bytes:
         return canonical(self.plain())

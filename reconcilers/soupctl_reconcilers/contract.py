@@ -55,6 +55,8 @@ class Context:
     store: Store
     purpose: Purpose
     progress: Progress
+    validating: bool = False
+    """Offline, but a local path that is missing is a mistake rather than "not here"."""
 
     def rereads(self, resource: "Resource[Any, Any]") -> bool:
         """Whether the resource's files must be hashed again, even if they look untouched."""
@@ -76,7 +78,7 @@ class Node(Generic[SpecT]):
 
     @property
     def manifest(self) -> str:
-        """The address of the manifest that declares it: `gate/quality` for `gate/quality/router`."""
+        """The manifest that declares it: `gate/quality` for `gate/quality/router`."""
         return "/".join(self.address.split("/")[:2])
 
 
@@ -158,6 +160,11 @@ class Finding:
     remedy: str | None = None
     moved: tuple[str, str] | None = None
     """For drift that `lock --update` can accept: the pinned digest, and the one found."""
+    repairable: bool = False
+    """`apply --repair` may mend it."""
+
+
+RESTORE_LOCK = "restore the lock from git: `git checkout -- soupctl.lock`"
 
 
 def repin_remedy(address: str) -> str:
@@ -179,13 +186,17 @@ class Proposal:
     holds: tuple[str, ...] = ()
     """The roles of inputs that the refusal keeps from being built as well."""
     notices: tuple[str, ...] = ()
+    rests_on: Mapping[str, str] = field(default_factory=dict)
+    """Facts outside the identity that must still hold when a saved plan is applied."""
 
 
 @dataclass(frozen=True)
 class Built:
     outputs: Outputs
     details: dict[str, Any] | None = None
-    """Given by work that has a provenance: anything more than writing down facts."""
+    """Given by a `reusable` kind, for the record that the engine keeps of each of its builds."""
+    discard: tuple[Path, ...] = ()
+    """What is of no more use once the build is on record, such as checkpoints."""
 
 
 class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
@@ -205,6 +216,10 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
     def expand(self, address: str, spec: SpecT, catalog: Catalog) -> Iterable[Node[SpecT]]:
         """The nodes of one manifest. Pure."""
         return [Node(address, spec)]
+
+    def validate(self, spec: SpecT, root: Path) -> None:
+        """Checks files that the spec names, even while its inputs' manifests are broken."""
+        return
 
     @abstractmethod
     def resolve(self, resource: Resource[SpecT, OutputsT], context: Context) -> FactsT:
@@ -238,13 +253,20 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
     def build(self, resource: Resource[SpecT, OutputsT], facts: FactsT, context: Context) -> Built:
         """Does the work and puts its artifacts in the store. Idempotent."""
 
-    def copies(self, outputs: OutputsT, context: Context) -> Mapping[str, Path]:
-        """Files outside the store, by digest, from which lost blobs can be taken."""
-        return {}
+    def salvage(self, spec: SpecT, outputs: OutputsT, context: Context) -> Iterable[str]:
+        """Copies into the cache whatever blobs it can find outside the store.
+
+        Returns the build records among them that a trusted signature vouches for.
+        """
+        return ()
 
     def repair(self, outputs: OutputsT, context: Context) -> None:
         """Puts back, from the store, whatever it has published."""
         return
+
+    def distance(self, first: OutputsT, second: OutputsT, context: Context) -> dict[str, float]:
+        """How far apart two builds of one identity are, for `reproduce`."""
+        return {}
 
     def describe(
         self, resource: Resource[SpecT, OutputsT], facts: FactsT, context: Context

@@ -84,7 +84,8 @@ class Repository:
 
 def card_license(card: Path) -> str | None:
     """The licence in the front matter of a model's or a dataset's README.md."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     if not card.is_file():
         return None

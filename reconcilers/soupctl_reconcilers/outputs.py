@@ -1,6 +1,7 @@
 """What each kind records in the lock, which is also all that other kinds know of it."""
 
-from typing import Any, Literal
+from pathlib import PureWindowsPath
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -39,16 +40,23 @@ class Outputs(Data):
         """A few words for `status`."""
         return ""
 
+    def public(self) -> Self:
+        """Without paths of this machine, since a build's inputs are attested in its release."""
+        return self
+
 
 class ModelOutputs(Outputs):
     digest: str
     source: str
     commit: str | None = None
     files: dict[str, str]
+    files_digest: str
+    """Of `files` alone, with line ends folded. This is what is pinned."""
     chat_template: str | None = None
     """The workspace file that stands in for the model's own template."""
     chat_template_digest: str | None = None
     trust_remote_code: bool = False
+    card_license: str | None = None
     license: str | None = None
 
     @property
@@ -68,6 +76,10 @@ class ModelOutputs(Outputs):
 
     def brief(self) -> str:
         return self.source + (f"@{self.commit[:12]}" if self.commit else "")
+
+    def public(self) -> Self:
+        source = self.source if self.commit else self.public_name
+        return self.model_copy(update={"source": source, "chat_template": None})
 
 
 class Split(Data):
@@ -100,6 +112,14 @@ class DatasetOutputs(Outputs):
     def brief(self) -> str:
         held = f", {self.holdout.rows:,} held out" if self.holdout.rows else ""
         return f"{self.rows:,} rows{held}"
+
+    def public(self) -> Self:
+        files: dict[str, str] = {}
+        for name, digest in self.files.items():
+            path = PureWindowsPath(name)  # It knows the roots of both systems.
+            shown = path.name if "://" not in name and (path.root or ".." in path.parts) else name
+            files[f"{len(files) + 1}/{shown}" if shown in files else shown] = digest
+        return self.model_copy(update={"files": files})
 
 
 class Pin(Data):
@@ -145,6 +165,8 @@ class Score(Data):
     environment: str
     device: str
     precision: str
+    derived_from: list[str]
+    """The snapshots and the adapter behind it, for `gc --purge`."""
 
 
 class Sample(Data):
@@ -172,6 +194,10 @@ class CheckResult(Data):
     """Names the measurement in the store."""
     adapter_score: Score
     base_score: Score
+
+    @property
+    def required(self) -> str:
+        return ", ".join(f"{name} {bound:g}" for name, bound in sorted(self.thresholds.items()))
 
     @property
     def blocks(self) -> bool:

@@ -74,6 +74,12 @@ class Cache:
         target.parent.mkdir(parents=True, exist_ok=True)
         staged.replace(target)
 
+    def put(self, data: bytes) -> str:
+        with self.scratch() as staged:
+            staged.write_bytes(data)
+            self.keep(staged, digest := digest_bytes(data))
+        return digest
+
     def _key(self, key: tuple[object, ...]) -> tuple[str]:
         return (digest_bytes(json.dumps([self._salt, key], sort_keys=True).encode()),)
 

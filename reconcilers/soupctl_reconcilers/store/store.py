@@ -10,9 +10,10 @@ leases/IDENTITY              who is building it now
 import json
 import secrets
 import shutil
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from enum import StrEnum
+from functools import cached_property
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
@@ -24,6 +25,7 @@ from soupctl_reconcilers.store.files import hash_file, remove
 from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
+IN_USE = "in-use"
 
 
 class Condition(StrEnum):
@@ -53,20 +55,19 @@ class Store:
         self.location = location
         self.backend = backend
         self.cache = cache
-        self._id: str | None = None
         self._absorbed: dict[str, bool] = {}
 
-    @property
+    @cached_property
     def id(self) -> str | None:
         """None until something is written."""
-        if self._id is None and (header := self.backend.read("store.json")) is not None:
-            self._id = self._parse_header(header)
-        return self._id
+        header = self.backend.read("store.json")
+        return None if header is None else self._parse_header(header)
 
     def initialise(self) -> str:
         if self.id is None:
             header = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(16)}
             self.backend.create("store.json", json.dumps(header).encode())
+            del self.id
         assert self.id is not None
         return self.id
 
@@ -153,6 +154,14 @@ class Store:
         in_order = sorted(members, key=lambda member: (member.modified, member.key))
         return ["sha256:" + member.key.rpartition("/")[2] for member in in_order]
 
+    def is_listed(self, name: str, key: str, digest: str) -> bool:
+        return self.backend.stat(f"lists/{name}/{hex_of(key)}/{hex_of(digest)}") is not None
+
+    @cached_property
+    def purged(self) -> frozenset[str]:
+        """Digests that were erased on purpose, and must never be used again."""
+        return frozenset("sha256:" + name.removeprefix("purged/") for name in self.names("purged"))
+
     def name(self, name: str, digest: str) -> str:
         """Gives the digest a name unless that is taken. Returns the digest that has the name."""
         self.backend.create(f"names/{name}", digest.encode())
@@ -166,8 +175,16 @@ class Store:
         members = self.backend.list(f"names/{prefix}")
         return sorted(member.key.removeprefix("names/") for member in members)
 
-    def lease(self, identity: str, progress: Progress) -> AbstractContextManager[None]:
-        return self.backend.lease(f"leases/{hex_of(identity)}", progress)
+    @contextmanager
+    def lease(self, identity: str, inputs: Iterable[str], progress: Progress) -> Iterator[None]:
+        """Keeps others from building this identity, and `gc` from deleting these inputs."""
+        with self.backend.lease(f"leases/{hex_of(identity)}", progress):
+            for digest in inputs:
+                self.append(IN_USE, identity, digest)
+            yield
+
+    def is_leased(self, identity: str) -> bool:
+        return self.backend.is_leased(f"leases/{hex_of(identity)}")
 
     def _download(self, digest: str) -> str | None:
         """The digest of what the store holds under this one. The cache keeps it if they agree."""

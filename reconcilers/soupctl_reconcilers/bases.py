@@ -1,0 +1,46 @@
+"""From a Model's outputs to the files on this machine, for the kinds that load it."""
+
+from pathlib import Path
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_bytes, digest_json
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.hub import Repository
+from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.outputs import ModelOutputs
+from soupctl_reconcilers.store.cache import Cache
+
+
+def model_folder(source: str, commit: str | None, root: Path) -> Path:
+    return Repository(source.removeprefix("hf://")).folder(commit) if commit else root / source
+
+
+def open_base(model: ModelOutputs, context: Context) -> Base:
+    """Fails if the files were touched since this run hashed them, as a long apply allows."""
+    folder = model_folder(model.source, model.commit, context.root)
+    paths = {name: folder / name for name in model.files}
+    if not all(map(Path.is_file, paths.values())):
+        raise SoupError(f"{model.source} is not on this machine", "`soupctl apply` fetches it")
+    if (
+        files_digest(folder, context.cache.digests(paths.values()), context.cache)
+        != model.files_digest
+    ):
+        raise SoupError(f"{model.source} differs from its pin", "`soupctl drift` says how")
+    digest = model.chat_template_digest
+    template = context.store.read(digest).decode() if digest else None
+    return Base(folder, model.digest, template, model.trust_remote_code)
+
+
+def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:
+    """Folds CRLF in text files, so that a checkout on Windows holds the same model."""
+
+    def folded(path: Path) -> str:
+        if path.suffix in (".safetensors", ".model"):
+            return digests[path]
+        return cache.memo(
+            "folded",
+            digests[path],
+            compute=lambda: digest_bytes(path.read_bytes().replace(b"\r\n", b"\n")),
+        )
+
+    return digest_json({path.relative_to(folder).as_posix(): folded(path) for path in digests})

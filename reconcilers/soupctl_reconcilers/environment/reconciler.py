@@ -1,0 +1,74 @@
+"""Pins the packages of each platform, and holds a machine to its pin when it has to compute."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from soupctl_crds.environment import EnvironmentSpec
+from soupctl_crds.identity import digest_json, meaning_of
+from soupctl_reconcilers import host
+from soupctl_reconcilers.contract import (
+    Built,
+    Context,
+    Finding,
+    Proposal,
+    Purpose,
+    Reconciler,
+    Resource,
+    Work,
+)
+from soupctl_reconcilers.environment import pins
+from soupctl_reconcilers.outputs import EnvironmentOutputs
+
+Environment = Resource[EnvironmentSpec, EnvironmentOutputs]
+
+
+@dataclass(frozen=True)
+class Facts:
+    due: bool
+    """The entry is to be written, with a new pin if this machine has the training stack."""
+
+
+class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutputs]):
+    schema = EnvironmentSpec
+    outputs = EnvironmentOutputs
+    implicit = ("default",)
+    pinned = True
+
+    def resolve(self, resource: Environment, context: Context) -> Facts:
+        prior, spec = resource.prior, resource.spec
+        if prior is None or resource.repin or meaning_of(prior.spec) != meaning_of(spec):
+            return Facts(due=True)
+        known = prior.outputs.pins
+        outdated = [name for name, pin in known.items() if pins.is_outdated(pin, spec)]
+        if outdated and host.platform_name() in outdated and host.has_training_stack():
+            return Facts(due=True)
+        return Facts(due=resource.needed and not known)
+
+    def identify(self, resource: Environment, facts: Facts) -> Mapping[str, str | None]:
+        if facts.due or resource.prior is None:
+            return {"pins": None}
+        return {"pins": digest_json(resource.prior.outputs.plain())}
+
+    def observe(self, resource: Environment, facts: Facts, context: Context) -> Iterable[Finding]:
+        assert resource.prior is not None
+        known = resource.prior.outputs.pins
+        computing = context.purpose is Purpose.APPLY and resource.needed
+        watching = context.purpose is Purpose.DRIFT and host.platform_name() in known
+        if (computing or watching) and not facts.due and host.has_training_stack():
+            return pins.differences(resource.node.address, known)
+        return ()
+
+    def check(self, resource: Environment, facts: Facts, identity: str | None) -> Proposal:
+        return Proposal(Work.RECORD, "pin the packages") if facts.due else Proposal()
+
+    def preflight(self, resource: Environment, facts: Facts, context: Context) -> None:
+        if resource.needed or resource.repin:
+            host.require_training_stack()
+        if facts.due and host.has_training_stack():
+            pins.take(resource.spec)
+
+    def build(self, resource: Environment, facts: Facts, context: Context) -> Built:
+        known = dict(resource.prior.outputs.pins) if resource.prior else {}
+        if host.has_training_stack():
+            known[host.platform_name()] = pins.take(resource.spec)
+        return Built(EnvironmentOutputs(pins=known))

@@ -1,0 +1,162 @@
+"""The CycloneDX ML-BOM. The same build and gates always give the same bytes."""
+
+import json
+import uuid
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from cyclonedx.model import HashAlgorithm, HashType, Property
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentType
+from cyclonedx.model.license import DisjunctiveLicense
+from cyclonedx.output.json import JsonV1Dot6
+from cyclonedx.schema import SchemaVersion
+from cyclonedx.spdx import fixup_id
+from cyclonedx.validation.json import JsonStrictValidator
+from packageurl import PackageURL
+
+from soupctl_crds.identity import digest_json, hex_of
+from soupctl_reconcilers.outputs import DatasetOutputs, ModelOutputs
+from soupctl_reconcilers.release.dossier import Dossier
+
+_MODEL = ComponentType.MACHINE_LEARNING_MODEL
+
+
+def bill_of_materials(dossier: Dossier) -> dict[str, Any]:
+    run = dossier.build.provenance
+    adapter = Component(
+        bom_ref="adapter",
+        type=_MODEL,
+        name=dossier.name,
+        version=dossier.version,
+        hashes=_hashes(dossier.adapter.digest),
+        components=_files("adapter", dossier.adapter.files),
+        properties=_properties(
+            identity=dossier.build.identity, trainingSeconds=run.details["seconds"]
+        ),
+    )
+    name, data = dossier.training_data
+    used = {"trainedRows": dossier.adapter.rows, "droppedRows": dossier.adapter.dropped_rows}
+    parts = [
+        _base(dossier.model),
+        _dataset("training", name, data, trainDigest=data.train.digest, **used),
+        *(_dataset("evaluation", *named) for named in dossier.gate_data.items()),
+        *(_library(*package) for package in dossier.environment.packages.items()),
+        Component(
+            bom_ref="python",
+            type=ComponentType.PLATFORM,
+            name="python",
+            version=dossier.environment.python,
+        ),
+    ]
+    bom = Bom(components=parts)
+    bom.metadata.component = adapter
+    bom.metadata.timestamp = datetime.fromisoformat(run.finished)
+    tool = Component(type=ComponentType.APPLICATION, name="soupctl", version=run.soupctl)
+    bom.metadata.tools.components.add(tool)
+    bom.register_dependency(adapter, parts)
+    return _completed(json.loads(JsonV1Dot6(bom).output_as_string()), dossier)
+
+
+def _completed(document: dict[str, Any], dossier: Dossier) -> dict[str, Any]:
+    """Adds what the library cannot express, then holds the whole to the strict schema."""
+    for component in document["components"]:
+        if component["type"] == "data":
+            component["data"] = [{"type": "dataset", "name": component["name"]}]
+    for tool in document["metadata"]["tools"]["components"]:
+        tool.pop("bom-ref", None)
+    document["metadata"]["component"]["modelCard"] = _model_card(dossier)
+    del document["serialNumber"]
+    document["serialNumber"] = uuid.uuid5(uuid.NAMESPACE_OID, digest_json(document)).urn
+    if problem := JsonStrictValidator(SchemaVersion.V1_6).validate_str(json.dumps(document)):
+        raise AssertionError(f"the BOM is not valid CycloneDX: {problem}")
+    return document
+
+
+def _model_card(dossier: Dossier) -> dict[str, Any]:
+    metrics = [
+        {"type": check.metric, "value": str(value), "slice": f"{gate}/{check.name}{who}"}
+        for gate, outputs in sorted(dossier.gates.items())
+        for check in outputs.checks
+        for who, value in (("", check.value), (" (base model)", check.base_value))
+    ]
+    return {
+        "modelParameters": {
+            "approach": {"type": "supervised"},
+            "task": "text-generation",
+            "architectureFamily": "LoRA",
+            "datasets": [{"ref": f"training/{dossier.training_data[0]}"}],
+        },
+        "quantitativeAnalysis": {"performanceMetrics": metrics},
+        "properties": [
+            {"name": f"soupctl:{name}", "value": _text(value)}
+            for name, value in sorted(
+                (dossier.hyperparameters | {"steps": dossier.adapter.steps}).items()
+            )
+        ],
+    }
+
+
+def _base(model: ModelOutputs) -> Component:
+    owner, _, name = model.public_name.rpartition("/")
+    return Component(
+        bom_ref="base",
+        type=_MODEL,
+        name=model.public_name,
+        version=model.commit,
+        purl=PackageURL("huggingface", owner or None, name, model.commit) if model.commit else None,
+        hashes=_hashes(model.digest),
+        licenses=_licenses(model.license),
+        components=_files("base", model.files),
+    )
+
+
+def _dataset(use: str, name: str, data: DatasetOutputs, **more: object) -> Component:
+    counts = {"rows": data.rows, "holdoutRows": data.holdout.rows}
+    return Component(
+        bom_ref=f"{use}/{name}",
+        type=ComponentType.DATA,
+        name=name,
+        hashes=_hashes(data.digest),
+        licenses=_licenses(data.license),
+        components=_files(f"{use}/{name}", data.files),
+        properties=_properties(use=use, rawDigest=data.raw_digest, **counts, **more),
+    )
+
+
+def _library(name: str, version: str) -> Component:
+    purl = PackageURL("pypi", None, name, version)
+    return Component(
+        bom_ref=str(purl), type=ComponentType.LIBRARY, name=name, version=version, purl=purl
+    )
+
+
+def _files(owner: str, files: Mapping[str, str]) -> list[Component]:
+    return [
+        Component(
+            bom_ref=f"{owner}/{name}", type=ComponentType.FILE, name=name, hashes=_hashes(digest)
+        )
+        for name, digest in files.items()
+    ]
+
+
+def _hashes(digest: str) -> list[HashType]:
+    return [HashType(alg=HashAlgorithm.SHA_256, content=hex_of(digest))]
+
+
+def _licenses(spelling: str | None) -> list[DisjunctiveLicense]:
+    if spelling is None:
+        return []
+    spdx = fixup_id(spelling)
+    return [DisjunctiveLicense(id=spdx) if spdx else DisjunctiveLicense(name=spelling)]
+
+
+def _properties(**values: object) -> list[Property]:
+    return [Property(name=f"soupctl:{name}", value=_text(value)) for name, value in values.items()]
+
+
+def _text(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(sorted(value))
+    return f"{value:.12g}" if isinstance(value, float) else str(value)

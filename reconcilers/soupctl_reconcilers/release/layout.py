@@ -1,0 +1,22 @@
+"""The names and types in a release. Verifiers depend on every one of them."""
+
+FORMAT_VERSION = 1
+
+CARD = "README.md"
+BOM = "bom.cdx.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+SIGNATURE = "model.sig"
+CURRENT = "current"
+
+PROVENANCE = "attestations/provenance.sigstore.json"
+BOM_ATTESTATION = "attestations/bom.sigstore.json"
+GATES = "attestations/gates.sigstore.json"
+
+PREDICATE_TYPES = {
+    PROVENANCE: "https://slsa.dev/provenance/v1",
+    BOM_ATTESTATION: "https://cyclonedx.org/bom",
+    GATES: "https://soupctl.dev/attestation/gates/v1",
+    SIGNATURE: "https://model_signing/signature/v1.0",
+}
+BUILD_TYPE = "https://soupctl.dev/build/v1"
+BUILD_RECORD = "build.json"

@@ -1,0 +1,87 @@
+"""What the provenance and the gate attestations say. They carry digests, never users' rows."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.identity import hex_of, meaning_of
+from soupctl_reconcilers.release import layout
+from soupctl_reconcilers.release.dossier import Dossier
+
+
+def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
+    """SLSA v1. The store's record rides along, so that a fresh clone can take the build over."""
+    build, run = dossier.build, dossier.build.provenance
+    return {
+        "buildDefinition": {
+            "buildType": layout.BUILD_TYPE,
+            "externalParameters": {
+                "release": _release(dossier),
+                "identity": build.identity,
+                "spec": meaning_of(AdapterSpec.model_validate(build.spec)),
+                "inputs": build.inputs,
+                "source": run.origin.plain(),
+            },
+            "internalParameters": {k: v for k, v in run.details.items() if k != "curve"},
+            "resolvedDependencies": list(_dependencies(dossier)),
+        },
+        "runDetails": {
+            "builder": {"id": run.builder, "version": {"soupctl": run.soupctl}},
+            "metadata": {
+                "invocationId": dossier.record,
+                "startedOn": run.started,
+                "finishedOn": run.finished,
+            },
+            "byproducts": [
+                _descriptor(layout.BUILD_RECORD, dossier.record)
+                | {"mediaType": "application/json", "content": base64.b64encode(record).decode()}
+            ],
+        },
+    }
+
+
+def gates(dossier: Dossier) -> dict[str, Any]:
+    return {
+        "release": _release(dossier),
+        "ungated": not dossier.gates,
+        "gates": [{"name": name, **gate.plain()} for name, gate in sorted(dossier.gates.items())],
+    }
+
+
+def _release(dossier: Dossier) -> dict[str, Any]:
+    return {
+        "name": dossier.name,
+        "version": dossier.version,
+        "formatVersion": layout.FORMAT_VERSION,
+    }
+
+
+def _dependencies(dossier: Dossier) -> Iterator[dict[str, Any]]:
+    origin, model = dossier.build.provenance.origin, dossier.model
+    if origin.commit:
+        uri = {"uri": f"git+{origin.repository}"} if origin.repository else {}
+        notes = {"dirty": origin.dirty}
+        yield {
+            "name": "source",
+            **uri,
+            "digest": {"gitCommit": origin.commit},
+            "annotations": notes,
+        }
+    if origin.patch:
+        yield _descriptor("source/patch", origin.patch)
+    yield _descriptor("model", model.digest, name=model.public_name, commit=model.commit)
+    yield from (_descriptor(f"model/{file}", digest) for file, digest in model.files.items())
+    if model.chat_template_digest:
+        yield _descriptor(layout.CHAT_TEMPLATE, model.chat_template_digest)
+    name, data = dossier.training_data
+    counts = {"rows": data.rows, "trainedRows": dossier.adapter.rows}
+    yield _descriptor("dataset", data.digest, name=name, rawDigest=data.raw_digest, **counts)
+    yield from (_descriptor(f"dataset/{file}", digest) for file, digest in data.files.items())
+
+
+def _descriptor(name: str, digest: str, /, **annotations: Any) -> dict[str, Any]:
+    notes = {key: value for key, value in annotations.items() if value is not None}
+    return {"name": name, "digest": {"sha256": hex_of(digest)}} | (
+        {"annotations": notes} if notes else {}
+    )

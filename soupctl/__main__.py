@@ -1,0 +1,3 @@
+from soupctl.cli import main
+
+raise SystemExit(main())

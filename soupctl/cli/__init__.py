@@ -1,0 +1,62 @@
+"""The command line. Commands import the engine only when they run, which keeps `--help` quick."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from soupctl.cli import building, environment, looking, starting, state
+from soupctl.cli.output import complain
+from soupctl_crds.diagnostics import RefusedError, SoupError
+from soupctl_reconcilers import __version__
+
+app = typer.Typer(
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for commands in (starting, building, looking, state):
+    app.add_typer(commands.app)
+app.add_typer(environment.app, name="env")
+app.add_typer(state.store, name="store")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"soupctl {__version__}")
+        raise typer.Exit
+
+
+@app.callback(no_args_is_help=True)
+def _root(
+    directory: Annotated[
+        Path | None, typer.Option("-C", metavar="DIR", help="The workspace.")
+    ] = None,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Terraform for LoRA adapters: plan, train, gate, sign and attest from manifests in git."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        status = app(arguments, prog_name="soupctl", standalone_mode=False) or 0
+    except SoupError as error:
+        complain(error.diagnostics)
+        return 4 if isinstance(error, RefusedError) else 1
+    except OSError as error:
+        complain(SoupError.from_system(error).diagnostics)
+        return 1
+    except typer.Abort:
+        return 1
+    except typer.TyperException as error:  # Bad usage, for which Click's own status would be 2.
+        getattr(error, "show", lambda: None)()
+        return 1
+    return 1 if status == 130 else int(status)

@@ -1,0 +1,150 @@
+"""plan, apply, drift, verify"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from soupctl.cli.options import (
+    HERE,
+    AutoApprove,
+    Directory,
+    Format,
+    LockTimeout,
+    NoRelease,
+    Output,
+    Replace,
+    ReportFormat,
+    ReportOutput,
+    Selectors,
+    Targets,
+)
+from soupctl.cli.output import confirm, emit, emit_report, errors_as, say
+
+if TYPE_CHECKING:
+    from soupctl.engine.results import Plan
+    from soupctl.engine.scope import Scope
+
+app = typer.Typer()
+
+
+def scope_of(
+    targets: Targets, selectors: Selectors, replace: Replace = None, no_release: bool = False
+) -> "Scope":
+    from soupctl.engine.scope import Scope
+
+    without = ("release",) if no_release else ()
+    return Scope(tuple(targets or ()), tuple(selectors or ()), without, tuple(replace or ()))
+
+
+@app.command()
+def plan(
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Save the plan for `apply FILE`.")
+    ] = None,
+    detailed_exitcode: Annotated[
+        bool, typer.Option("--detailed-exitcode", help="Exit 2 if changes are pending.")
+    ] = False,
+    no_refresh: Annotated[
+        bool, typer.Option("--no-refresh", help="Compare the checkout with the lock alone.")
+    ] = False,
+    targets: Targets = None,
+    selectors: Selectors = None,
+    replace: Replace = None,
+    no_release: NoRelease = False,
+    directory: Directory = HERE,
+    output: ReportOutput = ReportFormat.TEXT,
+) -> int:
+    """Show what would be built, and why. Changes nothing."""
+    from soupctl.engine import operations
+    from soupctl.engine.results import Exit
+
+    with errors_as(output):
+        scope = scope_of(targets, selectors, replace, no_release)
+        found = operations.plan(directory, scope, refresh=not no_refresh, out=out)
+    emit_report(output, found)
+    pending = detailed_exitcode and found.resource_changes
+    return found.exit_code or (Exit.CHANGES if pending else Exit.OK)
+
+
+@app.command()
+def apply(
+    saved: Annotated[
+        Path | None,
+        typer.Argument(metavar="[PLANFILE]", help="A saved plan, applied without asking."),
+    ] = None,
+    auto_approve: AutoApprove = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Put back altered or missing artifacts first.")
+    ] = False,
+    targets: Targets = None,
+    selectors: Selectors = None,
+    replace: Replace = None,
+    no_release: NoRelease = False,
+    lock_timeout: LockTimeout = 0,
+    directory: Directory = HERE,
+    output: ReportOutput = ReportFormat.TEXT,
+) -> int:
+    """Train, gate, sign and publish what the plan shows, and record it in the lock."""
+    from soupctl.engine import operations
+    from soupctl.views import plans, progress
+
+    def approve(found: "Plan") -> bool:
+        say([*plans.render(found), ""], aside=output != "text")
+        question = "Apply this plan?" if found.resource_changes else "Repair from recorded copies?"
+        return confirm(question, auto_approve or saved is not None)
+
+    with errors_as(output), progress.reporter() as reporter:
+        outcome = operations.apply(
+            directory,
+            scope_of(targets, selectors, replace, no_release),
+            approve=approve,
+            reporter=reporter,
+            saved=saved,
+            repair=repair,
+            lock_timeout=lock_timeout,
+        )
+    emit_report(output, outcome)
+    return outcome.exit_code
+
+
+@app.command()
+def drift(
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Waive what cannot be checked here.")
+    ] = None,
+    targets: Targets = None,
+    selectors: Selectors = None,
+    directory: Directory = HERE,
+    output: ReportOutput = ReportFormat.TEXT,
+) -> int:
+    """Read every byte again, and compare it with the lock. Changes nothing."""
+    from soupctl.engine import operations
+
+    with errors_as(output):
+        kinds = [kind for listed in skip or () for kind in listed.split(",")]
+        report = operations.drift(directory, scope_of(targets, selectors), kinds)
+    emit_report(output, report)
+    return report.exit_code
+
+
+@app.command()
+def verify(
+    release: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RELEASE", help="A version's folder, or the folder that holds `current`."
+        ),
+    ],
+    key: Annotated[Path, typer.Option(metavar="FILE", help="The public key that you trust.")],
+    output: Output = Format.TEXT,
+) -> int:
+    """Check a release's signer, files and attestations. Needs no workspace."""
+    import soupctl
+    from soupctl.engine.results import Exit
+    from soupctl.views import verification
+
+    with errors_as(output):
+        found = soupctl.verify(release, key=key)
+    emit(output, found.to_json(), lambda: verification.render(found))
+    return Exit.OK if found.verified else Exit.DRIFT

@@ -1,0 +1,83 @@
+"""env check, env export"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from soupctl.cli.options import HERE, Directory, Format, Output
+from soupctl.cli.output import emit, emit_report, errors_as
+from soupctl_crds.diagnostics import SoupError, suggest
+
+if TYPE_CHECKING:
+    from soupctl_crds.environment import EnvironmentSpec
+    from soupctl_reconcilers.outputs import Pin
+
+app = typer.Typer(
+    help="Compare this machine with the locked environment, or recreate it.", no_args_is_help=True
+)
+Name = Annotated[
+    str | None, typer.Argument(metavar="[NAME]", help="Needed only if there are several.")
+]
+
+
+@app.command()
+def check(name: Name = None, directory: Directory = HERE, output: Output = Format.TEXT) -> int:
+    """Compare Python, the accelerator runtime and the packages with this platform's pin."""
+    from soupctl.engine.results import DriftReport, Remark
+    from soupctl_reconcilers.environment.pins import differences
+
+    with errors_as(output):
+        address, _, pins = _environment(directory, name)
+        if not pins:
+            raise SoupError(f"{address} has no pin yet", "the first `soupctl apply` makes one")
+    drift = tuple(
+        Remark(address, found.detail, found.remedy) for found in differences(address, pins)
+    )
+    report = DriftReport(resource_drift=drift, up_to_date=int(not drift))
+    emit_report(output, report)
+    return report.exit_code
+
+
+@app.command()
+def export(
+    name: Name = None,
+    platform: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Whose pin to print, as in `linux-x86_64-cuda`."),
+    ] = None,
+    directory: Directory = HERE,
+    output: Output = Format.TEXT,
+) -> None:
+    """Print a requirements file that recreates the locked environment."""
+    from soupctl_reconcilers import host
+    from soupctl_reconcilers.environment.pins import requirements
+
+    with errors_as(output):
+        address, spec, pins = _environment(directory, name)
+        chosen = platform or (next(iter(pins)) if len(pins) == 1 else host.platform_name())
+        if (pins or platform) and chosen not in pins:
+            raise SoupError(
+                f"{address} has no pin for {chosen}", f"with `--platform`, {suggest(chosen, pins)}"
+            )
+    lines = requirements(spec, pins.get(chosen)).splitlines()
+    emit(output, {"requirements": lines}, lambda: lines)
+
+
+def _environment(
+    directory: Path, name: str | None
+) -> "tuple[str, EnvironmentSpec, dict[str, Pin]]":
+    from soupctl.engine.lockfile import Lock
+    from soupctl.engine.operations import load
+    from soupctl_reconcilers.outputs import EnvironmentOutputs
+
+    workspace = load(directory)
+    nodes = {n.name: n for n in workspace.graph if n.address.startswith("environment/")}
+    name = (name or (next(iter(nodes)) if len(nodes) == 1 else "default")).removeprefix(
+        "environment/"
+    )
+    if name not in nodes:
+        raise SoupError(f"there is no environment named `{name}`", suggest(name, nodes))
+    entry = Lock.read(workspace.root).entries.get(nodes[name].address)
+    pins = EnvironmentOutputs.model_validate(entry.outputs).pins if entry else {}
+    return nodes[name].address, nodes[name].spec, pins

@@ -1,0 +1,56 @@
+"""Options that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
+def _or_the_global_one(context: typer.Context, directory: Path) -> Path:
+    return Path(context.find_root().params.get("directory") or "") / directory
+
+
+HERE = Path()
+Directory = Annotated[
+    Path,
+    typer.Option(
+        "-C", metavar="DIR", help="The workspace.", callback=_or_the_global_one, show_default=False
+    ),
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+ReportOutput = Annotated[
+    ReportFormat, typer.Option("--output", "-o", help="How to print the result.")
+]
+Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="As in `adapter/router`.")]
+Targets = Annotated[
+    list[str] | None,
+    typer.Option("--target", metavar="ADDRESS", help="Only this resource and what it depends on."),
+]
+Selectors = Annotated[
+    list[str] | None,
+    typer.Option("--selector", "-l", metavar="KEY=VALUE", help="Only resources with these labels."),
+]
+Replace = Annotated[
+    list[str] | None,
+    typer.Option("--replace", metavar="ADDRESS", help="Build this resource anew, reusing nothing."),
+]
+NoRelease = Annotated[bool, typer.Option("--no-release", help="Train and gate, but sign nothing.")]
+AutoApprove = Annotated[bool, typer.Option("--auto-approve", help="Do not ask.")]
+LockTimeout = Annotated[
+    float,
+    typer.Option(
+        "--lock-timeout", metavar="SECONDS", min=0, help="How long to wait for another soupctl."
+    ),
+]

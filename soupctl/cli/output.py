@@ -1,0 +1,58 @@
+"""Results go to standard output, and everything else to standard error."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from soupctl.views import problems
+from soupctl_crds.diagnostics import Diagnostic, SoupError
+
+if TYPE_CHECKING:
+    from soupctl.engine.results import Report
+
+
+def say(lines: Iterable[str], *, aside: bool = False) -> None:
+    if text := "\n".join(lines):
+        typer.echo(text, err=aside)
+
+
+def complain(diagnostics: Iterable[Diagnostic]) -> None:
+    say(problems.render(diagnostics), aside=True)
+
+
+def emit(output: str, document: dict[str, Any], lines: Callable[[], Iterable[str]]) -> None:
+    say([json.dumps({"format_version": "1"} | document, indent=2)] if output == "json" else lines())
+
+
+def emit_report(output: str, report: "Report") -> None:
+    from soupctl.views import markdown, plans
+
+    complain(report.errors)
+    emit(
+        output,
+        report.to_json(),
+        lambda: (markdown if output == "markdown" else plans).render(report),
+    )
+
+
+@contextmanager
+def errors_as(output: str) -> Iterator[None]:
+    """A program that asked for JSON gets JSON, also when the command fails."""
+    try:
+        yield
+    except SoupError as error:
+        emit(output, {"errors": [asdict(found) for found in error.diagnostics]}, list)
+        raise
+
+
+def confirm(question: str, auto_approve: bool) -> bool:
+    if auto_approve:
+        return True
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise SoupError("there is no terminal to ask for approval on", "add `--auto-approve`")
+    return typer.confirm(f"\n{question}", err=True)

@@ -1,0 +1,1 @@
+"""Workspaces, plans, applies and the lock. It knows no kind by name."""

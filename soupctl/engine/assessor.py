@@ -1,0 +1,176 @@
+"""Takes one resource through the reading steps of the contract. It writes only to the cache."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from soupctl.engine import integrity
+from soupctl.engine.git import Checkout
+from soupctl.engine.lockfile import Entry, Lock
+from soupctl.engine.reuse import find_build
+from soupctl.engine.step import Locked, Step
+from soupctl.engine.workspace import Workspace
+from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_crds.identity import digest_json, hex_of, identity, policy_of
+from soupctl_reconcilers.builds import Origin
+from soupctl_reconcilers.contract import (
+    AnyResource,
+    Context,
+    Finding,
+    Node,
+    Proposal,
+    Purpose,
+    Resource,
+    State,
+    Work,
+)
+from soupctl_reconcilers.registry import reconciler_of
+
+
+@dataclass
+class Assessor:
+    workspace: Workspace
+    context: Context
+    lock: Lock
+    replace: frozenset[str] = frozenset()
+    repin: frozenset[str] = frozenset()
+    needed: set[str] = field(default_factory=set)
+    _sources: dict[tuple[str, bool, str | None], Any] = field(default_factory=dict)
+
+    def assess(self, node: Node[Any], locked: Locked | None, steps: Mapping[str, Step]) -> Step:
+        """`steps` holds at least the node's inputs."""
+        address = node.address
+        resource = Resource(
+            node,
+            {role: steps[source].as_upstream() for role, source in node.inputs.items()},
+            integrity.read_prior(address, locked.entry, self.context.store) if locked else None,
+            needed=address in self.needed,
+            replace=address in self.replace,
+            repin=address in self.repin,
+        )
+        step = Step(resource, locked)
+        try:
+            step = replace(step, findings=tuple(self._inspect(step)))
+            step = self._consult(step)
+            return self._apply_policy(self._avoid_work(step), steps)
+        except (SoupError, OSError) as error:
+            return replace(step, errors=self.diagnose(error, node), proposal=Proposal())
+
+    def diagnose(self, error: SoupError | OSError, node: Node[Any]) -> tuple[Diagnostic, ...]:
+        found = SoupError.from_system(error) if isinstance(error, OSError) else error
+        place = self.workspace.manifests.place
+        return tuple(place(each, node.manifest, node.address) for each in found.diagnostics)
+
+    def origin(self, address: str, steps: Mapping[str, Step]) -> tuple[Origin, bytes]:
+        """The git state of the manifests and the data that a build of this resource uses."""
+        files = set()
+        for used in self.workspace.graph.with_inputs([address]):
+            manifest = self.workspace.manifests.valid[self.workspace.graph.nodes[used].manifest]
+            if manifest.position:
+                files.add(manifest.position.source.name)
+            if used in steps and (outputs := steps[used].outputs):
+                files.update(outputs.workspace_files())
+        return self._checkout.origin(files)
+
+    def _inspect(self, step: Step) -> Iterator[Finding]:
+        if step.locked:
+            resource, reread = step.resource, self.context.rereads(step.resource)
+            for finding in integrity.inspect(
+                step.address, step.locked.entry, resource.prior, self.context, reread=reread
+            ):
+                if not (resource.replace and finding.repairable):
+                    yield finding
+
+    def _consult(self, step: Step) -> Step:
+        resource, reconciler = step.resource, reconciler_of(step.address)
+        reconciler.validate(resource.spec, self.context.root)
+        facts = self._resolve(resource)
+        inputs = reconciler.identify(resource, facts)
+        known = {role: digest for role, digest in inputs.items() if digest}
+        found = identity(resource.spec, known) if len(known) == len(inputs) else None
+        observed = reconciler.observe(resource, facts, self.context) if resource.prior else ()
+        return replace(
+            step,
+            facts=facts,
+            inputs=inputs,
+            identity=found,
+            findings=(*step.findings, *(self._weigh(finding, resource) for finding in observed)),
+            proposal=reconciler.check(resource, facts, found),
+        )
+
+    def _resolve(self, resource: AnyResource) -> Any:
+        """A source is read once, so that what was planned is what is built, whatever is edited."""
+        reconciler = reconciler_of(resource.node.address)
+        if resource.node.inputs:
+            return reconciler.resolve(resource, self.context)
+        recorded = resource.prior.identity if resource.prior else None
+        key = (resource.node.address, resource.needed, recorded)
+        if key not in self._sources:
+            self._sources[key] = reconciler.resolve(resource, self.context)
+        return self._sources[key]
+
+    def _weigh(self, finding: Finding, resource: AnyResource) -> Finding:
+        """A lock reverted past a `lock --update` need not stop a rollback that reads no source."""
+        lenient = not (resource.needed or resource.repin or self.context.purpose is Purpose.DRIFT)
+        if finding.moved and lenient and self.context.store.named(accepted_name(finding.moved)):
+            detail = f"{finding.detail}; it was pinned anew later, and no pending work reads it"
+            return replace(finding, state=State.NOTICE, detail=detail)
+        return finding
+
+    def _avoid_work(self, step: Step) -> Step:
+        """Puts the lock's entry, or a build from the store, in the place of work."""
+        resource, reconciler = step.resource, reconciler_of(step.address)
+        prior, proposal = resource.prior, step.proposal
+        if reconciler.reusable and step.identity and not resource.replace:
+            standing = step.locked.entry if step.locked and proposal.work is Work.NONE else None
+            if standing is None or step.address in self._clean_only:
+                found = self._find_build(step, step.identity, standing)
+                if found and not (standing and found.build.record == standing.build.record):
+                    outputs = reconciler.outputs.model_validate(found.outputs)
+                    reuse = Proposal(Work.REUSE, "take an earlier build from the store", outputs)
+                    return replace(step, proposal=reuse, ready=found)
+        if proposal.work is not Work.NONE or not (step.locked and prior):
+            return step
+        proposal = replace(proposal, outputs=prior.outputs)
+        if reconciler.reusable and resource.needed and not prior.here:
+            proposal = replace(proposal, work=Work.FETCH, summary="take it from a verified release")
+        elif prior.spec != resource.spec and policy_of(prior.spec) != policy_of(resource.spec):
+            proposal = replace(proposal, work=Work.RECORD)
+        return replace(step, proposal=proposal, ready=step.locked.entry.declared_as(resource.spec))
+
+    def _find_build(self, step: Step, found: str, standing: Entry | None) -> Entry | None:
+        locked = standing or self._by_identity.get(found)
+        clean_only = step.address in self._clean_only
+        spec, store = step.resource.spec, self.context.store
+        return find_build(step.address, spec, found, locked, store, clean_only=clean_only)
+
+    def _apply_policy(self, step: Step, steps: Mapping[str, Step]) -> Step:
+        refusals = list(step.proposal.refusals)
+        resource, store = step.resource, self.context.store
+        replaced = resource.prior and not resource.is_current(step.identity)
+        if replaced and resource.spec.lifecycle.prevent_destroy and step.work is not Work.FETCH:
+            refusals.append("it would be replaced, and `lifecycle.preventDestroy` forbids that")
+        if getattr(step.outputs, "digest", None) in store.purged:
+            refusals.append("these very records were purged, and cannot be used again: edit them")
+        must_be_clean = step.work.computes and step.address in self._clean_only
+        if must_be_clean and not self.origin(step.address, steps)[0].clean:
+            refusals.append("its release has `requireCleanTree`: commit its manifests and data")
+        return replace(step, proposal=replace(step.proposal, refusals=tuple(refusals)))
+
+    @cached_property
+    def _clean_only(self) -> set[str]:
+        return {node.inputs[role] for node in self.workspace.graph for role in node.clean_inputs}
+
+    @cached_property
+    def _by_identity(self) -> dict[str, Entry]:
+        return {entry.identity: entry for entry in self.lock.entries.values()}
+
+    @cached_property
+    def _checkout(self) -> Checkout:
+        return Checkout(self.workspace.root)
+
+
+def accepted_name(moved: tuple[str, str]) -> str:
+    """The store's name for the fact that `lock --update` once went from one digest to the other."""
+    return f"accepted/{hex_of(digest_json(list(moved)))}"

@@ -1,0 +1,81 @@
+"""`soupctl lock`: resolves a conflicted lock against the merged manifests and the store."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from soupctl.engine import lockfile
+from soupctl.engine.git import Checkout
+from soupctl.engine.hold import hold
+from soupctl.engine.lockfile import Entry, Lock
+from soupctl.engine.operations import load
+from soupctl.engine.planner import Planner
+from soupctl.engine.scope import Scope
+from soupctl.engine.step import Locked, Step
+from soupctl.engine.workspace import find_root
+from soupctl_reconcilers.contract import Purpose, State
+
+Entries = dict[str, Entry]
+
+
+def resolve_conflicts(directory: Path, timeout: float) -> dict[str, str] | None:
+    """Says whose entry was kept for each address in dispute. None if there is no conflict."""
+    with hold(find_root(directory), timeout):
+        workspace = load(directory)
+        path = workspace.root / lockfile.NAME
+        text = path.read_text("utf-8-sig", "replace") if path.exists() else ""
+        if not lockfile.CONFLICT_MARKER.search(text):
+            Lock.read(workspace.root)
+            return None
+        base, ours, theirs = _sides(text, Checkout(workspace.root))
+        lock, kept = Lock(path), {}
+        merged = {a: e for a in ours.keys() | theirs.keys() if (e := _merge(a, base, ours, theirs))}
+        assessor = Planner(workspace, lock, Purpose.PLAN, Scope()).assessor
+        steps: dict[str, Step] = {}
+        for node in workspace.graph:
+            address = node.address
+            rivals = {
+                n: s[address] for n, s in (("ours", ours), ("theirs", theirs)) if address in s
+            }
+            tried = {n: assessor.assess(node, Locked(address, e), steps) for n, e in rivals.items()}
+            if not tried:
+                steps[address] = assessor.assess(node, None, steps)
+                continue
+            side = min(tried, key=lambda n: (_misfit(tried[n]), rivals[n] != merged.get(address)))
+            steps[address], merged[address] = tried[side], rivals[side]
+            if ours.get(address) != theirs.get(address):
+                kept[address] = side
+        lock.write(merged)
+        return kept
+
+
+def _merge(address: str, base: Entries, ours: Entries, theirs: Entries) -> Entry | None:
+    """The entry of the side that changed it; ours if both did."""
+    return theirs.get(address) if ours.get(address) == base.get(address) else ours.get(address)
+
+
+def _misfit(step: Step) -> tuple[bool, ...]:
+    """Sorts first the entry that leaves the least to do."""
+    prior = step.resource.prior
+    return (
+        bool(step.errors) or any(finding.state is State.DRIFTED for finding in step.findings),
+        not step.resource.is_current(step.identity),
+        step.action is not None,
+        not (prior and prior.spec == step.resource.spec),
+    )
+
+
+def _sides(text: str, checkout: Checkout) -> tuple[Entries, Entries, Entries]:
+    """Git's index has each side whole. In the file, lines that merged may mix two entries."""
+    base, ours, theirs = (checkout.staged(lockfile.NAME, stage) for stage in (1, 2, 3))
+    if ours is None or theirs is None:
+        ours, theirs = ("".join(_side(text, side)).encode() for side in ("<", "="))
+    return lockfile.parse(base) if base else {}, lockfile.parse(ours), lockfile.parse(theirs)
+
+
+def _side(text: str, wanted: str) -> Iterator[str]:
+    section = ">"
+    for line in text.splitlines(keepends=True):
+        if line[:7] in ("<" * 7, "|" * 7, "=" * 7, ">" * 7):
+            section = line[0]
+        elif section in (">", wanted):
+            yield line

@@ -1,0 +1,141 @@
+"""`gc`: the only thing that deletes bytes, and it never deletes a release's."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from soupctl.engine import lockfile
+from soupctl.engine.git import Checkout
+from soupctl.engine.hold import hold
+from soupctl.engine.operations import load
+from soupctl.engine.workspace import Workspace, find_root
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import hex_of
+from soupctl_reconcilers.builds import BUILDS, SCORES, read_build
+from soupctl_reconcilers.outputs import Score
+from soupctl_reconcilers.registry import RECONCILERS
+from soupctl_reconcilers.store.files import remove
+from soupctl_reconcilers.store.inventory import Inventory, digests_in
+from soupctl_reconcilers.store.store import BlobError
+
+_CACHED = ("blobs", "checkouts", "checkpoints", "scratch", "set-aside")
+
+
+@dataclass(frozen=True)
+class Garbage:
+    blobs: dict[str, int]
+    """The size of each."""
+    cached: list[str]
+    """Paths in this machine's cache."""
+    affected_releases: list[str] = field(default_factory=list)
+    purged: list[str] = field(default_factory=list)
+
+
+def collect(
+    directory: Path,
+    *,
+    keep_days: float,
+    purge: str | None,
+    approve: Callable[[Garbage], bool],
+    timeout: float,
+) -> tuple[Garbage, bool]:
+    """The garbage, and whether it was deleted."""
+    with hold(find_root(directory), timeout):
+        workspace = load(directory)
+        inventory, cutoff = Inventory(workspace.store), time.time() - keep_days * 86_400
+        garbage = (
+            _derived(workspace, inventory, purge)
+            if purge
+            else _unused(workspace, inventory, cutoff)
+        )
+        if not (garbage.blobs or garbage.cached or garbage.purged) or not approve(garbage):
+            return garbage, False
+        for digest in garbage.purged:
+            workspace.store.name(f"purged/{hex_of(digest)}", digest)
+        inventory.delete(set(garbage.blobs))
+        for path in garbage.cached:
+            remove(workspace.cache.folder / path)
+        for leftover in workspace.store.backend.list("tmp"):
+            if leftover.modified < time.time() - 86_400:
+                workspace.store.backend.delete(leftover.key)
+        return garbage, True
+
+
+def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbage:
+    checkout, lock = Checkout(workspace.root), workspace.root / lockfile.NAME
+    locks = [checkout.file_at(commit, lockfile.NAME) or b"" for commit in checkout.tips()]
+    roots = digests_in(b"".join([*locks, lock.read_bytes() if lock.exists() else b""]))
+    roots.update(inventory.releases.values())
+    roots.update(digest for digest, blob in inventory.blobs.items() if blob.modified > cutoff)
+    leased = {_key(item.key) for item in workspace.store.backend.list("leases")}
+    leased = set(filter(workspace.store.is_leased, leased))
+    roots.update(member.digest for member in inventory.memberships if member.key in leased)
+    live = inventory.reachable(roots)
+    live.update(digest for digest, score in _scores(inventory).items() if score.evidence in live)
+    cached = [
+        path
+        for path in _cached(workspace)
+        if (workspace.cache.folder / path).lstat().st_mtime <= cutoff and _key(path) not in live
+    ]
+    return Garbage({d: blob.size for d, blob in inventory.blobs.items() if d not in live}, cached)
+
+
+def _derived(workspace: Workspace, inventory: Inventory, given: str) -> Garbage:
+    """A snapshot, the builds made from it, and the evidence that comes from either."""
+    store = workspace.store
+    matches = {d for d in (*inventory.blobs, *store.purged) if hex_of(d).startswith(hex_of(given))}
+    if len(matches) != 1 or len(hex_of(given)) < 12:
+        raise SoupError(
+            f"`{given}` does not name one snapshot in the store",
+            "give at least 12 digits of the `digest` from `soupctl history dataset/NAME`",
+        )
+    tainted, erased, spared = set(matches), set(matches), set()
+    for record in inventory.members[BUILDS]:
+        with suppress(BlobError):
+            build = read_build(store, record)
+            files = (
+                RECONCILERS[build.kind.lower()].outputs.model_validate(build.outputs).artifacts()
+            )
+            blobs = {record, *files.values(), *filter(None, [build.provenance.origin.patch])}
+            if matches & {m.outputs.get("digest") for m in build.provenance.materials.values()}:
+                tainted.add(build.outputs["digest"])
+                erased |= blobs
+            else:
+                spared.update(files.values())  # Two adapters often share a config file.
+    for digest, score in _scores(inventory).items():
+        if tainted.intersection(score.derived_from):
+            erased |= {digest, score.evidence}
+    affected = {
+        name: seal
+        for name, seal in inventory.releases.items()
+        if inventory.references(seal) & erased
+    }
+    for seal in inventory.releases.values():
+        spared.update(json.loads(store.read(seal))["seal"]["files"].values())
+    if matches & spared:
+        raise SoupError(
+            f"`{given}` is a file of an adapter, not a snapshot", "give a dataset's digest"
+        )
+    erased -= spared
+    sizes = {digest: inventory.blobs[digest].size for digest in erased & inventory.blobs.keys()}
+    return Garbage(sizes, _cached(workspace), sorted(affected), sorted(erased))
+
+
+def _scores(inventory: Inventory) -> dict[str, Score]:
+    scores = {}
+    for digest in inventory.members[SCORES]:
+        with suppress(BlobError):
+            scores[digest] = Score.model_validate_json(inventory.store.read(digest))
+    return scores
+
+
+def _cached(workspace: Workspace) -> list[str]:
+    folder = workspace.cache.folder
+    return sorted(f"{kind}/{path.name}" for kind in _CACHED for path in (folder / kind).glob("*"))
+
+
+def _key(path: str) -> str:
+    return "sha256:" + path.rpartition("/")[2]

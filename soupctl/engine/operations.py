@@ -1,0 +1,172 @@
+"""Plan, apply and drift, from a folder to a result."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from soupctl.engine.lockfile import Lock
+from soupctl.engine.planner import Planner, Survey
+from soupctl.engine.results import DriftReport, Outcome, Plan, Report
+from soupctl.engine.scope import Scope
+from soupctl.engine.step import Step
+from soupctl.engine.workspace import Workspace
+from soupctl_crds.diagnostics import Diagnostic, SoupError, suggest
+from soupctl_reconcilers.contract import Purpose, State
+from soupctl_reconcilers.registry import RECONCILERS, kind_of
+
+if TYPE_CHECKING:
+    from soupctl.engine.reporting import Reporter
+    from soupctl.executors.executor import Executor
+
+
+def load(directory: Path) -> Workspace:
+    """Raises with every problem at once, the files that broken manifests name included."""
+    workspace = Workspace.read(directory)
+    if workspace.problems:
+        raise SoupError.of(_with_local_problems(workspace))
+    return workspace
+
+
+def validate(directory: Path) -> Report:
+    workspace = Workspace.read(directory)
+    if workspace.problems:
+        return Report(errors=_with_local_problems(workspace))
+    survey = _survey_locally(workspace)
+    refused = {address for address, step in survey.steps.items() if not step.resource.node.inputs}
+    blocked = tuple(remark for remark in survey.plan.blocked if remark.address in refused)
+    return Report(errors=survey.plan.errors, blocked=blocked, up_to_date=len(survey.steps))
+
+
+def plan(directory: Path, scope: Scope, *, refresh: bool = True, out: Path | None = None) -> Plan:
+    workspace = load(directory)
+    planner = Planner(
+        workspace, Lock.read(workspace.root), Purpose.PLAN if refresh else Purpose.OFFLINE, scope
+    )
+    if out and not refresh:
+        raise SoupError(
+            "a plan made with `--no-refresh` cannot be saved", "leave out one of the two"
+        )
+    survey = planner.survey()
+    if out and not (survey.plan.resource_drift or survey.plan.errors):
+        from soupctl.engine.saved import SavedPlan
+
+        SavedPlan.of(planner, survey, scope).write(out)
+    return survey.plan
+
+
+def drift(directory: Path, scope: Scope, skip: Iterable[str] = ()) -> DriftReport:
+    waived = {kind.lower() for kind in skip}
+    if unknown := waived - RECONCILERS.keys():
+        raise SoupError(f"there is no kind `{min(unknown)}`", suggest(min(unknown), RECONCILERS))
+    workspace = load(directory)
+    survey = Planner(workspace, Lock.read(workspace.root), Purpose.DRIFT, scope).survey()
+    found = survey.plan
+    return DriftReport(
+        resource_drift=found.resource_drift,
+        unchecked=tuple(r for r in found.unchecked if kind_of(r.address) not in waived),
+        notices=found.notices,
+        errors=found.errors,
+        up_to_date=sum(map(_is_verified, survey.steps.values())),
+    )
+
+
+def apply(
+    directory: Path,
+    scope: Scope,
+    *,
+    approve: Callable[[Plan], bool],
+    reporter: "Reporter",
+    saved: Path | None = None,
+    repair: bool = False,
+    lock_timeout: float = 0,
+) -> Outcome:
+    from soupctl.engine.hold import hold
+    from soupctl.engine.run import Run
+    from soupctl.engine.saved import SavedPlan
+    from soupctl.engine.workspace import find_root
+
+    reviewed = SavedPlan.read(saved) if saved else None
+    if reviewed and (repair or replace(scope, without_kinds=()) != Scope()):
+        raise SoupError(
+            "a saved plan says what to do", "leave out the options that choose resources"
+        )
+    with hold(find_root(directory), lock_timeout):
+        workspace = load(directory)
+        lock = Lock.read(workspace.root)
+        if reviewed:
+            planner = Planner(workspace, lock, Purpose.APPLY, reviewed.scope)
+            now = SavedPlan.of(planner, planner.survey(), reviewed.scope)
+            if moved := tuple(reviewed.moved(now)):
+                return Outcome(resource_drift=moved)
+            scope = replace(reviewed.scope, without_kinds=scope.without_kinds)
+        if not reviewed or scope != reviewed.scope:
+            planner = Planner(workspace, lock, Purpose.APPLY, scope)
+        survey = planner.survey()
+        repaired: tuple[str, ...] = ()
+        if repair:
+            survey, repaired = _repair(planner, survey, approve)
+        found = survey.plan
+        if found.resource_drift or found.errors or not found.resource_changes:
+            return replace(Outcome(**vars(found)), resource_changes=(), repaired=repaired)
+        _require(approve(found))
+        with closing(default_executor()) as executor:
+            approved = (reviewed or found).resource_changes
+            outcome = Run(planner, executor, reporter, approved).carry_out(survey)
+        return replace(outcome, repaired=repaired)
+
+
+def default_executor() -> "Executor":
+    from soupctl.executors.executor import InProcess
+    from soupctl.executors.local import LocalWorker
+
+    return InProcess() if os.environ.get("SOUPCTL_IN_PROCESS") == "1" else LocalWorker()
+
+
+def _repair(
+    planner: Planner, survey: Survey, approve: Callable[[Plan], bool]
+) -> tuple[Survey, tuple[str, ...]]:
+    from soupctl.engine.repair import Repairer
+
+    def damaged(survey: Survey) -> list[str]:
+        return [a for a, step in survey.steps.items() if any(f.repairable for f in step.findings)]
+
+    if not (before := damaged(survey)):
+        return survey, ()
+    _require(approve(replace(survey.plan, resource_changes=())))
+    repairer = Repairer(planner.workspace, planner.lock, planner.assessor.context)
+    repairer.repair(survey.steps[address] for address in before)
+    after = planner.survey()
+    return after, tuple(address for address in before if address not in damaged(after))
+
+
+def _is_verified(step: Step) -> bool:
+    doubts = (finding for finding in step.findings if finding.state is not State.NOTICE)
+    return bool(step.locked) and not (step.errors or any(doubts))
+
+
+def _require(approved: bool) -> None:
+    if not approved:
+        raise SoupError("not approved, so nothing was changed")
+
+
+def _survey_locally(workspace: Workspace) -> Survey:
+    planner = Planner(workspace, Lock(workspace.root), Purpose.OFFLINE, Scope())
+    planner.assessor.context = replace(planner.assessor.context, validating=True)
+    return planner.survey()
+
+
+def _with_local_problems(workspace: Workspace) -> tuple[Diagnostic, ...]:
+    problems = [*workspace.problems, *_survey_locally(workspace).plan.errors]
+    for address, manifest in workspace.manifests.valid.items():
+        try:
+            RECONCILERS[kind_of(address)].validate(manifest.spec, workspace.root)
+        except SoupError as error:
+            problems += [workspace.manifests.place(found, address) for found in error.diagnostics]
+
+    def place(found: Diagnostic) -> tuple[str, int]:
+        return (found.location.file, found.location.line or 0) if found.location else ("", 0)
+
+    return tuple(sorted(dict.fromkeys(problems), key=place))

@@ -1,0 +1,66 @@
+"""Puts back bytes with a recorded digest. It never accepts other bytes in their place."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+
+from soupctl.engine.integrity import blobs_of, read_prior
+from soupctl.engine.lockfile import Entry, Lock
+from soupctl.engine.step import Step
+from soupctl.engine.workspace import Workspace
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.builds import BUILDS
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.store import BlobError, Condition
+
+
+class Repairer:
+    def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
+        self.workspace, self.lock, self.context = workspace, lock, context
+
+    def repair(self, steps: Iterable[Step]) -> None:
+        """Mends what it can. Whatever it cannot is still drift in the next plan."""
+        for step in steps:
+            assert step.locked is not None
+            assert step.resource.prior is not None
+            self._restore(step.address, step.locked.entry)
+            with suppress(BlobError):
+                reconciler_of(step.address).repair(step.resource.prior.outputs, self.context)
+
+    def take_over(self, address: str, entry: Entry) -> Entry:
+        """Brings a build of another store into this one, on the word of a signed release."""
+        store, record = self.context.store, entry.build.record or ""
+        if not ((store.has(record) or record in self._vouched) and self._restore(address, entry)):
+            raise SoupError(
+                "it was built into another store, and no verified release of it is at hand",
+                f"fetch its release, share a store, or train anew with `--replace {address}`",
+            )
+        store.append(BUILDS, entry.identity, record)
+        return entry.with_build(store=store.initialise())
+
+    def _restore(self, address: str, entry: Entry) -> bool:
+        store, whole = self.context.store, True
+        for digest in blobs_of(address, entry).values():
+            if (
+                store.condition(digest, reread=True)[0] is Condition.INTACT
+                or digest in store.purged
+            ):
+                continue
+            _ = self._vouched  # Fills the cache, where `path` looks too.
+            try:
+                store.put_file(store.path(digest, reread=True))
+            except BlobError:
+                whole = False
+        return whole
+
+    @cached_property
+    def _vouched(self) -> set[str]:
+        vouched: set[str] = set()
+        for node in self.workspace.graph:
+            entry = self.lock.entries.get(node.address)
+            if entry and (prior := read_prior(node.address, entry, self.context.store)):
+                vouched.update(
+                    reconciler_of(node.address).salvage(node.spec, prior.outputs, self.context)
+                )
+        return vouched

@@ -1,0 +1,99 @@
+"""What `plan`, `drift` and `apply` return: frozen values, which the views render."""
+
+from dataclasses import asdict, dataclass
+from enum import IntEnum, StrEnum
+from typing import Any
+
+from soupctl_crds.diagnostics import Diagnostic
+from soupctl_reconcilers.contract import Work
+
+JSON_FORMAT = "1"
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    CHANGES = 2
+    DRIFT = 3
+    REFUSED = 4
+
+
+class Action(StrEnum):
+    CREATE = "create"
+    UPDATE = "update"
+    REPLACE = "replace"
+    MOVE = "move"
+    DELETE = "delete"
+
+
+@dataclass(frozen=True)
+class Reason:
+    path: str
+    """A field, as in `spec.train.lora.rank`, or the address of an input."""
+    before: Any
+    after: Any
+    """For an input, its digest; None if that is known only after apply."""
+
+
+@dataclass(frozen=True)
+class Change:
+    address: str
+    action: Action
+    work: Work
+    summary: str = ""
+    reasons: tuple[Reason, ...] = ()
+    previous_address: str | None = None
+
+
+@dataclass(frozen=True)
+class Remark:
+    address: str
+    detail: str
+    remedy: str | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """How the world differs from the lock."""
+
+    resource_drift: tuple[Remark, ...] = ()
+    blocked: tuple[Remark, ...] = ()
+    unchecked: tuple[Remark, ...] = ()
+    notices: tuple[Remark, ...] = ()
+    errors: tuple[Diagnostic, ...] = ()
+    up_to_date: int = 0
+
+    @property
+    def exit_code(self) -> Exit:
+        if self.resource_drift:
+            return Exit.DRIFT
+        if self.errors:
+            return Exit.ERROR
+        return Exit.REFUSED if self.blocked else Exit.OK
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format_version": JSON_FORMAT, **asdict(self)}
+
+
+@dataclass(frozen=True)
+class DriftReport(Report):
+    @property
+    def doubted(self) -> set[str | None]:
+        """The resources that could not be checked."""
+        return {remark.address for remark in self.unchecked} | {e.address for e in self.errors}
+
+    @property
+    def exit_code(self) -> Exit:
+        return super().exit_code or (Exit.ERROR if self.unchecked else Exit.OK)
+
+
+@dataclass(frozen=True)
+class Plan(Report):
+    resource_changes: tuple[Change, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome(Report):
+    resource_changes: tuple[Change, ...] = ()
+    """What was really done, which may be less than was planned."""
+    repaired: tuple[str, ...] = ()

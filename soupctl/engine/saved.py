@@ -1,0 +1,93 @@
+"""Saved plans: what was reviewed, and every fact that it rests on."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from soupctl.engine.lockfile import NAME
+from soupctl.engine.planner import Planner, Survey
+from soupctl.engine.results import Change, Remark
+from soupctl.engine.scope import Scope
+from soupctl_crds.diagnostics import Location, SoupError
+from soupctl_crds.identity import digest_json
+from soupctl_reconcilers.store.files import write_atomically
+
+FORMAT_VERSION = 1
+MAX_BYTES = 64 << 20
+_PLAN_AGAIN = "plan again"
+
+
+@dataclass(frozen=True)
+class SavedPlan:
+    scope: Scope
+    lock: dict[str, str]
+    """A digest of each entry."""
+    store: str
+    basis: dict[str, dict[str, str]]
+    """For each address, the digests of its manifest and of its inputs."""
+    resource_changes: tuple[Change, ...]
+
+    @classmethod
+    def of(cls, planner: Planner, survey: Survey, scope: Scope) -> "SavedPlan":
+        basis = {
+            address: {
+                "manifest": digest_json(
+                    step.resource.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+                ),
+                **{f"input `{role}`": digest for role, digest in step.inputs.items() if digest},
+                **step.proposal.rests_on,
+            }
+            for address, step in survey.steps.items()
+        }
+        lock = {
+            address: digest_json(entry.plain()) for address, entry in planner.lock.entries.items()
+        }
+        store = planner.workspace.manifests.settings.store
+        return cls(scope, lock, store, basis, survey.plan.resource_changes)
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedPlan":
+        where = Location(str(path))
+        if path.stat().st_size > MAX_BYTES:
+            raise SoupError(
+                "this saved plan is over the limit of 64 MiB", _PLAN_AGAIN, location=where
+            )
+        try:
+            document: Any = json.loads(path.read_bytes())
+            if document["format_version"] > FORMAT_VERSION:
+                message = "this plan was saved by a newer soupctl"
+                raise SoupError(message, "upgrade soupctl", location=where)
+            return TypeAdapter(cls).validate_python(document)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            remedy = "make one with `soupctl plan --out FILE`"
+            raise SoupError("this is not a saved plan", remedy, location=where) from None
+
+    def write(self, path: Path) -> None:
+        document = {"format_version": FORMAT_VERSION, **asdict(self)}
+        write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
+
+    def moved(self, now: "SavedPlan") -> Iterator[Remark]:
+        """A fact that only one of the two could know, such as a download's digest, is let be."""
+        for address in sorted(self.lock.keys() | now.lock.keys()):
+            if self.lock.get(address) != now.lock.get(address):
+                yield _moved(address, f"its entry in {NAME} has changed")
+        if self.store != now.store:
+            yield _moved("workspace", "the store has changed")
+        for address in sorted(self.basis.keys() | now.basis.keys()):
+            before, after = self.basis.get(address), now.basis.get(address)
+            if before is None or after is None:
+                yield _moved(
+                    address, f"its manifest was {'added' if before is None else 'removed'}"
+                )
+                continue
+            for fact in sorted(before.keys() & after.keys()):
+                if before[fact] != after[fact]:
+                    yield _moved(address, f"its {fact} has changed")
+
+
+def _moved(address: str, what: str) -> Remark:
+    return Remark(address, f"{what} since the plan was saved", _PLAN_AGAIN)

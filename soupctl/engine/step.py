@@ -1,0 +1,76 @@
+"""One resource, as the planner finds it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from soupctl.engine.lockfile import Entry
+from soupctl.engine.reasons import explain
+from soupctl.engine.results import Action, Change
+from soupctl_crds.diagnostics import Diagnostic
+from soupctl_reconcilers.contract import AnyResource, Finding, Proposal, Upstream, Work
+from soupctl_reconcilers.outputs import Outputs
+
+
+@dataclass(frozen=True)
+class Locked:
+    """A lock entry and the address that it is under, which differs from the node's in a move."""
+
+    address: str
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Step:
+    resource: AnyResource
+    locked: Locked | None
+    facts: Any = None
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
+    identity: str | None = None
+    proposal: Proposal = field(default_factory=Proposal)
+    findings: tuple[Finding, ...] = ()
+    errors: tuple[Diagnostic, ...] = ()
+    ready: Entry | None = None
+    """The entry to write, where it takes no build to make one."""
+
+    @property
+    def address(self) -> str:
+        return self.resource.node.address
+
+    @property
+    def work(self) -> Work:
+        return self.proposal.work
+
+    @property
+    def outputs(self) -> Outputs | None:
+        return self.proposal.outputs
+
+    @property
+    def moved_from(self) -> str | None:
+        return self.locked.address if self.locked and self.locked.address != self.address else None
+
+    @property
+    def action(self) -> Action | None:
+        if self.moved_from:
+            return Action.MOVE
+        if self.work is Work.NONE:
+            return None
+        if self.locked is None:
+            return Action.CREATE
+        return Action.UPDATE if self.resource.is_current(self.identity) else Action.REPLACE
+
+    @property
+    def objections(self) -> tuple[str, ...]:
+        """Every reason why nothing may be built on this resource."""
+        objection = self.outputs.objection() if self.outputs else None
+        return (*self.proposal.refusals, *([objection] if objection else []))
+
+    def change(self) -> Change:
+        assert self.action is not None
+        reasons = explain(self.resource, self.inputs)
+        summary = self.proposal.summary
+        return Change(self.address, self.action, self.work, summary, reasons, self.moved_from)
+
+    def as_upstream(self) -> Upstream:
+        record = self.ready.build.record if self.ready else None
+        return Upstream(self.address, self.identity, self.outputs, record)

@@ -1,0 +1,120 @@
+"""Plans, drift reports and outcomes on a terminal."""
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import groupby
+
+from soupctl.engine.results import (
+    Action,
+    Change,
+    DriftReport,
+    Outcome,
+    Plan,
+    Reason,
+    Remark,
+    Report,
+)
+from soupctl.views.text import paint, plain, table, value
+from soupctl_crds.diagnostics import count
+from soupctl_reconcilers.contract import Work
+
+SIGNS = {
+    Action.CREATE: ("+", "green"),
+    Action.UPDATE: ("~", "yellow"),
+    Action.REPLACE: ("~", "yellow"),
+    Action.MOVE: (">", "cyan"),
+    Action.DELETE: ("-", "red"),
+}
+
+
+def render(report: Report) -> list[str]:
+    changes = report.resource_changes if isinstance(report, Plan) else ()
+    sections = [
+        list(_changes(changes)),
+        *(
+            list(_remarks(title, colour, remarks))
+            for title, colour, remarks in remark_groups(report)
+        ),
+        [paint(verdict(report), bold=True)],
+    ]
+    return [line for section in sections if section for line in (*section, "")][:-1]
+
+
+def remark_groups(report: Report) -> list[tuple[str, str | None, tuple[Remark, ...]]]:
+    return [
+        ("Drift", "red", report.resource_drift),
+        ("Blocked", "red", report.blocked),
+        ("Not checked", "yellow", report.unchecked),
+        ("Notices", None, report.notices),
+    ]
+
+
+def verdict(report: Report) -> str:
+    """One line that sums up any report."""
+    if drifted := {remark.address for remark in report.resource_drift}:
+        refused = (
+            "" if isinstance(report, DriftReport) else " Nothing is applied until that is mended."
+        )
+        return f"Drift in {count(len(drifted), 'resource')}.{refused}"
+    if isinstance(report, DriftReport):
+        if unchecked := report.doubted:
+            return f"No drift found, but {count(len(unchecked), 'resource')} could not be checked."
+        return f"No drift: {count(report.up_to_date, 'resource')} checked."
+    blocked = len({remark.address for remark in report.blocked})
+    rest = [f"{blocked:,} blocked"] * bool(blocked)
+    rest += [count(len(report.errors), "error")] * bool(report.errors)
+    changes = report.resource_changes if isinstance(report, Plan | Outcome) else ()
+    if isinstance(report, Outcome) and report.repaired:
+        rest.insert(0, f"{len(report.repaired):,} repaired")
+    settled = f"{report.up_to_date:,} up to date"
+    if not changes:
+        return f"No changes. {', '.join([*rest, settled])}."
+    done = Counter(change.action for change in changes)
+    added, deleted = done[Action.CREATE], done[Action.DELETE]
+    changed = len(changes) - added - deleted
+    trained = sum(change.work is Work.TRAIN for change in changes)
+    if isinstance(report, Outcome):
+        head = f"Applied: {added:,} added, {changed:,} changed, {deleted:,} deleted."
+        return f"{head} {', '.join([f'{trained:,} trained', *rest])}."
+    head = f"Plan: {added:,} to add, {changed:,} to change, {deleted:,} to delete."
+    return f"{head} {', '.join([f'{trained:,} to train', *rest, settled])}."
+
+
+def work(change: Change) -> str:
+    if change.action is Action.DELETE:
+        return "forget it; its bytes stay in the store"
+    doing = f"{change.work}: {change.summary}" if change.summary else str(change.work)
+    if change.work in (Work.RECORD, Work.NONE):
+        doing = change.summary or ("" if change.previous_address else "record")
+    moved = f"moved from {change.previous_address}" if change.previous_address else ""
+    return "; ".join(filter(None, (moved, doing)))
+
+
+def difference(reason: Reason) -> str:
+    if reason.path == "--replace":
+        return "asked for"
+    if not reason.path.startswith("spec."):
+        return "changed" if reason.after else "known after apply"
+    return " -> ".join(
+        "(none)" if side is None else value(side)[:80] for side in (reason.before, reason.after)
+    )
+
+
+def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
+    width = max((len(change.address) for change in changes), default=0)
+    for change in changes:
+        sign, colour = SIGNS[change.action]
+        yield f"{paint(f'{sign} {change.address:{width}}', colour)}   {plain(work(change))}"
+        reasons = (reason for reason in change.reasons if not reason.path.startswith("inputs."))
+        yield from table(((reason.path, difference(reason)) for reason in reasons), "    ")
+
+
+def _remarks(title: str, colour: str | None, remarks: tuple[Remark, ...]) -> Iterator[str]:
+    if remarks:
+        yield paint(f"{title}:", colour, bold=True)
+    for (address, remedy), group in groupby(
+        remarks, lambda remark: (remark.address, remark.remedy)
+    ):
+        yield from (f"  {plain(address)}: {plain(remark.detail)}" for remark in group)
+        if remedy:
+            yield f"    {plain(remedy)}"

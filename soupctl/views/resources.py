@@ -1,0 +1,95 @@
+"""`status`, `show` and `history` on a terminal."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from soupctl.views.text import paint, plain, table, value
+
+if TYPE_CHECKING:
+    from soupctl.engine.history import Version
+    from soupctl.engine.inspection import Status
+
+_BAR = 30
+
+
+def status(rows: "list[Status]") -> list[str]:
+    cells = [(row.address, row.state, value(row.identity or "-"), row.detail) for row in rows]
+    return table([("ADDRESS", "STATE", "IDENTITY", "DETAIL"), *cells])
+
+
+def show(shown: dict[str, Any]) -> list[str]:
+    blocks = {"checks": checks, "lengths": _histogram}
+    hidden = {"format_version", "curve", "publicKey", *blocks}
+    lines = table(_fields(shown, hidden))
+    for key, block in blocks.items():
+        lines += ["", *block(shown[key])] if shown.get(key) else []
+    return lines
+
+
+def checks(results: list[dict[str, Any]]) -> list[str]:
+    from soupctl_reconcilers.outputs import CheckResult
+
+    heading = ("CHECK", "METRIC", "ROWS", "LEFT OUT", "BASE", "ADAPTER", "REQUIRED", "STATUS")
+    rows = [
+        (
+            *(check.name, check.metric, f"{check.sample.rows:,}", f"{check.sample.overlap:,}"),
+            *(f"{check.base_value:.4g}", f"{check.value:.4g}", check.required, check.status),
+        )
+        for check in map(CheckResult.model_validate, results)
+    ]
+    return table([heading, *rows])
+
+
+def tokens(rows: list[dict[str, Any]]) -> list[str]:
+    lines = ["Trained tokens are between ⟦ and ⟧."]
+    for row in rows:
+        text = "".join(_piece(**piece) for piece in row["pieces"])
+        lines += ["", paint(f"row {row['row']}", bold=True), text]
+    return lines
+
+
+def history(versions: "list[Version]") -> list[str]:
+    rows = [
+        (
+            version.commit.id[:8] if version.commit else "uncommitted",
+            version.commit.date[:10] if version.commit else "",
+            value(version.identity),
+            value(version.digest or "-"),
+            ", ".join(f"{c['name']} {c['value']:.4g} {c['status']}" for c in version.checks)
+            or version.summary,
+            version.reason or (version.commit.subject if version.commit else ""),
+        )
+        for version in versions
+    ]
+    return table([("COMMIT", "DATE", "IDENTITY", "DIGEST", "RESULT", "WHY"), *rows])
+
+
+def _fields(
+    fields: dict[str, Any], hidden: set[str], indent: str = ""
+) -> Iterator[tuple[str, str]]:
+    for key, held in fields.items():
+        if key in hidden or held in (None, {}, []):
+            continue
+        if isinstance(held, dict):
+            yield indent + key, ""
+            yield from _fields(held, hidden, indent + "  ")
+        else:
+            yield indent + key, value(held)
+
+
+def _histogram(bins: list[dict[str, int]]) -> list[str]:
+    most = max(each["rows"] for each in bins) or 1
+    rows = [
+        (
+            f"{each['from']:,}-{each['to']:,}",
+            f"{each['rows']:,}",
+            "#" * -(-_BAR * each["rows"] // most),
+        )
+        for each in bins
+    ]
+    return table([("CHARACTERS", "ROWS", ""), *rows])
+
+
+def _piece(text: str, trained: bool) -> str:
+    lines = f"⟦{text}⟧".split("\n") if trained else text.split("\n")
+    return "\n".join(paint(line, "green") if trained else plain(line) for line in lines)
