@@ -55,7 +55,7 @@ def reproduction(found: "Reproduction") -> list[str]:
     else:
         lines = [
             paint(
-                f"{found.address}: other bytes ({value(found.rebuilt)}, not {value(found.recorded)})",
+                f"{found.address}: other bytes ({value(found.rebuilt)})",
                 "red",
             )
         ]

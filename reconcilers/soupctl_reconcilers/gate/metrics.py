@@ -32,7 +32,7 @@ class Metric:
 
 
 def _answer(record: Record) -> Message:
-    return next(turn for turn in reversed(record["messages"]) if turn["role"] == "assistant")
+    return [turn for turn in record["messages"] if turn["role"] == "assistant"][-1]
 
 
 def _admit_questions(base: Base, rows: Sequence[Row]) -> None:
