@@ -81,9 +81,9 @@ def test_a_tsv_written_without_quoting_keeps_its_quotes(tmp_path):
 
 
 def test_plain_text_has_a_row_for_each_line(tmp_path):
-    path = save(tmp_path / "a.txt", "Text\r\n\r\n  One, with a comma. \r\nTwo\tand a tab")
+    path = save(tmp_path / "a.txt", "Text\r\n\r\n  One, with a comma. \r\nQuestion, answer")
     texts = [record["text"] for record in read(path).records]
-    assert texts == ["Text", "  One, with a comma.", "Two\tand a tab"]
+    assert texts == ["Text", "  One, with a comma.", "Question, answer"]
 
 
 @pytest.mark.parametrize("template", ["{}\n", "[{}]"])
@@ -111,6 +111,8 @@ AMBIGUOUS = {
     "mixed.csv": ("question,answer\né,b\n".encode() + b"secret\xe9,b\n", 3, "not text in"),
     "unmarked.csv": (CSV.encode("utf-16-le"), None, "not text"),
     "wrapped.json": (json.dumps({"version": 1, "data": OBJECTS}), 1, "inside `data`"),
+    "pandas.json": ('{"question": {"0": "secret"}, "answer": {"0": "b"}}', 1, "by column"),
+    "unquoted.csv": ("text\nHello\nsecret, user\n", 3, "more cells"),
     "nameless.csv": (f"{'secret ' * 9},text\n", 1, "not a known layout"),
     "cut.jsonl": (JSONL + '{"question": "secret', 3, "not JSON"),
     "cut.json": (json.dumps(OBJECTS)[:-1], 1, "ends before"),

@@ -102,6 +102,10 @@ def test_the_ids_that_tie_a_result_to_its_call_are_kept(file_of):
         {"prompt": "Why?", "chosen": [USER, ANSWER], "rejected": [USER, WORSE], "messages": []},
         {"question": "Why?", "chosen": [USER, ANSWER], "rejected": "No."},
         {"chosen": [USER, ANSWER], "rejected": [USER, WORSE]},
+        {
+            "chosen": "\n\nHuman: Why?\n\nAssistant: So.",
+            "rejected": "\n\nHuman: Why?\n\nAssistant: No.",
+        },
         {"chosen": json.dumps([USER, ANSWER]), "rejected": json.dumps([USER, WORSE])},
         {"conversations": said(("human", "Why?")), "chosen": ANSWER, "rejected": WORSE},
     ],
@@ -121,6 +125,12 @@ def test_a_pair_that_forks_early_keeps_all_its_later_turns(file_of):
 def test_labels_are_read_however_they_are_spelt(file_of):
     rows = [{"prompt": "?", "completion": "!", "label": x} for x in (True, 0, "FALSE", " yes")]
     assert [record["label"] for record in read(file_of(*rows)).records] == [1, 0, 0, 1]
+
+
+def test_a_label_that_is_a_topic_is_ignored_with_a_notice(file_of):
+    found = read(file_of({"prompt": "?", "completion": "!", "label": "billing"}))
+    assert found.records == [exchange("?", "!")]
+    assert "`label`" in found.notices[0]
 
 
 def test_text_beside_ids_and_kept_columns_is_raw_text(file_of):
@@ -183,6 +193,8 @@ def test_a_setting_that_would_have_no_effect_is_refused(file_of, spec, field):
         ({"messages": calling(function_call=CALL | {"arguments": '{"x": NaN}'})}, "such as NaN"),
         ({"prompt": "secret", "chosen": [USER, ANSWER], "rejected": "No."}, "another prompt"),
         ({"chosen": "secret", "rejected": "secret"}, "holds no prompt"),
+        ({"messages": [ANSWER, turn("user", "secret")]}, "no assistant turn"),
+        ({"instruction": "?", "output": "!", "kto_tag": "secret"}, "neither true nor false"),
         ({"text": "secret"}, "text row among conversation rows"),
         ({"prompt": "?", "completion": "secret", "label": True}, "in some rows, but not in all"),
     ],

@@ -35,7 +35,8 @@ class Layout:
     """The column that holds each part of a record, spelt as in the file."""
 
     kept: dict[str, str | None]
-    declared: bool
+    label_is_sure: bool
+    """A column that merely is called `label` may hold a topic."""
     messages: str | None = None
     prompt: str | None = None
     input: str | None = None
@@ -62,7 +63,8 @@ def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
     columns = _Columns(names)
     kept = {name: columns.find(name) for name in sorted(spec.keep)}
     if spec.columns is None:
-        return Layout(kept, False, **_usual_parts(columns, spec))
+        usual = _usual_parts(columns, spec)
+        return Layout(kept, plain_name(usual.get("label", "")) == "ktotag", **usual)
     parts = {}
     for part, name in spec.columns.named.items():
         if (column := columns.find(name)) is not None:
@@ -76,7 +78,7 @@ def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
 def is_header(names: Sequence[str], spec: DatasetSpec) -> bool:
     """Whether these are surely the names of columns, and so may be printed."""
     known = set(map(plain_name, spec.columns.named.values())) if spec.columns else set()
-    brief = all(len(name) <= 40 and name.isprintable() for name in names)
+    brief = all(len(name) <= 40 and len(name.split()) <= 3 and name.isprintable() for name in names)
     return brief and not (known | _KNOWN).isdisjoint(map(plain_name, names))
 
 

@@ -13,6 +13,7 @@ from soupctl_reconcilers.records.values import as_kept, as_list, as_text, is_bla
 Shape = Literal["conversation", "preference", "labelled", "text"]
 
 _TURNS_IN_A_CELL = re.compile(r'\[\s*\{\s*"(role|content|from)"\s*:')
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _LABELS = {
     **dict.fromkeys(("true", "1", "1.0", "yes", "good", "desirable"), True),
     **dict.fromkeys(("false", "0", "0.0", "no", "bad", "undesirable"), False),
@@ -53,23 +54,24 @@ def _conversation(cells: Cells, layout: Layout) -> Record:
             turns = _asked_once(turns, answer[:repeated], layout.completion)
             del answer[:repeated]
         turns += answer
-    if not _is_answered(turns) and not any(turn["role"] == "assistant" for turn in turns):
+    if not _is_answered(turns) and not _has_an_answer(turns):
         field = layout.completion or layout.messages
-        raise ReadError(f"`{field}` has no assistant turn", "add the answer, or remove the row")
+        raise ReadError(
+            f"`{field}` has no assistant turn after a prompt", "add the answer, or remove the row"
+        )
     record = _framed(turns, cells, layout)
     if layout.label is not None:
         label = _LABELS.get(as_kept(cells[layout.label], layout.label).strip().lower())
         if label is not None:
             record["label"] = label
-        elif layout.declared:
+        elif layout.label_is_sure:
             raise ReadError(f"`{layout.label}` is neither true nor false", "write one of those")
     return record
 
 
 def _preference(cells: Cells, layout: Layout, chosen: str, rejected: str) -> Record:
     turns = _context(cells, layout)
-    better = _turns(cells[chosen], "assistant", chosen, True)
-    worse = _turns(cells[rejected], "assistant", rejected, True)
+    better, worse = _side(cells[chosen], chosen), _side(cells[rejected], rejected)
     cuts = _repeated(better), _repeated(worse)
     if all(cuts) and better[: cuts[0]] != worse[: cuts[1]]:
         pairs = enumerate(zip(better, worse, strict=False))
@@ -87,6 +89,15 @@ def _preference(cells: Cells, layout: Layout, chosen: str, rejected: str) -> Rec
     record = _framed(turns, cells, layout)
     record["chosen"], record["rejected"] = better, worse
     return record
+
+
+def _side(value: object, field: str) -> list[Message]:
+    """One of a pair may also be a whole transcript, as in Anthropic's HH-RLHF."""
+    if not (isinstance(value, str) and _SPEAKER.match(value)):
+        return _turns(value, "assistant", field, True)
+    pieces = _SPEAKER.split(as_text(value, field))
+    spoken = zip(pieces[1::2], pieces[2::2], strict=True)
+    return read_messages([{"role": role, "content": said} for role, said in spoken], field)
 
 
 def _context(cells: Cells, layout: Layout) -> list[Message]:
@@ -135,6 +146,11 @@ def _is_turn(value: object) -> bool:
 
 def _is_answered(turns: list[Message]) -> bool:
     return bool(turns) and turns[-1]["role"] == "assistant"
+
+
+def _has_an_answer(turns: list[Message]) -> bool:
+    roles = [turn["role"] for turn in turns]
+    return "user" in roles and "assistant" in roles[roles.index("user") :]
 
 
 def _repeated(answer: list[Message]) -> int:

@@ -52,6 +52,8 @@ class Reader:
             self.notices += (f"{name} {notice}" for notice in file.notices)
         if problems := self._problems or self._unused_settings():
             raise SoupError.of(problems)
+        if self.shape == "conversation" and (label := self.columns.pop("label", None)):
+            self.notices.append(f"`{label}` is not true or false, so it is not taken for a label")
 
     def _read_file(self, file: File) -> Iterator[Batch]:
         found = format_of(file)
@@ -90,6 +92,9 @@ class Reader:
 
     def _recognise(self, cells: Cells) -> Layout:
         names = tuple(cells)
+        if cells and all(isinstance(value, dict) and "0" in value for value in cells.values()):
+            remedy = 'save it by row, as pandas does with `orient="records"`'
+            raise ReadError("this table is saved by column", remedy)
         try:
             layout = recognise(names, self._spec)
         except ReadError:

@@ -86,8 +86,11 @@ def _inside_txt(file: File) -> Format:
     """Excel saves its tab-delimited tables as .txt, and Notepad saves everything so."""
     if re.match(r'\s*(\[\s*)?\{\s*"', file.start()):
         return "json"
+    first = file.start().lstrip().partition("\n")[0]
+    if file.spec.columns or re.fullmatch(r"[\w -]{0,40}(\t[\w -]{1,40})+", first):
+        return "csv"
     try:
-        return "csv" if file.spec.columns or delimited_header(file).width > 1 else "text"
+        header = delimited_header(file)
     except ReadError:
-        first = file.start().lstrip().partition("\n")[0]
-        return "csv" if re.fullmatch(r"[\w -]{0,40}(\t[\w -]{1,40})+", first) else "text"
+        return "text"
+    return "csv" if header.width > 1 and (header.line == 1 or header.delimiter == "\t") else "text"

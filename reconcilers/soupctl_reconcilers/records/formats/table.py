@@ -41,7 +41,7 @@ def find_header(candidates: Iterable[HeaderT], spec: DatasetSpec) -> HeaderT:
                 return candidate
             raw_text.append(candidate)
     likely = [fault for fault in faults if fault[0].width > 1 and is_header(fault[0].names, spec)]
-    if raw_text and not likely:
+    if raw_text and not (likely and likely[0][0].line < raw_text[0].line):
         return raw_text[0]
     if not faults:
         raise ReadError("the file has no rows", "add some, or take it out of `source`")
