@@ -12,8 +12,7 @@ from soupctl_reconcilers.records.record import Message, Record
 
 SUPPLY_A_TEMPLATE = "set `Model.spec.chatTemplate` to a template that does"
 
-# Some templates print today's date, which would make the same rows train differently tomorrow.
-_TODAY = datetime(2025, 1, 1)
+_ASKS_THE_DATE = re.compile(r"""strftime_now\(\s*("[^"]*"|'[^']*')\s*\)""")
 _MARKER = "soupctl0marker"
 
 
@@ -98,10 +97,9 @@ class Chat:
             text: str = self._tokenizer.apply_chat_template(
                 messages,
                 tools=tools,
-                chat_template=self._template,
+                chat_template=_undated(self._tokenizer.get_chat_template(self._template, tools)),
                 add_generation_prompt=add_generation_prompt,
                 tokenize=False,
-                strftime_now=_TODAY.strftime,
             )
         except TemplateSyntaxError as error:
             raise SoupError(
@@ -135,6 +133,11 @@ def _conversation(record: Record) -> list[Message]:
             "the first answer has no prompt", "begin with a system or a user turn"
         )
     return record["messages"]
+
+
+def _undated(template: str) -> str:
+    """A template that prints today's date would train the same rows differently tomorrow."""
+    return _ASKS_THE_DATE.sub(lambda call: datetime(2025, 1, 1).strftime(call[1]), template)
 
 
 def _unspaced(text: str) -> str:

@@ -1,110 +1,144 @@
-"""Greedy decoding of a batch of prompts. Each result ends with its stop token, if it had one."""
+"""Greedy decoding of batches of prompts."""
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import DynamicCache, GenerationConfig, PreTrainedModel
+from transformers import Cache, DynamicCache, DynamicLayer, GenerationConfig, PreTrainedModel
 
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.packs import forward
+from soupctl_reconcilers.llm.packs import Layout, forward
 from soupctl_reconcilers.llm.sequence import Ids
 from soupctl_reconcilers.llm.tree import forest
 
 
-def takes_a_cache(model: PreTrainedModel) -> bool:
-    """Remote code written for an older transformers would swallow the argument unread."""
-    return "cache" in inspect.signature(model.forward).parameters
+@dataclass(frozen=True)
+class Decoder:
+    model: PreTrainedModel
+    layout: Layout
+    max_new_tokens: int
+    stops: list[int]
+    between_passes: Callable[[], None]
+
+    def decode(self, prompts: Sequence[Ids]) -> list[list[int]]:
+        """The new tokens of each prompt, with the stop token if one came."""
+        # Remote code written for an older transformers would swallow `cache` unread.
+        takes_cache = "cache" in inspect.signature(self.model.forward).parameters
+        if self.layout == "prefix-tree" and takes_cache:
+            return self._from_trees(prompts)
+        return self._padded(prompts)
+
+    def _from_trees(self, prompts: Sequence[Ids]) -> list[list[int]]:
+        """Reads the prompts as prefix trees, then decodes the rows that have not yet stopped."""
+        device = self.model.device
+        cache, latest = self._read(prompts)
+        positions = torch.tensor([len(prompt) for prompt in prompts], device=device)
+        outputs: list[list[int]] = [[] for _ in prompts]
+        rows = list(range(len(prompts)))
+        while True:
+            for row, token in zip(rows, latest.tolist(), strict=True):
+                outputs[row].append(token)
+            kept = _fill_gaps([outputs[row][-1] not in self.stops for row in rows])
+            if not kept or len(outputs[rows[0]]) == self.max_new_tokens:
+                return outputs
+            if len(kept) < len(rows):
+                cache.batch_select_indices(kept)
+                rows, latest, positions = [rows[i] for i in kept], latest[kept], positions[kept]
+            self.between_passes()
+            distances = torch.arange(cache.get_seq_length(), -1, -1, device=device)
+            logits = self.model(
+                input_ids=latest[:, None],
+                position_ids=positions[:, None],
+                attention_mask=distances <= positions[:, None],
+                cache=cache,
+                use_cache=True,
+            ).logits
+            latest, positions = logits[:, -1].argmax(-1), positions + 1
+
+    def _read(self, prompts: Sequence[Ids]) -> tuple[Cache, Tensor]:
+        """The prompts' keys and values as a left-padded batch, and each answer's first token."""
+        device, width = self.model.device, max(map(len, prompts))
+        nodes = np.zeros((len(prompts), width + self.max_new_tokens), np.int64)
+        first = torch.empty(len(prompts), dtype=torch.long, device=device)
+        caches, offset = [], 0
+        for tree in forest(prompts, machine.pack_tokens()):
+            self.between_passes()
+            caches.append(DynamicCache())
+            inputs = tree.inputs(device, self.model.dtype) | {
+                "cache": caches[-1],
+                "use_cache": True,
+            }
+            ends = torch.tensor([path[-1] for path in tree.paths], device=device)
+            first[tree.members] = forward(self.model, inputs, ends).logits[0].argmax(-1)
+            for member, path in zip(tree.members, tree.paths, strict=True):
+                nodes[member, width - len(path) : width] = path + offset
+            offset += len(tree.ids)
+
+        def by_row(states: list[Tensor]) -> Tensor:
+            index = torch.as_tensor(nodes.ravel(), device=device)
+            chosen = torch.cat(states, dim=2)[0].index_select(1, index)
+            return torch.unflatten(chosen, 1, nodes.shape).transpose(0, 1)
+
+        layers = [
+            _Preallocated(by_row([p.keys for p in parts]), by_row([p.values for p in parts]), width)
+            for parts in zip(*(cache.layers for cache in caches), strict=True)
+        ]
+        return Cache(layers=layers), first
+
+    def _padded(self, prompts: Sequence[Ids]) -> list[list[int]]:
+        """transformers' own loop, for the models that cannot take a tree."""
+
+        def unchanged(_: Tensor, scores: Tensor) -> Tensor:
+            self.between_passes()
+            return scores
+
+        width = max(map(len, prompts))
+        ids = np.stack([np.pad(prompt, (width - len(prompt), 0)) for prompt in prompts])
+        real = np.arange(width, 0, -1) <= np.array([len(prompt) for prompt in prompts])[:, None]
+        # Replaced, not overridden: the model's own may ask for sampling or penalties.
+        self.model.generation_config = GenerationConfig(
+            max_new_tokens=self.max_new_tokens, eos_token_id=self.stops, pad_token_id=self.stops[0]
+        )
+        generated = self.model.generate(
+            input_ids=torch.as_tensor(ids, dtype=torch.long, device=self.model.device),
+            attention_mask=torch.as_tensor(real, dtype=torch.long, device=self.model.device),
+            logits_processor=[unchanged],
+        )
+        return [
+            row[: next((i + 1 for i, token in enumerate(row) if token in self.stops), None)]
+            for row in generated[:, width:].tolist()
+        ]
 
 
-def decode_from_trees(
-    model: PreTrainedModel,
-    prompts: Sequence[Ids],
-    limit: int,
-    stops: list[int],
-    between_passes: Callable[[], None],
-) -> list[list[int]]:
-    """Reads the prompts as prefix trees, then decodes together the rows that have not stopped."""
-    cache, latest = _read(model, prompts, between_passes)
-    positions = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
-    outputs: list[list[int]] = [[] for _ in prompts]
-    active = list(range(len(prompts)))
-    while True:
-        for row, token in zip(active, latest.tolist(), strict=True):
-            outputs[row].append(token)
-        going = [i for i, row in enumerate(active) if outputs[row][-1] not in stops]
-        if not going or len(outputs[active[0]]) == limit:
-            return outputs
-        if len(going) < len(active):
-            cache.batch_select_indices(torch.tensor(going, device=model.device))
-            active, latest, positions = [active[i] for i in going], latest[going], positions[going]
-        between_passes()
-        width = cache.get_seq_length()
-        logits = model(
-            input_ids=latest[:, None],
-            position_ids=positions[:, None],
-            attention_mask=torch.arange(width, -1, -1, device=model.device) <= positions[:, None],
-            cache=cache,
-            use_cache=True,
-        ).logits
-        latest, positions = logits[:, -1].argmax(-1), positions + 1
+class _Preallocated(DynamicLayer):  # type: ignore[misc]
+    """A layer's cache with room for the answers. The stock one copies itself for every token."""
+
+    def __init__(self, keys: Tensor, values: Tensor, filled: int) -> None:
+        super().__init__()
+        self._buffers, self._filled = [keys, values], filled
+        self.is_initialized = True
+
+    def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> list[Tensor]:
+        for buffer, states in zip(self._buffers, (keys, values), strict=True):
+            buffer[:, :, self._filled] = states.squeeze(2)
+        self._filled += 1
+        return [buffer[:, :, : self._filled] for buffer in self._buffers]
+
+    def get_seq_length(self) -> int:
+        return self._filled
+
+    def batch_select_indices(self, kept: list[int]) -> None:
+        gaps = [place for place, row in enumerate(kept) if place != row]
+        for buffer in self._buffers:
+            buffer[gaps] = buffer[[kept[gap] for gap in gaps]]
+        self._buffers = [buffer[: len(kept)] for buffer in self._buffers]
 
 
-def decode_padded(
-    model: PreTrainedModel,
-    prompts: Sequence[Ids],
-    limit: int,
-    stops: list[int],
-    between_passes: Callable[[], None],
-) -> list[list[int]]:
-    """transformers' own loop, for the models that cannot take a tree."""
-
-    def unchanged(_: Tensor, scores: Tensor) -> Tensor:
-        between_passes()
-        return scores
-
-    width = max(map(len, prompts))
-    ids = np.stack([np.pad(prompt, (width - len(prompt), 0)) for prompt in prompts])
-    real = np.arange(width, 0, -1) <= np.array([len(prompt) for prompt in prompts])[:, None]
-    # The model's own settings may ask for sampling or penalties, and would fill any gap in ours.
-    model.generation_config = GenerationConfig(
-        max_new_tokens=limit, do_sample=False, eos_token_id=stops, pad_token_id=stops[0]
-    )
-    generated = model.generate(
-        input_ids=torch.as_tensor(ids, dtype=torch.long, device=model.device),
-        attention_mask=torch.as_tensor(real, dtype=torch.long, device=model.device),
-        logits_processor=[unchanged],
-    )
-    return [
-        row[: next((i + 1 for i, token in enumerate(row) if token in stops), None)]
-        for row in generated[:, width:].tolist()
-    ]
-
-
-def _read(
-    model: PreTrainedModel, prompts: Sequence[Ids], between_passes: Callable[[], None]
-) -> tuple[DynamicCache, Tensor]:
-    """The prompts' keys and values as a left-padded batch, and the first token of each answer."""
-    nodes = np.zeros((len(prompts), max(map(len, prompts))), np.int64)
-    first = torch.empty(len(prompts), dtype=torch.long, device=model.device)
-    caches, offset = [], 0
-    for tree in forest(prompts, machine.pack_tokens()):
-        between_passes()
-        caches.append(DynamicCache())
-        inputs = tree.inputs(model.device, model.dtype) | {"cache": caches[-1], "use_cache": True}
-        leaves = torch.tensor([path[-1] for path in tree.paths], device=model.device)
-        first[tree.members] = forward(model, inputs, leaves).logits[0].argmax(-1)
-        for member, path in zip(tree.members, tree.paths, strict=True):
-            nodes[member, -len(path) :] = path + offset
-        offset += len(tree.ids)
-
-    def by_row(states: list[Tensor]) -> Tensor:
-        return torch.cat(states, dim=2)[0][:, nodes].transpose(0, 1)
-
-    batch = DynamicCache()
-    for index, layers in enumerate(zip(*(cache.layers for cache in caches), strict=True)):
-        keys, values = [layer.keys for layer in layers], [layer.values for layer in layers]
-        batch.update(by_row(keys), by_row(values), index)
-    return batch, first
+def _fill_gaps(going: list[bool]) -> list[int]:
+    """The rows that go on, in the order that moves the fewest: the last fill the gaps."""
+    count = sum(going)
+    last = (row for row in range(count, len(going)) if going[row])
+    return [row if going[row] else next(last) for row in range(count)]

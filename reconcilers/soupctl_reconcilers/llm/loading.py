@@ -19,6 +19,7 @@ from transformers import (
 
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_reconcilers.llm import machine
+from soupctl_reconcilers.llm.attention import attend_by_blocks
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import gist, is_out_of_memory
 
@@ -91,7 +92,8 @@ def _load(base: Base, precision: machine.Precision) -> PreTrainedModel:
             f"the model's files have no weights for {some(missing, 3)}",
             "point `Model.spec.source` at a whole causal language model",
         )
-    return model.to(machine.device()).eval()
+    attend_by_blocks(model.to(machine.device()))
+    return model.eval()
 
 
 def _local(base: Base) -> dict[str, bool]:

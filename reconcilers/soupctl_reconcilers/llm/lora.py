@@ -1,11 +1,13 @@
 """Creates, saves and loads LoRA adapters in the form that stock peft reads."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft.tuners.lora import Linear as LoraLinear
 from peft.tuners.tuners_utils import BaseTunerLayer
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
@@ -67,7 +69,11 @@ def attach(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
         target_modules=targets[0] if targets == ALL_LINEAR else sorted(targets),
     )
     torch.manual_seed(seed)
-    return get_peft_model(model, config)
+    adapted = get_peft_model(model, config)
+    for layer in adapted.modules():
+        if type(layer) is LoraLinear and not layer.lora_variant:
+            layer.forward = partial(_add_update_in_place, layer)
+    return adapted
 
 
 def weights_file(model: PeftModel) -> bytes:
@@ -109,6 +115,16 @@ def merge(model: PeftModel) -> None:
             for weight in layer.get_base_layer().parameters():
                 weight.data = weight.data.clone()
     model.merge_and_unload()
+
+
+def _add_update_in_place(layer: LoraLinear, x: torch.Tensor) -> torch.Tensor:
+    """peft's forward, less three passes over the output: it scales at the narrow middle instead,
+    and the last product accumulates into the base layer's result."""
+    rows = x.flatten(0, -2)
+    down, up = (side["default"].weight.to(x.dtype) for side in (layer.lora_A, layer.lora_B))
+    middle = layer.lora_dropout["default"](rows) @ down.T * layer.scaling["default"]
+    result: torch.Tensor = layer.base_layer(rows).addmm_(middle, up.T)
+    return result.view(*x.shape[:-1], result.shape[-1])
 
 
 def _weights(model: PeftModel) -> dict[str, torch.Tensor]:

@@ -14,7 +14,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm import lora, machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
-from soupctl_reconcilers.llm.decoding import decode_from_trees, decode_padded, takes_a_cache
+from soupctl_reconcilers.llm.decoding import Decoder
 from soupctl_reconcilers.llm.fallback import why_padded
 from soupctl_reconcilers.llm.loading import borrow, context_length
 from soupctl_reconcilers.llm.packs import Layout, packs, token_losses
@@ -41,10 +41,12 @@ class Scorer:
 
     _model: PreTrainedModel
 
-    def __init__(self, base: Base, adapter: Path | None) -> None:
+    def __init__(
+        self, base: Base, adapter: Path | None, precision: machine.Precision | None = None
+    ) -> None:
         self._base, self._adapter = base, adapter
         self.device = machine.device()
-        self.precision = machine.precision("auto")
+        self.precision = precision or machine.precision("auto")
 
     @quiet()
     @_scoring
@@ -75,16 +77,13 @@ class Scorer:
         limit = max_new_tokens or max(q.answer_length for _, q in questions) + _MARGIN
         prompts = [question.prompt for _, question in questions]
         layout = self._layout([(number, len(q.prompt) + limit) for number, q in questions])
-        from_trees = layout == "prefix-tree" and takes_a_cache(self._model)
-        decode = decode_from_trees if from_trees else decode_padded
-        between_passes = partial(_stop_if_asked, progress)
+        stop_if_asked = partial(_stop_if_asked, progress)
+        decoder = Decoder(self._model, layout, limit, self._encoder.stops, stop_if_asked)
 
         outputs: dict[int, list[int]] = {}
         progress.advance("generate", 0, len(rows))
         for batch in _batches([len(prompt) + limit for prompt in prompts]):
-            asked = [prompts[i] for i in batch]
-            decoded = decode(self._model, asked, limit, self._encoder.stops, between_passes)
-            outputs.update(zip(batch, decoded, strict=True))
+            outputs.update(zip(batch, decoder.decode([prompts[i] for i in batch]), strict=True))
             progress.advance("generate", len(outputs), len(rows))
         return [self._generation(outputs[i]) for i in range(len(rows))]
 

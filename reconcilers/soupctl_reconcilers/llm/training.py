@@ -102,8 +102,10 @@ def train(
     ).fit(resumed_from)
 
     config = lora.config_file(adapted, base_name, base_revision)
-    write_files(output, {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(adapted)})
-    _check_effect(borrow(base, precision), output, examples[0])
+    files = {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(adapted)}
+    write_files(checkpoints / "candidate", files)
+    _check_effect(borrow(base, precision), checkpoints / "candidate", examples[0])
+    write_files(output, files)
     return Trained(
         **vars(planned),
         final_loss=curve[-1][1],

@@ -1,0 +1,34 @@
+import numpy as np
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from soupctl_reconcilers.llm.tree import forest
+
+BATCHES = st.lists(st.lists(st.sampled_from([1, 2, 256]), min_size=1, max_size=6), min_size=1)
+
+
+def arrays(batch):
+    return [np.array(sequence, np.int32) for sequence in batch]
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(BATCHES, st.integers(1, 30))
+def test_each_token_sees_exactly_its_own_prefix(batch, budget):
+    trees = list(forest(arrays(batch), budget))
+    assert sorted(member for tree in trees for member in tree.members) == list(range(len(batch)))
+    for tree in trees:
+        inputs = tree.inputs(torch.device("cpu"), torch.float32)
+        ids, visible = inputs["input_ids"][0], inputs["attention_mask"][0, 0] == 0
+        sequences = [batch[member] for member in tree.members]
+        assert len(ids) == len({tuple(s[: i + 1]) for s in sequences for i in range(len(s))})
+        assert len(ids) <= budget + min(map(len, sequences))
+        for sequence, path in zip(sequences, tree.paths, strict=True):
+            for depth, node in enumerate(path):
+                assert ids[visible[node]].tolist() == sequence[: depth + 1]
+                assert inputs["position_ids"][0, node] == depth
+
+
+def test_a_prefix_longer_than_the_budget_is_still_computed_once():
+    (tree,) = forest(arrays([[7] * 100 + [last] for last in range(4)]), budget=4)
+    assert len(tree.ids) == 104
