@@ -42,6 +42,7 @@ def main() -> None:
         return
     problems = [json.loads(line) for line in data.read_text("utf-8").splitlines()]
     sizes = [int(size) for size in sys.argv[1:]] or [100, 1000]
+    print(f"load average before: {os.getloadavg()[0]:.2f}")
     print("| Rows | File | Bytes a row | First plan | Rate | Peak memory | Next plan |")
     print("|---|---|---|---|---|---|---|")
     for case in (

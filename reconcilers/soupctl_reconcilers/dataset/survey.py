@@ -53,11 +53,10 @@ def survey(spec: DatasetSpec, sources: Sources, context: Context) -> Survey:
     """Afterwards the cache has the snapshot."""
     cache = context.cache
     settings = spec.model_dump(mode="json", include=READING | {"checks"})
-    key = ("survey", list(sources.digests.items()), settings)
+    key = ("dataset survey", list(sources.digests.items()), settings)
     if remembered := cache.recall(*key):
-        known = Survey.model_validate(remembered)
-        snapshot = cache.blob(known.digest)
-        if snapshot.is_file() and cache.digest(snapshot) == known.digest:
+        known = Survey.model_validate(remembered["survey"])
+        if _is_cached(known.digest, remembered["written"], context):
             return known
     with cache.scratch() as staged:
         made = _read(spec, sources, staged, context)
@@ -65,8 +64,9 @@ def survey(spec: DatasetSpec, sources: Sources, context: Context) -> Survey:
             if not path.is_file() or cache.digest(path) != sources.digests[name]:
                 message = f"{name} changed while it was being read"
                 raise SoupError(message, "try again", field=("spec", "source"))
+        written = staged.stat().st_mtime_ns
         cache.keep(staged, made.digest)
-    cache.remember(*key, value=made.plain())
+    cache.remember(*key, value={"survey": made.plain(), "written": written})
     return made
 
 
@@ -85,6 +85,15 @@ def difference(before: str, after: str, context: Context) -> tuple[int, int] | N
         added, removed = context.cache.memo("difference", before, after, compute=compare)
         return added, removed
     return None
+
+
+def _is_cached(digest: str, written: int, context: Context) -> bool:
+    """A plan need not hash a snapshot that has not been touched since it was written."""
+    snapshot = context.cache.blob(digest)
+    if not snapshot.is_file():
+        return False
+    untouched = context.purpose is not Purpose.APPLY and snapshot.stat().st_mtime_ns == written
+    return untouched or context.cache.digest(snapshot) == digest
 
 
 def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Survey:
