@@ -76,9 +76,10 @@ def cli(*arguments):
 
 def program(name):
     """An outside program. A contributor may lack it; CI may not."""
-    if found := shutil.which(name) or shutil.which(name, path=Path(sys.executable).parent):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    found = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found
 
 
 def flip_a_byte(path):

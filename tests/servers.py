@@ -79,7 +79,7 @@ class Hub(ThreadingHTTPServer):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def push(self, repository, files, branch="main"):
-        """`repository` is `OWNER/NAME` or `datasets/OWNER/NAME`; `files` a folder or bytes by name."""
+        """To `OWNER/NAME` or `datasets/OWNER/NAME`, from a folder or from bytes by name."""
         if not isinstance(files, dict):
             files = {path.name: path.read_bytes() for path in files.iterdir()}
         commit = hashlib.sha1(repr(sorted(files.items())).encode()).hexdigest()

@@ -19,7 +19,7 @@ def init(
     output: Output = Format.TEXT,
 ) -> None:
     """Write a small working workspace and a key pair."""
-    from soupctl.engine.starter import write_starter
+    from soupctl.cli.starter import write_starter
 
     root = directory / folder
     with errors_as(output):

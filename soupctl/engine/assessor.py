@@ -36,7 +36,7 @@ class Assessor:
     replace: frozenset[str] = frozenset()
     repin: frozenset[str] = frozenset()
     needed: set[str] = field(default_factory=set)
-    _sources: dict[tuple[str, bool, str | None], Any] = field(default_factory=dict)
+    _sources: dict[str, dict[object, Any]] = field(default_factory=dict)
 
     def assess(self, node: Node[Any], locked: Locked | None, steps: Mapping[str, Step]) -> Step:
         """`steps` holds at least the node's inputs."""
@@ -56,6 +56,9 @@ class Assessor:
             return self._apply_policy(self._avoid_work(step), steps)
         except (SoupError, OSError) as error:
             return replace(step, errors=self.diagnose(error, node), proposal=Proposal())
+
+    def read_again(self, address: str) -> None:
+        self._sources.pop(address, None)
 
     def diagnose(self, error: SoupError | OSError, node: Node[Any]) -> tuple[Diagnostic, ...]:
         found = SoupError.from_system(error) if isinstance(error, OSError) else error
@@ -104,11 +107,11 @@ class Assessor:
         reconciler = reconciler_of(resource.node.address)
         if resource.node.inputs:
             return reconciler.resolve(resource, self.context)
-        recorded = resource.prior.identity if resource.prior else None
-        key = (resource.node.address, resource.needed, recorded)
-        if key not in self._sources:
-            self._sources[key] = reconciler.resolve(resource, self.context)
-        return self._sources[key]
+        known = self._sources.setdefault(resource.node.address, {})
+        key = (resource.needed, resource.prior.identity if resource.prior else None)
+        if key not in known:
+            known[key] = reconciler.resolve(resource, self.context)
+        return known[key]
 
     def _weigh(self, finding: Finding, resource: AnyResource) -> Finding:
         """A lock reverted past a `lock --update` need not stop a rollback that reads no source."""
@@ -151,7 +154,8 @@ class Assessor:
         replaced = resource.prior and not resource.is_current(step.identity)
         if replaced and resource.spec.lifecycle.prevent_destroy and step.work is not Work.FETCH:
             refusals.append("it would be replaced, and `lifecycle.preventDestroy` forbids that")
-        if getattr(step.outputs, "digest", None) in store.purged:
+        if (digest := getattr(step.outputs, "digest", "")) in store.purged:
+            self.context.cache.blob(digest).unlink(missing_ok=True)  # Reading them made a copy.
             refusals.append("these very records were purged, and cannot be used again: edit them")
         must_be_clean = step.work.computes and step.address in self._clean_only
         if must_be_clean and not self.origin(step.address, steps)[0].clean:

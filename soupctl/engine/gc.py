@@ -93,6 +93,7 @@ def _derived(workspace: Workspace, inventory: Inventory, given: str) -> Garbage:
             "give at least 12 digits of the `digest` from `soupctl history dataset/NAME`",
         )
     tainted, erased, spared = set(matches), set(matches), set()
+    snapshots = matches - set().union(*(inventory.members[name] for name in (BUILDS, SCORES)))
     for record in inventory.members[BUILDS]:
         with suppress(BlobError):
             build = read_build(store, record)
@@ -115,10 +116,8 @@ def _derived(workspace: Workspace, inventory: Inventory, given: str) -> Garbage:
     }
     for seal in inventory.releases.values():
         spared.update(json.loads(store.read(seal))["seal"]["files"].values())
-    if matches & spared:
-        raise SoupError(
-            f"`{given}` is a file of an adapter, not a snapshot", "give a dataset's digest"
-        )
+    if not snapshots - spared - set(inventory.releases.values()):
+        raise SoupError(f"`{given}` is not a dataset's snapshot", "give a dataset's digest")
     erased -= spared
     sizes = {digest: inventory.blobs[digest].size for digest in erased & inventory.blobs.keys()}
     return Garbage(sizes, _cached(workspace), sorted(affected), sorted(erased))

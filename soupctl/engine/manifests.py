@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from soupctl.engine.yaml import YamlFile
 
 MAX_BYTES = 1 << 20
+_NAME = ("metadata", "name")
 SCHEMAS: dict[str, type[Spec]] = {r.schema.kind: r.schema for r in RECONCILERS.values()}
 SCHEMAS[WorkspaceSpec.kind] = WorkspaceSpec
 
@@ -88,7 +89,7 @@ class Manifests:
     def place(self, found: Diagnostic, manifest: str, address: str | None = None) -> Diagnostic:
         """The diagnostic with its address and, unless it has a location, its manifest's."""
         position = self._positions.get(manifest)
-        location = found.location or (position.of(found.field) if position else None)
+        location = found.location or (position.of(found.field or _NAME) if position else None)
         return replace(found, location=location, address=address or manifest)
 
     def _load_file(self, root: Path, path: Path, cache: Cache) -> None:
@@ -132,9 +133,9 @@ class Manifests:
             )
         self._unread |= not (schema and address)
         if address in self._positions:
-            first = self._positions[address].of(("metadata", "name"))
+            first = self._positions[address].of(_NAME)
             message = f"{address} is declared twice; the first is at {first}"
-            found.append(Diagnostic(message, "rename one", field=("metadata", "name")))
+            found.append(Diagnostic(message, "rename one", field=_NAME))
         elif schema and address:
             self._positions[address] = position
             self._references += [(address, *named) for named in references(schema, body)]

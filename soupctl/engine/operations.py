@@ -98,16 +98,13 @@ def apply(
         lock = Lock.read(workspace.root)
         if reviewed:
             planner = Planner(workspace, lock, Purpose.APPLY, reviewed.scope)
-            now = SavedPlan.of(planner, planner.survey(), reviewed.scope)
-            if moved := tuple(reviewed.moved(now)):
+            if moved := tuple(reviewed.moved(planner, planner.survey())):
                 return Outcome(resource_drift=moved)
             scope = replace(reviewed.scope, without_kinds=scope.without_kinds)
         if not reviewed or scope != reviewed.scope:
             planner = Planner(workspace, lock, Purpose.APPLY, scope)
+        repaired = _repair(workspace, lock, scope, approve) if repair else ()
         survey = planner.survey()
-        repaired: tuple[str, ...] = ()
-        if repair:
-            survey, repaired = _repair(planner, survey, approve)
         found = survey.plan
         if found.resource_drift or found.errors or not found.resource_changes:
             return replace(Outcome(**vars(found)), resource_changes=(), repaired=repaired)
@@ -126,20 +123,22 @@ def default_executor() -> "Executor":
 
 
 def _repair(
-    planner: Planner, survey: Survey, approve: Callable[[Plan], bool]
-) -> tuple[Survey, tuple[str, ...]]:
+    workspace: Workspace, lock: Lock, scope: Scope, approve: Callable[[Plan], bool]
+) -> tuple[str, ...]:
+    """Looks as closely as `drift` does. Returns the addresses that were mended."""
     from soupctl.engine.repair import Repairer
 
     def damaged(survey: Survey) -> list[str]:
         return [a for a, step in survey.steps.items() if any(f.repairable for f in step.findings)]
 
+    examiner = Planner(workspace, lock, Purpose.DRIFT, scope)
+    survey = examiner.survey()
     if not (before := damaged(survey)):
-        return survey, ()
-    _require(approve(replace(survey.plan, resource_changes=())))
-    repairer = Repairer(planner.workspace, planner.lock, planner.assessor.context)
-    repairer.repair(survey.steps[address] for address in before)
-    after = planner.survey()
-    return after, tuple(address for address in before if address not in damaged(after))
+        return ()
+    _require(approve(Plan(survey.plan.resource_drift, unchecked=survey.plan.unchecked)))
+    Repairer(workspace, lock, examiner.assessor.context).repair(survey.steps[a] for a in before)
+    after = damaged(examiner.survey())
+    return tuple(address for address in before if address not in after)
 
 
 def _is_verified(step: Step) -> bool:

@@ -114,6 +114,7 @@ class Planner:
             replace=frozenset(match(scope.replace, workspace.graph.nodes)),
             repin=frozenset(scope.repin),
         )
+        self.assessor.context.store.reach()
 
     def survey(self) -> Survey:
         """Pending work may need an input that is merely on record, which can call for more work.

@@ -63,6 +63,8 @@ class Run:
         fetches = [step for step in survey.pending if step.work is Work.FETCH]
         for step in fetches:
             self._attempt(step)
+            if step.address not in self._skipped:
+                self.assessor.read_again(step.address)
         if fetches:
             survey = self.planner.survey()
             self._steps = dict(survey.steps)

@@ -70,8 +70,17 @@ class SavedPlan:
         document = {"format_version": FORMAT_VERSION, **asdict(self)}
         write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
 
-    def moved(self, now: "SavedPlan") -> Iterator[Remark]:
+    def moved(self, planner: Planner, survey: Survey) -> list[Remark]:
         """A fact that only one of the two could know, such as a download's digest, is let be."""
+        now = self.of(planner, survey, self.scope)
+        reviewed = {change.address: change.work for change in self.resource_changes}
+        found = list(self._differences(now))
+        for step in survey.pending if not found else ():
+            if step.work.computes and step.identity and step.work is not reviewed.get(step.address):
+                found.append(_moved(step.address, "what the store held for it has gone"))
+        return found
+
+    def _differences(self, now: "SavedPlan") -> Iterator[Remark]:
         for address in sorted(self.lock.keys() | now.lock.keys()):
             if self.lock.get(address) != now.lock.get(address):
                 yield _moved(address, f"its entry in {NAME} has changed")

@@ -5,6 +5,7 @@ import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -99,7 +100,7 @@ def test_a_failed_gate_leaves_the_last_good_release_in_place(applied):
     applied.edit("gate/quality", {"checks.0.minGainOverBase": 0.1})
     applied.edit("release/router", {"version": "2.0.0"})
     applied.apply(expect=4)
-    assert sorted(os.listdir(applied / "dist/router")) == ["1.0.0", "current"]
+    assert sorted(path.name for path in applied.root.glob("dist/router/*")) == ["1.0.0", "current"]
     assert (applied / "dist/router/current").read_text() == "1.0.0\n"
 
 
@@ -249,7 +250,10 @@ def test_status_and_show_say_what_exists(applied):
     )
     shown = applied.show("adapter/router")
     assert shown["identity"] == applied.entries["adapter/router"]["identity"]
-    assert sorted(os.listdir(shown["path"])) == ["adapter_config.json", WEIGHTS]
+    assert sorted(path.name for path in Path(shown["path"]).iterdir()) == [
+        "adapter_config.json",
+        WEIGHTS,
+    ]
     for address in EVERYTHING:
         assert applied.entries[address]["identity"][7:19] in applied.ok("show", address).out
 

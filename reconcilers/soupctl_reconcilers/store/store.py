@@ -63,6 +63,10 @@ class Store:
         header = self.backend.read("store.json")
         return None if header is None else self._parse_header(header)
 
+    def reach(self) -> None:
+        """Fails once if the store is unreachable or too new, and not once for each resource."""
+        _ = self.id, self.purged
+
     def initialise(self) -> str:
         if self.id is None:
             header = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(16)}

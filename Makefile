@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
+
+.PHONY: demo test lint bench docs install
+
+install: .venv/installed
+
+# torch goes first and alone, so that pip takes a CPU build wherever one is offered.
+.venv/installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet "$$(grep '^torch==' constraints.txt)"
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[train,dev]"
+	touch $@
+
+# The demo's private key stays in build/demo, beside its workspace and not in your config folder.
+demo: export XDG_CONFIG_HOME := $(CURDIR)/build/demo/config
+demo: install
+	rm -rf build/demo
+	$(BIN)/soupctl init build/demo/quickstart
+	$(BIN)/soupctl -C build/demo/quickstart apply --auto-approve
+	cd build/demo/quickstart && $(BIN)/soupctl verify dist/router/1.0.0 --key keys/release.pub
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+BENCHMARKS ?= plan drift datasets training generation
+bench: install
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
+
+docs: install
+	$(BIN)/python -m tests.reference

@@ -1,0 +1,112 @@
+"""`gc` deletes what nothing needs; `--purge` erases data and all that came of it."""
+
+import shutil
+
+from soupctl.engine.workspace import Workspace
+from soupctl_reconcilers.progress import Silent
+from tests.tiny import routing_rows
+
+NOW = ("gc", "--keep-days", "0", "--auto-approve")
+
+
+def build(workspace, seed):
+    workspace.duplicate("adapter/router", "adapter/trial", {"train.seed": seed})
+    workspace.apply()
+    return workspace.stored_weights("adapter/trial")
+
+
+def test_gc_keeps_what_any_branch_tag_or_release_names(applied):
+    released = applied.stored_weights()
+    applied.git("switch", "--create", "side")
+    on_branch = build(applied, 1)
+    applied.commit()
+    applied.git("switch", "--detach", "main")
+    tagged = build(applied, 2)
+    applied.git("tag", "--annotate", "--message=v2", "v2", applied.commit())
+    applied.git("switch", "main")
+    forgotten, uncommitted = build(applied, 3), build(applied, 4)
+
+    applied.ok("gc", "--auto-approve")
+    assert forgotten.name[:12] in applied.ok("gc", "--keep-days", "0", "--dry-run").out
+    assert applied.run("gc", "--keep-days", "0").code == 1
+    assert forgotten.exists()
+    applied.ok(*NOW)
+
+    assert [p.exists() for p in (released, on_branch, tagged, uncommitted, forgotten)] == [
+        True
+    ] * 4 + [False]
+    assert applied.drift().code == 0
+    assert applied.ok(*NOW, "-o", "json").json["blobs"] == {}
+
+
+def test_a_release_that_no_lock_names_can_still_be_rolled_back_to_after_gc(applied):
+    applied.edit("adapter/router", {"train.seed": 1})
+    applied.write_tickets(routing_rows(210))
+    applied.edit("release/router", {"version": "2"})
+    applied.apply()
+    applied.commit()
+    applied.ok(*NOW)
+    applied.git("checkout", "HEAD~", "--", "manifests", "data")
+    assert set(applied.apply().work.values()) == {"record", "reuse", "judge", "promote"}
+
+
+def test_gc_keeps_what_a_running_build_reads(applied):
+    store = Workspace.read(applied.root).store
+    blob = store.put(b"the snapshot of another machine's training")
+    with store.lease("sha256:" + "0" * 64, [blob], Silent()):
+        applied.ok(*NOW)
+        assert store.has(blob)
+    applied.ok(*NOW)
+    assert not store.has(blob)
+
+
+def test_purge_erases_a_snapshot_and_all_derived_from_it(applied):
+    personal = [(f"planted person {n} wants a refund", "billing") for n in range(40)]
+    applied.write_tickets([*routing_rows(200), *personal])
+    applied.edit("release/router", {"version": "2"})
+    unreleased = build(applied, 1)
+    digest = applied.show("dataset/tickets")["digest"]
+
+    result = applied.ok("gc", "--purge", digest[7:19], "--auto-approve", "-o", "json")
+
+    assert result.json["affected_releases"] == ["router/2"]
+    assert not any(
+        b"planted" in path.read_bytes()
+        for path in applied.root.glob(".soupctl/**/*")
+        if path.is_file()
+    )
+    assert not unreleased.exists()
+    assert applied.ok("verify", applied / "dist/router/2", "--key", applied / "keys/release.pub")
+    assert "purged" in applied.apply(expect=4).out
+    assert not any(
+        b"planted" in path.read_bytes()
+        for path in applied.root.glob(".soupctl/**/*")
+        if path.is_file()
+    )
+
+    applied.git("checkout", "--", "data", "manifests")
+    work = applied.apply().work
+    assert (work["adapter/router"], work["adapter/trial"]) == ("reuse", "train")
+    shutil.rmtree(applied / ".soupctl/cache")
+    assert applied.drift().code == 0
+
+
+def test_a_purged_build_is_trained_anew_even_if_its_training_rows_remain(applied):
+    applied.remove("release/router")
+    applied.edit("dataset/tickets", {"holdout": 0.16})
+    applied.write_tickets(routing_rows(210))
+    applied.apply()
+    applied.ok("gc", "--purge", applied.show("dataset/tickets")["digest"], "--auto-approve")
+    applied.edit("dataset/tickets", {"keep": ["queue"]})
+    assert applied.apply().work["adapter/router"] == "train"
+    assert applied.drift().code == 0
+
+
+def test_purge_takes_only_a_snapshot(applied):
+    for digest in (
+        "abc",
+        applied.stored_weights().name,
+        applied.entries["adapter/router"]["build"]["record"],
+    ):
+        assert applied.run("gc", "--purge", digest, "--auto-approve").code == 1
+    assert applied.drift().code == 0
