@@ -134,7 +134,7 @@ class Workspace:
             for part in parents:
                 holder = holder[part] if isinstance(part, int) else holder.setdefault(part, {})
             if value is None:
-                del holder[last]
+                holder.pop(last, None)
             else:
                 holder[last] = copy.deepcopy(value)
         self.declare(address, spec)

@@ -3,7 +3,7 @@
 from typing import Any, TypeVar
 
 from soupctl_crds.identity import canonical
-from soupctl_reconcilers.outputs import Data, Outputs
+from soupctl_reconcilers.outputs import Data, Outputs, Seal
 from soupctl_reconcilers.store.store import Store
 
 OutputsT = TypeVar("OutputsT", bound=Outputs)
@@ -63,6 +63,14 @@ class Build(Data):
 
     def encoded(self) -> bytes:
         return canonical(self.plain())
+
+
+class Sealed(Data):
+    """What the store keeps under a release's name and version."""
+
+    seal: Seal
+    keeps: list[str]
+    """The build record and the evidence, which `gc` keeps for as long as the release."""
 
 
 def read_build(store: Store, digest: str) -> Build:

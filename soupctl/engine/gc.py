@@ -1,6 +1,5 @@
 """`gc`: the only thing that deletes bytes, and it never deletes a release's."""
 
-import json
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,12 +10,11 @@ from soupctl.engine import lockfile
 from soupctl.engine.git import Checkout
 from soupctl.engine.hold import hold
 from soupctl.engine.operations import load
+from soupctl.engine.purge import derived_from
 from soupctl.engine.workspace import Workspace, find_root
-from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import hex_of
-from soupctl_reconcilers.builds import BUILDS, SCORES, read_build
+from soupctl_reconcilers.builds import SCORES
 from soupctl_reconcilers.outputs import Score
-from soupctl_reconcilers.registry import RECONCILERS
 from soupctl_reconcilers.store.files import remove
 from soupctl_reconcilers.store.inventory import Inventory, digests_in
 from soupctl_reconcilers.store.store import BlobError
@@ -45,6 +43,8 @@ def collect(
     """The garbage, and whether it was deleted."""
     with hold(find_root(directory), timeout):
         workspace = load(directory)
+        lockfile.Lock.read(workspace.root)
+        workspace.store.reach()
         inventory, cutoff = Inventory(workspace.store), time.time() - keep_days * 86_400
         garbage = (
             _derived(workspace, inventory, purge)
@@ -83,44 +83,10 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
     return Garbage({d: blob.size for d, blob in inventory.blobs.items() if d not in live}, cached)
 
 
-def _derived(workspace: Workspace, inventory: Inventory, given: str) -> Garbage:
-    """A snapshot, the builds made from it, and the evidence that comes from either."""
-    store = workspace.store
-    matches = {d for d in (*inventory.blobs, *store.purged) if hex_of(d).startswith(hex_of(given))}
-    if len(matches) != 1 or len(hex_of(given)) < 12:
-        raise SoupError(
-            f"`{given}` does not name one snapshot in the store",
-            "give at least 12 digits of the `digest` from `soupctl history dataset/NAME`",
-        )
-    tainted, erased, spared = set(matches), set(matches), set()
-    snapshots = matches - set().union(*(inventory.members[name] for name in (BUILDS, SCORES)))
-    for record in inventory.members[BUILDS]:
-        with suppress(BlobError):
-            build = read_build(store, record)
-            files = (
-                RECONCILERS[build.kind.lower()].outputs.model_validate(build.outputs).artifacts()
-            )
-            blobs = {record, *files.values(), *filter(None, [build.provenance.origin.patch])}
-            if matches & {m.outputs.get("digest") for m in build.provenance.materials.values()}:
-                tainted.add(build.outputs["digest"])
-                erased |= blobs
-            else:
-                spared.update(files.values())  # Two adapters often share a config file.
-    for digest, score in _scores(inventory).items():
-        if tainted.intersection(score.derived_from):
-            erased |= {digest, score.evidence}
-    affected = {
-        name: seal
-        for name, seal in inventory.releases.items()
-        if inventory.references(seal) & erased
-    }
-    for seal in inventory.releases.values():
-        spared.update(json.loads(store.read(seal))["seal"]["files"].values())
-    if not snapshots - spared - set(inventory.releases.values()):
-        raise SoupError(f"`{given}` is not a dataset's snapshot", "give a dataset's digest")
-    erased -= spared
+def _derived(workspace: Workspace, inventory: Inventory, snapshot: str) -> Garbage:
+    erased, affected = derived_from(snapshot, inventory, _scores(inventory))
     sizes = {digest: inventory.blobs[digest].size for digest in erased & inventory.blobs.keys()}
-    return Garbage(sizes, _cached(workspace), sorted(affected), sorted(erased))
+    return Garbage(sizes, _cached(workspace), affected, sorted(erased))
 
 
 def _scores(inventory: Inventory) -> dict[str, Score]:

@@ -76,11 +76,12 @@ class Run:
         for address, step in survey.steps.items():
             if cause := blocker(step, survey.steps, skipped):
                 skipped[address] = cause
-        pending = {step.address for step in survey.pending}
+        involved = [*survey.pending, *(s for s in survey.steps.values() if s.resource.needed)]
         due = [
             step
-            for address, step in survey.steps.items()
-            if (address in pending or step.resource.needed) and address not in skipped
+            for address, step in {step.address: step for step in involved}.items()
+            if address not in skipped
+            and (step.work.computes or not reconciler_of(address).reusable)
         ]
         earlier = len(self._errors)
         for computes in (False, True):

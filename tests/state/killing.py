@@ -5,15 +5,17 @@ import shutil
 import sys
 from contextlib import contextmanager
 
-_WRITES = {"os.rename", "os.link"}
 _watchers = []
 
 
 def _on_event(event, arguments):
-    if event in _WRITES and _watchers:
+    if not _watchers:
+        return
+    in_place = event == "open" and arguments[1] == "w" and "checkpoints" in str(arguments[0])
+    if in_place or event in ("os.rename", "os.link"):
         watcher = _watchers.pop()
         try:
-            watcher(os.fspath(arguments[1]))
+            watcher(os.fspath(arguments[0 if in_place else 1]))
         finally:
             _watchers.append(watcher)
 
@@ -23,7 +25,7 @@ sys.addaudithook(_on_event)
 
 @contextmanager
 def states_at_each_write(root, into):
-    """Copies `root` just before every rename and link, the moments at which anything is committed.
+    """Copies `root` just before every rename, every link and every file of a checkpoint.
 
     A killed process runs no clean-up, so its files stay exactly as such a copy has them.
     """

@@ -1,16 +1,18 @@
 """Kill it at any moment; the next run carries on."""
 
 import errno
+import io
 import os
 import shutil
 import signal
-import sys
 import time
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import psutil
 import pytest
 
+from soupctl.cli import main
 from tests.harness import Workspace
 from tests.tiny import routing_rows
 
@@ -25,13 +27,13 @@ def wait_for(condition):
 
 
 def checkpoints(workspace):
-    return [p for p in workspace.root.glob(".soupctl/cache/checkpoints/*/*") if p.name[0] != "."]
+    return list(workspace.root.glob(".soupctl/cache/checkpoints/*/*"))
 
 
 def start_training(workspace):
-    """Returns once the worker has a checkpoint, with that worker paused."""
+    """Returns once the worker has a whole checkpoint, with that worker paused."""
     process = workspace.spawn("apply", "--auto-approve")
-    wait_for(lambda: checkpoints(workspace) or process.poll() is not None)
+    wait_for(lambda: len(checkpoints(workspace)) > 1 or process.poll() is not None)
     assert process.poll() is None, process.communicate()
     [worker] = psutil.Process(process.pid).children()
     worker.suspend()
@@ -73,27 +75,20 @@ def test_after_sigkill_no_trainer_or_hold_is_left_and_the_bytes_are_the_same(dec
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_saves_a_checkpoint_first(declared, unbroken, number):
     declared.edit("adapter/router", LONG | {"execution.checkpointSteps": 1000})
-    signalled = []
 
-    class Stream:
+    class Impatient(io.StringIO):
         def write(self, text):
-            if "step 1/60" in text and not signalled:
-                signalled.append(signal.raise_signal(number))
+            if "step 1/60" in text:
+                signal.raise_signal(number)
 
-        def __getattr__(self, name):
-            return getattr(sys.__stderr__, name) if name != "isatty" else bool
-
-    from soupctl.cli import main
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("sys.stderr", Stream())
+    with redirect_stderr(Impatient()):
         assert main(["-C", str(declared.root), "apply", "--auto-approve"]) == 1
     assert "resuming from step" in declared.apply().err
     assert declared.show("adapter/router")["digest"] == unbroken
 
 
 def test_sigterm_reaches_the_worker_and_a_waiting_apply_then_takes_over(declared, unbroken):
-    declared.edit("adapter/router", LONG | {"train.maxSteps": 60})
+    declared.edit("adapter/router", LONG)
     process, worker = start_training(declared)
     process.terminate()
     time.sleep(0.3)

@@ -22,7 +22,7 @@ def test_after_a_kill_at_any_write_the_next_apply_finishes_with_the_same_bytes(d
     declared.edit("adapter/router", {"execution.checkpointSteps": 2})
     with states_at_each_write(declared.root, tmp_path) as states:
         declared.apply()
-    assert len(states) > 25
+    assert any(path for state in states for path in state.glob(".soupctl/cache/checkpoints/*/*/*"))
     expected = published(declared)
 
     for state in map(Workspace, states):

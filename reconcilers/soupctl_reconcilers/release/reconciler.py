@@ -184,8 +184,8 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
         if not all(map(store.has, seal.files.values())) and facts.to_copy:
             self.salvage(spec, _outputs(seal, spec), context)
         for shelf in shelves:
+            sweep(shelf.path)
             if shelf.destination in facts.to_copy:
-                sweep(shelf.path)
                 shelf.put(seal, store)
                 context.cache.remember("published", str(shelf.path), seal.version, value=True)
             if shelf.has(seal.version):

@@ -5,23 +5,17 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import canonical
-from soupctl_reconcilers.builds import RELEASED
-from soupctl_reconcilers.outputs import Data, Seal
+from soupctl_reconcilers.builds import RELEASED, Sealed
+from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.release import layout
 from soupctl_reconcilers.release.dossier import Dossier
 from soupctl_reconcilers.store.store import BlobError, Store
 
 
-class _Sealed(Data):
-    seal: Seal
-    keeps: list[str]
-    """The build record and the evidence, which `gc` keeps for as long as the release."""
-
-
 def sealed(store: Store, name: str, version: str) -> Seal | None:
     digest = store.named(f"releases/{name}/{version}")
     try:
-        return _Sealed.model_validate_json(store.read(digest)).seal if digest else None
+        return Sealed.model_validate_json(store.read(digest)).seal if digest else None
     except BlobError:
         return None
 
@@ -32,7 +26,7 @@ def sealed_versions(store: Store, name: str) -> list[str]:
 
 def register(store: Store, seal: Seal, keeps: list[str]) -> Seal:
     """If another machine sealed this version first, its seal is the one that counts."""
-    digest = store.put(canonical(_Sealed(seal=seal, keeps=sorted(keeps)).plain()))
+    digest = store.put(canonical(Sealed(seal=seal, keeps=sorted(keeps)).plain()))
     store.name(f"releases/{seal.name}/{seal.version}", digest)
     first = sealed(store, seal.name, seal.version)
     if first is None or first.adapter != seal.adapter:
