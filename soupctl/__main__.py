@@ -1,3 +1,3 @@
-from soupctl.cli import main
+from soupctl.cli import start
 
-raise SystemExit(main())
+raise SystemExit(start())

@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 from math import ceil
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
@@ -103,3 +103,17 @@ class AdapterSpec(ResourceSpec):
             "dataset": f"dataset/{self.train.dataset}",
             "environment": f"environment/{self.environment}",
         }
+
+    def sources(self, kind: str) -> list[str]:
+        return [address for address in self.inputs.values() if address.startswith(f"{kind}/")]
+
+    @property
+    def method(self) -> str:
+        return self.train.method
+
+    def settings(self) -> dict[str, Any]:
+        """Every setting that shapes the weights, flat, with defaults written out."""
+        unused = {"dataset", "epochs" if self.train.max_steps else "max_steps"}
+        settings = self.train.model_dump(mode="json", by_alias=True, exclude=unused)
+        lora = {f"lora.{key}": value for key, value in settings.pop("lora").items()}
+        return settings | lora

@@ -59,7 +59,9 @@ class SoupError(Exception):
         return self.of(replace(diagnostic, field=field) for diagnostic in self.diagnostics)
 
     @classmethod
-    def from_system(cls, error: OSError) -> Self:
+    def from_any(cls, error: "SoupError | OSError") -> "SoupError":
+        if isinstance(error, SoupError):
+            return error
         where = f": {error.filename}" if error.filename else ""
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
             remedy = (

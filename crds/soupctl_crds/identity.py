@@ -45,9 +45,12 @@ def meaning_of(value: Schema) -> dict[str, Any]:
     for field in declared(type(value)).values():
         if field.tag.tier is not Tier.MEANING or field.tag.by_content:
             continue
-        held = _plain(getattr(value, field.attribute), field.tag.unordered)
-        if held != _plain(field.default, field.tag.unordered):
-            meant[field.key] = held
+        if (held := getattr(value, field.attribute)) == field.default:
+            continue
+        if (plain := _plain(held, field.tag.unordered)) != _plain(
+            field.default, field.tag.unordered
+        ):
+            meant[field.key] = plain
     return meant
 
 

@@ -38,3 +38,7 @@ class ResourceSpec(Spec):
     """The `spec` of a kind that is built and recorded in the lock."""
 
     lifecycle: Lifecycle = policy("Guards against accidents.", Lifecycle)
+
+    def committed_files(self) -> tuple[str, ...]:
+        """The paths and globs that it reads from git. A build is dirty if they differ from HEAD."""
+        return ()

@@ -32,6 +32,9 @@ class ModelSpec(ResourceSpec):
     def repository(self) -> str | None:
         return self.source.removeprefix("hf://") if self.source.startswith("hf://") else None
 
+    def committed_files(self) -> tuple[str, ...]:
+        return (self.chat_template,) if self.chat_template else ()
+
     @model_validator(mode="after")
     def _one_kind_of_source(self) -> Self:
         if "://" in self.source and not re.fullmatch(r"hf://[\w.-]+(/[\w.-]+)?", self.source):

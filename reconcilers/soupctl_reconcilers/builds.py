@@ -1,12 +1,11 @@
 """The record of one build, as the store keeps it. An identity may have several."""
 
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 from soupctl_crds.identity import canonical
-from soupctl_reconcilers.outputs import Data, Outputs, Seal
+from soupctl_reconcilers.outputs import Data
 from soupctl_reconcilers.store.store import Store
-
-OutputsT = TypeVar("OutputsT", bound=Outputs)
 
 BUILDS = "builds"
 """The store's list of every build of an identity."""
@@ -37,6 +36,8 @@ class Material(Data):
 
     address: str
     outputs: dict[str, Any]
+    build: "Build | None" = None
+    """Its own record, if it was built too. So one record holds the whole lineage."""
 
 
 class Provenance(Data):
@@ -49,9 +50,6 @@ class Provenance(Data):
     details: dict[str, Any]
     """What the kind has to say of the run, such as the device and the training curve."""
 
-    def material(self, role: str, outputs: type[OutputsT]) -> OutputsT:
-        return outputs.model_validate(self.materials[role].outputs)
-
 
 class Build(Data):
     kind: str
@@ -61,16 +59,14 @@ class Build(Data):
     outputs: dict[str, Any]
     provenance: Provenance
 
+    def all_inputs(self) -> Iterator[dict[str, Any]]:
+        """The outputs of everything that it was made from, however remotely."""
+        for material in self.provenance.materials.values():
+            yield material.outputs
+            yield from material.build.all_inputs() if material.build else ()
+
     def encoded(self) -> bytes:
         return canonical(self.plain())
-
-
-class Sealed(Data):
-    """What the store keeps under a release's name and version."""
-
-    seal: Seal
-    keeps: list[str]
-    """The build record and the evidence, which `gc` keeps for as long as the release."""
 
 
 def read_build(store: Store, digest: str) -> Build:

@@ -71,6 +71,8 @@ class Node(Generic[SpecT]):
     """The addresses that it depends on, by the role that they play."""
     clean_inputs: tuple[str, ...] = ()
     """Roles whose builds it accepts only from a clean git tree."""
+    peers: Mapping[str, str] = field(default_factory=dict)
+    """Addresses whose lock entries it reads, by role. They are no edges, and may come later."""
 
     @property
     def name(self) -> str:
@@ -80,6 +82,11 @@ class Node(Generic[SpecT]):
     def manifest(self) -> str:
         """The manifest that declares it: `gate/quality` for `gate/quality/router`."""
         return "/".join(self.address.split("/")[:2])
+
+
+def grouped(group: str, addresses: Iterable[str]) -> dict[str, str]:
+    """A role `GROUP/NAME` for each address."""
+    return {f"{group}/{address.split('/')[1]}": address for address in addresses}
 
 
 class Catalog(Protocol):
@@ -118,6 +125,8 @@ class Resource(Generic[SpecT, OutputsT]):
     node: Node[SpecT]
     upstream: Mapping[str, Upstream]
     prior: Prior[SpecT, OutputsT] | None
+    peers: Mapping[str, Outputs] = field(default_factory=dict)
+    """What the lock says of those of the node's peers that it has."""
     needed: bool = False
     """Some pending work consumes it, so being on record is not enough."""
     replace: bool = False
@@ -139,6 +148,13 @@ class Resource(Generic[SpecT, OutputsT]):
         found = self.known(role, outputs)
         assert found is not None
         return found
+
+    def roles(self, group: str) -> list[str]:
+        """Roles that there may be several of are named `GROUP/NAME`."""
+        return [role for role in self.upstream if role.startswith(f"{group}/")]
+
+    def inputs(self, group: str, outputs: type[WantedT]) -> dict[str, WantedT]:
+        return {role.partition("/")[2]: self.input(role, outputs) for role in self.roles(group)}
 
     def is_current(self, identity: str | None) -> bool:
         return self.prior is not None and self.prior.identity == identity and not self.replace
@@ -164,7 +180,7 @@ class Finding:
     """`apply --repair` may mend it."""
 
 
-RESTORE_LOCK = "restore the lock from git: `git checkout -- soupctl.lock`"
+RESTORE_LOCK = "restore the lock from git: `git checkout GOOD_COMMIT -- soupctl.lock`"
 
 
 def repin_remedy(address: str) -> str:

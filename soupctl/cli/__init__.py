@@ -1,6 +1,8 @@
 """The command line. Commands import the engine only when they run, which keeps `--help` quick."""
 
+import gc
 import io
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from soupctl.cli import building, environment, looking, starting, state
+from soupctl.cli import building, drift, environment, looking, starting, state, verify
 from soupctl.cli.output import complain
 from soupctl_crds.diagnostics import RefusedError, SoupError
 from soupctl_reconcilers import __version__
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (starting, building, looking, state):
+for commands in (starting, building, drift, verify, looking, state):
     app.add_typer(commands.app)
 app.add_typer(environment.app, name="env")
 app.add_typer(state.store, name="store")
@@ -42,18 +44,24 @@ def _root(
     """Terraform for LoRA adapters: plan, train, gate, sign and attest from manifests in git."""
 
 
+def start() -> int:
+    """The process's entry. It lives for moments, so it skips work that pays off only later."""
+    gc.set_threshold(100_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+    status = main()
+    gc.freeze()
+    return status
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
         status = app(arguments, prog_name="soupctl", standalone_mode=False) or 0
-    except SoupError as error:
-        complain(error.diagnostics)
+    except (SoupError, OSError) as error:
+        complain(SoupError.from_any(error).diagnostics)
         return 4 if isinstance(error, RefusedError) else 1
-    except OSError as error:
-        complain(SoupError.from_system(error).diagnostics)
-        return 1
     except typer.Abort:
         return 1
     except typer.TyperException as error:  # Bad usage, for which Click's own status would be 2.

@@ -1,4 +1,4 @@
-"""plan, apply, drift, verify"""
+"""plan, apply"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,32 +9,21 @@ from soupctl.cli.options import (
     HERE,
     AutoApprove,
     Directory,
-    Format,
     LockTimeout,
     NoRelease,
-    Output,
     Replace,
     ReportFormat,
     ReportOutput,
     Selectors,
     Targets,
+    scope_of,
 )
-from soupctl.cli.output import confirm, emit, emit_report, errors_as, say
+from soupctl.cli.output import confirm, emit_report, errors_as, say
 
 if TYPE_CHECKING:
     from soupctl.engine.results import Plan
-    from soupctl.engine.scope import Scope
 
 app = typer.Typer()
-
-
-def scope_of(
-    targets: Targets, selectors: Selectors, replace: Replace = None, no_release: bool = False
-) -> "Scope":
-    from soupctl.engine.scope import Scope
-
-    without = ("release",) if no_release else ()
-    return Scope(tuple(targets or ()), tuple(selectors or ()), without, tuple(replace or ()))
 
 
 @app.command()
@@ -106,45 +95,3 @@ def apply(
         )
     emit_report(output, outcome)
     return outcome.exit_code
-
-
-@app.command()
-def drift(
-    skip: Annotated[
-        list[str] | None, typer.Option(metavar="KIND", help="Waive what cannot be checked here.")
-    ] = None,
-    targets: Targets = None,
-    selectors: Selectors = None,
-    directory: Directory = HERE,
-    output: ReportOutput = ReportFormat.TEXT,
-) -> int:
-    """Read every byte again, and compare it with the lock. Changes nothing."""
-    from soupctl.engine import operations
-
-    with errors_as(output):
-        kinds = [kind for listed in skip or () for kind in listed.split(",")]
-        report = operations.drift(directory, scope_of(targets, selectors), kinds)
-    emit_report(output, report)
-    return report.exit_code
-
-
-@app.command()
-def verify(
-    release: Annotated[
-        Path,
-        typer.Argument(
-            metavar="RELEASE", help="A version's folder, or the folder that holds `current`."
-        ),
-    ],
-    key: Annotated[Path, typer.Option(metavar="FILE", help="The public key that you trust.")],
-    output: Output = Format.TEXT,
-) -> int:
-    """Check a release's signer, files and attestations. Needs no workspace."""
-    import soupctl
-    from soupctl.engine.results import Exit
-    from soupctl.views import verification
-
-    with errors_as(output):
-        found = soupctl.verify(release, key=key)
-    emit(output, found.to_json(), lambda: verification.render(found))
-    return Exit.OK if found.verified else Exit.DRIFT

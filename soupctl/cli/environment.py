@@ -69,6 +69,7 @@ def _environment(
 ) -> "tuple[str, EnvironmentSpec, dict[str, Pin]]":
     from soupctl.engine.lockfile import Lock
     from soupctl.engine.operations import load
+    from soupctl_reconcilers.contract import RESTORE_LOCK
     from soupctl_reconcilers.outputs import EnvironmentOutputs
 
     workspace = load(directory)
@@ -79,5 +80,7 @@ def _environment(
     if name not in nodes:
         raise SoupError(f"there is no environment named `{name}`", suggest(name, nodes))
     entry = Lock.read(workspace.root).entries.get(nodes[name].address)
+    if entry and not entry.is_intact:
+        raise SoupError(f"the entry of {nodes[name].address} in the lock was edited", RESTORE_LOCK)
     pins = EnvironmentOutputs.model_validate(entry.outputs).pins if entry else {}
     return nodes[name].address, nodes[name].spec, pins

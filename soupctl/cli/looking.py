@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from soupctl.cli.building import scope_of
-from soupctl.cli.options import HERE, Address, Directory, Format, Output, Selectors
+from soupctl.cli.options import HERE, Address, Directory, Format, Output, Selectors, scope_of
 from soupctl.cli.output import emit, errors_as
 from soupctl.views import resources
 from soupctl_crds.diagnostics import SoupError

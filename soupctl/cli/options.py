@@ -2,9 +2,12 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from soupctl.engine.scope import Scope
 
 
 class Format(StrEnum):
@@ -54,3 +57,12 @@ LockTimeout = Annotated[
         "--lock-timeout", metavar="SECONDS", min=0, help="How long to wait for another soupctl."
     ),
 ]
+
+
+def scope_of(
+    targets: Targets, selectors: Selectors, replace: Replace = None, no_release: bool = False
+) -> "Scope":
+    from soupctl.engine.scope import Scope
+
+    without = ("release",) if no_release else ()
+    return Scope(tuple(targets or ()), tuple(selectors or ()), without, tuple(replace or ()))

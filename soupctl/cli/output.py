@@ -11,6 +11,7 @@ import typer
 
 from soupctl.views import problems
 from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_reconcilers import JSON_FORMAT
 
 if TYPE_CHECKING:
     from soupctl.engine.results import Report
@@ -26,7 +27,11 @@ def complain(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 def emit(output: str, document: dict[str, Any], lines: Callable[[], Iterable[str]]) -> None:
-    say([json.dumps({"format_version": "1"} | document, indent=2)] if output == "json" else lines())
+    say(
+        [json.dumps({"format_version": JSON_FORMAT} | document, indent=2)]
+        if output == "json"
+        else lines()
+    )
 
 
 def emit_report(output: str, report: "Report") -> None:
@@ -45,8 +50,9 @@ def errors_as(output: str) -> Iterator[None]:
     """A program that asked for JSON gets JSON, also when the command fails."""
     try:
         yield
-    except SoupError as error:
-        emit(output, {"errors": [asdict(found) for found in error.diagnostics]}, list)
+    except (SoupError, OSError) as error:
+        diagnostics = SoupError.from_any(error).diagnostics
+        emit(output, {"errors": [asdict(found) for found in diagnostics]}, list)
         raise
 
 

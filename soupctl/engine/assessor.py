@@ -1,6 +1,6 @@
 """Takes one resource through the reading steps of the contract. It writes only to the cache."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -25,6 +25,7 @@ from soupctl_reconcilers.contract import (
     State,
     Work,
 )
+from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.registry import reconciler_of
 
 
@@ -45,6 +46,7 @@ class Assessor:
             node,
             {role: steps[source].as_upstream() for role, source in node.inputs.items()},
             integrity.read_prior(address, locked.entry, self.context.store) if locked else None,
+            peers=dict(self._peers(node)),
             needed=address in self.needed,
             replace=address in self.replace,
             repin=address in self.repin,
@@ -53,7 +55,7 @@ class Assessor:
         try:
             step = replace(step, findings=tuple(self._inspect(step)))
             step = self._consult(step)
-            return self._apply_policy(self._avoid_work(step), steps)
+            return self._apply_policy(self._avoid_work(step))
         except (SoupError, OSError) as error:
             return replace(step, errors=self.diagnose(error, node), proposal=Proposal())
 
@@ -61,29 +63,32 @@ class Assessor:
         self._sources.pop(address, None)
 
     def diagnose(self, error: SoupError | OSError, node: Node[Any]) -> tuple[Diagnostic, ...]:
-        found = SoupError.from_system(error) if isinstance(error, OSError) else error
+        found = SoupError.from_any(error)
         place = self.workspace.manifests.place
         return tuple(place(each, node.manifest, node.address) for each in found.diagnostics)
 
-    def origin(self, address: str, steps: Mapping[str, Step]) -> tuple[Origin, bytes]:
+    def origin(self, address: str) -> tuple[Origin, bytes]:
         """The git state of the manifests and the data that a build of this resource uses."""
-        files = set()
-        for used in self.workspace.graph.with_inputs([address]):
-            manifest = self.workspace.manifests.valid[self.workspace.graph.nodes[used].manifest]
-            if manifest.position:
-                files.add(manifest.position.source.name)
-            if used in steps and (outputs := steps[used].outputs):
-                files.update(outputs.workspace_files())
+        graph, files = self.workspace.graph, set[str]()
+        for node in (graph.nodes[used] for used in graph.with_inputs([address])):
+            files.update(node.spec.committed_files())
+            if position := self.workspace.manifests.valid[node.manifest].position:
+                files.add(position.source.name)
         return self._checkout.origin(files)
 
-    def _inspect(self, step: Step) -> Iterator[Finding]:
-        if step.locked:
-            resource, reread = step.resource, self.context.rereads(step.resource)
-            for finding in integrity.inspect(
-                step.address, step.locked.entry, resource.prior, self.context, reread=reread
-            ):
-                if not (resource.replace and finding.repairable):
-                    yield finding
+    def _peers(self, node: Node[Any]) -> Iterator[tuple[str, Outputs]]:
+        for role, address in node.peers.items():
+            entry = self.lock.entries.get(address)
+            if entry and (prior := integrity.read_prior(address, entry, self.context.store)):
+                yield role, prior.outputs
+
+    def _inspect(self, step: Step) -> Iterable[Finding]:
+        if step.locked is None:
+            return ()
+        prior, reread = step.resource.prior, self.context.rereads(step.resource)
+        return integrity.inspect(
+            step.address, step.locked.entry, prior, self.context, reread=reread
+        )
 
     def _consult(self, step: Step) -> Step:
         resource, reconciler = step.resource, reconciler_of(step.address)
@@ -98,7 +103,11 @@ class Assessor:
             facts=facts,
             inputs=inputs,
             identity=found,
-            findings=(*step.findings, *(self._weigh(finding, resource) for finding in observed)),
+            findings=tuple(
+                self._weigh(finding, resource)
+                for finding in (*step.findings, *observed)
+                if not (resource.replace and finding.repairable)
+            ),
             proposal=reconciler.check(resource, facts, found),
         )
 
@@ -148,7 +157,7 @@ class Assessor:
         spec, store = step.resource.spec, self.context.store
         return find_build(step.address, spec, found, locked, store, clean_only=clean_only)
 
-    def _apply_policy(self, step: Step, steps: Mapping[str, Step]) -> Step:
+    def _apply_policy(self, step: Step) -> Step:
         refusals = list(step.proposal.refusals)
         resource, store = step.resource, self.context.store
         replaced = resource.prior and not resource.is_current(step.identity)
@@ -158,7 +167,7 @@ class Assessor:
             self.context.cache.blob(digest).unlink(missing_ok=True)  # Reading them made a copy.
             refusals.append("these very records were purged, and cannot be used again: edit them")
         must_be_clean = step.work.computes and step.address in self._clean_only
-        if must_be_clean and not self.origin(step.address, steps)[0].clean:
+        if must_be_clean and not self.origin(step.address)[0].clean:
             refusals.append("its release has `requireCleanTree`: commit its manifests and data")
         return replace(step, proposal=replace(step.proposal, refusals=tuple(refusals)))
 

@@ -6,15 +6,13 @@ from pathlib import Path
 from soupctl.engine import lockfile
 from soupctl.engine.git import Checkout
 from soupctl.engine.hold import hold
-from soupctl.engine.lockfile import Entry, Lock
+from soupctl.engine.lockfile import Entries, Entry, Lock
 from soupctl.engine.operations import load
 from soupctl.engine.planner import Planner
 from soupctl.engine.scope import Scope
 from soupctl.engine.step import Locked, Step
 from soupctl.engine.workspace import find_root
 from soupctl_reconcilers.contract import Purpose, State
-
-Entries = dict[str, Entry]
 
 
 def resolve_conflicts(directory: Path, timeout: float) -> dict[str, str] | None:

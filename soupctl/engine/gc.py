@@ -15,6 +15,7 @@ from soupctl.engine.workspace import Workspace, find_root
 from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.builds import SCORES
 from soupctl_reconcilers.outputs import Score
+from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
 from soupctl_reconcilers.store.files import remove
 from soupctl_reconcilers.store.inventory import Inventory, digests_in
 from soupctl_reconcilers.store.store import BlobError
@@ -84,9 +85,16 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
 
 
 def _derived(workspace: Workspace, inventory: Inventory, snapshot: str) -> Garbage:
-    erased, affected = derived_from(snapshot, inventory, _scores(inventory))
-    sizes = {digest: inventory.blobs[digest].size for digest in erased & inventory.blobs.keys()}
-    return Garbage(sizes, _cached(workspace), affected, sorted(erased))
+    locked = lockfile.Lock.read(workspace.root).entries.values()
+    found = derived_from(snapshot, inventory, _scores(inventory), locked)
+    sizes = {d: inventory.blobs[d].size for d in found.blobs & inventory.blobs.keys()}
+
+    def is_tainted(path: str) -> bool:
+        inputs = workspace.cache.folder / path / CHECKPOINT_INPUTS
+        return not inputs.is_file() or bool(digests_in(inputs.read_bytes()) & found.digests)
+
+    cached = list(filter(is_tainted, _cached(workspace)))
+    return Garbage(sizes, cached, found.releases, sorted(found.blobs))
 
 
 def _scores(inventory: Inventory) -> dict[str, Score]:

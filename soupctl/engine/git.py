@@ -37,7 +37,7 @@ class Checkout:
         return self._git is not None
 
     def origin(self, files: Iterable[str]) -> tuple[Origin, bytes]:
-        """The commit, and how these files differ from it. Ignored files are not part of it."""
+        """The commit, and how these files differ from it. They may be globs."""
         commit = self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         if not commit:
             return Origin(), b""
@@ -46,9 +46,9 @@ class Checkout:
             f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top)
         )
         patch = b""
-        if inside:
-            patch = self._run(*_DIFF, "HEAD", "--", *inside)
-            new = self._text("ls-files", "-z", "--others", "--exclude-standard", "--", *inside)
+        if paths := [f":({magic}){file}" for file in inside for magic in ("literal", "glob")]:
+            patch = self._run(*_DIFF, "HEAD", "--", *paths)
+            new = self._text("ls-files", "-z", "--others", "--", *paths)
             for name in filter(None, new.split("\0")):
                 patch += self._run(*_DIFF, "--no-index", "--", os.devnull, name, ok=(0, 1))
         remote = self._text("config", "remote.origin.url", ok=(0, 1))
@@ -86,7 +86,7 @@ class Checkout:
         if self._git is None:
             return b""
         status, output, errors = self._git.execute(
-            ["git", "--literal-pathspecs", *arguments],
+            ["git", *arguments],
             with_extended_output=True,
             with_exceptions=False,
             stdout_as_string=False,

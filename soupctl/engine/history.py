@@ -6,12 +6,10 @@ from typing import Any
 
 from soupctl.engine import lockfile
 from soupctl.engine.git import Checkout, Commit
-from soupctl.engine.lockfile import Entry, Lock
+from soupctl.engine.lockfile import Entries, Entry, Lock
 from soupctl.engine.workspace import find_root
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import reconciler_of
-
-Entries = dict[str, Entry]
 
 
 @dataclass(frozen=True)
@@ -78,8 +76,9 @@ def _version(address: str, entries: Entries) -> Version:
         for judge, verdict in entries.items()
         if judge == address
         or ("checks" not in entry.outputs and verdict.inputs.get("adapter") in subjects)
-        for check in verdict.outputs.get("checks", ())
+        for check in (verdict.outputs.get("checks", ()) if verdict.is_intact else ())
     ]
-    summary = reconciler_of(address).outputs.model_validate(entry.outputs).brief()
+    outputs = reconciler_of(address).outputs
+    summary = outputs.model_validate(entry.outputs).brief() if entry.is_intact else "edited by hand"
     reason = entry.build.update.reason if entry.build.update else None
     return Version(address, entry.identity, digest, summary, checks, reason)

@@ -8,7 +8,6 @@ from soupctl.engine.graph import reading_order
 from soupctl.engine.lockfile import Lock, recorded_spec
 from soupctl.engine.operations import load
 from soupctl.engine.planner import Planner, Survey
-from soupctl.engine.results import JSON_FORMAT
 from soupctl.engine.scope import Scope
 from soupctl.engine.step import Step
 from soupctl_crds.diagnostics import SoupError, some
@@ -55,7 +54,6 @@ def describe(step: Step, survey: Survey, context: Context) -> dict[str, Any]:
     outputs = step.outputs or (prior.outputs if prior else None)
     entry = step.ready or (step.locked.entry if step.locked and not step.outputs else None)
     shown: dict[str, Any] = {
-        "format_version": JSON_FORMAT,
         "address": step.address,
         "state": state.state,
         "identity": entry.identity if entry else step.identity,

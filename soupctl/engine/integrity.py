@@ -22,7 +22,7 @@ def read_prior(address: str, entry: Entry, store: Store) -> Prior[Any, Any] | No
         outputs = reconciler.outputs.model_validate(entry.outputs)
     except ValidationError:
         return None
-    if entry.build.checksum != entry.checksum() or entry.identity != identity(spec, entry.inputs):
+    if not entry.is_intact or entry.identity != identity(spec, entry.inputs):
         return None
     usable = entry.identity if entry.build.record not in store.purged else "purged"
     return Prior(usable, spec, entry.inputs, outputs, store.answers_for(entry.build.store))
@@ -33,6 +33,11 @@ def blobs_of(address: str, entry: Entry) -> dict[str, str]:
     outputs: Outputs = reconciler_of(address).outputs.model_validate(entry.outputs)
     artifacts = outputs.artifacts()
     return artifacts | ({"the build record": entry.build.record} if entry.build.record else {})
+
+
+def was_purged(digest: str, entry: Entry, store: Store) -> bool:
+    """A later build may hold a file, such as a config, with the bytes of one that was purged."""
+    return {digest, entry.build.record or digest} <= store.purged
 
 
 def inspect(
@@ -55,7 +60,7 @@ def _inspect_blobs(address: str, entry: Entry, store: Store, reread: bool) -> It
         if condition is Condition.INTACT:
             continue
         intact = False
-        if digest in store.purged:
+        if was_purged(digest, entry, store):
             yield Finding(State.NOTICE, f"{name} was purged from the store")
             continue
         sight = f"expected {short(digest)}, found {short(found) if found else 'nothing'}"

@@ -57,6 +57,10 @@ class Entry(Data):
         covered = [self.identity, self.inputs, self.outputs, self.build.record]
         return digest_bytes(json.dumps(covered, sort_keys=True).encode())
 
+    @property
+    def is_intact(self) -> bool:
+        return self.build.checksum == self.checksum()
+
     def parsed_spec(self, schema: type[ResourceSpec]) -> ResourceSpec:
         return schema.model_validate(self.spec | {"lifecycle": self.lifecycle})
 
@@ -68,6 +72,9 @@ class Entry(Data):
         entry = self.model_copy(update={"build": self.build.model_copy(update=changes)})
         build = entry.build.model_copy(update={"checksum": entry.checksum()})
         return entry.model_copy(update={"build": build})
+
+
+Entries = dict[str, Entry]
 
 
 def new_entry(
@@ -95,7 +102,7 @@ def recorded_spec(spec: ResourceSpec) -> dict[str, Any]:
 @dataclass
 class Lock:
     path: Path
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: Entries = field(default_factory=dict)
     _rendered: dict[str, tuple[Entry, str]] = field(default_factory=dict)
 
     @classmethod
@@ -109,7 +116,7 @@ class Lock:
         if entries != self.entries:
             self.write(entries)
 
-    def write(self, entries: dict[str, Entry]) -> None:
+    def write(self, entries: Entries) -> None:
         body = ",\n".join(self._render(address, entries[address]) for address in sorted(entries))
         resources = f"{{\n{body}\n  }}" if entries else "{}"
         text = f'{{\n  "format_version": {FORMAT_VERSION},\n  "resources": {resources}\n}}\n'
@@ -126,7 +133,7 @@ class Lock:
         return self._rendered[address][1]
 
 
-def parse(data: bytes) -> dict[str, Entry]:
+def parse(data: bytes) -> Entries:
     try:
         document = json.loads(data)
         version, resources = document["format_version"], document.get("resources")

@@ -13,6 +13,7 @@ from soupctl.engine.results import Action, Change, Plan, Remark
 from soupctl.engine.scope import Scope, match
 from soupctl.engine.step import Locked, Step
 from soupctl.engine.workspace import Workspace
+from soupctl_crds.fields import Schema, Tier, declared
 from soupctl_crds.identity import canonical
 from soupctl_reconcilers.contract import Node, Proposal, Purpose, State, Work
 from soupctl_reconcilers.registry import kind_of, reconciler_of
@@ -132,7 +133,6 @@ class Planner:
     def _walk(self) -> Survey:
         orphans = _Orphans(self.lock, self.workspace)
         steps: dict[str, Step] = {}
-        first_to_build: dict[str, str] = {}
         for node in self.workspace.graph:
             if node.address not in self.selected:
                 continue
@@ -140,13 +140,9 @@ class Planner:
                 step = self.assessor.assess(node, Locked(node.address, entry), steps)
             else:
                 step = self._assess_new(node, orphans, steps)
-            if step.work.computes and step.identity and reconciler_of(node.address).reusable:
-                first = first_to_build.setdefault(step.identity, node.address)
-                if first != node.address and not (step.resource.replace or step.objections):
-                    step = replace(step, proposal=Proposal(Work.REUSE, f"the same as {first}"))
             steps[node.address] = step
         left = sorted(orphans.unclaimed.keys() & self.selected, key=reading_order)
-        return Survey(steps, [orphans.unclaimed[address] for address in left])
+        return _build_twins_once(Survey(steps, [orphans.unclaimed[address] for address in left]))
 
     def _assess_new(self, node: Node[Any], orphans: "_Orphans", steps: dict[str, Step]) -> Step:
         """An address that is not in the lock may be an old resource under a new name.
@@ -164,6 +160,25 @@ class Planner:
         return step
 
 
+def _build_twins_once(survey: Survey) -> Survey:
+    steps, builders = dict(survey.steps), dict[str, str]()
+    for step in survey.pending:
+        if step.work.computes and step.identity and reconciler_of(step.address).reusable:
+            first = builders.setdefault(step.identity, step.address)
+            if first != step.address and not step.resource.replace:
+                reuse = Proposal(Work.REUSE, f"the same as {first}")
+                steps[step.address] = replace(step, proposal=reuse)
+    return Survey(steps, survey.orphans)
+
+
+def _likeness(address: str, spec: dict[str, Any]) -> tuple[str, bytes]:
+    """The kind, and the spec without its policy."""
+    schema: type[Schema] = reconciler_of(address).schema
+    fields = declared(schema)
+    policy = {key for key, field in fields.items() if field.tag.tier is Tier.POLICY}
+    return kind_of(address), canonical({k: v for k, v in spec.items() if k not in policy})
+
+
 class _Orphans:
     def __init__(self, lock: Lock, workspace: Workspace) -> None:
         gone = sorted(lock.entries.keys() - workspace.graph.nodes.keys())
@@ -172,12 +187,12 @@ class _Orphans:
         for address in gone:
             entry = lock.entries[address]
             self._index[entry.identity].append(address)
-            self._index[kind_of(address), canonical(entry.spec)].append(address)
+            self._index[_likeness(address, entry.spec)].append(address)
 
     def with_spec(self, node: Node[Any]) -> Locked | None:
         if not self.unclaimed:
             return None
-        return self._first((kind_of(node.address), canonical(recorded_spec(node.spec))))
+        return self._first(_likeness(node.address, recorded_spec(node.spec)))
 
     def with_identity(self, identity: str | None) -> Locked | None:
         return self._first(identity)

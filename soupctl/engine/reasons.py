@@ -4,16 +4,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from soupctl.engine.results import Reason
-from soupctl_crds.diagnostics import dotted
+from soupctl_crds.diagnostics import FieldPath, dotted
 from soupctl_crds.fields import Schema, Tier, declared
-from soupctl_crds.identity import canonical
 from soupctl_reconcilers.contract import AnyResource
 
 
 def explain(resource: AnyResource, inputs: Mapping[str, str | None]) -> tuple[Reason, ...]:
     if (prior := resource.prior) is None:
         return ()
-    reasons = list(_field_changes(_comparable(prior.spec), _comparable(resource.spec)))
+    reasons = differences(dict(_leaves(prior.spec)), dict(_leaves(resource.spec)))
     for role, digest in inputs.items():
         if role in resource.node.inputs and digest != prior.inputs.get(role):
             reasons.append(Reason(resource.node.inputs[role], prior.inputs.get(role), digest))
@@ -24,47 +23,28 @@ def explain(resource: AnyResource, inputs: Mapping[str, str | None]) -> tuple[Re
     return tuple(reasons)
 
 
-def _field_changes(before: dict[str, Any], after: dict[str, Any]) -> Iterator[Reason]:
-    if before == after:
-        return
-    from deepdiff import DeepDiff
-
-    difference = DeepDiff(before, after, view="tree", threshold_to_diff_deeper=0)
-    levels = [level for levels in difference.values() for level in levels]
-    for level in sorted(levels, key=lambda level: str(level.path())):
-        path = dotted(("spec", *level.path(output_format="list")))
-        yield Reason(path, _shown(level.t1), _shown(level.t2))
-
-
-class _Whole(str):
-    """A list of plain values, which reads better compared whole than item by item."""
-
-    items: list[Any]
+def differences(before: Mapping[str, Any], after: Mapping[str, Any], at: str = "") -> list[Reason]:
+    found = []
+    for key in {**after, **before}:
+        old, new = before.get(key), after.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += differences(old, new, f"{at}{key}.")
+        elif old != new:
+            found.append(Reason(at + key, old, new))
+    return found
 
 
-def _comparable(spec: Schema) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, field in declared(type(spec)).items():
-        held = getattr(spec, field.attribute)
+def _leaves(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[str, Any]]:
+    for key, field in declared(type(value)).items():
+        held = getattr(value, field.attribute)
         if field.tag.tier is Tier.PROVENANCE:
             continue
         if isinstance(held, Schema):
-            values[key] = _comparable(held)
+            yield from _leaves(held, (*path, key))
         elif isinstance(held, tuple) and field.nested:
-            values[key] = [_comparable(item) for item in held]
+            for index, item in enumerate(held):
+                yield from _leaves(item, (*path, key, index))
         elif isinstance(held, tuple):
-            values[key] = _Whole(canonical(sorted(held) if field.tag.unordered else held).decode())
-            values[key].items = list(held)
+            yield dotted((*path, key)), sorted(held) if field.tag.unordered else list(held)
         else:
-            values[key] = float(held) if type(held) is int else held
-    return values
-
-
-def _shown(value: Any) -> Any:
-    if isinstance(value, _Whole):
-        return value.items
-    if isinstance(value, dict):
-        return {key: _shown(item) for key, item in value.items() if item is not None}
-    if isinstance(value, float):
-        return int(value) if value.is_integer() else value
-    return value if isinstance(value, str | bool | list) else None
+            yield dotted((*path, key)), held

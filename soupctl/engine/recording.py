@@ -10,10 +10,11 @@ from soupctl.engine.lockfile import BuildRef, Entry, new_entry
 from soupctl.engine.step import Step
 from soupctl_crds.identity import canonical, identity
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.builds import BUILDS, Build, Material, Origin, Provenance
+from soupctl_reconcilers.builds import BUILDS, Build, Material, Origin, Provenance, read_build
 from soupctl_reconcilers.contract import Built, Context, Prior
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.files import remove
+from soupctl_reconcilers.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def record(
             spec=spec.model_dump(mode="json", by_alias=True, exclude_defaults=True),
             inputs=inputs,
             outputs=outputs,
-            provenance=_provenance(step, built, circumstances),
+            provenance=_provenance(step, built, circumstances, store),
         )
         digest = store.put(build.encoded())
         store.append(BUILDS, entry.identity, digest)
@@ -70,7 +71,7 @@ def _final_inputs(step: Step, built: Built, context: Context) -> dict[str, str]:
     return known
 
 
-def _provenance(step: Step, built: Built, circumstances: Circumstances) -> Provenance:
+def _provenance(step: Step, built: Built, circumstances: Circumstances, store: Store) -> Provenance:
     return Provenance(
         builder=_builder(),
         soupctl=__version__,
@@ -78,7 +79,11 @@ def _provenance(step: Step, built: Built, circumstances: Circumstances) -> Prove
         finished=now(),
         origin=circumstances.origin,
         materials={
-            role: Material(address=source.address, outputs=source.outputs.public().plain())
+            role: Material(
+                address=source.address,
+                outputs=source.outputs.public().plain(),
+                build=read_build(store, source.build) if source.build else None,
+            )
             for role, source in step.resource.upstream.items()
             if source.outputs
         },

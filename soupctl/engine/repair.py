@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 
-from soupctl.engine.integrity import blobs_of, read_prior
+from soupctl.engine.integrity import blobs_of, read_prior, was_purged
 from soupctl.engine.lockfile import Entry, Lock
 from soupctl.engine.step import Step
 from soupctl.engine.workspace import Workspace
@@ -34,7 +34,8 @@ class Repairer:
         if not ((store.has(record) or record in self._vouched) and self._restore(address, entry)):
             raise SoupError(
                 "it was built into another store, and no verified release of it is at hand",
-                f"fetch its release, share a store, or train anew with `--replace {address}`",
+                f"fetch its release or share a store; or train anew with `--replace {address}`, "
+                "under a new version if it was released",
             )
         store.append(BUILDS, entry.identity, record)
         return entry.with_build(store=store.initialise())
@@ -42,10 +43,8 @@ class Repairer:
     def _restore(self, address: str, entry: Entry) -> bool:
         store, whole = self.context.store, True
         for digest in blobs_of(address, entry).values():
-            if (
-                store.condition(digest, reread=True)[0] is Condition.INTACT
-                or digest in store.purged
-            ):
+            intact = store.condition(digest, reread=True)[0] is Condition.INTACT
+            if intact or was_purged(digest, entry, store):
                 continue
             _ = self._vouched  # Fills the cache, where `path` looks too.
             try:

@@ -1,6 +1,5 @@
 """`reproduce`: builds again from the recorded inputs, in a scratch place, and compares."""
 
-from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from soupctl.engine.lockfile import Lock
 from soupctl.engine.operations import default_executor, load
 from soupctl.engine.planner import Planner
+from soupctl.engine.reasons import differences
 from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
 from soupctl.engine.results import Reason
 from soupctl.engine.scope import Scope
@@ -78,7 +78,7 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
     }
     after = {"soupctl": __version__, **{key: (again.details or {}).get(key) for key in _COMPARED}}
     digests = build.outputs["digest"], again.outputs.plain()["digest"]
-    return Reproduction(address, identical, *digests, distance, tuple(_differences(before, after)))
+    return Reproduction(address, identical, *digests, distance, tuple(differences(before, after)))
 
 
 def _input(material: Material, planner: Planner, context: Context) -> Upstream:
@@ -102,14 +102,3 @@ def _input(material: Material, planner: Planner, context: Context) -> Upstream:
                 )
             break
     return Upstream(material.address, None, outputs, None)
-
-
-def _differences(
-    before: Mapping[str, Any], after: Mapping[str, Any], path: str = ""
-) -> Iterator[Reason]:
-    for key in sorted(before.keys() | after.keys()):
-        old, new = before.get(key), after.get(key)
-        if isinstance(old, dict) and isinstance(new, dict):
-            yield from _differences(old, new, f"{path}{key}.")
-        elif old != new:
-            yield Reason(path + key, old, new)

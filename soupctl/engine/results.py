@@ -5,9 +5,8 @@ from enum import IntEnum, StrEnum
 from typing import Any
 
 from soupctl_crds.diagnostics import Diagnostic
+from soupctl_reconcilers import JSON_FORMAT
 from soupctl_reconcilers.contract import Work
-
-JSON_FORMAT = "1"
 
 
 class Exit(IntEnum):

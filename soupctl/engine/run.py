@@ -53,7 +53,7 @@ class Run:
             resource_changes=tuple(self._done),
             resource_drift=survey.plan.resource_drift,
             blocked=after.blocked,
-            unchecked=survey.plan.unchecked,
+            unchecked=after.unchecked,
             errors=(*survey.plan.errors, *self._errors),
             up_to_date=survey.plan.up_to_date,
         )
@@ -89,9 +89,7 @@ class Run:
                 try:
                     if computes:
                         self.reporter.note(step.address, "checking its inputs")
-                        self._origins[step.address] = self.assessor.origin(
-                            step.address, survey.steps
-                        )
+                        self._origins[step.address] = self.assessor.origin(step.address)
                     self._call("preflight", step)
                 except (SoupError, OSError) as error:
                     self._errors += self.assessor.diagnose(error, step.resource.node)
@@ -157,6 +155,7 @@ class Run:
             locked=Locked(address, entry),
             identity=entry.identity,
             proposal=Proposal(outputs=outputs),
+            findings=(),
             ready=entry,
         )
         seconds = time.monotonic() - began

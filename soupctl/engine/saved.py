@@ -67,6 +67,8 @@ class SavedPlan:
             raise SoupError("this is not a saved plan", remedy, location=where) from None
 
     def write(self, path: Path) -> None:
+        if path.is_dir():
+            raise SoupError(f"{path} is a folder", "give `--out` a file's name")
         document = {"format_version": FORMAT_VERSION, **asdict(self)}
         write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
 

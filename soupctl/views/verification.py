@@ -1,6 +1,6 @@
 """What `verify` found."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from soupctl.views.resources import checks
 from soupctl.views.text import paint, plain, table, value
@@ -8,23 +8,20 @@ from soupctl.views.text import paint, plain, table, value
 if TYPE_CHECKING:
     from soupctl_reconcilers.release.verification import Verification
 
+_INPUTS = {"model": "base model", "dataset": "dataset", "adapter": "made from"}
+
 
 def render(found: "Verification") -> list[str]:
     if not found.verified:
         problems = (f"  {plain(problem)}" for problem in found.problems)
         return [paint(f"Not verified: {found.path}", "red", bold=True), *problems]
     definition, run = found.provenance["buildDefinition"], found.provenance["runDetails"]
-    inputs = {each["name"]: each for each in definition["resolvedDependencies"]}
-    model, data = (inputs[name]["annotations"] for name in ("model", "dataset"))
-    digests = {name: each["digest"].get("sha256", "")[:12] for name, each in inputs.items()}
-    at = f" at {model['commit'][:12]}" if "commit" in model else ""
     source = definition["externalParameters"]["source"]
     tree = "with uncommitted changes" if source.get("dirty") else "clean"
     rows = [
         ("signer", value(found.signer)),
-        ("adapter", value(found.digest)),
-        ("base model", f"{digests['model']}, {model['name']}{at}"),
-        ("dataset", f"{digests['dataset']}, {data['name']}, {data['trainedRows']:,} rows trained"),
+        ("adapter", f"{value(found.digest)}, {definition['externalParameters']['method']}"),
+        *(_input(each) for each in definition["resolvedDependencies"] if each["name"] in _INPUTS),
         (
             "source",
             f"commit {source['commit'][:12]}, {tree}" if "commit" in source else "not in git",
@@ -44,3 +41,11 @@ def render(found: "Verification") -> list[str]:
         "",
         *(checks(scored) if scored else ["It was released without gates."]),
     ]
+
+
+def _input(dependency: dict[str, Any]) -> tuple[str, str]:
+    notes = dependency["annotations"]
+    about = [dependency["digest"]["sha256"][:12], notes["name"], notes.get("method")]
+    about += [f"commit {notes['commit'][:12]}"] if "commit" in notes else []
+    about += [f"{notes['rows']:,} rows"] if "rows" in notes else []
+    return _INPUTS[dependency["name"]], ", ".join(filter(None, about))

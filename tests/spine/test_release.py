@@ -346,7 +346,8 @@ def test_dropped_rows_are_counted_in_the_lock_and_the_bom(declared):
     declared.apply()
     dropped = declared.show("adapter/router")["droppedRows"]
     bom = json.loads((declared / "dist/router/1.0.0/bom.cdx.json").read_text())
-    [data] = (part for part in bom["components"] if part["type"] == "data")
     assert dropped > 0
-    assert {"name": "soupctl:droppedRows", "value": str(dropped)} in data["properties"]
+    assert {"name": "soupctl:droppedRows", "value": str(dropped)} in bom["metadata"]["component"][
+        "properties"
+    ]
     assert statement(declared / "dist/router/1.0.0", "gates")["predicate"]["ungated"]

@@ -27,7 +27,7 @@ def wait_for(condition):
 
 
 def checkpoints(workspace):
-    return list(workspace.root.glob(".soupctl/cache/checkpoints/*/*"))
+    return list(workspace.root.glob(".soupctl/cache/checkpoints/*/step-*"))
 
 
 def start_training(workspace):

@@ -15,6 +15,11 @@ def build(workspace, seed):
     return workspace.stored_weights("adapter/trial")
 
 
+def holds_planted_rows(workspace):
+    files = (path for path in workspace.root.glob(".soupctl/**/*") if path.is_file())
+    return any(b"planted" in path.read_bytes() for path in files)
+
+
 def test_gc_keeps_what_any_branch_tag_or_release_names(applied):
     released = applied.stored_weights()
     applied.git("switch", "--create", "side")
@@ -70,19 +75,11 @@ def test_purge_erases_a_snapshot_and_all_derived_from_it(applied):
     result = applied.ok("gc", "--purge", digest[7:19], "--auto-approve", "-o", "json")
 
     assert result.json["affected_releases"] == ["router/2"]
-    assert not any(
-        b"planted" in path.read_bytes()
-        for path in applied.root.glob(".soupctl/**/*")
-        if path.is_file()
-    )
+    assert not holds_planted_rows(applied)
     assert not unreleased.exists()
     assert applied.ok("verify", applied / "dist/router/2", "--key", applied / "keys/release.pub")
     assert "purged" in applied.apply(expect=4).out
-    assert not any(
-        b"planted" in path.read_bytes()
-        for path in applied.root.glob(".soupctl/**/*")
-        if path.is_file()
-    )
+    assert not holds_planted_rows(applied)
 
     applied.git("checkout", "--", "data", "manifests")
     work = applied.apply().work
@@ -110,3 +107,29 @@ def test_purge_takes_only_a_snapshot(applied):
     ):
         assert applied.run("gc", "--purge", digest, "--auto-approve").code == 1
     assert applied.drift().code == 0
+
+
+def test_purge_finds_a_patch_that_removed_the_row_and_a_build_that_was_only_reused(applied):
+    applied.remove("release/router")
+    applied.write_tickets([*routing_rows(200), ("planted person", "billing")])
+    applied.commit()
+    applied.apply()
+    weights = applied.stored_weights()
+    applied.edit("dataset/tickets", {"keep": ["queue"]})
+    applied.apply("--target", "dataset/tickets")
+    digest = applied.show("dataset/tickets")["digest"]
+    applied.ok("gc", "--purge", digest, "--auto-approve")
+    assert not weights.exists()
+
+    applied.git("checkout", "--", "manifests")
+    digest = applied.show("dataset/tickets")["digest"]
+    applied.apply()
+    applied.write_tickets(routing_rows(201))
+    applied.apply()
+    applied.ok("gc", "--purge", digest, "--auto-approve")
+    assert not holds_planted_rows(applied)
+
+    applied.blob(
+        applied.entries["adapter/router"]["outputs"]["files"]["adapter_config.json"]
+    ).unlink()
+    assert applied.drift().code == 3

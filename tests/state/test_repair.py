@@ -5,6 +5,8 @@ import json
 import shutil
 import subprocess
 
+import pytest
+
 from tests.harness import WEIGHTS, flip_a_byte
 from tests.tiny import routing_rows
 
@@ -113,3 +115,40 @@ def test_require_clean_tree_releases_only_a_build_from_a_clean_tree(applied):
         "clean"
         in applied.ok("verify", applied / "dist/router", "--key", applied / "keys/release.pub").out
     )
+
+
+def test_a_release_with_no_copy_left_is_given_up_under_a_new_version(applied):
+    flip_a_byte(applied.stored_weights())
+    shutil.rmtree(applied / "dist")
+    applied.apply("--repair", expect=3)
+    both = ("--replace", "adapter/router", "--replace", "release/router")
+    assert "raise the version" in applied.apply(*both, expect=4).out
+    applied.edit("release/router", {"version": "1.0.1"})
+    applied.apply(*both)
+    assert applied.drift().code == 0
+
+
+def test_replacing_a_release_copies_it_again_and_never_seals_it_again(applied):
+    before, release = applied.files(), applied.entries["release/router"]["outputs"]
+    applied.blob(release["digest"]).unlink()
+    applied.blob(release["seal"]["files"]["model.sig"]).unlink()
+    assert applied.drift().addresses("resource_drift") == {"release/router"}
+    applied.apply("--replace", "release/router")
+    assert applied.files() == before
+
+
+@pytest.mark.parametrize("hide", ["an ignored manifest", "a deleted part of the data"])
+def test_a_tree_is_not_clean_if_the_commit_lacks_what_was_built(applied, hide):
+    applied.write_tickets(routing_rows(210)[200:], "data/more.csv")
+    applied.edit("dataset/tickets", {"source": "data/*.csv"})
+    applied.edit("adapter/router", {"train.seed": 1})
+    applied.edit("release/router", {"version": "2", "requireCleanTree": True})
+    applied.commit()
+    assert applied.plan().code == 0
+    if hide == "an ignored manifest":
+        applied.write(".gitignore", "/dist/\nadapter-*\n")
+        applied.git("rm", "--cached", "manifests/adapter-router.yaml")
+        applied.commit()
+    else:
+        (applied / "data/more.csv").unlink()
+    assert "requireCleanTree" in applied.plan().json["blocked"][0]["detail"]

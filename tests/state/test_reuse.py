@@ -46,7 +46,7 @@ def test_a_rename_is_a_move(applied):
 
 
 def test_a_rename_does_not_hide_drift(applied):
-    applied.duplicate("model/tiny", "model/base")
+    applied.duplicate("model/tiny", "model/base", {"license": "mit"})
     applied.remove("model/tiny")
     applied.edit("adapter/router", {"model": "base"})
     flip_a_byte(applied / "models/tiny/model.safetensors")
@@ -186,3 +186,19 @@ def test_history_lists_past_identities_and_scores_across_a_rename(applied):
     assert past[2]["identity"] == first
     assert past[1]["checks"][0]["value"] != past[2]["checks"][0]["value"]
     assert "fit" in applied.ok("history", "release/router").out
+
+
+def test_the_twin_of_an_adapter_that_is_held_back_trains_itself(applied):
+    applied.edit("adapter/router", {"train.seed": 1})
+    applied.duplicate("adapter/router", "adapter/twin")
+    assert applied.apply(expect=4).work["adapter/twin"] == "train"
+
+
+def test_machines_that_share_no_store_may_each_seal_one_version(declared):
+    declared.commit()
+    other = declared.clone()
+    declared.apply()
+    other.apply()
+    other.write("soupctl.lock", declared.lock)
+    assert other.apply().work == {"release/router": "record"}
+    assert other.drift("--skip", "adapter,gate").code == 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError, count
-from soupctl_crds.identity import digest_json, hex_of, identity
+from soupctl_crds.identity import digest_json, identity
 from soupctl_reconcilers import host
 from soupctl_reconcilers.bases import open_base
 from soupctl_reconcilers.contract import (
@@ -81,7 +81,7 @@ class AdapterReconciler(Reconciler[AdapterSpec, None, AdapterOutputs]):
         pin = host.installed(pinned.packages if pinned else host.STACK)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
         run = digest_json([identity(spec, inputs), pin.digest])
-        checkpoints = context.cache.folder / "checkpoints" / hex_of(run)
+        checkpoints = context.cache.checkpoints(run, inputs.values())
         with context.cache.scratch() as folder:
             folder.mkdir()
             trained = train(

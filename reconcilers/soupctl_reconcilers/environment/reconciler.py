@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.environment import EnvironmentSpec
 from soupctl_crds.identity import digest_json, meaning_of
 from soupctl_reconcilers import host
@@ -59,6 +60,9 @@ class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutput
         return ()
 
     def check(self, resource: Environment, facts: Facts, identity: str | None) -> Proposal:
+        if resource.replace:
+            remedy = f'use `soupctl lock --update {resource.node.address} --reason "..."`'
+            raise SoupError("an environment is pinned, not built, so it cannot be replaced", remedy)
         return Proposal(Work.RECORD, "pin the packages") if facts.due else Proposal()
 
     def preflight(self, resource: Environment, facts: Facts, context: Context) -> None:

@@ -8,7 +8,7 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_crds.identity import digest_json, meaning_of
-from soupctl_reconcilers import host
+from soupctl_reconcilers import host, lineage
 from soupctl_reconcilers.bases import open_base
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
@@ -23,6 +23,7 @@ from soupctl_reconcilers.contract import (
     Resource,
     State,
     Work,
+    grouped,
 )
 from soupctl_reconcilers.gate import scores
 from soupctl_reconcilers.gate.metrics import METRICS
@@ -64,18 +65,26 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
     lives_in_store = True
 
     def expand(self, address: str, spec: GateSpec, catalog: Catalog) -> Iterable[Node[GateSpec]]:
-        others = {f"dataset/{c.dataset}": f"dataset/{c.dataset}" for c in spec.checks if c.dataset}
+        named = [f"dataset/{check.dataset}" for check in spec.checks if check.dataset]
         on_holdout = [index for index, check in enumerate(spec.checks) if not check.dataset]
         for adapter in catalog.referrers(address):
-            inputs = catalog.spec(adapter, AdapterSpec).inputs
-            if on_holdout and not catalog.spec(inputs["dataset"], DatasetSpec).holdout:
+            own = lineage.holdouts(catalog, adapter)
+            held = [dataset for dataset in own if catalog.spec(dataset, DatasetSpec).holdout]
+            if on_holdout and not held:
                 raise SoupError(
-                    f"this check has no rows for {adapter}: {inputs['dataset']} has no holdout",
+                    f"this check has no rows for {adapter}, whose training data has no holdout",
                     "give that dataset a `holdout`, or this check a `dataset`",
                     field=("spec", "checks", on_holdout[0]),
                 )
-            name = adapter.removeprefix("adapter/")
-            yield Node(f"{address}/{name}", spec, {"adapter": adapter, **inputs, **others})
+            built_from = catalog.spec(adapter, AdapterSpec).inputs
+            inputs = {
+                "adapter": adapter,
+                **{role: built_from[role] for role in ("model", "environment")},
+                **grouped("trained", lineage.training_data(catalog, adapter)),
+                **grouped("holdout", held),
+                **grouped("dataset", named),
+            }
+            yield Node(f"{address}/{adapter.removeprefix('adapter/')}", spec, inputs)
 
     def resolve(self, resource: Gate, context: Context) -> Facts:
         return tuple(_look_up(resource, check, context) for check in resource.spec.checks)
@@ -129,11 +138,15 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
 
 
 def _look_up(resource: Gate, check: Check, context: Context) -> Measurement:
-    trained = resource.known("dataset", DatasetOutputs)
-    other = resource.known(f"dataset/{check.dataset}", DatasetOutputs) if check.dataset else None
-    if trained is None or (check.dataset and other is None):
+    scored = [f"dataset/{check.dataset}"] if check.dataset else resource.roles("holdout")
+    if not all(resource.upstream[role].outputs for role in (*scored, *resource.roles("trained"))):
         return Measurement(check)
-    pool = Pool(trained, other, check.max_rows)
+    pool = Pool(
+        [resource.input(role, DatasetOutputs) for role in scored],
+        "all" if check.dataset else "holdout",
+        list(resource.inputs("trained", DatasetOutputs).values()),
+        check.max_rows,
+    )
     sample = _sample(resource, pool, context)
     if sample and not sample.rows:
         overlap = (
@@ -152,7 +165,8 @@ def _look_up(resource: Gate, check: Check, context: Context) -> Measurement:
         return Measurement(check, pool, sample)
     key = scores.measurement_key(check, sample.digest, model.digest, adapter.digest)
     base_key = scores.measurement_key(check, sample.digest, model.digest, None)
-    found = next(_usable_scores(resource, key, base_key, context), None)
+    usable = () if resource.replace else _usable_scores(resource, key, base_key, context)
+    found = next((pair for pair in usable if _still_counts(pair[0], resource)), None)
     return Measurement(check, pool, sample, key, base_key, found)
 
 
@@ -170,26 +184,26 @@ def _sample(resource: Gate, pool: Pool, context: Context) -> Sample | None:
 def _usable_scores(
     resource: Gate, key: str, base_key: str, context: Context
 ) -> Iterator[tuple[Score, Score]]:
-    """What is about to be signed must come from the store, and from an environment still pinned."""
-    if resource.replace:
-        return
-    prior = resource.prior.outputs if resource.prior else None
-    locked = [
-        (r.adapter_score, r.base_score) for r in (prior.checks if prior else ()) if r.key == key
-    ]
-    environment = resource.known("environment", EnvironmentOutputs)
-    pinned = {pin.digest for pin in environment.pins.values()} if environment else set()
-    settled = not resource.needed and (prior is None or prior.passed or not locked)
+    """The lock's scores, then the store's. What is about to be signed must be the store's."""
+    results = resource.prior.outputs.checks if resource.prior else []
+    locked = [(r.adapter_score, r.base_score) for r in results if r.key == key]
     if not resource.needed or context.purpose is Purpose.OFFLINE:
-        yield from (pair for pair in locked if settled or pair[0].environment in pinned)
-    pairs = [
+        yield from locked
+    stored = [
         (adapter, base)
         for adapter in scores.stored(context.store, key)
-        if settled or adapter.environment in pinned
         for base in scores.stored(context.store, base_key)
         if (base.environment, base.precision) == (adapter.environment, adapter.precision)
     ]
-    yield from sorted(pairs, key=lambda pair: pair not in locked)
+    yield from sorted(stored, key=lambda pair: pair not in locked)
+
+
+def _still_counts(score: Score, resource: Gate) -> bool:
+    """After a new pin, a verdict that no release rests on yet is reached again."""
+    failed = resource.prior is not None and not resource.prior.outputs.passed
+    environment = resource.known("environment", EnvironmentOutputs)
+    pins = {pin.digest for pin in environment.pins.values()} if environment else set()
+    return score.environment in pins or not (resource.needed or failed)
 
 
 def _measure(resource: Gate, due: Measurement, context: Context) -> tuple[Score, Score]:
@@ -201,7 +215,8 @@ def _measure(resource: Gate, due: Measurement, context: Context) -> tuple[Score,
     base = open_base(resource.input("model", ModelOutputs), context)
     adapter = resource.input("adapter", AdapterOutputs)
     pin = resource.input("environment", EnvironmentOutputs).pins[host.platform_name()]
-    rows, snapshot = due.pool.choose(context, reread=True).rows, due.pool.scored.digest
+    rows = due.pool.choose(context, reread=True).rows
+    snapshots = [dataset.digest for dataset in due.pool.scored]
 
     def score(key: str, scorer: Scorer, who: str, derived_from: list[str]) -> Score:
         for known in () if resource.replace else scores.stored(context.store, key):
@@ -220,8 +235,8 @@ def _measure(resource: Gate, due: Measurement, context: Context) -> tuple[Score,
 
     adapted = Scorer(base, context.store.checkout(adapter.files))
     return (
-        score(due.key, adapted, "adapter", [snapshot, adapter.digest]),
-        score(due.base_key, Scorer(base, None), "base", [snapshot]),
+        score(due.key, adapted, "adapter", [*snapshots, adapter.digest]),
+        score(due.base_key, Scorer(base, None), "base", snapshots),
     )
 
 

@@ -1,46 +1,44 @@
 """The rows that a check scores: never one whose prompt the adapter was trained on."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.outputs import DatasetOutputs, Sample
+from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice, choose
 from soupctl_reconcilers.records.snapshot import read_rows
+
+Split = Literal["train", "holdout", "all"]
 
 
 @dataclass(frozen=True)
 class Pool:
-    trained: DatasetOutputs
-    other: DatasetOutputs | None
-    """A dataset that is scored whole, in place of the holdout of `trained`."""
+    scored: list[DatasetOutputs]
+    split: Split
+    trained: list[DatasetOutputs]
     max_rows: int | None
 
     @property
-    def scored(self) -> DatasetOutputs:
-        return self.other or self.trained
-
-    @property
     def key(self) -> str:
-        other = self.other.digest if self.other else None
-        return digest_json([self.trained.digest, self.trained.holdout_share, other, self.max_rows])
+        scored = [[dataset.digest, dataset.holdout_share] for dataset in self.scored]
+        trained = sorted(dataset.train.digest for dataset in self.trained)
+        return digest_json([scored, self.split, trained, self.max_rows])
 
     def choose(self, context: Context, *, reread: bool = False) -> Choice:
-        scored = context.store.path(self.scored.digest, reread=reread)
-        trained = context.store.path(self.trained.digest, reread=reread)
-        share = self.trained.holdout_share
-        return choose(
-            read_rows(scored, "all" if self.other else "holdout", share),
-            read_rows(trained, "train", share),
-            self.max_rows,
-        )
+        def rows(datasets: list[DatasetOutputs], split: Split) -> Iterator[Row]:
+            for dataset in datasets:
+                snapshot = context.store.path(dataset.digest, reread=reread)
+                yield from read_rows(snapshot, split, dataset.holdout_share)
+
+        return choose(rows(self.scored, self.split), rows(self.trained, "train"), self.max_rows)
 
     def sample(self, context: Context) -> Sample:
         def compute() -> dict[str, object]:
             choice = self.choose(context)
-            rows, overlap = len(choice.rows), len(choice.overlapping)
-            return Sample(
-                chosen_from=self.key, digest=choice.digest, rows=rows, overlap=overlap
-            ).plain()
+            counts = {"rows": len(choice.rows), "overlap": len(choice.overlapping)}
+            return {"chosenFrom": self.key, "digest": choice.digest, **counts}
 
         return Sample.model_validate(context.cache.memo("sample", self.key, compute=compute))

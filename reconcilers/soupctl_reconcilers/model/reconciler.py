@@ -25,6 +25,7 @@ from soupctl_reconcilers.hub import Repository, card_license
 from soupctl_reconcilers.model import contents, watch
 from soupctl_reconcilers.model.contents import Contents
 from soupctl_reconcilers.outputs import ModelOutputs
+from soupctl_reconcilers.store.cache import Cache
 
 Model = Resource[ModelSpec, ModelOutputs]
 _CARD = "README.md"
@@ -139,7 +140,7 @@ def _absent(pin: ModelOutputs, facts: Facts) -> list[str]:
 def _as_pinned(resource: Model, pin: ModelOutputs, facts: Facts, context: Context) -> Facts:
     card = pin.card_license
     if facts.seen and not pin.commit:
-        card = card_license(context.root / pin.source / _CARD)
+        card = _card_license(context.root / pin.source, context.cache)
     outputs = _outputs(resource.spec, facts, Contents(pin.files, pin.files_digest), card)
     fetch = pin.commit and resource.needed and context.purpose is not Purpose.OFFLINE
     return replace(facts, outputs=outputs, downloads=tuple(_absent(pin, facts)) if fetch else ())
@@ -169,7 +170,7 @@ def _read(resource: Model, facts: Facts, context: Context) -> ModelOutputs:
         folder, context.cache, with_code=with_code, reread=context.rereads(resource)
     )
     contents.require_self_contained(folder, found.files, with_code=with_code)
-    return _outputs(spec, facts, found, card_license(folder / _CARD))
+    return _outputs(spec, facts, found, _card_license(folder, context.cache))
 
 
 def _outputs(spec: ModelSpec, facts: Facts, found: Contents, card: str | None) -> ModelOutputs:
@@ -185,6 +186,14 @@ def _outputs(spec: ModelSpec, facts: Facts, found: Contents, card: str | None) -
         trust_remote_code=spec.trust_remote_code,
         card_license=card,
         license=spec.license or card,
+    )
+
+
+def _card_license(folder: Path, cache: Cache) -> str | None:
+    if not (card := folder / _CARD).is_file():
+        return None
+    return (
+        cache.memo("license", cache.digest(card), compute=lambda: card_license(card) or "") or None
     )
 
 

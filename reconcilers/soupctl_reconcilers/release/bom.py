@@ -16,47 +16,67 @@ from cyclonedx.spdx import fixup_id
 from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
-from soupctl_crds.identity import digest_json, hex_of
-from soupctl_reconcilers.outputs import DatasetOutputs, ModelOutputs
-from soupctl_reconcilers.release.dossier import Dossier
+from soupctl_crds.identity import digest_json, hex_of, short
+from soupctl_reconcilers.outputs import DatasetOutputs, ModelOutputs, Pin
+from soupctl_reconcilers.release.dossier import Dossier, Stage
 
 _MODEL = ComponentType.MACHINE_LEARNING_MODEL
 
 
 def bill_of_materials(dossier: Dossier) -> dict[str, Any]:
-    run = dossier.build.provenance
-    adapter = Component(
-        bom_ref="adapter",
-        type=_MODEL,
-        name=dossier.name,
-        version=dossier.version,
-        hashes=_hashes(dossier.adapter.digest),
-        components=_files("adapter", dossier.adapter.files),
-        properties=_properties(
-            identity=dossier.build.identity, trainingSeconds=run.details["seconds"]
-        ),
-    )
-    name, data = dossier.training_data
-    used = {"trainedRows": dossier.adapter.rows, "droppedRows": dossier.adapter.dropped_rows}
-    parts = [
-        _base(dossier.model),
-        _dataset("training", name, data, trainDigest=data.train.digest, **used),
-        *(_dataset("evaluation", *named) for named in dossier.gate_data.items()),
-        *(_library(*package) for package in dossier.environment.packages.items()),
-        Component(
-            bom_ref="python",
-            type=ComponentType.PLATFORM,
-            name="python",
-            version=dossier.environment.python,
-        ),
-    ]
-    bom = Bom(components=parts)
-    bom.metadata.component = adapter
+    run, base = dossier.adapter.build.provenance, _base(dossier.model)
+    adapters = {stage.build.identity: _adapter(stage, dossier) for stage in dossier.lineage}
+    released = adapters[dossier.adapter.build.identity]
+    bom = Bom(components=[adapter for adapter in adapters.values() if adapter is not released])
+    bom.metadata.component = released
     bom.metadata.timestamp = datetime.fromisoformat(run.finished)
     tool = Component(type=ComponentType.APPLICATION, name="soupctl", version=run.soupctl)
     bom.metadata.tools.components.add(tool)
-    bom.register_dependency(adapter, parts)
+    for stage in dossier.lineage:
+        parts = [base, *_training_data(stage, dossier)]
+        if stage is dossier.adapter:
+            parts += (_dataset("evaluation", *named) for named in dossier.gate_data.items())
+            parts += _environment(dossier.environment) if dossier.environment else []
+        bom.components.update(parts)
+        parts += (adapters[parent.build.identity] for parent in stage.parents)
+        bom.register_dependency(adapters[stage.build.identity], parts)
     return _completed(json.loads(JsonV1Dot6(bom).output_as_string()), dossier)
+
+
+def _adapter(stage: Stage, dossier: Dossier) -> Component:
+    released = stage is dossier.adapter
+    reference = "adapter" if released else f"ancestor/{short(stage.build.identity)}"
+    return Component(
+        bom_ref=reference,
+        type=_MODEL,
+        name=stage.name,
+        version=dossier.version if released else None,
+        hashes=_hashes(stage.outputs.digest),
+        components=_files(reference, stage.outputs.files),
+        properties=_properties(
+            identity=stage.build.identity,
+            method=stage.spec.method,
+            trainingSeconds=stage.build.provenance.details.get("seconds"),
+            trainedRows=stage.outputs.rows,
+            droppedRows=stage.outputs.dropped_rows,
+        ),
+    )
+
+
+def _training_data(stage: Stage, dossier: Dossier) -> list[Component]:
+    use = (
+        "training"
+        if stage is dossier.adapter
+        else f"ancestor/{short(stage.build.identity)}/training"
+    )
+    return [_dataset(use, name, data) for name, data in stage.datasets.items()]
+
+
+def _environment(pin: Pin) -> list[Component]:
+    python = Component(
+        bom_ref="python", type=ComponentType.PLATFORM, name="python", version=pin.python
+    )
+    return [python, *(_library(*package) for package in pin.packages.items())]
 
 
 def _completed(document: dict[str, Any], dossier: Dossier) -> dict[str, Any]:
@@ -83,17 +103,14 @@ def _model_card(dossier: Dossier) -> dict[str, Any]:
     ]
     return {
         "modelParameters": {
-            "approach": {"type": "supervised"},
             "task": "text-generation",
             "architectureFamily": "LoRA",
-            "datasets": [{"ref": f"training/{dossier.training_data[0]}"}],
+            "datasets": [{"ref": f"training/{name}"} for name in dossier.adapter.datasets],
         },
         "quantitativeAnalysis": {"performanceMetrics": metrics},
         "properties": [
             {"name": f"soupctl:{name}", "value": _text(value)}
-            for name, value in sorted(
-                (dossier.hyperparameters | {"steps": dossier.adapter.steps}).items()
-            )
+            for name, value in sorted(dossier.adapter.settings.items())
         ],
     }
 
@@ -112,7 +129,7 @@ def _base(model: ModelOutputs) -> Component:
     )
 
 
-def _dataset(use: str, name: str, data: DatasetOutputs, **more: object) -> Component:
+def _dataset(use: str, name: str, data: DatasetOutputs) -> Component:
     counts = {"rows": data.rows, "holdoutRows": data.holdout.rows}
     return Component(
         bom_ref=f"{use}/{name}",
@@ -121,7 +138,7 @@ def _dataset(use: str, name: str, data: DatasetOutputs, **more: object) -> Compo
         hashes=_hashes(data.digest),
         licenses=_licenses(data.license),
         components=_files(f"{use}/{name}", data.files),
-        properties=_properties(use=use, rawDigest=data.raw_digest, **counts, **more),
+        properties=_properties(rawDigest=data.raw_digest, trainDigest=data.train.digest, **counts),
     )
 
 
@@ -153,10 +170,14 @@ def _licenses(spelling: str | None) -> list[DisjunctiveLicense]:
 
 
 def _properties(**values: object) -> list[Property]:
-    return [Property(name=f"soupctl:{name}", value=_text(value)) for name, value in values.items()]
+    return [
+        Property(name=f"soupctl:{name}", value=_text(value))
+        for name, value in values.items()
+        if value is not None
+    ]
 
 
 def _text(value: object) -> str:
     if isinstance(value, list):
-        return ",".join(sorted(value))
+        return ",".join(map(_text, value))
     return f"{value:.12g}" if isinstance(value, float) else str(value)

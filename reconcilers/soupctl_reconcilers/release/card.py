@@ -27,23 +27,31 @@ def _front_matter(dossier: Dossier) -> list[str]:
 
 
 def _lineage(dossier: Dossier) -> list[str]:
-    model, (name, data), origin = (
-        dossier.model,
-        dossier.training_data,
-        dossier.build.provenance.origin,
-    )
-    adapter, settings = dossier.adapter, dossier.hyperparameters
-    commit = f"`{origin.commit}`" + (", with uncommitted changes" if origin.dirty else "")
+    model, origin = dossier.model, dossier.adapter.build.provenance.origin
+    at = f" at `{model.commit}`" if model.commit else ""
+    rows = [("Base model", f"`{model.public_name}`{at}", model.digest, _cell(model.license))]
+    for stage in dossier.lineage:
+        if stage is not dossier.adapter:
+            rows.append(
+                ("Adapter", f"`{stage.name}`: {stage.spec.method}", stage.outputs.digest, "")
+            )
+        for name, data in stage.datasets.items():
+            rows.append(
+                ("Data", f"`{name}`: {data.train.rows:,} rows", data.digest, _cell(data.license))
+            )
+    if origin.commit:
+        rows.append(
+            ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
+        )
     return [
-        f"A LoRA adapter of rank {settings['lora.rank']} for `{model.public_name}`.",
+        f"A LoRA adapter for `{model.public_name}`. Method: {dossier.adapter.spec.method}.",
         "",
         "| Built from | | Digest | Licence |",
         "|---|---|---|---|",
-        f"| Base model | `{model.public_name}`{f' at `{model.commit}`' if model.commit else ''} "
-        f"| `{short(model.digest)}` | {_cell(model.license)} |",
-        f"| Training data | `{name}`: {adapter.rows:,} rows, {adapter.steps:,} steps "
-        f"| `{short(data.digest)}` | {_cell(data.license)} |",
-        *([f"| Source | {commit} | | |"] if origin.commit else []),
+        *(
+            f"| {what} | {which} | `{short(digest)}` | {terms} |"
+            for what, which, digest, terms in rows
+        ),
     ]
 
 

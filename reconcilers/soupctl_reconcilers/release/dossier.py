@@ -1,5 +1,6 @@
 """Everything that a release says about itself, gathered from the store's own records."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,56 +19,87 @@ from soupctl_reconcilers.store.store import Store
 
 
 @dataclass(frozen=True)
+class Stage:
+    """One adapter of the lineage, with what it was made from."""
+
+    name: str
+    build: Build
+    spec: AdapterSpec
+    outputs: AdapterOutputs
+    datasets: dict[str, DatasetOutputs]
+    parents: list["Stage"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With defaults written out, and `auto` as it was resolved."""
+        details = self.build.provenance.details
+        resolved = {"precision": details.get("precision"), "steps": self.outputs.steps}
+        return self.spec.settings() | {name: value for name, value in resolved.items() if value}
+
+    def ancestors(self) -> Iterator["Stage"]:
+        for parent in self.parents:
+            yield parent
+            yield from parent.ancestors()
+
+
+@dataclass(frozen=True)
 class Dossier:
     name: str
     version: str
     record: str
-    build: Build
-    adapter: AdapterOutputs
+    adapter: Stage
     model: ModelOutputs
-    training_data: tuple[str, DatasetOutputs]
     gate_data: dict[str, DatasetOutputs]
     gates: dict[str, GateOutputs]
-    environment: Pin
 
     @property
-    def hyperparameters(self) -> dict[str, Any]:
-        """With their defaults written out, which the canonical spec leaves out."""
-        train = AdapterSpec.model_validate(self.build.spec).train
-        unused = {"dataset", "epochs" if train.max_steps else "max_steps"}
-        settings = train.model_dump(mode="json", by_alias=True, exclude=unused)
-        lora = {f"lora.{key}": value for key, value in settings.pop("lora").items()}
-        return settings | lora | {"precision": self.build.provenance.details["precision"]}
+    def lineage(self) -> list[Stage]:
+        """The adapter, then each of its ancestors once."""
+        stages = (self.adapter, *self.adapter.ancestors())
+        return list({stage.build.identity: stage for stage in stages}.values())
+
+    @property
+    def environment(self) -> Pin | None:
+        pin = self.adapter.build.provenance.details.get("environment")
+        return Pin.model_validate(pin) if pin else None
 
 
 def gather(release: AnyResource, version: str, store: Store) -> Dossier:
     """Inputs are described as they were at the build, and licences as they are declared now."""
     record = release.upstream["adapter"].build
     assert record is not None
-    build, adapter = read_build(store, record), release.input("adapter", AdapterOutputs)
-    if AdapterOutputs.model_validate(build.outputs) != adapter:
+    build = read_build(store, record)
+    if AdapterOutputs.model_validate(build.outputs) != release.input("adapter", AdapterOutputs):
         raise SoupError("the adapter is not the one on record", "`soupctl drift` says more")
-    provenance = build.provenance
-    model_license = {"license": release.input("model", ModelOutputs).license}
-    data_license = {"license": release.input("dataset", DatasetOutputs).license}
-    training = provenance.material("dataset", DatasetOutputs).model_copy(update=data_license)
-
-    def named(kind: str) -> dict[str, str]:
-        return {r.split("/")[1]: r for r in release.upstream if r.startswith(f"{kind}/")}
-
+    licenses = {
+        data.train.digest: data.license
+        for data in release.inputs("trained", DatasetOutputs).values()
+    }
+    model = ModelOutputs.model_validate(build.provenance.materials["model"].outputs)
+    scored = release.inputs("dataset", DatasetOutputs)
     return Dossier(
         name=release.node.name,
         version=version,
         record=record,
-        build=build,
-        adapter=adapter,
-        model=provenance.material("model", ModelOutputs).model_copy(update=model_license),
-        training_data=(release.node.inputs["dataset"].removeprefix("dataset/"), training),
-        gate_data={
-            name: scored.public()
-            for name, role in named("dataset").items()
-            if (scored := release.input(role, DatasetOutputs)).digest != training.digest
-        },
-        gates={name: release.input(role, GateOutputs) for name, role in named("gate").items()},
-        environment=Pin.model_validate(provenance.details["environment"]),
+        adapter=_stage(release.node.name, build, licenses),
+        model=model.model_copy(update={"license": release.input("model", ModelOutputs).license}),
+        gate_data={name: data.public() for name, data in scored.items()},
+        gates=release.inputs("gate", GateOutputs),
     )
+
+
+def _stage(name: str, build: Build, licenses: Mapping[str, str | None]) -> Stage:
+    datasets, parents = {}, []
+    for material in build.provenance.materials.values():
+        kind, _, called = material.address.partition("/")
+        if material.build:
+            parents.append(_stage(called, material.build, licenses))
+        elif kind == "dataset":
+            data = DatasetOutputs.model_validate(material.outputs)
+            declared = licenses.get(data.train.digest, data.license)
+            datasets[called] = data.model_copy(update={"license": declared})
+    spec, outputs = (
+        AdapterSpec.model_validate(build.spec),
+        AdapterOutputs.model_validate(build.outputs),
+    )
+    return Stage(name, build, spec, outputs, datasets, parents)

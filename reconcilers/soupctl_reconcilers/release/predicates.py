@@ -4,7 +4,6 @@ import base64
 from collections.abc import Iterator
 from typing import Any
 
-from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.identity import hex_of, meaning_of
 from soupctl_reconcilers.release import layout
 from soupctl_reconcilers.release.dossier import Dossier
@@ -12,14 +11,15 @@ from soupctl_reconcilers.release.dossier import Dossier
 
 def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
     """SLSA v1. The store's record rides along, so that a fresh clone can take the build over."""
-    build, run = dossier.build, dossier.build.provenance
+    build, run = dossier.adapter.build, dossier.adapter.build.provenance
     return {
         "buildDefinition": {
             "buildType": layout.BUILD_TYPE,
             "externalParameters": {
                 "release": _release(dossier),
+                "method": dossier.adapter.spec.method,
                 "identity": build.identity,
-                "spec": meaning_of(AdapterSpec.model_validate(build.spec)),
+                "spec": meaning_of(dossier.adapter.spec),
                 "inputs": build.inputs,
                 "source": run.origin.plain(),
             },
@@ -58,7 +58,7 @@ def _release(dossier: Dossier) -> dict[str, Any]:
 
 
 def _dependencies(dossier: Dossier) -> Iterator[dict[str, Any]]:
-    origin, model = dossier.build.provenance.origin, dossier.model
+    origin, model = dossier.adapter.build.provenance.origin, dossier.model
     if origin.commit:
         uri = {"uri": f"git+{origin.repository}"} if origin.repository else {}
         notes = {"dirty": origin.dirty}
@@ -74,10 +74,18 @@ def _dependencies(dossier: Dossier) -> Iterator[dict[str, Any]]:
     yield from (_descriptor(f"model/{file}", digest) for file, digest in model.files.items())
     if model.chat_template_digest:
         yield _descriptor(layout.CHAT_TEMPLATE, model.chat_template_digest)
-    name, data = dossier.training_data
-    counts = {"rows": data.rows, "trainedRows": dossier.adapter.rows}
-    yield _descriptor("dataset", data.digest, name=name, rawDigest=data.raw_digest, **counts)
-    yield from (_descriptor(f"dataset/{file}", digest) for file, digest in data.files.items())
+    for stage in dossier.lineage:
+        if stage is not dossier.adapter:
+            yield _descriptor(
+                "adapter", stage.outputs.digest, name=stage.name, method=stage.spec.method
+            )
+        for name, data in stage.datasets.items():
+            yield _descriptor(
+                "dataset", data.digest, name=name, rows=data.rows, rawDigest=data.raw_digest
+            )
+            yield from (
+                _descriptor(f"dataset/{file}", digest) for file, digest in data.files.items()
+            )
 
 
 def _descriptor(name: str, digest: str, /, **annotations: Any) -> dict[str, Any]:

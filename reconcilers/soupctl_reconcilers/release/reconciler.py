@@ -12,6 +12,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers import lineage
 from soupctl_reconcilers.builds import read_build
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
@@ -26,6 +27,7 @@ from soupctl_reconcilers.contract import (
     Resource,
     State,
     Work,
+    grouped,
 )
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.release import sealing, watch
@@ -67,13 +69,16 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 else "give it `gates`, or set `ungated: true` here"
             )
             raise SoupError(f"adapter/{spec.adapter} {problem}", remedy, field=("spec", "ungated"))
-        inputs = {role: adapter.inputs[role] for role in ("model", "dataset")}
-        inputs["adapter"] = f"adapter/{spec.adapter}"
-        for gate in adapter.gates:
-            inputs[f"gate/{gate}"] = f"gate/{gate}/{spec.adapter}"
-            for check in catalog.spec(f"gate/{gate}", GateSpec).checks:
-                scored = f"dataset/{check.dataset or adapter.train.dataset}"
-                inputs[scored] = scored
+        checks = (
+            c for gate in adapter.gates for c in catalog.spec(f"gate/{gate}", GateSpec).checks
+        )
+        inputs = {
+            "adapter": f"adapter/{spec.adapter}",
+            "model": adapter.inputs["model"],
+            **grouped("gate", (f"gate/{gate}/{spec.adapter}" for gate in adapter.gates)),
+            **grouped("trained", lineage.training_data(catalog, f"adapter/{spec.adapter}")),
+            **grouped("dataset", (f"dataset/{check.dataset}" for check in checks if check.dataset)),
+        }
         return [Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())]
 
     def validate(self, spec: ReleaseSpec, root: Path) -> None:
@@ -100,6 +105,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
         adopted = (watch.signed_seal(shelf, version, facts.public_key) for shelf in present)
         seal = seal or next(filter(None, adopted), None)
         new = [shelf for shelf in shelves if shelf.destination not in recorded]
+        again = [s for s in shelves if resource.replace and seal and s.faults(seal, context.cache)]
         return replace(
             facts,
             seal=seal,
@@ -108,7 +114,9 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 for shelf in present
                 if shelf in new and (seal is None or shelf.faults(seal, context.cache))
             ),
-            to_copy=tuple(shelf.destination for shelf in new if shelf not in present),
+            to_copy=tuple(
+                s.destination for s in shelves if s in again or (s in new and s not in present)
+            ),
             to_promote=tuple(s.destination for s in present if s.current() != version),
         )
 
@@ -123,8 +131,10 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
         if context.purpose is Purpose.OFFLINE:
             yield Finding(State.UNCHECKED, "its destinations were not looked at")
             return
-        seal, store = prior.outputs.seal, context.store
-        if sealing.sealed(store, seal.name, seal.version) not in (None, seal):
+        locked, store = prior.outputs.seal, context.store
+        # Machines that share no store may each have sealed it. Then each goes by its own.
+        seal = sealing.sealed(store, locked.name, locked.version) or locked
+        if seal != locked and prior.here:
             detail = f"soupctl.lock disagrees with the store on what version {seal.version} holds"
             yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
             return
@@ -148,12 +158,9 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             will_train = resource.upstream["adapter"].outputs is None
             return replace(proposal, refusals=refusals, holds=("adapter",) if will_train else ())
         if seal is None:
-            needs = tuple(
-                role for role in resource.upstream if role.startswith(("adapter", "gate/"))
-            )
-            return replace(proposal, needs=needs)
+            return replace(proposal, needs=("adapter", *resource.roles("gate")))
         outputs = _outputs(seal, spec)
-        if facts.to_copy or identity is None:
+        if facts.to_copy or identity is None or resource.replace:
             return proposal
         if facts.to_promote:
             return Proposal(
@@ -181,8 +188,12 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             gather(resource, facts.version, store), facts.public_key, context.root, store
         )
         shelves = _shelves(seal.name, spec.publish, context)
-        if not all(map(store.has, seal.files.values())) and facts.to_copy:
-            self.salvage(spec, _outputs(seal, spec), context)
+        if facts.seal and (facts.to_copy or resource.replace):
+            self._take_in(spec, seal, context)
+        if resource.replace:
+            store.put(seal.encoded())
+            for digest in seal.files.values():
+                store.put_file(store.path(digest))
         for shelf in shelves:
             sweep(shelf.path)
             if shelf.destination in facts.to_copy:
@@ -192,12 +203,24 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 shelf.promote(seal.version)
         return Built(_outputs(seal, spec))
 
+    def _take_in(self, spec: ReleaseSpec, seal: Seal, context: Context) -> None:
+        """Makes sure that an earlier seal's files are at hand, if only in the cache."""
+        if not all(map(context.store.is_at_hand, seal.files.values())):
+            self.salvage(spec, _outputs(seal, spec), context)
+        if not all(map(context.store.is_at_hand, seal.files.values())):
+            raise SoupError(
+                f"no intact copy of version {seal.version} is at hand, and none is sealed twice",
+                f"fetch one into a destination, or {_RAISE}",
+                field=("spec", "version"),
+            )
+
     def salvage(
         self, spec: ReleaseSpec, outputs: ReleaseOutputs, context: Context
     ) -> Iterable[str]:
         from soupctl_reconcilers.release.verification import seal_of
 
         seal, cache, vouched = outputs.seal, context.cache, []
+        cache.put(seal.encoded())
         for shelf in _shelves(seal.name, {*outputs.destinations, *spec.publish}, context):
             for name, digest in seal.files.items():
                 path = shelf.path / seal.version / name
@@ -253,7 +276,7 @@ def _is_dirty(resource: Release, context: Context) -> bool:
 
 def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:
     return ReleaseOutputs(
-        digest=digest_json(seal.files), seal=seal, destinations=sorted(spec.publish)
+        digest=digest_bytes(seal.encoded()), seal=seal, destinations=sorted(spec.publish)
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
+from soupctl_reconcilers import JSON_FORMAT
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, Seal
 from soupctl_reconcilers.release import bundles, folders, keys, layout
 from soupctl_reconcilers.store.files import hash_file
@@ -35,7 +36,7 @@ class Verification:
         return not self.problems
 
     def to_json(self) -> dict[str, Any]:
-        return {"format_version": "1", "verified": self.verified, **asdict(self)}
+        return {"format_version": JSON_FORMAT, "verified": self.verified, **asdict(self)}
 
 
 class _RejectedError(Exception):
@@ -71,16 +72,19 @@ def seal_of(folder: Path, public_key: str) -> tuple[Seal, bytes] | None:
     found = verify_folder(folder, keys.parse_public(public_key.encode(), "the public key"))
     if not (found.name and found.version and found.digest):
         return None
+    run = found.provenance["runDetails"]
+    scores = (
+        c[who] for g in found.gates for c in g["checks"] for who in c if who.endswith("Score")
+    )
     seal = Seal(
         name=found.name,
         version=found.version,
         adapter=found.digest,
         files=found.files,
         public_key=public_key,
+        keeps=sorted({run["metadata"]["invocationId"], *(score["evidence"] for score in scores)}),
     )
-    [record] = (
-        b for b in found.provenance["runDetails"]["byproducts"] if b["name"] == layout.BUILD_RECORD
-    )
+    [record] = (b for b in run["byproducts"] if b["name"] == layout.BUILD_RECORD)
     return seal, base64.b64decode(record["content"])
 
 

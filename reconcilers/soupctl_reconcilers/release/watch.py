@@ -8,7 +8,7 @@ from soupctl_reconcilers.release import sealing
 from soupctl_reconcilers.release.folders import Shelf
 from soupctl_reconcilers.release.layout import CURRENT
 
-_REPAIR = "`soupctl apply --repair`; if no intact copy is left, raise `version`"
+_REPAIR = "`soupctl apply --repair`; with no copy left, raise `version` and `--replace` the release"
 
 
 def inspect_shelf(

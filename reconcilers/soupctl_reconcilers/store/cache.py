@@ -15,6 +15,7 @@ from soupctl_reconcilers import __version__
 from soupctl_reconcilers.store.files import hash_file, staging
 
 T = TypeVar("T")
+CHECKPOINT_INPUTS = "inputs.json"
 
 
 class Cache:
@@ -64,6 +65,13 @@ class Cache:
     def scratch(self) -> AbstractContextManager[Path]:
         """An unused path, on the same file system as the cache's blobs."""
         return staging(self.folder / "scratch")
+
+    def checkpoints(self, run: str, inputs: Iterable[str]) -> Path:
+        """A folder for one run. It names its inputs, so that a purge can find it."""
+        folder = self.folder / "checkpoints" / hex_of(run)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / CHECKPOINT_INPUTS).write_text(json.dumps(list(inputs)))
+        return folder
 
     def blob(self, digest: str) -> Path:
         """Where the cache keeps a blob. It may be absent or damaged: read it through the store."""

@@ -126,6 +126,12 @@ class Store:
             "`soupctl drift` says what it belongs to, and how to mend that",
         )
 
+    def is_at_hand(self, digest: str) -> bool:
+        try:
+            return bool(self.path(digest))
+        except BlobError:
+            return False
+
     def read(self, digest: str) -> bytes:
         data = self.path(digest).read_bytes()
         if digest_bytes(data) != digest:

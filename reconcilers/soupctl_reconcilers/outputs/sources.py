@@ -1,0 +1,96 @@
+"""The outputs of the kinds that are pinned: Model, Dataset and Environment."""
+
+from pathlib import PureWindowsPath
+from typing import Self
+
+from soupctl_crds.identity import digest_json
+from soupctl_reconcilers.outputs.data import Data, Outputs
+
+
+class ModelOutputs(Outputs):
+    digest: str
+    source: str
+    commit: str | None = None
+    files: dict[str, str]
+    files_digest: str
+    """Of `files` alone, with line ends folded. This is what is pinned."""
+    chat_template: str | None = None
+    """The workspace file that stands in for the model's own template."""
+    chat_template_digest: str | None = None
+    trust_remote_code: bool = False
+    card_license: str | None = None
+    license: str | None = None
+
+    @property
+    def repository(self) -> str | None:
+        return self.source.removeprefix("hf://") if self.commit else None
+
+    @property
+    def public_name(self) -> str:
+        """What a release calls the base: never a path of the machine that built it."""
+        return self.repository or self.source.rstrip("/").rpartition("/")[2]
+
+    def artifacts(self) -> dict[str, str]:
+        return {"chat template": self.chat_template_digest} if self.chat_template_digest else {}
+
+    def brief(self) -> str:
+        return self.source + (f"@{self.commit[:12]}" if self.commit else "")
+
+    def public(self) -> Self:
+        source = self.source if self.commit else self.public_name
+        return self.model_copy(update={"source": source, "chat_template": None})
+
+
+class Split(Data):
+    digest: str
+    """Of the split's records in order, without their kept columns."""
+    rows: int
+
+
+class DatasetOutputs(Outputs):
+    digest: str
+    """Of the parsed records in order. It is also the digest of the snapshot in the store."""
+    raw_digest: str
+    files: dict[str, str]
+    """The digest of each source file's bytes, by its URL or its path from the workspace."""
+    commits: dict[str, str] = {}
+    """The commit that each Hub repository is pinned to."""
+    layout: str
+    rows: int
+    holdout_share: float
+    train: Split
+    holdout: Split
+    license: str | None = None
+
+    def artifacts(self) -> dict[str, str]:
+        return {"snapshot": self.digest}
+
+    def brief(self) -> str:
+        held = f", {self.holdout.rows:,} held out" if self.holdout.rows else ""
+        return f"{self.rows:,} rows{held}"
+
+    def public(self) -> Self:
+        files: dict[str, str] = {}
+        for name, digest in self.files.items():
+            path = PureWindowsPath(name)  # It knows the roots of both systems.
+            shown = path.name if "://" not in name and (path.root or ".." in path.parts) else name
+            files[f"{len(files) + 1}/{shown}" if shown in files else shown] = digest
+        return self.model_copy(update={"files": files})
+
+
+class Pin(Data):
+    platform: str
+    python: str
+    runtime: str | None = None
+    packages: dict[str, str]
+
+    @property
+    def digest(self) -> str:
+        return digest_json(self.plain())
+
+
+class EnvironmentOutputs(Outputs):
+    pins: dict[str, Pin]
+
+    def brief(self) -> str:
+        return ", ".join(self.pins) or "no pin yet"
