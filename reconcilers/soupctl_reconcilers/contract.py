@@ -202,6 +202,8 @@ class Proposal:
     holds: tuple[str, ...] = ()
     """The roles of inputs that the refusal keeps from being built as well."""
     notices: tuple[str, ...] = ()
+    estimate: Mapping[str, float] = field(default_factory=dict)
+    """Such as `steps`, `peak_bytes`, `seconds` and `cost`. It never affects an exit code."""
     rests_on: Mapping[str, str] = field(default_factory=dict)
     """Facts outside the identity that must still hold when a saved plan is applied."""
 

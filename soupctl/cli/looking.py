@@ -38,14 +38,14 @@ def show(
 ) -> None:
     """Describe one resource."""
     from soupctl.engine import inspection
-    from soupctl_reconcilers.adapter.reconciler import AdapterReconciler
+    from soupctl_reconcilers.adapter.training import Training
 
     with errors_as(output):
         if tokens and not address.startswith("adapter/"):
             raise SoupError("`--tokens` shows what an adapter trains on", "name `adapter/NAME`")
         step, survey, context = inspection.find(directory, address)
         if tokens:
-            rows = AdapterReconciler().tokens(step.resource, context, _ROWS_SHOWN)
+            rows = Training().tokens(step.resource, context, _ROWS_SHOWN)
             emit(output, {"address": address, "tokens": rows}, lambda: resources.tokens(rows))
         else:
             shown = inspection.describe(step, survey, context)

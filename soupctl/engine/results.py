@@ -1,6 +1,6 @@
 """What `plan`, `drift` and `apply` return: frozen values, which the views render."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
 
@@ -42,6 +42,7 @@ class Change:
     summary: str = ""
     reasons: tuple[Reason, ...] = ()
     previous_address: str | None = None
+    estimate: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,15 @@ class Step:
         assert self.action is not None
         reasons = explain(self.resource, self.inputs)
         summary = self.proposal.summary
-        return Change(self.address, self.action, self.work, summary, reasons, self.moved_from)
+        return Change(
+            self.address,
+            self.action,
+            self.work,
+            summary,
+            reasons,
+            self.moved_from,
+            dict(self.proposal.estimate),
+        )
 
     def as_upstream(self) -> Upstream:
         record = self.ready.build.record if self.ready else None

@@ -10,13 +10,19 @@ class AdapterOutputs(Outputs):
     digest: str
     """Of the list of `files`."""
     files: dict[str, str]
-    steps: int
-    rows: int
-    dropped_rows: int
-    loss: float
+    rank: int | None = None
+    """The largest of any layer."""
+    steps: int | None = None
+    rows: int | None = None
+    dropped_rows: int | None = None
+    loss: float | None = None
+    validation_loss: float | None = None
 
     def artifacts(self) -> dict[str, str]:
         return self.files
 
     def brief(self) -> str:
-        return f"{self.steps:,} steps, loss {self.loss:.4g}"
+        if self.steps is None:
+            return f"rank {self.rank}"
+        held_out = "" if self.validation_loss is None else f", {self.validation_loss:.4g} held out"
+        return f"{self.steps:,} steps, loss {self.loss:.4g}{held_out}"

@@ -55,7 +55,7 @@ def _adapter(stage: Stage, dossier: Dossier) -> Component:
         components=_files(reference, stage.outputs.files),
         properties=_properties(
             identity=stage.build.identity,
-            method=stage.spec.method,
+            method=stage.spec.recipe.method,
             trainingSeconds=stage.build.provenance.details.get("seconds"),
             trainedRows=stage.outputs.rows,
             droppedRows=stage.outputs.dropped_rows,

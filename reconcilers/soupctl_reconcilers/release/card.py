@@ -33,7 +33,7 @@ def _lineage(dossier: Dossier) -> list[str]:
     for stage in dossier.lineage:
         if stage is not dossier.adapter:
             rows.append(
-                ("Adapter", f"`{stage.name}`: {stage.spec.method}", stage.outputs.digest, "")
+                ("Adapter", f"`{stage.name}`: {stage.spec.recipe.method}", stage.outputs.digest, "")
             )
         for name, data in stage.datasets.items():
             rows.append(
@@ -44,7 +44,7 @@ def _lineage(dossier: Dossier) -> list[str]:
             ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
         )
     return [
-        f"A LoRA adapter for `{model.public_name}`. Method: {dossier.adapter.spec.method}.",
+        f"A LoRA adapter for `{model.public_name}`. Method: {dossier.adapter.spec.recipe.method}.",
         "",
         "| Built from | | Digest | Licence |",
         "|---|---|---|---|",

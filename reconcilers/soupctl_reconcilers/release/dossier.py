@@ -34,7 +34,9 @@ class Stage:
         """With defaults written out, and `auto` as it was resolved."""
         details = self.build.provenance.details
         resolved = {"precision": details.get("precision"), "steps": self.outputs.steps}
-        return self.spec.settings() | {name: value for name, value in resolved.items() if value}
+        return self.spec.recipe.settings() | {
+            name: value for name, value in resolved.items() if value
+        }
 
     def ancestors(self) -> Iterator["Stage"]:
         for parent in self.parents:

@@ -17,7 +17,7 @@ def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
             "buildType": layout.BUILD_TYPE,
             "externalParameters": {
                 "release": _release(dossier),
-                "method": dossier.adapter.spec.method,
+                "method": dossier.adapter.spec.recipe.method,
                 "identity": build.identity,
                 "spec": meaning_of(dossier.adapter.spec),
                 "inputs": build.inputs,
@@ -77,7 +77,7 @@ def _dependencies(dossier: Dossier) -> Iterator[dict[str, Any]]:
     for stage in dossier.lineage:
         if stage is not dossier.adapter:
             yield _descriptor(
-                "adapter", stage.outputs.digest, name=stage.name, method=stage.spec.method
+                "adapter", stage.outputs.digest, name=stage.name, method=stage.spec.recipe.method
             )
         for name, data in stage.datasets.items():
             yield _descriptor(
