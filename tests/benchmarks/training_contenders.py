@@ -7,7 +7,6 @@ in an environment of its own.
 import json
 import resource
 import sys
-import time
 from pathlib import Path
 
 import torch
