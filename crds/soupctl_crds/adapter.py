@@ -1,14 +1,12 @@
 """kind: Adapter"""
 
-from soupctl_crds.fields import (
-    Name,
-    OneOrMore,
-    Tier,
-    meaning,
-    provenance,
-    reference,
-)
+from typing import Self
+
+from pydantic import model_validator
+
+from soupctl_crds.fields import FieldError, Name, OneOrMore, Tier, meaning, provenance, reference
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.merging import Import, Merge
 from soupctl_crds.training import ALL_LINEAR, Execution, Lora, Train
 
 __all__ = ["ALL_LINEAR", "AdapterSpec", "Execution", "Lora", "Train"]
@@ -26,12 +24,16 @@ class AdapterSpec(ResourceSpec):
     gates: OneOrMore[Name] = reference(
         "gate", "Gates that must pass before a release.", (), tier=Tier.POLICY
     )
-    train: Train = meaning("The training run.")
+    train: Train | None = meaning("Make it by training.", None)
+    merge: Merge | None = meaning("Make it from other adapters.", None)
+    import_: Import | None = meaning("Adopt a peft adapter that exists.", None, alias="import")
     execution: Execution = provenance("How to run it. Never part of the identity.", Execution)
 
     @property
-    def recipe(self) -> Train:
-        return self.train
+    def recipe(self) -> Train | Merge | Import:
+        recipe = self.train or self.merge or self.import_
+        assert recipe is not None
+        return recipe
 
     @property
     def inputs(self) -> dict[str, str]:
@@ -44,3 +46,13 @@ class AdapterSpec(ResourceSpec):
 
     def committed_files(self) -> tuple[str, ...]:
         return self.recipe.committed_files()
+
+    @model_validator(mode="after")
+    def _one_recipe(self) -> Self:
+        if [self.train, self.merge, self.import_].count(None) != 2:
+            raise FieldError(
+                "an adapter is made in one way", "give one of `train`, `merge` and `import`"
+            )
+        if self.train is None and "execution" in self.model_fields_set:
+            raise FieldError("`execution` says how to train", "remove it", "execution")
+        return self

@@ -153,6 +153,10 @@ class DatasetSpec(ResourceSpec):
     def is_pinned(self) -> bool:
         return any(map(is_outside, self.source)) if self.pinned is None else self.pinned
 
+    def committed_files(self) -> tuple[str, ...]:
+        """Pinned data is accounted for by its pin, in git or not."""
+        return () if self.is_pinned else tuple(s for s in self.source if "://" not in s)
+
     @model_validator(mode="after")
     def _revision_is_of_something(self) -> Self:
         if self.revision and not any(source.startswith(HUB) for source in self.source):

@@ -29,10 +29,17 @@ class Work(StrEnum):
     FETCH = "fetch"
     REUSE = "reuse"
     TRAIN = "train"
+    MERGE = "merge"
+    IMPORT = "import"
     EVALUATE = "evaluate"
     JUDGE = "judge"
     PUBLISH = "publish"
     PROMOTE = "promote"
+
+    @property
+    def makes(self) -> bool:
+        """It makes something new: under a lease, and never unless the plan showed it."""
+        return self.computes or self in (Work.MERGE, Work.IMPORT)
 
     @property
     def computes(self) -> bool:
@@ -106,6 +113,8 @@ class Upstream:
     outputs: Outputs | None
     build: str | None
     """The digest of its record in the store."""
+    remade: bool = False
+    """It is certain to be made anew, whatever any download shows."""
 
 
 @dataclass(frozen=True)

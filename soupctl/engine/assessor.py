@@ -166,7 +166,7 @@ class Assessor:
         if (digest := getattr(step.outputs, "digest", "")) in store.purged:
             self.context.cache.blob(digest).unlink(missing_ok=True)  # Reading them made a copy.
             refusals.append("these very records were purged, and cannot be used again: edit them")
-        must_be_clean = step.work.computes and step.address in self._clean_only
+        must_be_clean = step.work.makes and step.address in self._clean_only
         if must_be_clean and not self.origin(step.address)[0].clean:
             refusals.append("its release has `requireCleanTree`: commit its manifests and data")
         return replace(step, proposal=replace(step.proposal, refusals=tuple(refusals)))

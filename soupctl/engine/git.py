@@ -71,6 +71,12 @@ class Checkout:
             listing = self._text("log", "--reverse", "--format=%H%x00%cI%x00%an%x00%s", "--", file)
             yield from (Commit(*line.split("\0")) for line in listing.split("\n") if line)
 
+    def commit_of(self, ref: str) -> str:
+        asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        if commit := self._text(*asked, ok=(0, 1, 128)):
+            return commit
+        raise SoupError(f"git knows no commit `{ref}` here", "name a branch, a tag or a commit")
+
     def file_at(self, commit: str, file: str) -> bytes | None:
         listed = self._text("ls-tree", commit, "--", file).split()
         return self._run("cat-file", "blob", listed[2]) if listed else None

@@ -163,7 +163,7 @@ class Planner:
 def _build_twins_once(survey: Survey) -> Survey:
     steps, builders = dict(survey.steps), dict[str, str]()
     for step in survey.pending:
-        if step.work.computes and step.identity and reconciler_of(step.address).reusable:
+        if step.work.makes and step.identity and reconciler_of(step.address).reusable:
             first = builders.setdefault(step.identity, step.address)
             if first != step.address and not step.resource.replace:
                 reuse = Proposal(Work.REUSE, f"the same as {first}")

@@ -12,7 +12,7 @@ from soupctl_reconcilers.contract import AnyResource
 def explain(resource: AnyResource, inputs: Mapping[str, str | None]) -> tuple[Reason, ...]:
     if (prior := resource.prior) is None:
         return ()
-    reasons = differences(dict(_leaves(prior.spec)), dict(_leaves(resource.spec)))
+    reasons = differences(dict(leaves(prior.spec)), dict(leaves(resource.spec)))
     for role, digest in inputs.items():
         if role in resource.node.inputs and digest != prior.inputs.get(role):
             reasons.append(Reason(resource.node.inputs[role], prior.inputs.get(role), digest))
@@ -34,16 +34,16 @@ def differences(before: Mapping[str, Any], after: Mapping[str, Any], at: str = "
     return found
 
 
-def _leaves(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[str, Any]]:
+def leaves(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[str, Any]]:
     for key, field in declared(type(value)).items():
         held = getattr(value, field.attribute)
         if field.tag.tier is Tier.PROVENANCE:
             continue
         if isinstance(held, Schema):
-            yield from _leaves(held, (*path, key))
+            yield from leaves(held, (*path, key))
         elif isinstance(held, tuple) and field.nested:
             for index, item in enumerate(held):
-                yield from _leaves(item, (*path, key, index))
+                yield from leaves(item, (*path, key, index))
         elif isinstance(held, tuple):
             yield dotted((*path, key)), sorted(held) if field.tag.unordered else list(held)
         else:

@@ -22,7 +22,7 @@ from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import open_store
 
-_COMPARED = ("environment", "execution", "device", "precision", "path")
+_COMPARED = ("environment", "execution", "device", "precision", "path", "numpy")
 
 
 @dataclass(frozen=True)
@@ -45,8 +45,9 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
         raise SoupError(
             f"this store has no build of {address}", "name an adapter that was built here"
         )
-    host.require_training_stack()
     build, reconciler = read_build(store, entry.build.record), reconciler_of(address)
+    if "environment" in build.provenance.details:
+        host.require_training_stack()
     recorded, materials = (
         reconciler.outputs.model_validate(build.outputs),
         build.provenance.materials,
@@ -64,7 +65,8 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
         for outputs in (recorded, *(source.outputs for source in upstream.values())):
             for digest in outputs.artifacts().values() if outputs else ():
                 context.store.put_file(store.path(digest))
-        node = Node(address, reconciler.schema.model_validate(build.spec))
+        inputs = {role: material.address for role, material in materials.items()}
+        node = Node(address, reconciler.schema.model_validate(build.spec), inputs)
         resource = Resource[Any, Any](node, upstream, prior=None, replace=True)
         again: Built = executor.run(
             Job("build", resource, reconciler.resolve(resource, context), context)
@@ -85,7 +87,7 @@ def _input(material: Material, planner: Planner, context: Context) -> Upstream:
     """A record names no path of any machine, so the same content is looked for in the workspace."""
     reconciler, digest = reconciler_of(material.address), material.outputs.get("digest")
     outputs = reconciler.outputs.model_validate(material.outputs)
-    for address, entry in planner.lock.entries.items():
+    for address, entry in planner.lock.entries.items() if reconciler.pinned else ():
         if (
             digest
             and entry.outputs.get("digest") == digest
@@ -101,4 +103,4 @@ def _input(material: Material, planner: Planner, context: Context) -> Upstream:
                     step.resource, step.facts, replace(context, cache=planner.workspace.cache)
                 )
             break
-    return Upstream(material.address, None, outputs, None)
+    return Upstream(material.address, None, outputs, build=None)

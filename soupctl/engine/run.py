@@ -80,8 +80,7 @@ class Run:
         due = [
             step
             for address, step in {step.address: step for step in involved}.items()
-            if address not in skipped
-            and (step.work.computes or not reconciler_of(address).reusable)
+            if address not in skipped and (step.work.makes or not reconciler_of(address).reusable)
         ]
         earlier = len(self._errors)
         for computes in (False, True):
@@ -89,6 +88,7 @@ class Run:
                 try:
                     if computes:
                         self.reporter.note(step.address, "checking its inputs")
+                    if reconciler_of(step.address).reusable:
                         self._origins[step.address] = self.assessor.origin(step.address)
                     self._call("preflight", step)
                 except (SoupError, OSError) as error:
@@ -114,14 +114,14 @@ class Run:
         try:
             step = self._reassess(planned)
             with self._lease(step):
-                self._reconcile(self._reassess(step) if step.work.computes else step, began)
+                self._reconcile(self._reassess(step) if step.work.makes else step, began)
         except (SoupError, OSError) as error:
             self._errors += self.assessor.diagnose(error, planned.resource.node)
             self._skipped[address] = address
             self.reporter.note(address, "failed")
 
     def _lease(self, step: Step) -> AbstractContextManager[None]:
-        if not (step.work.computes and step.identity):
+        if not (step.work.makes and step.identity):
             return nullcontext()
         context, sources = self._context(step.address), step.resource.upstream.values()
         inputs = [blob for s in sources if s.outputs for blob in s.outputs.artifacts().values()]
@@ -133,7 +133,7 @@ class Run:
         step = self.assessor.assess(planned.resource.node, planned.locked, self._steps)
         if step.errors:
             raise SoupError.of(step.errors)
-        costly = step.work.computes or step.work is Work.PUBLISH
+        costly = step.work.makes or step.work is Work.PUBLISH
         if costly and step.work is not self._approved.get(step.address):
             message = f"it now needs work that the plan did not show: {step.work}"
             raise SoupError(message, "plan again")

@@ -78,7 +78,7 @@ class SavedPlan:
         reviewed = {change.address: change.work for change in self.resource_changes}
         found = list(self._differences(now))
         for step in survey.pending if not found else ():
-            if step.work.computes and step.identity and step.work is not reviewed.get(step.address):
+            if step.work.makes and step.identity and step.work is not reviewed.get(step.address):
                 found.append(_moved(step.address, "what the store held for it has gone"))
         return found
 

@@ -81,4 +81,6 @@ class Step:
 
     def as_upstream(self) -> Upstream:
         record = self.ready.build.record if self.ready else None
-        return Upstream(self.address, self.identity, self.outputs, record)
+        sources = self.resource.upstream.values()
+        remade = self.work.makes and bool(self.identity or any(s.remade for s in sources))
+        return Upstream(self.address, self.identity, self.outputs, record, remade)

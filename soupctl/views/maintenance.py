@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from soupctl.views.text import paint, plain, size, table, value
+from soupctl.views.text import paint, plain, size, table, transition, value
 from soupctl_crds.diagnostics import count
 
 if TYPE_CHECKING:
@@ -64,7 +64,5 @@ def reproduction(found: "Reproduction") -> list[str]:
         )
     if not found.differences:
         return [*lines, "Nothing that is recorded of the environment differs."]
-    changes = (
-        (each.path, f"{value(each.before)} -> {value(each.after)}") for each in found.differences
-    )
+    changes = ((each.path, transition(each.before, each.after)) for each in found.differences)
     return [*lines, "What differed:", *table(changes, "  ")]

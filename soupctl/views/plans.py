@@ -14,7 +14,7 @@ from soupctl.engine.results import (
     Remark,
     Report,
 )
-from soupctl.views.text import paint, plain, table, value
+from soupctl.views.text import paint, plain, table, transition
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import Work
 
@@ -95,9 +95,7 @@ def difference(reason: Reason) -> str:
         return "asked for"
     if not reason.path.startswith("spec."):
         return "changed" if reason.after else "known after apply"
-    return " -> ".join(
-        "(none)" if side is None else value(side)[:80] for side in (reason.before, reason.after)
-    )
+    return transition(reason.before, reason.after)
 
 
 def _changes(changes: tuple[Change, ...]) -> Iterator[str]:

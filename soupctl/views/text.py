@@ -30,6 +30,10 @@ def value(shown: object) -> str:
     return plain(_DIGEST.sub(r"\1", text))
 
 
+def transition(before: object, after: object) -> str:
+    return " -> ".join("(none)" if side is None else value(side)[:80] for side in (before, after))
+
+
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> list[str]:
     cells = [[plain(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]

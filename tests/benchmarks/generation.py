@@ -1,6 +1,6 @@
 """Seconds to answer the routing rows of a gate, beside a plain batched `generate` loop.
 
-    SOUPCTL_DATA=DIR python -m tests.benchmarks.generation
+    SOUPCTL_PUBLIC_DATA=DIR python -m tests.benchmarks.generation
 
 Each contender runs in a process of its own, since soupctl tunes the allocator of the one it is in.
 Loading the model and the adapter is timed; importing the libraries is not.

@@ -1,6 +1,6 @@
 """Seconds per training step and peak memory, beside the peers, each in a process of its own.
 
-SOUPCTL_DATA=DIR [SOUP_PYTHON=VENV/bin/python] python -m tests.benchmarks.training
+SOUPCTL_PUBLIC_DATA=DIR [SOUP_PYTHON=VENV/bin/python] python -m tests.benchmarks.training
 """
 
 import argparse
@@ -39,7 +39,7 @@ class Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=3, help="timed, after one to warm up")
+    parser.add_argument("--steps", type=int, default=2, help="timed, after one to warm up")
     parser.add_argument("--workloads", nargs="+", default=["routing", "maths"])
     parser.add_argument("--contenders", nargs="+", default=list(CONTENDERS), choices=CONTENDERS)
     options = parser.parse_args()

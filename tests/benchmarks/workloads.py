@@ -84,8 +84,8 @@ def _mixed(conversations: list[Conversation]) -> list[Conversation]:
 
 
 def _data(name: str) -> Path:
-    folder = os.environ.get("SOUPCTL_DATA")
-    if not folder or not (Path(folder) / name).is_file():
-        print(f"skipped: set SOUPCTL_DATA to a folder that holds {name}")
+    folder = os.environ.get("SOUPCTL_PUBLIC_DATA", "../shared/data")
+    if not (Path(folder) / name).is_file():
+        print(f"skipped: set SOUPCTL_PUBLIC_DATA to a folder that holds {name}")
         sys.exit(0)
     return Path(folder) / name

@@ -2,13 +2,9 @@
 
 import pytest
 
-from soupctl.engine.graph import expand
 from soupctl.engine.manifests import SCHEMAS
-from soupctl.engine.workspace import Workspace
 from soupctl_crds.fields import Tier, declared
 from soupctl_crds.manifest import Envelope
-from soupctl_reconcilers.contract import Node
-from soupctl_reconcilers.registry import RECONCILERS
 
 ADAPTER = """\
 apiVersion: soupctl.dev/v1
@@ -90,17 +86,13 @@ def test_a_misspelt_required_field_is_one_problem_and_not_two(declared):
     assert errors(declared) == [(5, "unknown field `modle`", "did you mean `model`?")]
 
 
-def test_a_cycle_is_named(declared, monkeypatch):
-    """No field of today's kinds can close a cycle, so a kind that does stands in."""
-
-    class Looping(type(RECONCILERS["model"])):
-        def expand(self, address, spec, catalog):
-            return [Node(address, spec, {"teacher": "adapter/router"})]
-
-    monkeypatch.setitem(RECONCILERS, "model", Looping())
-    _, [problem] = expand(Workspace.read(declared.root).manifests)
-    assert "model/tiny needs adapter/router" in problem.message
-    assert problem.location.line == 5
+def test_a_cycle_is_named(declared):
+    for name, other in ("ab", "ba"):
+        declared.declare(
+            f"adapter/{name}", {"model": "tiny", "merge": {"sources": [{"adapter": other}]}}
+        )
+    [(line, message, _)] = errors(declared)
+    assert (line, "adapter/a needs adapter/b" in message) == (5, True)
 
 
 def test_a_number_has_one_identity_however_it_is_spelt(declared):

@@ -38,7 +38,7 @@ spec:
   gates: [quality]
   train:
     dataset: train
-    lora: {rank: 16, alpha: 32}
+    lora: {rank: 32, alpha: 64}
     epochs: 1
     batchSize: 16
     learningRate: 1e-3

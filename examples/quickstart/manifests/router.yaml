@@ -22,7 +22,7 @@ spec:
   train:
     dataset: tickets
     lora: {rank: 16}
-    epochs: 4
+    epochs: 2
     batchSize: 8
     learningRate: 1e-3
 ---

@@ -4,6 +4,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.merging import Import, Merge
+from soupctl_reconcilers.adapter.importing import Importing
+from soupctl_reconcilers.adapter.merging import Merging, require_mergeable
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.adapter.training import Training
 from soupctl_reconcilers.contract import (
@@ -14,8 +18,9 @@ from soupctl_reconcilers.contract import (
     Node,
     Proposal,
     Reconciler,
+    grouped,
 )
-from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs
+from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 
 
 class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
@@ -27,9 +32,15 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
     def expand(
         self, address: str, spec: AdapterSpec, catalog: Catalog
     ) -> Iterable[Node[AdapterSpec]]:
-        return [Node(address, spec, spec.inputs)]
+        parents = [catalog.spec(parent, AdapterSpec) for parent in spec.sources("adapter")]
+        for index, parent in enumerate(parents if spec.merge else ()):
+            assert spec.merge is not None
+            require_mergeable(spec.merge, index, _declared_variant(parent))
+        bases = (parent.inputs["model"] for parent in parents if parent.model != spec.model)
+        return [Node(address, spec, spec.inputs | grouped("base", bases))]
 
     def resolve(self, resource: Adapter, context: Context) -> Any:
+        _require_one_base(resource)
         return _recipe(resource).resolve(resource, context)
 
     def identify(self, resource: Adapter, facts: Any) -> Mapping[str, str | None]:
@@ -54,15 +65,46 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
     def distance(
         self, first: AdapterOutputs, second: AdapterOutputs, context: Context
     ) -> dict[str, float]:
-        from soupctl_reconcilers.adapter.weights import distance
+        from soupctl_reconcilers.adapter.comparison import distance
+        from soupctl_reconcilers.adapter.updates import read_adapter
 
-        return distance(*(context.store.path(build.files[WEIGHTS]) for build in (first, second)))
+        return distance(*(read_adapter(context.store.checkout(b.files)) for b in (first, second)))
 
     def describe(self, resource: Adapter, facts: Any, context: Context) -> dict[str, Any]:
-        if resource.prior and resource.prior.here:
-            return {"path": str(context.store.checkout(resource.prior.outputs.files))}
-        return {}
+        from soupctl_reconcilers.adapter.comparison import dead_layers
+        from soupctl_reconcilers.adapter.updates import read_adapter
+
+        prior = resource.prior
+        if not (prior and all(map(context.store.has, prior.outputs.files.values()))):
+            return {}
+        folder = context.store.checkout(prior.outputs.files)
+        return {"path": str(folder), "deadLayers": dead_layers(read_adapter(folder))}
 
 
 def _recipe(resource: Adapter) -> Recipe[Any]:
-    return Training()
+    match resource.spec.recipe:
+        case Merge() as merge:
+            return Merging(merge)
+        case Import() as source:
+            return Importing(source)
+        case _:
+            return Training()
+
+
+def _declared_variant(spec: AdapterSpec) -> str | None:
+    settings = spec.recipe.settings()
+    return next(
+        (f"`{key}`" for key in ("lora.useDora", "lora.modulesToSave") if settings.get(key)), None
+    )
+
+
+def _require_one_base(resource: Adapter) -> None:
+    """Two Models may be one base: it is the digest that counts."""
+    own = resource.known("model", ModelOutputs)
+    for role in resource.roles("base"):
+        if own and (other := resource.known(role, ModelOutputs)) and other.digest != own.digest:
+            raise SoupError(
+                f"it is made from an adapter for {resource.node.inputs[role]}, another base",
+                "an adapter fits only the model that it was made for: use one throughout",
+                field=("spec", "model"),
+            )

@@ -12,6 +12,12 @@ class AdapterOutputs(Outputs):
     files: dict[str, str]
     rank: int | None = None
     """The largest of any layer."""
+    variant: str | None = None
+    """For an import, whatever keeps it from being merged."""
+    commit: str | None = None
+    """For an import from the Hub."""
+    approximation_error: float | None = None
+    """For a merge: the norm of what its rank leaves out, as a share of the whole."""
     steps: int | None = None
     rows: int | None = None
     dropped_rows: int | None = None
@@ -23,6 +29,7 @@ class AdapterOutputs(Outputs):
 
     def brief(self) -> str:
         if self.steps is None:
-            return f"rank {self.rank}"
+            error = self.approximation_error
+            return f"rank {self.rank}" + (f", approximation error {error:.1%}" if error else "")
         held_out = "" if self.validation_loss is None else f", {self.validation_loss:.4g} held out"
         return f"{self.steps:,} steps, loss {self.loss:.4g}{held_out}"

@@ -1,0 +1,28 @@
+"""diff"""
+
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+
+from soupctl.cli.options import HERE, Directory, Format, Output
+from soupctl.cli.output import emit, errors_as
+from soupctl.views import differences
+
+app = typer.Typer()
+_SIDE = "`adapter/NAME` or `release/NAME`, either with `@GITREF`, or a folder."
+
+
+@app.command()
+def diff(
+    first: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
+    second: Annotated[str, typer.Argument(metavar="B", help=_SIDE)],
+    directory: Directory = HERE,
+    output: Output = Format.TEXT,
+) -> None:
+    """Compare two adapters: their specs, their scores and each layer."""
+    from soupctl.diffing import diff
+
+    with errors_as(output):
+        found = diff(directory, first, second)
+    emit(output, asdict(found), lambda: differences.render(found))
