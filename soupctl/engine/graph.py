@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
 from typing import Any
 
 from soupctl.engine.manifests import BrokenManifestError, Manifests
@@ -17,12 +18,17 @@ class Graph:
         self.nodes: dict[str, Node[Any]] = {}
         sorter = TopologicalSorter({a: node.inputs.values() for a, node in given.items()})
         sorter.prepare()
-        while ready := sorter.get_ready():
-            for address in sorted(ready, key=reading_order):
-                node = given.get(address)
-                if node and all(source in self.nodes for source in node.inputs.values()):
-                    self.nodes[address] = node
-            sorter.done(*ready)
+        ready: list[tuple[str, tuple[int, str]]] = []
+        while sorter.is_active():
+            for address in sorter.get_ready():
+                # Work on one model is kept together, so that a run loads each just once.
+                model = given[address].inputs.get("model", "") if address in given else ""
+                heappush(ready, (model, reading_order(address)))
+            _, (_, address) = heappop(ready)
+            node = given.get(address)
+            if node and all(source in self.nodes for source in node.inputs.values()):
+                self.nodes[address] = node
+            sorter.done(address)
 
     def __iter__(self) -> Iterator[Node[Any]]:
         return iter(self.nodes.values())

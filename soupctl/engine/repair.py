@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
 
 from soupctl.engine.integrity import blobs_of, read_prior, was_purged
 from soupctl.engine.lockfile import Entry, Lock
@@ -18,6 +17,7 @@ from soupctl_reconcilers.store.store import BlobError, Condition
 class Repairer:
     def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
         self.workspace, self.lock, self.context = workspace, lock, context
+        self._vouched: set[str] | None = None
 
     def repair(self, steps: Iterable[Step]) -> None:
         """Mends what it can. Whatever it cannot is still drift in the next plan."""
@@ -31,7 +31,7 @@ class Repairer:
     def take_over(self, address: str, entry: Entry) -> Entry:
         """Brings a build of another store into this one, on the word of a signed release."""
         store, record = self.context.store, entry.build.record or ""
-        if not ((store.has(record) or record in self._vouched) and self._restore(address, entry)):
+        if not ((store.has(record) or record in self._salvage()) and self._restore(address, entry)):
             raise SoupError(
                 "it was built into another store, and no verified release of it is at hand",
                 f"fetch its release or share a store; or train anew with `--replace {address}`, "
@@ -46,20 +46,20 @@ class Repairer:
             intact = store.condition(digest, reread=True)[0] is Condition.INTACT
             if intact or was_purged(digest, entry, store):
                 continue
-            _ = self._vouched  # Fills the cache, where `path` looks too.
+            self._salvage()
             try:
                 store.put_file(store.path(digest, reread=True))
             except BlobError:
                 whole = False
         return whole
 
-    @cached_property
-    def _vouched(self) -> set[str]:
-        vouched: set[str] = set()
-        for node in self.workspace.graph:
-            entry = self.lock.entries.get(node.address)
-            if entry and (prior := read_prior(node.address, entry, self.context.store)):
-                vouched.update(
-                    reconciler_of(node.address).salvage(node.spec, prior.outputs, self.context)
-                )
-        return vouched
+    def _salvage(self) -> set[str]:
+        """Fills the cache, where the store looks too. Returns the records that are vouched for."""
+        if self._vouched is None:
+            self._vouched = set()
+            for node in self.workspace.graph:
+                entry = self.lock.entries.get(node.address)
+                if entry and (prior := read_prior(node.address, entry, self.context.store)):
+                    reconciler = reconciler_of(node.address)
+                    self._vouched.update(reconciler.salvage(node.spec, prior.outputs, self.context))
+        return self._vouched

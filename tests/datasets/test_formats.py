@@ -91,6 +91,8 @@ def test_plain_text_has_a_row_for_each_line(tmp_path):
 def test_a_json_number_is_the_text_that_was_written(tmp_path, template, number):
     path = save(tmp_path / "a.json", template.format(f'{{"question": "?", "answer": {number}}}'))
     assert read(path).records == [exchange("?", number)]
+    turns = json.dumps(exchange("?", "N")).replace('"N"', number)
+    assert read(save(path, template.format(turns))).records == [exchange("?", number)]
 
 
 def test_an_array_larger_than_the_window_keeps_count_of_its_lines(tmp_path):

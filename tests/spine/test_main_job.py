@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -285,3 +286,28 @@ def test_the_public_functions_do_the_main_job(declared):
     )
     with pytest.raises(soupctl.SoupError, match="no resource at"):
         soupctl.plan(declared.root, targets=["adapter/nope"])
+
+
+def test_one_apply_loads_each_base_once(declared, monkeypatch):
+    from transformers import AutoModelForCausalLM
+
+    declared.remove("release/router")
+    declared.edit("adapter/router", {"train.precision": "auto", "train.maxSteps": 1})
+    for name in ("one", "two"):
+        shutil.copytree(declared / "models/tiny", declared / name)
+        declared.write(f"{name}/name.json", f'"{name}"')
+        declared.declare(f"model/{name}", {"source": name})
+    for name, model in (("a", "one"), ("b", "two"), ("c", "one")):
+        declared.duplicate(
+            "adapter/router", f"adapter/{name}", {"model": model, "train.seed": ord(name)}
+        )
+    declared.remove("adapter/router")
+    loaded, load = [], AutoModelForCausalLM.from_pretrained
+
+    def counted(folder, **options):
+        loaded.append(folder.name)
+        return load(folder, **options)
+
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", counted)
+    declared.apply()
+    assert loaded == ["one", "two"]

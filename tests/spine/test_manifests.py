@@ -199,3 +199,9 @@ def test_every_field_of_every_kind_has_a_tier_and_a_description():
             pending += [field.nested] if field.nested else []
             seen += 1
     assert seen > 50
+
+
+def test_validate_misses_a_file_outside_the_workspace_that_a_bare_checkout_may_lack(declared):
+    declared.edit("dataset/tickets", {"source": "../exports/tickets.csv"})
+    assert "../exports/tickets.csv" in errors(declared)[0][1]
+    assert declared.plan("--no-refresh").work["dataset/tickets"] == "fetch"

@@ -160,7 +160,7 @@ def _not_looked_at(spec: DatasetSpec) -> Finding:
 def _is_at_hand(spec: DatasetSpec, context: Context) -> bool:
     """Whether to read the source offline. A file missing from the workspace is always an error."""
     outside = filter(is_outside, spec.source)
-    return all("://" not in source and on_disk(source, context.root) for source in outside)
+    return all("://" not in s and (context.validating or on_disk(s, context.root)) for s in outside)
 
 
 def _agree(one: DatasetSpec, other: DatasetSpec, fields: set[str]) -> bool:

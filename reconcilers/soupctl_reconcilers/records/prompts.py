@@ -5,6 +5,7 @@ from hashlib import sha256
 
 from soupctl_reconcilers.records.record import Record
 
+_LOWER = bytes(range(256)).lower()
 _ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 
 
@@ -36,5 +37,4 @@ def holdout_test(share: float) -> Callable[[Record], bool]:
 
 def _squeezed(text: str) -> bytes:
     """Without case or any white space: it joins all that `fold` joins, in a third of the time."""
-    plain = text.lower() if text.isascii() else fold(text)
-    return plain.encode().translate(None, _ASCII_SPACES)
+    return (text if text.isascii() else fold(text)).encode().translate(_LOWER, _ASCII_SPACES)

@@ -30,10 +30,25 @@ def read_json(file: File) -> Iterator[Found]:
         except orjson.JSONDecodeError:
             row = None
         # orjson is the faster, but forgets how a number was spelt and rounds a very long one.
-        if type(row) is dict and float not in map(type, row.values()) and '"argum' not in line:
+        if type(row) is dict and _holds_no_fraction(row):
             yield number, row
         else:
             yield from ((number, row) for row in _exactly(line))
+
+
+def _holds_no_fraction(row: dict[str, object]) -> bool:
+    """True of flat rows and of plain turns. It does not look further into anything else."""
+    for value in row.values():
+        if type(value) is list:
+            for turn in value:
+                if type(turn) is not dict:
+                    return False
+                for part in turn.values():
+                    if type(part) is not str:
+                        return False
+        elif type(value) in (float, dict):
+            return False
+    return True
 
 
 def _exactly(line: str) -> Iterator[Cells | ReadError]:
