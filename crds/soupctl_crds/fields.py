@@ -118,10 +118,10 @@ def references(
         items = enumerate(value) if isinstance(value, list) else [(None, value)]
         for index, item in items:
             place = (*path, key) if index is None else (*path, key, index)
-            if field.nested:
-                yield from references(field.nested, item, place)
-            elif field.tag.refers_to and isinstance(item, str):
+            if field.tag.refers_to and isinstance(item, str):
                 yield place, f"{field.tag.refers_to}/{item}"
+            elif field.nested:
+                yield from references(field.nested, item, place)
 
 
 class FieldError(ValueError):
