@@ -22,7 +22,7 @@ from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.scoring import Scorer
-from soupctl_reconcilers.llm.training import train
+from soupctl_reconcilers.llm.training import Materials, train
 from soupctl_reconcilers.progress import Silent
 from tests.benchmarks.workloads import (
     LEARNING_RATE,
@@ -66,7 +66,7 @@ def trained_adapter(model: Path, scratch: Path) -> Path:
     spec = Train.model_validate({"dataset": "rows", "maxSteps": 30, "learningRate": LEARNING_RATE})
     train(
         Base(model, "benchmark"),
-        numbered(banking("train.csv")[: 30 * spec.batch_size]),
+        Materials([numbered(banking("train.csv")[: 30 * spec.batch_size])]),
         spec,
         Execution(),
         output=scratch / "adapter",

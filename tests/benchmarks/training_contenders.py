@@ -19,7 +19,7 @@ def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     from soupctl_crds.adapter import Execution, Train
     from soupctl_reconcilers.llm.base import Base
     from soupctl_reconcilers.llm.schedule import row_order
-    from soupctl_reconcilers.llm.training import train
+    from soupctl_reconcilers.llm.training import Materials, train
     from soupctl_reconcilers.progress import Silent
 
     spec = Train.model_validate(
@@ -35,7 +35,7 @@ def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     shuffles_into_order = [at_place[place] for place in range(len(rows))]
     train(
         Base(model, "benchmark"),
-        numbered(shuffles_into_order),
+        Materials([numbered(shuffles_into_order)]),
         spec,
         Execution(),
         output=Path("output"),
