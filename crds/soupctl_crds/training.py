@@ -1,22 +1,67 @@
 """How an Adapter is trained."""
 
+import re
+from collections.abc import Sequence
 from fractions import Fraction
 from math import ceil
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    SerializerFunctionWrapHandler,
+    field_serializer,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
 
 from soupctl_crds.fields import (
     FieldError,
     Name,
     OneOrMore,
+    Place,
     Schema,
+    content,
     meaning,
     provenance,
     reference,
 )
 
 ALL_LINEAR = ("all-linear",)
+
+Method = Literal["sft", "pretrain", "dpo", "kto", "orpo", "grpo"]
+DpoLoss = Literal[
+    "sigmoid",
+    "sigmoid_norm",
+    "hinge",
+    "ipo",
+    "robust",
+    "exo_pair",
+    "nca_pair",
+    "bco_pair",
+    "sppo_hard",
+    "apo_zero",
+    "apo_down",
+    "discopop",
+]
+Builtin = Literal["exactMatch", "contains", "number", "json", "regex"]
+Quantization = Literal["4bit", "8bit"]
+
+_ONLY_FOR: dict[str, tuple[Method, ...]] = {
+    "overflow": ("sft", "dpo", "kto", "orpo", "grpo"),
+    "beta": ("dpo", "kto", "orpo", "grpo"),
+    "loss_type": ("dpo",),
+    "label_smoothing": ("dpo",),
+    "desirable_weight": ("kto",),
+    "undesirable_weight": ("kto",),
+    "rewards": ("grpo",),
+    "generations": ("grpo",),
+    "temperature": ("grpo",),
+    "max_new_tokens": ("grpo",),
+}
+_SMOOTHED: tuple[DpoLoss, ...] = ("robust", "exo_pair")
+
+_one_needs_no_brackets = BeforeValidator(lambda v: (v,) if isinstance(v, str | dict) else v)
 
 
 class Lora(Schema):
@@ -29,11 +74,102 @@ class Lora(Schema):
         unordered=True,
         min_length=1,
     )
+    use_rslora: bool = meaning("Scale by `alpha / sqrt(rank)` instead (rsLoRA).", False)
+    use_dora: bool = meaning("Also learn a magnitude for each output (DoRA).", False)
+    modules_to_save: OneOrMore[str] = meaning(
+        "Modules to train and save whole, such as `embed_tokens`. Tied weights stay tied.",
+        (),
+        unordered=True,
+    )
+
+
+class Portion(Schema):
+    """One dataset of a mixture. A bare name stands for it at weight 1."""
+
+    name: Name = reference("dataset", "The dataset.")
+    weight: float = meaning("Passes over its rows in each epoch.", 1, gt=0, le=1000)
+
+    def quota(self, rows: int) -> int:
+        """How many of an epoch's rows it supplies."""
+        return ceil(Fraction(str(self.weight)) * rows)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_name(cls, value: Any) -> Any:
+        return {"name": value} if isinstance(value, str) else value
+
+
+class Reward(Schema):
+    """A score for each sampled answer. A bare word stands for `builtin`, a path for `function`."""
+
+    builtin: Builtin | None = meaning(
+        "1 if the answer equals the row's own (`exactMatch`), holds it (`contains`), has the same "
+        "last number (`number`), is JSON (`json`) or matches `pattern` (`regex`); else 0.",
+        None,
+    )
+    pattern: str | None = meaning("What `regex` searches for.", None, min_length=1)
+    function: Place | None = content(
+        "`FILE.py:NAME`, called with the answer and its row. The file's digest is part of the "
+        "identity.",
+        None,
+    )
+    columns: OneOrMore[str] = meaning(
+        "The kept columns that `function` reads. Their values are part of the identity.",
+        (),
+        unordered=True,
+    )
+    weight: float = meaning("Its factor in the sum of the rewards.", 1)
+
+    @property
+    def file(self) -> str:
+        return (self.function or "").rpartition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.builtin or (self.function or "").rpartition(":")[2]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_word(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return {"builtin" if value.isalpha() else "function": value}
+        return value
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if (self.builtin is None) == (self.function is None):
+            raise FieldError("a reward is either `builtin` or a `function`", "give one of the two")
+        inside = r"(?!/|\.\./)(?!.*/\.\./)[^:]+\.py"
+        if self.function and not (re.fullmatch(inside, self.file) and self.name.isidentifier()):
+            message = f"`{self.function}` does not name a function in a file of the workspace"
+            raise FieldError(message, "write it as `rewards.py:score`", "function")
+        if self.columns and self.builtin:
+            raise FieldError("a built-in reward reads no columns", "remove `columns`", "columns")
+        if (self.builtin == "regex") != (self.pattern is not None):
+            message = "`pattern` and `builtin: regex` go together"
+            raise FieldError(message, "give both, or neither", "pattern")
+        try:
+            re.compile(self.pattern or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            message = f"this is not a regular expression: {error}"
+            raise FieldError(message, "mend it", "pattern") from None
+        if not self.weight:
+            raise FieldError("a reward of weight 0 has no effect", "remove the reward", "weight")
+        return self
 
 
 class Train(Schema):
-    method: Literal["sft"] = meaning("Supervised fine-tuning, with loss on the answers.", "sft")
-    dataset: Name = reference("dataset", "Trains on its rows outside the holdout.")
+    method: Method = meaning(
+        "`sft` learns answers, `pretrain` raw text, `dpo` and `orpo` preference pairs, `kto` "
+        "answers labelled good or bad, and `grpo` from rewards for its own answers.",
+        "sft",
+    )
+    dataset: Annotated[tuple[Portion, ...], _one_needs_no_brackets] = reference(
+        "dataset", "Trains on its rows outside the holdout. A list is a mixture."
+    )
+    parent: Annotated[Name | None, Field(alias="from")] = reference(
+        "adapter", "An adapter to continue from. It gives the shape, and is the reference.", None
+    )
     lora: Lora = meaning("The shape of the adapter.", Lora)
     epochs: float = meaning("Passes over the training rows.", 1, gt=0, le=1e6)
     max_steps: int | None = meaning("Optimizer steps, in place of `epochs`.", None, ge=1, le=10**9)
@@ -47,7 +183,9 @@ class Train(Schema):
     warmup: float = meaning("The share of steps over which the rate rises.", 0.03, ge=0, lt=1)
     weight_decay: float = meaning("AdamW's weight decay.", 0, ge=0)
     max_grad_norm: float = meaning("Gradients are clipped to this norm; 0 is off.", 1, ge=0)
-    max_length: int = meaning("The most tokens in a row.", 1024, ge=2, le=10**8)
+    max_length: int = meaning(
+        "The most tokens in a row. Longer raw text is read in pieces.", 1024, ge=2, le=10**8
+    )
     overflow: Literal["refuse", "drop"] = meaning(
         "What to do with rows over `maxLength`. Dropped rows are counted in the lock and the BOM.",
         "refuse",
@@ -55,39 +193,169 @@ class Train(Schema):
     precision: Literal["auto", "fp32", "bf16"] = meaning(
         "The base's number format; `auto` suits the device.", "auto"
     )
-    seed: int = meaning("Seeds initial weights, row order and dropout.", 0, ge=0, lt=2**32)
+    quantization: Quantization | None = meaning(
+        "Hold the base's linear layers as NF4 or int8 while training, through bitsandbytes.", None
+    )
+    seed: int = meaning(
+        "Seeds initial weights, row order, dropout and sampling.", 0, ge=0, lt=2**32
+    )
+
+    beta: float = meaning(
+        "For `dpo`, `kto` and `grpo`, how firmly the model is held to its reference; `grpo` takes "
+        "0 for not at all. For `orpo`, the weight of the odds ratio.",
+        0.1,
+        ge=0,
+    )
+    loss_type: DpoLoss = meaning("For `dpo`: the loss, by trl's name for it.", "sigmoid")
+    label_smoothing: float = meaning(
+        "For the losses `robust` and `exo_pair`: the share of pairs assumed to be mislabelled.",
+        0.1,
+        gt=0,
+        lt=0.5,
+    )
+    desirable_weight: float = meaning("For `kto`: the weight of good answers.", 1, gt=0)
+    undesirable_weight: float = meaning("For `kto`: the weight of bad answers.", 1, gt=0)
+    rewards: Annotated[tuple[Reward, ...], _one_needs_no_brackets] = meaning(
+        "For `grpo`: what makes an answer good. Their weighted sum is the reward.", ()
+    )
+    generations: int = meaning("For `grpo`: answers sampled for each row.", 8, ge=2, le=4096)
+    temperature: float = meaning("For `grpo`: the sampling temperature.", 1, ge=0.01, le=100)
+    max_new_tokens: int = meaning("For `grpo`: the most tokens in an answer.", 256, ge=1, le=10**8)
+
+    @property
+    def datasets(self) -> dict[str, Portion]:
+        """By role."""
+        return {f"dataset.{i}" if i else "dataset": each for i, each in enumerate(self.dataset)}
 
     @property
     def inputs(self) -> dict[str, str]:
         """The addresses that it reads, by role."""
-        return {"dataset": f"dataset/{self.dataset}"}
+        datasets = {role: f"dataset/{portion.name}" for role, portion in self.datasets.items()}
+        return datasets | ({"from": f"adapter/{self.parent}"} if self.parent else {})
 
     def committed_files(self) -> tuple[str, ...]:
-        return ()
+        return tuple(dict.fromkeys(reward.file for reward in self.rewards if reward.function))
 
     def settings(self) -> dict[str, Any]:
         """Every setting that shapes the weights, flat, with defaults written out."""
-        unused = {"dataset", "epochs" if self.max_steps else "max_steps"}
-        settings = self.model_dump(mode="json", by_alias=True, exclude=unused)
-        lora = {f"lora.{key}": value for key, value in settings.pop("lora").items()}
-        return settings | lora
+        apart = {
+            "dataset",
+            "parent",
+            "lora",
+            "rewards",
+            "epochs" if self.max_steps else "max_steps",
+        }
+        settings = _written(self, exclude=apart | self._unused().keys())
+        shape = _written(self.lora, include={"dropout"} if self.parent else None)
+        settings |= {f"lora.{key}": value for key, value in shape.items()}
+        if any(portion.weight != 1 for portion in self.dataset):
+            settings["dataset.weights"] = [portion.weight for portion in self.dataset]
+        for index, reward in enumerate(self.rewards):
+            settings |= {f"rewards.{index}.{key}": value for key, value in _written(reward).items()}
+        return settings
 
-    def steps(self, rows: int) -> int:
+    def epoch_rows(self, sizes: Sequence[int]) -> int:
+        """`sizes` has the training rows of each dataset."""
+        return sum(portion.quota(rows) for portion, rows in zip(self.dataset, sizes, strict=True))
+
+    def steps(self, epoch_rows: int) -> int:
         epochs = Fraction(str(self.epochs))  # In floats, 1.1 epochs of 50 steps exceed 55.
-        return self.max_steps or ceil(epochs * ceil(rows / self.batch_size))
+        return self.max_steps or ceil(epochs * ceil(epoch_rows / self.batch_size))
+
+    def _unused(self) -> dict[str, str]:
+        """The fields that would have no effect, each with the setting that it goes with."""
+        unused = {
+            name: " or ".join(f"`method: {method}`" for method in methods)
+            for name, methods in _ONLY_FOR.items()
+            if self.method not in methods
+        }
+        if self.loss_type not in _SMOOTHED:
+            losses = " or ".join(f"`lossType: {loss}`" for loss in _SMOOTHED)
+            unused.setdefault("label_smoothing", losses)
+        return unused
+
+    @field_serializer("dataset", mode="wrap")
+    def _as_written(self, portions: Any, handler: SerializerFunctionWrapHandler) -> Any:
+        alone = len(portions) == 1 and portions[0].weight == 1
+        return portions[0].name if alone else handler(portions)
 
     @model_validator(mode="after")
-    def _one_length(self) -> Self:
+    def _every_field_has_an_effect(self) -> Self:
         if self.max_steps is not None and "epochs" in self.model_fields_set:
             raise FieldError("`epochs` and `maxSteps` are both set", "keep one", "maxSteps")
+        for name, setting in self._unused().items():
+            if name in self.model_fields_set:
+                key = to_camel(name)
+                message = f"`{key}` has no effect in this `{self.method}` run"
+                raise FieldError(message, f"remove it; it goes with {setting}", key)
+        if self.parent and (shape := self.lora.model_fields_set - {"dropout"}):
+            key = to_camel(min(shape))
+            message = f"`lora.{key}` has no effect: the shape is that of adapter/{self.parent}"
+            raise FieldError(message, "remove it", "lora", key)
         return self
+
+    @model_validator(mode="after")
+    def _each_dataset_once(self) -> Self:
+        if not self.dataset:
+            raise FieldError("`dataset` is empty", "name a dataset", "dataset")
+        seen = set()
+        for index, portion in enumerate(self.dataset):
+            if portion.name in seen:
+                message = f"`{portion.name}` is listed twice"
+                raise FieldError(message, "list it once, with a `weight`", "dataset", index)
+            seen.add(portion.name)
+        return self
+
+    @model_validator(mode="after")
+    def _method_can_learn(self) -> Self:
+        if self.beta == 0 and self.method != "grpo":
+            raise FieldError(f"`{self.method}` needs a `beta` above 0", "try 0.1", "beta")
+        if self.method == "kto" and self.batch_size == 1:
+            message = "`kto` compares the rows of a batch, so it needs two or more"
+            raise FieldError(message, "raise `batchSize`", "batchSize")
+        if self.method == "grpo" and not self.rewards:
+            raise FieldError("`grpo` has no rewards", "add `rewards: [exactMatch]`", "method")
+        if self.method == "grpo" and self.max_new_tokens >= self.max_length:
+            message = f"answers of {self.max_new_tokens:,} tokens leave no room for a prompt"
+            raise FieldError(message, "lower `maxNewTokens`, or raise `maxLength`", "maxNewTokens")
+        return self
+
+
+def _written(part: Schema, **choice: Any) -> dict[str, Any]:
+    values = part.model_dump(mode="json", by_alias=True, exclude_none=True, **choice)
+    return {key: value for key, value in values.items() if value != []}
 
 
 class Execution(Schema):
     checkpoint_steps: int = provenance("Steps between checkpoints.", 50, ge=1)
     pack_tokens: int | None = provenance(
-        "Tokens in one pass of the model, beyond the prefix that its rows share. Fewer take less "
-        "memory. Omitted: 512 on a CPU, 2,048 on a GPU.",
+        "Tokens in one pass of the model, beyond the prefix that its rows share. It is lowered if "
+        "memory is short. Omitted: 512 on a CPU, 2,048 on a GPU.",
         None,
         ge=1,
     )
+    activation_checkpointing: bool | None = provenance(
+        "Compute activations again rather than keep them. Omitted: only if nothing else fits.", None
+    )
+    memory_gb: float | None = provenance(
+        "The memory to fit into, in units of 10^9 bytes. Omitted: what the device has free.",
+        None,
+        gt=0,
+        le=10**6,
+    )
+    validation_rows: int = provenance(
+        "The most held-out rows on which validation loss is measured; 0 is off.", 256, ge=0
+    )
+    validation_steps: int | None = provenance(
+        "Steps between validations. Omitted: one epoch. The last step always has one.", None, ge=1
+    )
+    price_per_hour: float | None = provenance(
+        "What the machine costs, in any currency. It turns time into cost.", None, ge=0, le=10**12
+    )
+
+    @model_validator(mode="after")
+    def _something_to_validate(self) -> Self:
+        if self.validation_steps and not self.validation_rows:
+            message = "`validationRows: 0` switches validation off"
+            raise FieldError(message, "remove `validationSteps`", "validationSteps")
+        return self

@@ -5,7 +5,7 @@ from typing import Any
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.training import Trained, train
+from soupctl_reconcilers.llm.training import Materials, Trained, train
 from soupctl_reconcilers.progress import Silent
 from soupctl_reconcilers.records.record import Row
 from tests.tiny import routing_rows
@@ -52,7 +52,7 @@ def run(
 ) -> Trained:
     return train(
         base,
-        iter(routing(rows)),
+        Materials([routing(rows)]),
         spec(**fields),
         Execution.model_validate(execution or {}),
         output=folder / "adapter",

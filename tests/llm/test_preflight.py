@@ -6,7 +6,7 @@ import pytest
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.training import Preflight, preflight
+from soupctl_reconcilers.llm.training import Materials, preflight
 from tests.llm.runs import chat, routing, spec
 from tests.tiny import CHAT_TEMPLATE
 
@@ -17,18 +17,28 @@ def weightless(base, tmp_path):
     return Base(tmp_path / "m", str(tmp_path))
 
 
+def counts(base, rows, **fields):
+    found = preflight(base, Materials([rows]), spec(**fields))
+    return {name: getattr(found, name) for name in ("rows", "dropped", "steps", "tokens")}
+
+
 def refusal(base, rows, **fields):
     with pytest.raises(SoupError) as raised:
-        preflight(base, rows, spec(**fields))
+        counts(base, rows, **fields)
     return raised.value.diagnostics
 
 
 def test_counts_rows_steps_and_tokens_without_weights(weightless):
-    assert preflight(weightless, routing(10), spec(epochs=2)) == Preflight(10, 0, 6, 150)
+    assert counts(weightless, routing(10), epochs=2) == {
+        "rows": 10,
+        "dropped": 0,
+        "steps": 6,
+        "tokens": 150,
+    }
 
 
 def test_a_fraction_of_an_epoch_is_not_rounded_up_by_float_error(base):
-    assert preflight(base, routing(50), spec(epochs=1.1, batchSize=1)).steps == 55
+    assert counts(base, routing(50), epochs=1.1, batchSize=1)["steps"] == 55
 
 
 def test_rows_over_max_length_are_refused_by_number_or_dropped_on_request(base):
@@ -37,7 +47,12 @@ def test_rows_over_max_length_are_refused_by_number_or_dropped_on_request(base):
     assert problem.message.startswith("row 7: ")
     assert "secret" not in problem.message
     assert problem.field == ("spec", "train", "maxLength")
-    assert preflight(base, rows, spec(maxLength=15, overflow="drop")) == Preflight(2, 1, 1, 30)
+    assert counts(base, rows, maxLength=15, overflow="drop") == {
+        "rows": 2,
+        "dropped": 1,
+        "steps": 1,
+        "tokens": 30,
+    }
 
 
 def test_dropping_every_row_is_refused(base):
@@ -87,7 +102,7 @@ def test_only_inner_linear_layers_are_targets(base, target):
 def test_a_model_without_a_template_needs_one_supplied(weightless):
     (weightless.folder / "chat_template.jinja").unlink()
     assert "`Model.spec.chatTemplate`" in refusal(weightless, routing(1))[0].remedy
-    assert preflight(replace(weightless, chat_template=CHAT_TEMPLATE), routing(1), spec()).rows == 1
+    assert counts(replace(weightless, chat_template=CHAT_TEMPLATE), routing(1))["rows"] == 1
 
 
 def test_a_row_begins_with_one_bos_at_most(weightless):
@@ -96,7 +111,7 @@ def test_a_row_begins_with_one_bos_at_most(weightless):
     path.write_text(json.dumps(json.loads(path.read_text()) | settings))
     once = replace(weightless, chat_template="{{ bos_token }}" + CHAT_TEMPLATE)
     twice = replace(weightless, chat_template="{{ bos_token * 2 }}" + CHAT_TEMPLATE)
-    assert preflight(once, routing(1), spec()).tokens == 16
+    assert counts(once, routing(1))["tokens"] == 16
     assert "`<s>` twice" in refusal(twice, routing(1))[0].message
 
 
@@ -104,5 +119,5 @@ def test_remote_code_does_not_run_unless_the_model_opts_in(weightless, tmp_path)
     config = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
     (weightless.folder / "config.json").write_text(json.dumps(config))
     (weightless.folder / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    assert "cannot load the model's config" in refusal(weightless, routing(1))[0].message
+    assert "`Model.spec.trustRemoteCode" in refusal(weightless, routing(1))[0].remedy
     assert not (tmp_path / "ran").exists()

@@ -1,21 +1,18 @@
 """An adapter that is trained."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from math import ceil
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from soupctl_crds.diagnostics import SoupError, count
-from soupctl_crds.identity import digest_json, identity
-from soupctl_crds.training import Train
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import canonical, digest_json, identity
+from soupctl_crds.training import Method, Train
 from soupctl_reconcilers import host
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.bases import open_base
-from soupctl_reconcilers.contract import (
-    Built,
-    Context,
-    Proposal,
-    Work,
-)
+from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
 from soupctl_reconcilers.outputs import (
     CONFIG,
     WEIGHTS,
@@ -25,54 +22,100 @@ from soupctl_reconcilers.outputs import (
     ModelOutputs,
 )
 from soupctl_reconcilers.records.record import Row
-from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.records.sample import Choice, choose
+from soupctl_reconcilers.records.snapshot import Tally, read_rows
+from soupctl_reconcilers.store.store import BlobError
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.adapter.estimates import Estimate, Estimator
+    from soupctl_reconcilers.llm.training import Materials, Trained
 
 _CURVE_POINTS = 500
+_LEARNT_BY: dict[str, tuple[str, tuple[Method, ...]]] = {
+    "conversation": ("prompts with answers", ("sft", "grpo")),
+    "preference": ("preference pairs", ("dpo", "orpo", "kto")),
+    "labelled": ("answers labelled good or bad", ("kto",)),
+    "text": ("raw text", ("pretrain",)),
+}
 
 
-class Training(Recipe[None]):
-    def resolve(self, resource: Adapter, context: Context) -> None:
-        """An adapter has no facts of its own: its spec and its inputs say everything."""
+@dataclass(frozen=True)
+class Facts:
+    sources: Mapping[str, bytes] = field(default_factory=dict)
+    """The files of its reward functions."""
+    digests: Mapping[str, str | None] = field(default_factory=dict)
+    """Of those functions, and of the kept columns that they read."""
+    findings: tuple[Finding, ...] = ()
+    estimate: "Estimate | None" = None
 
-    def identify(self, resource: Adapter, facts: None) -> Mapping[str, str | None]:
-        model = resource.known("model", ModelOutputs)
-        dataset = resource.known("dataset", DatasetOutputs)
-        return {
-            "model": model.digest if model else None,
-            "dataset": dataset.train.digest if dataset else None,
-        }
 
-    def propose(self, resource: Adapter, facts: None) -> Proposal:
-        summary = ""
-        if dataset := resource.known("dataset", DatasetOutputs):
-            if not (rows := dataset.train.rows):
-                message = f"{resource.node.inputs['dataset']} has no rows outside its holdout"
-                raise SoupError(message, "lower its `holdout`", field=("spec", "train", "dataset"))
-            summary = f"{count(_train(resource).steps(rows), 'step')} over {count(rows, 'row')}"
-        return Proposal(Work.TRAIN, summary, needs=tuple(resource.upstream))
+class Training(Recipe[Facts]):
+    def resolve(self, resource: Adapter, context: Context) -> Facts:
+        facts = _reward_facts(resource, context) if _train(resource).rewards else Facts()
+        if not (_datasets(resource) and _is_pending(resource, self.identify(resource, facts))):
+            return facts
+        _require_rows(resource)
+        return replace(facts, estimate=_estimator(resource, context).estimate())
 
-    def preflight(self, resource: Adapter, facts: None, context: Context) -> None:
-        from soupctl_reconcilers.llm.training import preflight
+    def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
+        spec, model = _train(resource), resource.known("model", ModelOutputs)
+        inputs = {"model": model.digest if model else None}
+        for role in spec.datasets:
+            dataset = resource.known(role, DatasetOutputs)
+            inputs[role] = dataset.train.digest if dataset else None
+        if any(portion.weight != 1 for portion in spec.dataset):
+            inputs["weights"] = digest_json([portion.weight for portion in spec.dataset])
+        if spec.parent:
+            parent = _parent(resource)
+            inputs["from"] = parent.digest if parent else None
+        return {**inputs, **facts.digests}
 
+    def observe(self, resource: Adapter, facts: Facts) -> tuple[Finding, ...]:
+        return facts.findings
+
+    def propose(self, resource: Adapter, facts: Facts) -> Proposal:
+        proposal, estimate = Proposal(Work.TRAIN, needs=tuple(resource.upstream)), facts.estimate
+        if estimate is None:
+            return proposal
+        return replace(
+            proposal, summary=estimate.summary, estimate=estimate.figures, notices=estimate.notices
+        )
+
+    def preflight(self, resource: Adapter, facts: Facts, context: Context) -> None:
+        from soupctl_reconcilers.llm.training import fitted, preflight
+
+        spec, materials = _train(resource), _materials(resource, facts, context)
         base = open_base(resource.input("model", ModelOutputs), context)
-        preflight(base, _training_rows(resource, context), _train(resource))
+        found = preflight(base, materials, spec)
+        parent = _parent(resource)
+        exists = parent and all(map(context.store.has, parent.files.values()))
+        folder = context.store.checkout(parent.files) if parent and exists else None
+        _estimator(resource, context).note_lengths(found)
+        fitted(base, spec, resource.spec.execution, found.lengths, folder)
 
-    def build(self, resource: Adapter, facts: None, context: Context) -> Built:
+    def build(self, resource: Adapter, facts: Facts, context: Context) -> Built:
         from soupctl_reconcilers.llm.training import train
 
-        spec, model = resource.spec, resource.input("model", ModelOutputs)
+        spec, model = _train(resource), resource.input("model", ModelOutputs)
         pinned = resource.input("environment", EnvironmentOutputs).pins.get(host.platform_name())
-        pin = host.installed(pinned.packages if pinned else host.STACK)
+        packages = {*(pinned.packages if pinned else host.STACK)}
+        pin = host.installed(packages | {"bitsandbytes"} if spec.quantization else packages)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
-        run = digest_json([identity(spec, inputs), pin.digest])
+        run = digest_json([identity(resource.spec, inputs), pin.digest])
         checkpoints = context.cache.checkpoints(run, inputs.values())
+        parent = _parent(resource)
+        materials = replace(
+            _materials(resource, facts, context),
+            holdout=_holdout(resource, context),
+            parent=context.store.checkout(parent.files) if parent else None,
+        )
         with context.cache.scratch() as folder:
             folder.mkdir()
             trained = train(
                 open_base(model, context),
-                _training_rows(resource, context),
-                _train(resource),
-                spec.execution,
+                materials,
+                spec,
+                resource.spec.execution,
                 output=folder,
                 checkpoints=checkpoints,
                 base_name=model.public_name,
@@ -80,33 +123,25 @@ class Training(Recipe[None]):
                 progress=context.progress,
             )
             files = {name: context.store.put_file(folder / name) for name in (CONFIG, WEIGHTS)}
+        _estimator(resource, context).note_rate(trained)
+        validated = trained.validation_curve
         outputs = AdapterOutputs(
             digest=digest_json(files),
             files=files,
-            rank=_train(resource).lora.rank,
+            rank=parent.rank if parent else spec.lora.rank,
             steps=trained.steps,
             rows=trained.rows,
             dropped_rows=trained.dropped,
             loss=round(trained.final_loss, 6),
+            validation_loss=round(validated[-1][1], 6) if validated else None,
         )
-        stride = ceil(len(trained.curve) / _CURVE_POINTS)
-        details = {
-            "environment": pin.plain(),
-            "execution": spec.execution.model_dump(by_alias=True, exclude_none=True),
-            "device": trained.device,
-            "precision": trained.precision,
-            "path": trained.path,
-            "fallbackReason": trained.fallback_reason,
-            "tokens": trained.tokens,
-            "seconds": round(trained.seconds, 1),
-            "resumedFromStep": trained.resumed_from,
-            "curve": [[step, round(loss, 6)] for step, loss in trained.curve[::-stride][::-1]],
-        }
+        details = {"environment": pin.plain(), **_details(trained)}
         return Built(outputs, details, discard=(checkpoints,))
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
         """The first training rows as the model sees them, in pieces that are trained or not."""
         host.require_training_stack()
+        from soupctl_reconcilers.llm.lessons import Course
         from soupctl_reconcilers.llm.tokens import marked
 
         if (model := resource.known("model", ModelOutputs)) is None:
@@ -115,14 +150,17 @@ class Training(Recipe[None]):
                 f"run `soupctl apply --target {resource.node.inputs['model']}`",
             )
         base = open_base(model, context)
+        course = Course(base, _train(resource))
+        shown = [row for data in _datasets(resource) for row in islice(_rows(data, context), rows)]
         return [
             {
                 "row": number,
-                "pieces": [{"text": text, "trained": on} for text, on in marked(base, record)],
+                "pieces": [
+                    {"text": text, "trained": on}
+                    for text, on in marked(base, record, lambda r: course.lesson(r).sequences)
+                ],
             }
-            for (number, record), _ in zip(
-                _training_rows(resource, context), range(rows), strict=False
-            )
+            for number, record in shown
         ]
 
 
@@ -131,7 +169,132 @@ def _train(resource: Adapter) -> Train:
     return resource.spec.train
 
 
-def _training_rows(resource: Adapter, context: Context) -> Iterator[Row]:
-    dataset = resource.input("dataset", DatasetOutputs)
+def _datasets(resource: Adapter) -> list[DatasetOutputs]:
+    """All of them, or none while any is unknown."""
+    known = [resource.known(role, DatasetOutputs) for role in _train(resource).datasets]
+    return [dataset for dataset in known if dataset] if all(known) else []
+
+
+def _parent(resource: Adapter) -> AdapterOutputs | None:
+    return resource.known("from", AdapterOutputs) if _train(resource).parent else None
+
+
+def _is_pending(resource: Adapter, inputs: Mapping[str, str | None]) -> bool:
+    known = {role: digest for role, digest in inputs.items() if digest}
+    return len(known) < len(inputs) or not resource.is_current(identity(resource.spec, known))
+
+
+def _require_rows(resource: Adapter) -> None:
+    spec = _train(resource)
+    for index, (portion, dataset) in enumerate(zip(spec.dataset, _datasets(resource), strict=True)):
+        at, (holds, methods) = ("spec", "train", "dataset", index), _LEARNT_BY[dataset.layout]
+        if not dataset.train.rows:
+            message = f"dataset/{portion.name} has no rows outside its holdout"
+            raise SoupError(message, "lower its `holdout`", field=at)
+        if spec.method not in methods:
+            raise SoupError(
+                f"dataset/{portion.name} holds {holds}, which `{spec.method}` cannot learn from",
+                "use " + " or ".join(f"`method: {method}`" for method in methods),
+                field=at,
+            )
+
+
+def _rows(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:
     snapshot = context.store.path(dataset.digest, reread=True)
-    return read_rows(snapshot, "train", dataset.holdout_share)
+    return read_rows(snapshot, "holdout" if held_out else "train", dataset.holdout_share)
+
+
+def _holdout(resource: Adapter, context: Context) -> Choice | None:
+    datasets, most = _datasets(resource), resource.spec.execution.validation_rows
+    if not (most and any(dataset.holdout.rows for dataset in datasets)):
+        return None
+    held = chain.from_iterable(_rows(dataset, context, held_out=True) for dataset in datasets)
+    trained = chain.from_iterable(_rows(dataset, context) for dataset in datasets)
+    # Numbered afresh, since two datasets have the same numbers.
+    return choose(enumerate(record for _, record in held), trained, most)
+
+
+def _materials(resource: Adapter, facts: Facts, context: Context) -> "Materials":
+    from soupctl_reconcilers.adapter.rewards import compiled
+    from soupctl_reconcilers.llm.training import Materials
+
+    rewards = _train(resource).rewards
+    return Materials(
+        [_rows(dataset, context) for dataset in _datasets(resource)],
+        reward=compiled(rewards, facts.sources) if rewards else None,
+    )
+
+
+def _estimator(resource: Adapter, context: Context) -> "Estimator":
+    from soupctl_reconcilers.adapter.estimates import Estimator
+
+    spec, model = resource.spec, resource.known("model", ModelOutputs)
+    return Estimator(
+        _train(resource), spec.execution, model, _datasets(resource), _parent(resource), context
+    )
+
+
+def _reward_facts(resource: Adapter, context: Context) -> Facts:
+    from soupctl_reconcilers.adapter.rewards import code_digests, read_sources
+
+    rewards = _train(resource).rewards
+    sources = read_sources(rewards, context.root)
+    facts = Facts(sources, code_digests(rewards, sources))
+    if not any(reward.columns for reward in rewards):
+        return facts
+    try:
+        digests = [_kept_digest(resource, data, context) for data in _datasets(resource)]
+        digest = digest_json(digests) if digests else None
+    except BlobError:
+        # Only a pinned dataset goes unread, and its pin stands for its rows.
+        digest = resource.prior.inputs.get("columns") if resource.prior else None
+        unread = Finding(State.UNCHECKED, "the columns that its rewards use were not read")
+        facts = replace(facts, findings=(unread,))
+    return replace(facts, digests={**facts.digests, "columns": digest})
+
+
+def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -> str:
+    """Of the training rows' values in the columns that rewards read."""
+    readers = {c: i for i, reward in enumerate(_train(resource).rewards) for c in reward.columns}
+    columns = sorted(readers)
+
+    def compute() -> str:
+        tally = Tally()
+        for _, record in _rows(dataset, context):
+            kept = record.get("kept", {})
+            if missing := next((column for column in columns if column not in kept), None):
+                raise SoupError(
+                    f"a dataset of this adapter does not keep `{missing}`",
+                    "add it to the dataset's `keep`",
+                    field=("spec", "train", "rewards", readers[missing], "columns"),
+                )
+            tally.add([canonical([kept[column] for column in columns])])
+        return tally.digest
+
+    key = dataset.digest, dataset.holdout_share, columns
+    return context.cache.memo("kept columns", *key, compute=compute)
+
+
+def _details(trained: "Trained") -> dict[str, Any]:
+    from soupctl_reconcilers.adapter.estimates import cost
+
+    price = trained.execution.price_per_hour
+    return {
+        "execution": trained.execution.model_dump(by_alias=True, exclude_none=True),
+        "device": trained.device,
+        "precision": trained.precision,
+        "path": trained.path,
+        "fallbackReason": trained.fallback_reason,
+        "tokens": trained.tokens,
+        "seconds": round(trained.seconds, 1),
+        "cost": None if price is None else round(cost(trained.seconds, price), 4),
+        "resumedFromStep": trained.resumed_from,
+        "validationRows": trained.validation_rows or None,
+        "curve": _curve(trained.curve),
+        "validationCurve": _curve(trained.validation_curve) if trained.validation_curve else None,
+    }
+
+
+def _curve(losses: list[tuple[int, float]]) -> list[list[float]]:
+    stride = ceil(len(losses) / _CURVE_POINTS)
+    return [[step, round(loss, 6)] for step, loss in losses[::-stride][::-1]]

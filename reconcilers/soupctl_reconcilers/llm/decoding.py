@@ -1,7 +1,7 @@
-"""Greedy decoding of batches of prompts."""
+"""Decoding of batches of prompts: greedy for gates, sampled for GRPO."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +10,34 @@ from torch import Tensor
 from transformers import Cache, DynamicCache, DynamicLayer, GenerationConfig, PreTrainedModel
 
 from soupctl_reconcilers.llm import machine
+from soupctl_reconcilers.llm.footprint import DECODED_TOKENS
 from soupctl_reconcilers.llm.packs import Layout, forward
 from soupctl_reconcilers.llm.sequence import Ids
 from soupctl_reconcilers.llm.tree import forest
+
+_DECODED_ROWS = 128
+
+
+def greedy(logits: Tensor) -> Tensor:
+    return logits.argmax(-1)
+
+
+def sampler(temperature: float) -> Callable[[Tensor], Tensor]:
+    def sample(logits: Tensor) -> Tensor:
+        # Unlike `multinomial` this takes NaN, which leaves it to the loss to report divergence.
+        chances = (logits.float() / temperature).softmax(-1)
+        return (chances / torch.empty_like(chances).exponential_()).argmax(-1)
+
+    return sample
+
+
+def batches(lengths: list[int]) -> Iterator[list[int]]:
+    """Rows of like length, longest first so that a lack of memory shows at once."""
+    waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    while waiting:
+        size = max(1, min(_DECODED_ROWS, DECODED_TOKENS // lengths[waiting[0]]))
+        yield waiting[:size]
+        del waiting[:size]
 
 
 @dataclass(frozen=True)
@@ -22,6 +47,8 @@ class Decoder:
     max_new_tokens: int
     stops: list[int]
     between_passes: Callable[[], None]
+    choose: Callable[[Tensor], Tensor] = greedy
+    """From each row's logits to its next token."""
 
     def decode(self, prompts: Sequence[Ids]) -> list[list[int]]:
         """The new tokens of each prompt, with the stop token if one came."""
@@ -56,7 +83,7 @@ class Decoder:
                 cache=cache,
                 use_cache=True,
             ).logits
-            latest, positions = logits[:, -1].argmax(-1), positions + 1
+            latest, positions = self.choose(logits[:, -1]), positions + 1
 
     def _read(self, prompts: Sequence[Ids]) -> tuple[Cache, Tensor]:
         """The prompts' keys and values as a left-padded batch, and each answer's first token."""
@@ -72,7 +99,7 @@ class Decoder:
                 "use_cache": True,
             }
             ends = torch.tensor([path[-1] for path in tree.paths], device=device)
-            first[tree.members] = forward(self.model, inputs, ends).logits[0].argmax(-1)
+            first[tree.members] = self.choose(forward(self.model, inputs, ends).logits[0])
             for member, path in zip(tree.members, tree.paths, strict=True):
                 nodes[member, width - len(path) : width] = path + offset
             offset += len(tree.ids)
@@ -91,9 +118,9 @@ class Decoder:
     def _padded(self, prompts: Sequence[Ids]) -> list[list[int]]:
         """transformers' own loop, for the models that cannot take a tree."""
 
-        def unchanged(_: Tensor, scores: Tensor) -> Tensor:
+        def only_the_chosen(_: Tensor, scores: Tensor) -> Tensor:
             self.between_passes()
-            return scores
+            return torch.full_like(scores, -torch.inf).scatter(1, self.choose(scores)[:, None], 0)
 
         width = max(map(len, prompts))
         ids = np.stack([np.pad(prompt, (width - len(prompt), 0)) for prompt in prompts])
@@ -105,7 +132,7 @@ class Decoder:
         generated = self.model.generate(
             input_ids=torch.as_tensor(ids, dtype=torch.long, device=self.model.device),
             attention_mask=torch.as_tensor(real, dtype=torch.long, device=self.model.device),
-            logits_processor=[unchanged],
+            logits_processor=[only_the_chosen],
         )
         return [
             row[: next((i + 1 for i, token in enumerate(row) if token in self.stops), None)]

@@ -16,7 +16,7 @@ _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
 
 def why_padded(model: PreTrainedModel, longest: int) -> str | None:
     """Why sequences of up to `longest` tokens cannot take the tree; None if they can."""
-    return _from_config(model, longest) or _from_probe(model)
+    return why_config_pads(model, longest) or _from_probe(model)
 
 
 def router_loss_weight(model: PreTrainedModel) -> float:
@@ -25,7 +25,7 @@ def router_loss_weight(model: PreTrainedModel) -> float:
     return float(getattr(config, "router_aux_loss_coef", 0)) if routed else 0.0
 
 
-def _from_config(model: PreTrainedModel, longest: int) -> str | None:
+def why_config_pads(model: PreTrainedModel, longest: int) -> str | None:
     config: Any = model.config.get_text_config()
     if set(getattr(config, "layer_types", None) or ()) - _ATTENTION:
         return "the model has recurrent or hybrid layers"

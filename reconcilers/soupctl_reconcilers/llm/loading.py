@@ -5,6 +5,7 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -12,16 +13,18 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    BitsAndBytesConfig,
     GenerationConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 
 from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.training import Quantization
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.attention import attend_by_blocks
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.boundary import gist, is_out_of_memory
+from soupctl_reconcilers.llm.boundary import gist, is_out_of_memory, quiet
 
 _held: dict[tuple[str, machine.Precision], PreTrainedModel] = {}
 
@@ -62,29 +65,47 @@ def skeleton(base: Base) -> PreTrainedModel:
         return AutoModelForCausalLM.from_config(config, trust_remote_code=base.trust_remote_code)
 
 
-def borrow(base: Base, precision: machine.Precision) -> PreTrainedModel:
+def borrow(
+    base: Base, precision: machine.Precision, quantization: Quantization | None = None
+) -> PreTrainedModel:
     """A model of the caller's own, to wrap and patch, over weights that the process loads once.
 
     The caller may replace a weight, but must never write into one.
     """
     key = (base.digest, precision)
-    if key not in _held:
+    if quantization or key not in _held:
         _held.clear()
         gc.collect()
-        _held[key] = _load(base, precision)
+        loaded = _load(base, precision, quantization)
         machine.keep_freed_memory()
+        if quantization:  # bitsandbytes moves state between a weight and its layer as it runs.
+            return loaded
+        _held[key] = loaded
     model = _held[key]
     views = {id(p): torch.nn.Parameter(p.data, requires_grad=False) for p in model.parameters()}
     return copy.deepcopy(model, views)
 
 
-def _load(base: Base, precision: machine.Precision) -> PreTrainedModel:
+def require_bitsandbytes() -> None:
+    if not find_spec("bitsandbytes"):
+        raise SoupError(
+            "`quantization` needs bitsandbytes, which is not installed",
+            'in a clone of soupctl, run `pip install ".[qlora]"`',
+            field=("spec", "train", "quantization"),
+        )
+
+
+def _load(
+    base: Base, precision: machine.Precision, quantization: Quantization | None
+) -> PreTrainedModel:
+    dtype = machine.DTYPES[precision]
     with _reading("weights"):
         model, report = AutoModelForCausalLM.from_pretrained(
             base.folder,
-            dtype=machine.DTYPES[precision],
+            dtype=dtype,
             use_safetensors=True,
             output_loading_info=True,
+            **(_quantized(quantization, dtype) if quantization else {}),
             **_local(base),
         )
     if missing := sorted(report["missing_keys"]):
@@ -92,8 +113,23 @@ def _load(base: Base, precision: machine.Precision) -> PreTrainedModel:
             f"the model's files have no weights for {some(missing, 3)}",
             "point `Model.spec.source` at a whole causal language model",
         )
-    attend_by_blocks(model.to(machine.device()))
+    for layer in model.modules():
+        # On such a CPU, one pass without gradients would repack the weights for inference only.
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            layer.support_avx512bf16_for_cpu = False
+    attend_by_blocks(model if quantization else model.to(machine.device()))
     return model.eval()
+
+
+def _quantized(quantization: Quantization, dtype: torch.dtype) -> dict[str, Any]:
+    config = BitsAndBytesConfig(
+        load_in_8bit=quantization == "8bit",
+        load_in_4bit=quantization == "4bit",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        bnb_4bit_compute_dtype=dtype,
+    )
+    return {"quantization_config": config, "device_map": {"": machine.device()}}
 
 
 def _local(base: Base) -> dict[str, bool]:
@@ -103,10 +139,16 @@ def _local(base: Base) -> dict[str, bool]:
 @contextmanager
 def _reading(part: str) -> Iterator[None]:
     try:
-        yield
+        with quiet():
+            yield
     except Exception as error:  # transformers and its Rust libraries raise every type there is
         if is_out_of_memory(error):
             raise
+        if "trust_remote_code" in str(error):
+            raise SoupError(
+                f"cannot load the model's {part} without running code that comes with it",
+                "read that code, then allow it with `Model.spec.trustRemoteCode: true`",
+            ) from error
         raise SoupError(
             f"cannot load the model's {part}: {gist(error)}",
             "point `Model.spec.source` at a causal language model in safetensors format",

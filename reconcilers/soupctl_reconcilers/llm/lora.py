@@ -1,14 +1,18 @@
 """Creates, saves and loads LoRA adapters in the form that stock peft reads."""
 
 import json
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from pathlib import Path
+from typing import Any, cast
 
 import safetensors.torch
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from peft.tuners.lora import Linear as LoraLinear
 from peft.tuners.tuners_utils import BaseTunerLayer
+from peft.utils import ModulesToSaveWrapper
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
@@ -22,6 +26,8 @@ CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
 
 _TARGETS = ("spec", "train", "lora", "targetModules")
+_SAVED = ("spec", "train", "lora", "modulesToSave")
+_LINEAR = (torch.nn.Linear, Conv1D)
 
 
 def check_targets(base: Base, lora: Lora) -> None:
@@ -30,15 +36,14 @@ def check_targets(base: Base, lora: Lora) -> None:
     linear = [
         name
         for name, module in model.named_modules()
-        if isinstance(module, torch.nn.Linear | Conv1D)
-        and module is not model.get_output_embeddings()
+        if isinstance(module, _LINEAR) and module is not model.get_output_embeddings()
     ]
     choices = {name.rpartition(".")[2] for name in linear}
     if unknown := [
         target
         for target in lora.target_modules
         if tuple(lora.target_modules) != ALL_LINEAR
-        and not any(f".{name}".endswith(f".{target}") for name in linear)
+        and not any(_is_called(name, target) for name in linear)
     ]:
         raise SoupError.of(
             Diagnostic(
@@ -59,6 +64,26 @@ def check_targets(base: Base, lora: Lora) -> None:
         ) from error
 
 
+def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
+    model = skeleton(base)
+    head = model.get_output_embeddings()
+    modules = {n: m for n, m in model.named_modules() if list(m.parameters(recurse=False))}
+    for wanted in lora.modules_to_save:
+        found = [module for name, module in modules.items() if _is_called(name, wanted)]
+        if not found:
+            raise SoupError(
+                f"the model has no layer `{wanted}` with weights of its own",
+                suggest(wanted, {name.rpartition(".")[2] for name in modules}),
+                field=_SAVED,
+            )
+        if quantized and any(isinstance(m, _LINEAR) and m is not head for m in found):
+            message = f"`{wanted}` is quantized, so it cannot be trained whole"
+            raise SoupError(message, "remove it, or `quantization`", field=_SAVED)
+        if wanted in lora.target_modules:
+            message = f"`{wanted}` is both adapted and trained whole"
+            raise SoupError(message, "remove it from here, or from `targetModules`", field=_SAVED)
+
+
 def attach(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
     targets = tuple(lora.target_modules)
     config = LoraConfig(
@@ -67,13 +92,51 @@ def attach(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
         lora_alpha=int(lora.alpha) if float(lora.alpha).is_integer() else lora.alpha,
         lora_dropout=float(lora.dropout),
         target_modules=targets[0] if targets == ALL_LINEAR else sorted(targets),
+        use_rslora=lora.use_rslora,
+        use_dora=lora.use_dora,
+        modules_to_save=sorted(lora.modules_to_save) or None,
+        ensure_weight_tying=_saves_a_tied_weight(model, lora),
     )
     torch.manual_seed(seed)
-    adapted = get_peft_model(model, config)
-    for layer in adapted.modules():
-        if type(layer) is LoraLinear and not layer.lora_variant:
-            layer.forward = partial(_add_update_in_place, layer)
-    return adapted
+    return _for_training(get_peft_model(model, config))
+
+
+def continue_from(model: PreTrainedModel, parent: Path, dropout: float) -> PeftModel:
+    """The parent's own shape and weights, to be trained further."""
+    config = LoraConfig.from_pretrained(str(parent))
+    config.lora_dropout, config.task_type = float(dropout), "CAUSAL_LM"
+    adapted = load(model, parent, config=config, is_trainable=True)
+    if config.bias != "none" or isinstance(model.get_output_embeddings(), BaseTunerLayer):
+        raise SoupError(
+            "an adapter of the base's biases or of its output layer cannot be continued",
+            "remove `from`, and train a new adapter",
+            field=("spec", "train", "from"),
+        )
+    return _for_training(adapted)
+
+
+def trainable(model: PeftModel) -> list[torch.nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
+def as_it_is_now(model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
+    """A way back to the adapter's present weights, for the length of a `with` block."""
+    live = trainable(model)
+    other = [parameter.data.clone() for parameter in live]
+
+    def swap() -> None:
+        for index, parameter in enumerate(live):
+            parameter.data, other[index] = other[index], parameter.data
+
+    @contextmanager
+    def earlier() -> Iterator[None]:
+        swap()
+        try:
+            yield
+        finally:
+            swap()
+
+    return earlier
 
 
 def weights_file(model: PeftModel) -> bytes:
@@ -89,14 +152,14 @@ def config_file(model: PeftModel, base_name: str, base_revision: str | None) -> 
     return json.dumps(config, indent=2, sort_keys=True, default=sorted).encode() + b"\n"
 
 
-def load(model: PreTrainedModel, folder: Path) -> PeftModel:
+def load(model: PreTrainedModel, folder: Path, **options: Any) -> PeftModel:
     """Loads with stock peft, which only warns when the file and the model disagree."""
     remedy = "build the adapter again with `soupctl apply --replace`"
     if missing := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
         raise SoupError(f"the adapter has no {some(missing)}", remedy)
     try:
         saved = safetensors.torch.load_file(folder / WEIGHTS)
-        adapted = PeftModel.from_pretrained(model, str(folder), local_files_only=True)
+        adapted = PeftModel.from_pretrained(model, str(folder), local_files_only=True, **options)
     except Exception as error:  # peft, safetensors and torch share no base class
         if is_out_of_memory(error):
             raise
@@ -117,9 +180,41 @@ def merge(model: PeftModel) -> None:
     model.merge_and_unload()
 
 
+def _is_called(module: str, name: str) -> bool:
+    return f".{module}".endswith(f".{name}")
+
+
+def _saves_a_tied_weight(model: PreTrainedModel, lora: Lora) -> bool:
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    names = [name for name, module in model.named_modules() if module in ends]
+    saved = any(_is_called(name, wanted) for name in names for wanted in lora.modules_to_save)
+    return saved and ends[0].weight is ends[1].weight
+
+
+def _for_training(model: PeftModel) -> PeftModel:
+    dtype = model.dtype
+    for layer in model.modules():
+        if type(layer) is LoraLinear and not (layer.lora_variant or layer.lora_bias["default"]):
+            layer.forward = partial(_add_update_in_place, layer)
+        elif isinstance(layer, ModulesToSaveWrapper) and dtype != torch.float32:
+            _train_in_fp32(layer.modules_to_save["default"], dtype)
+    return model
+
+
+def _train_in_fp32(module: torch.nn.Module, around: torch.dtype) -> None:
+    """A bf16 weight would round most of its updates away."""
+    module.float()
+    module.register_forward_pre_hook(
+        lambda _, inputs: tuple(x.float() if x.is_floating_point() else x for x in inputs)
+    )
+    module.register_forward_hook(lambda _, __, output: output.to(around))
+
+
 def _add_update_in_place(layer: LoraLinear, x: torch.Tensor) -> torch.Tensor:
     """peft's forward, less three passes over the output: it scales at the narrow middle instead,
     and the last product accumulates into the base layer's result."""
+    if layer.disable_adapters:
+        return cast(torch.Tensor, layer.base_layer(x))
     rows = x.flatten(0, -2)
     down, up = (side["default"].weight.to(x.dtype) for side in (layer.lora_A, layer.lora_B))
     middle = layer.lora_dropout["default"](rows) @ down.T * layer.scaling["default"]
@@ -129,4 +224,5 @@ def _add_update_in_place(layer: LoraLinear, x: torch.Tensor) -> torch.Tensor:
 
 def _weights(model: PeftModel) -> dict[str, torch.Tensor]:
     weights = get_peft_model_state_dict(model, save_embedding_layers=False)
-    return {name: weight.cpu().contiguous() for name, weight in weights.items()}
+    # Each is a copy, since safetensors refuses tied weights.
+    return {name: weight.to("cpu", copy=True).contiguous() for name, weight in weights.items()}

@@ -7,6 +7,8 @@ from typing import Literal
 
 import torch
 
+from soupctl_reconcilers.llm import capacity, footprint
+
 Precision = Literal["fp32", "bf16"]
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
@@ -35,8 +37,14 @@ def precision(asked: Precision | Literal["auto"]) -> Precision:
 
 
 def pack_tokens() -> int:
-    """Enough tokens in one pass to keep the device's matrix units busy."""
-    return 512 if device() == "cpu" else 2048
+    return footprint.pack_tokens(device() == "cpu")
+
+
+def free_memory() -> int | None:
+    """Counting what this process holds already."""
+    if device() == "cuda":
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    return capacity.free_memory()
 
 
 @cache

@@ -1,5 +1,6 @@
 """Splits a batch into packs, each one pass of the model, and computes their losses."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from soupctl_reconcilers.llm.sequence import Tokens
+from soupctl_reconcilers.llm.sequence import Example, Tokens, distinct_tokens, shared_length
 from soupctl_reconcilers.llm.tree import Nodes, forest
 
 Layout = Literal["prefix-tree", "padded"]
@@ -39,12 +40,25 @@ def packs(
             yield _padded(sequences, members, model.device)
 
 
+def packs_of_groups(
+    model: PreTrainedModel, groups: Sequence[Example], layout: Layout, budget: int
+) -> Iterator[tuple[list[int], Pack]]:
+    """Packs that part no group, each with its groups. `owners` counts through their sequences."""
+    gather = _groups_in_trees if layout == "prefix-tree" else _groups_in_rectangles
+    for members in gather(groups, budget):
+        sequences = [sequence for member in members for sequence in groups[member]]
+        (pack,) = packs(model, sequences, layout, sys.maxsize)
+        yield members, pack
+
+
 def token_losses(model: PreTrainedModel, pack: Pack) -> Tensor:
     return cross_entropy(forward(model, pack.inputs, pack.sources), pack)
 
 
-def cross_entropy(outputs: Any, pack: Pack) -> Tensor:
+def cross_entropy(outputs: Any, pack: Pack, temperature: float = 1) -> Tensor:
     logits = outputs.logits.squeeze(0).float()
+    if temperature != 1:
+        logits = logits / temperature
     return torch.nn.functional.cross_entropy(logits, pack.targets, reduction="none")
 
 
@@ -60,6 +74,30 @@ def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> 
 
     with model.get_output_embeddings().register_forward_pre_hook(select):
         return model(**{"use_cache": False, **inputs})
+
+
+def _groups_in_trees(groups: Sequence[Example], budget: int) -> Iterator[list[int]]:
+    members: list[int] = []
+    size = trunk = 0
+    for index in sorted(range(len(groups)), key=lambda i: groups[i][0].ids.tobytes()):
+        ids = [sequence.ids for sequence in groups[index]]
+        nodes, stem = distinct_tokens(ids), min(shared_length(ids[0], other) for other in ids)
+        if members:
+            shared = shared_length(groups[members[-1]][0].ids, ids[0])
+            size, trunk = size + nodes - shared, min(trunk, shared, stem)
+            if size - trunk > budget:
+                yield members
+                members = []
+        if not members:
+            size, trunk = nodes, stem
+        members.append(index)
+    if members:
+        yield members
+
+
+def _groups_in_rectangles(groups: Sequence[Example], budget: int) -> Iterator[list[int]]:
+    tallest = max(map(len, groups))
+    return _of_like_length([max(group, key=len) for group in groups], budget // tallest)
 
 
 def _of_like_length(sequences: Sequence[Tokens], budget: int) -> Iterator[list[int]]:

@@ -1,6 +1,7 @@
 """Which rows each step trains on, and at what rate. Both follow from the spec alone."""
 
 import math
+from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
@@ -8,13 +9,18 @@ import numpy as np
 from soupctl_crds.adapter import Train
 
 
-def steps_per_epoch(rows: int, spec: Train) -> int:
-    return math.ceil(rows / spec.batch_size)
+def epoch_order(sizes: Sequence[int], spec: Train, epoch: int) -> list[int]:
+    """The rows of one epoch, numbered through the datasets, which have these sizes.
 
-
-def total_steps(rows: int, spec: Train) -> int:
-    # In floats, 1.1 epochs of 50 steps come to a little over 55.
-    return spec.max_steps or math.ceil(Fraction(str(spec.epochs)) * steps_per_epoch(rows, spec))
+    A dataset's quota walks round a shuffle of its rows, so that a weight below 1 reaches them all.
+    """
+    drawn: list[int] = []
+    for index, (portion, size) in enumerate(zip(spec.dataset, sizes, strict=True)):
+        ring = np.random.RandomState([spec.seed, index, size]).permutation(size)
+        quota = portion.quota(size)
+        rows = np.sort(ring[(epoch * quota + np.arange(quota)) % size])
+        drawn += (rows + sum(sizes[:index])).tolist()
+    return [drawn[place] for place in row_order(len(drawn), spec.seed, epoch)]
 
 
 def row_order(rows: int, seed: int, epoch: int) -> list[int]:

@@ -1,6 +1,6 @@
 """What a model, with or without an adapter, answers and how likely it finds the right answers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm import lora, machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
-from soupctl_reconcilers.llm.decoding import Decoder
+from soupctl_reconcilers.llm.decoding import Decoder, batches
 from soupctl_reconcilers.llm.fallback import why_padded
 from soupctl_reconcilers.llm.loading import borrow, context_length
 from soupctl_reconcilers.llm.packs import Layout, packs, token_losses
@@ -23,8 +23,6 @@ from soupctl_reconcilers.progress import Progress, Stopped
 from soupctl_reconcilers.records.record import Row
 
 _MARGIN = 8
-_BATCH_ROWS = 128
-_BATCH_TOKENS = 16_384
 
 _scoring = within_resources("scoring", "close other programs, or use a machine with more memory")
 
@@ -82,7 +80,7 @@ class Scorer:
 
         outputs: dict[int, list[int]] = {}
         progress.advance("generate", 0, len(rows))
-        for batch in _batches([len(prompt) + limit for prompt in prompts]):
+        for batch in batches([len(prompt) + limit for prompt in prompts]):
             outputs.update(zip(batch, decoder.decode([prompts[i] for i in batch]), strict=True))
             progress.advance("generate", len(outputs), len(rows))
         return [self._generation(outputs[i]) for i in range(len(rows))]
@@ -120,15 +118,6 @@ class Scorer:
     def _generation(self, ids: list[int]) -> Generation:
         stopped = ids[-1] in self._encoder.stops
         return Generation(self._encoder.decode(ids[:-1] if stopped else ids), stopped)
-
-
-def _batches(lengths: list[int]) -> Iterator[list[int]]:
-    """Rows of like length, longest first so that a lack of memory shows at once."""
-    waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
-    while waiting:
-        size = max(1, min(_BATCH_ROWS, _BATCH_TOKENS // lengths[waiting[0]]))
-        yield waiting[:size]
-        del waiting[:size]
 
 
 def _stop_if_asked(progress: Progress) -> None:

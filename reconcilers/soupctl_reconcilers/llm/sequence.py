@@ -1,6 +1,8 @@
 """Token ids, with the places where the model is taught."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,3 +28,9 @@ def shared_length(first: Ids, second: Ids) -> int:
     length = min(len(first), len(second))
     differing = np.flatnonzero(first[:length] != second[:length])
     return int(differing[0]) if len(differing) else length
+
+
+def distinct_tokens(sequences: Sequence[Ids]) -> int:
+    """The size of their prefix tree."""
+    ordered = sorted(sequences, key=np.ndarray.tobytes)
+    return sum(map(len, ordered)) - sum(shared_length(*pair) for pair in pairwise(ordered))

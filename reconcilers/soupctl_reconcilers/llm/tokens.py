@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import TypeVar
 
@@ -15,11 +15,13 @@ from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, some
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.chat import Chat, UnusableRowError
-from soupctl_reconcilers.llm.loading import declared_stops, load_tokenizer
+from soupctl_reconcilers.llm.loading import context_length, declared_stops, load_tokenizer
 from soupctl_reconcilers.llm.sequence import Example, Ids, Tokens, shared_length
-from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.records.record import Message, Record, Row
 
 T = TypeVar("T")
+
+_SCORED_PASSAGE = 1024
 
 
 @dataclass(frozen=True)
@@ -35,15 +37,38 @@ class Encoder:
         self.tokenizer = load_tokenizer(base)
         declared = {*declared_stops(base), self.tokenizer.eos_token_id} - {None}
         self.stops = sorted(stop for stop in declared if self.decode([stop]))
-        stop_texts = [self.decode([stop]) for stop in self.stops]
-        self._chat = Chat(self.tokenizer, base.chat_template, stop_texts)
+        self._base = base
         self._examples: dict[bytes, Example] = {}
 
     def example(self, record: Record) -> Example:
-        key = hashlib.sha256(json.dumps(record).encode()).digest()
+        """All that there is to predict in a conversation or in raw text."""
+        if "text" in record:
+            return self.passages(record["text"], self._passage_length)
+        return self.answers(record)
+
+    def answers(self, record: Record, skipped: int = 0) -> Example:
+        """A conversation in which the assistant's turns are trained, bar the first `skipped`."""
+        key = hashlib.sha256(json.dumps([record, skipped]).encode()).digest()
         if key not in self._examples:
-            self._examples[key] = self._example(record)
+            self._examples[key] = self._example(self._chat.turns(record)[skipped:])
         return self._examples[key]
+
+    def reply(self, record: Record, turns: list[Message]) -> Example:
+        """The record's `messages` as a prompt, and then these turns, which alone are trained."""
+        prompt = record["messages"]
+        whole = Record(messages=prompt + turns, tools=record.get("tools", []))
+        return self.answers(whole, sum(turn["role"] == "assistant" for turn in prompt))
+
+    def passages(self, text: str, length: int) -> Example:
+        """A document and its end token. Pieces overlap by one token, so that each is predicted."""
+        ids = self.tokenizer.encode(text)
+        if (end := self.tokenizer.eos_token_id) is not None and ids[-1:] != [end]:
+            ids.append(end)
+        if len(ids) < 2:
+            raise UnusableRowError("the text has nothing to predict", "remove the row")
+        whole = np.array(ids, np.int32)
+        pieces = (whole[start : start + length] for start in range(0, len(ids) - 1, length - 1))
+        return tuple(Tokens(piece, np.arange(len(piece)) > 0) for piece in pieces)
 
     def question(self, record: Record) -> Question:
         prompt, whole = self._encode(*self._chat.turns(record)[-1])
@@ -53,9 +78,19 @@ class Encoder:
         text: str = self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
         return text
 
-    def _example(self, record: Record) -> Example:
+    @cached_property
+    def _chat(self) -> Chat:
+        """Raw text needs no template, so a model may lack one until now."""
+        stop_texts = [self.decode([stop]) for stop in self.stops]
+        return Chat(self.tokenizer, self._base.chat_template, stop_texts)
+
+    @cached_property
+    def _passage_length(self) -> int:
+        return min(_SCORED_PASSAGE, context_length(self._base))
+
+    def _example(self, turns: list[tuple[str, str]]) -> Example:
         sequences: list[Tokens] = []
-        for turn in self._chat.turns(record):
+        for turn in turns:
             prompt, whole = self._encode(*turn)
             trained = np.arange(len(whole)) >= max(1, shared_length(prompt, whole))
             if sequences and shared_length(sequences[-1].ids, prompt) == len(sequences[-1]):
@@ -114,11 +149,13 @@ def name_rows(numbers: list[int]) -> str:
 
 
 @quiet()
-def marked(base: Base, record: Record) -> list[tuple[str, bool]]:
+def marked(
+    base: Base, record: Record, encode: Callable[[Record], Example] | None = None
+) -> list[tuple[str, bool]]:
     """The pieces of a rendered row, True where trained. A blank line parts several sequences."""
     encoder = encoder_for(base)
     try:
-        example = encoder.example(record)
+        example = (encode or encoder.example)(record)
     except UnusableRowError as error:
         raise SoupError(error.problem, error.remedy) from error
     pieces: list[tuple[str, bool]] = []

@@ -1,10 +1,11 @@
-"""trl's SFT trainer, given our row order, packs, loss and checkpoints."""
+"""trl's training loop, given our row order, a method's objective, and our checkpoints."""
 
 import io
 import json
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 from datasets import Dataset
 from peft import PeftModel
 from torch.optim.lr_scheduler import LambdaLR
-from transformers import PreTrainedTokenizerBase, PrinterCallback, TrainerCallback
+from transformers import PrinterCallback, TrainerCallback
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from trl import SFTConfig, SFTTrainer
 
@@ -20,72 +21,87 @@ from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm import lora, machine, schedule
 from soupctl_reconcilers.llm.checkpoints import Checkpoints
-from soupctl_reconcilers.llm.fallback import router_loss_weight
-from soupctl_reconcilers.llm.packs import Layout, Pack, cross_entropy, forward, packs
-from soupctl_reconcilers.llm.sequence import Example
+from soupctl_reconcilers.llm.lessons import Lesson
+from soupctl_reconcilers.llm.objectives import Objective
 from soupctl_reconcilers.progress import Progress, Stopped
+
+Curve = list[tuple[int, float]]
+
+
+@dataclass(frozen=True)
+class Validation:
+    objective: Objective
+    lessons: Sequence[Lesson]
+    digest: str
+    """Of the rows, which may be edited between a stop and the resume."""
+
+    @torch.no_grad()
+    def loss(self) -> float:
+        objective, size = self.objective, self.objective.spec.batch_size
+        objective.model.eval()
+        torch.manual_seed(objective.spec.seed)
+        batches = [self.lessons[at : at + size] for at in range(0, len(self.lessons), size)]
+        means = [sum(map(float, objective.parts(batch))) for batch in batches]
+        return fmean(means, [objective.weight(batch) for batch in batches])
 
 
 class PackedTrainer(SFTTrainer):  # type: ignore[misc]
     def __init__(
         self,
-        model: PeftModel,
-        tokenizer: PreTrainedTokenizerBase,
-        examples: Sequence[Example],
-        spec: Train,
+        objective: Objective,
+        datasets: Sequence[Sequence[Lesson]],
         execution: Execution,
         *,
-        layout: Layout,
+        validation: Validation | None,
         checkpoints: Checkpoints,
         progress: Progress,
     ) -> None:
-        steps = schedule.total_steps(len(examples), spec)
-        self._spec, self._examples, self._checkpoints = spec, examples, checkpoints
-        self._layout, self._budget = layout, execution.pack_tokens or machine.pack_tokens()
+        spec, sizes = objective.spec, [len(lessons) for lessons in datasets]
+        steps = spec.steps(spec.epoch_rows(sizes))
+        self._objective, self._validation, self._checkpoints = objective, validation, checkpoints
+        self._lessons = [lesson for lessons in datasets for lesson in lessons]
+        self._order = _EpochOrder(self, sizes, spec)
+        interval = execution.validation_steps or self._order.steps
+        validators = [_Validator(validation, interval)] if validation else []
         super().__init__(
-            model,
-            _arguments(spec, steps, checkpoints),
+            objective.model,
+            _arguments(spec, steps, execution, checkpoints),
             data_collator=self._collate,
-            train_dataset=Dataset.from_dict({"example": np.arange(len(examples))}),
-            processing_class=tokenizer,
-            optimizers=_optimizer(model, spec, steps),
-            callbacks=[_Supervisor(progress, execution.checkpoint_steps)],
+            train_dataset=Dataset.from_dict({"lesson": np.arange(len(self._lessons))}),
+            processing_class=objective.course.encoder.tokenizer,
+            optimizers=_optimizer(objective.model, spec, steps),
+            callbacks=[_Supervisor(progress, execution.checkpoint_steps), *validators],
         )
         self.remove_callback(PrinterCallback)
 
-    def fit(self, resume_from: int | None) -> list[tuple[int, float]]:
-        """Trains to the last step, and returns the loss of every step."""
+    def fit(self, resume_from: int | None) -> tuple[Curve, Curve]:
+        """Trains to the last step. Returns the loss of every step, and of every validation."""
         self.train(None if resume_from is None else str(self._checkpoints.path(resume_from)))
         if self.state.global_step < self.state.max_steps:
             raise Stopped
-        return [(log["step"], log["loss"]) for log in self.state.log_history if "loss" in log]
+        history = self.state.log_history
+        key = self._validation.digest if self._validation else None
+        return (
+            [(log["step"], log["loss"]) for log in history if "loss" in log],
+            [(log["step"], log[key]) for log in history if key in log],
+        )
 
     def training_step(self, model: PeftModel, inputs: dict[str, Any], *_: object) -> torch.Tensor:
         """Accumulates over the batch's packs, whose number varies from step to step."""
         model.train()
-        # Seeding each step makes dropout the same after a resume, with no state to save.
-        torch.manual_seed(self._spec.seed + 1_000_003 * (self.state.global_step + 1))
-        sequences = inputs["sequences"]
-        labels = sum(int(sequence.trained.sum()) for sequence in sequences)
+        # Seeding each step makes dropout and sampling the same after a resume.
+        torch.manual_seed(self._objective.spec.seed + 1_000_003 * (self.state.global_step + 1))
         total = torch.zeros((), device=self.args.device)
-        for pack in packs(model, sequences, self._layout, self._budget):
-            loss = self._summed_loss(model, pack) / labels
+        for loss in self._objective.parts(inputs["lessons"]):
             self.accelerator.backward(loss)
             total += loss.detach()
         return total
 
-    def _summed_loss(self, model: PeftModel, pack: Pack) -> torch.Tensor:
-        if not (weight := router_loss_weight(model)):
-            return cross_entropy(forward(model, pack.inputs, pack.sources), pack).sum()
-        outputs = forward(model, {**pack.inputs, "output_router_logits": True}, pack.sources)
-        balance: torch.Tensor = weight * outputs.aux_loss
-        return (cross_entropy(outputs, pack) + balance).sum()
-
     def _collate(self, batch: list[dict[str, int]]) -> dict[str, Any]:
-        return {"sequences": [s for row in batch for s in self._examples[row["example"]]]}
+        return {"lessons": [self._lessons[row["lesson"]] for row in batch]}
 
     def _get_train_sampler(self, *_: object) -> "_EpochOrder":
-        return _EpochOrder(self, len(self._examples), self._spec)
+        return self._order
 
     def _save_checkpoint(self, *_: object) -> None:
         files = {
@@ -101,15 +117,31 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
 
 
 class _EpochOrder(torch.utils.data.Sampler[int]):
-    def __init__(self, trainer: SFTTrainer, rows: int, spec: Train) -> None:
-        self._trainer, self._rows, self._spec = trainer, rows, spec
+    def __init__(self, trainer: SFTTrainer, sizes: list[int], spec: Train) -> None:
+        self._trainer, self._sizes, self._spec = trainer, sizes, spec
+        self.steps = math.ceil(len(self) / spec.batch_size)
 
     def __len__(self) -> int:
-        return self._rows
+        return self._spec.epoch_rows(self._sizes)
 
     def __iter__(self) -> Iterator[int]:
-        epoch = self._trainer.state.global_step // schedule.steps_per_epoch(self._rows, self._spec)
-        return iter(schedule.row_order(self._rows, self._spec.seed, epoch))
+        epoch = self._trainer.state.global_step // self.steps
+        return iter(schedule.epoch_order(self._sizes, self._spec, epoch))
+
+
+class _Validator(TrainerCallback):  # type: ignore[misc]
+    """Adds to the trainer's history, which a checkpoint keeps."""
+
+    def __init__(self, validation: Validation, interval: int) -> None:
+        self._validation, self._interval = validation, interval
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
+        step = state.global_step
+        if "loss" in logs and (step % self._interval == 0 or step == state.max_steps):
+            loss = self._validation.loss()
+            if not math.isfinite(loss):
+                raise _diverged("the validation loss", step)
+            state.log_history.append({"step": step, self._validation.digest: loss})
 
 
 class _Supervisor(TrainerCallback):  # type: ignore[misc]
@@ -123,18 +155,24 @@ class _Supervisor(TrainerCallback):  # type: ignore[misc]
             return
         step, loss = state.global_step, logs["loss"]
         if not (math.isfinite(loss) and math.isfinite(logs.get("grad_norm", 0))):
-            raise SoupError(
-                f"training diverged: the loss or its gradient is not finite at step {step:,}",
-                "lower `learningRate`, or set `precision: fp32`",
-                field=("spec", "train", "learningRate"),
-            )
+            raise _diverged("the loss or its gradient", step)
         self._progress.advance("train", step, state.max_steps, f"loss {loss:.3f}")
         if step < state.max_steps:
             stop = control.should_training_stop = self._progress.stop_requested()
             control.should_save = stop or step % self._checkpoint_steps == 0
 
 
-def _arguments(spec: Train, steps: int, checkpoints: Checkpoints) -> SFTConfig:
+def _diverged(what: str, step: int) -> SoupError:
+    return SoupError(
+        f"training diverged: {what} is not finite at step {step:,}",
+        "lower `learningRate`, or set `precision: fp32`",
+        field=("spec", "train", "learningRate"),
+    )
+
+
+def _arguments(
+    spec: Train, steps: int, execution: Execution, checkpoints: Checkpoints
+) -> SFTConfig:
     arguments = SFTConfig(
         output_dir=str(checkpoints.folder),
         max_steps=steps,
@@ -143,7 +181,7 @@ def _arguments(spec: Train, steps: int, checkpoints: Checkpoints) -> SFTConfig:
         seed=spec.seed,
         use_cpu=machine.device() == "cpu",
         bf16=False,
-        activation_checkpointing=False,
+        activation_checkpointing=bool(execution.activation_checkpointing),
         dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
         dataloader_pin_memory=False,
@@ -160,7 +198,7 @@ def _arguments(spec: Train, steps: int, checkpoints: Checkpoints) -> SFTConfig:
 
 def _optimizer(model: PeftModel, spec: Train, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
     optimizer = torch.optim.AdamW(
-        [parameter for parameter in model.parameters() if parameter.requires_grad],
+        lora.trainable(model),
         lr=spec.learning_rate,
         weight_decay=spec.weight_decay,
         fused=True,

@@ -1,0 +1,175 @@
+"""The peak memory of a training run, and the settings with which it fits. It imports no torch."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.training import Execution, Lora, Train
+from soupctl_reconcilers.llm.anatomy import Anatomy
+
+_RUNTIME = 0.75e9
+"""Python with torch and the libraries around it; on a GPU, the runtime's context and workspaces."""
+_SLACK = 1.15
+"""What the allocator holds, for each byte of activations that is in use."""
+_QUANTIZED_WIDTH = {"4bit": 0.52, "8bit": 1.0}
+
+DECODED_TOKENS = 16_384
+"""The most tokens in one batch of generation."""
+
+
+@dataclass(frozen=True)
+class Lengths:
+    """In tokens, of the units that go through the model whole: a sequence, or a preference pair."""
+
+    shortest: int
+    mean: float
+    longest: int
+    shared: int
+    """The prefix that all of them have."""
+    most_trained: int
+    trained_share: float
+    """The largest in any unit."""
+    per_row: float
+    most_per_row: int
+
+    @classmethod
+    def bound(cls, spec: Train) -> Self:
+        """The worst that `maxLength` allows."""
+        longest = spec.max_length * (2 if spec.method in ("dpo", "orpo", "kto") else 1)
+        return cls(1, longest, longest, spec.max_length - 1, longest, 1, 1, longest)
+
+
+@dataclass(frozen=True)
+class Device:
+    is_cpu: bool
+    precision: str
+    free: int | None
+    """Bytes, counting what this process holds already."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    pack_tokens: int
+    activation_checkpointing: bool
+    peak: int
+
+
+@dataclass(frozen=True)
+class Footprint:
+    anatomy: Anatomy
+    spec: Train
+    lora: Lora
+    """The parent's, for a run that continues from one."""
+    lengths: Lengths
+    device: Device
+
+    def fit(self, execution: Execution) -> Fit:
+        """Halves the packs, and then tries again with activation checkpointing."""
+        room = execution.memory_gb * 1e9 if execution.memory_gb else self.device.free or math.inf
+        fits = list(self.candidates(execution))
+        if fit := next((fit for fit in fits if fit.peak <= room), None):
+            return fit
+        raise SoupError(
+            f"training needs about {gigabytes(fits[-1].peak)} at the least, and "
+            f"{'`memoryGb` allows' if execution.memory_gb else 'this machine has'} "
+            f"{gigabytes(room)}",
+            ", or ".join(self._advice(execution)),
+            field=("spec", "execution", "memoryGb") if execution.memory_gb else ("spec", "train"),
+        )
+
+    def candidates(self, execution: Execution) -> Iterator[Fit]:
+        asked = execution.activation_checkpointing
+        for checkpointing in (False, True) if asked is None else (asked,):
+            budget = execution.pack_tokens or pack_tokens(self.device.is_cpu)
+            while budget:
+                yield Fit(budget, checkpointing, self.peak(budget, checkpointing))
+                budget //= 2
+
+    def peak(self, budget: int, checkpointing: bool) -> int:
+        working = max(self._activations(budget, checkpointing), self._sampling())
+        training = self._adapter() + _SLACK * working
+        return round(_RUNTIME + self._weights() + max(training, self._loading()))
+
+    @property
+    def _width(self) -> int:
+        return 4 if self.device.precision == "fp32" else 2
+
+    def _weights(self) -> float:
+        quantized = self.spec.quantization
+        linear = sum(map(math.prod, self.anatomy.linear.values()))
+        width = _QUANTIZED_WIDTH[quantized] if quantized else self._width
+        return linear * width + (self.anatomy.parameters - linear) * self._width
+
+    def _loading(self) -> float:
+        """The files are mapped while they are converted."""
+        converts = self.spec.quantization or self.anatomy.stored_width != self._width
+        stored = self.anatomy.parameters * self.anatomy.stored_width
+        return stored if converts and self.device.is_cpu else 0
+
+    def _adapter(self) -> float:
+        """In fp32: the weights, their gradients, AdamW's two moments, and a parent as reference."""
+        return 4 * self.anatomy.trainable(self.lora) * (5 if self.spec.parent else 4)
+
+    def _activations(self, budget: int, checkpointing: bool) -> float:
+        anatomy, (tokens, trained) = self.anatomy, self._largest_pack(budget)
+        # On a CPU each block of queries has its own copy of the keys and values that it sees.
+        copies = 1 + min(self.lengths.longest / 64, 8) / 2 if self.device.is_cpu else 1
+        layer = 7 * anatomy.hidden + 4 * anatomy.inner + 2 * anatomy.keys * copies
+        adapted = anatomy.adapted(self.lora)
+        kept = sum(self._kept_by_update(*shape) for shape in adapted) / anatomy.layers
+        layer += kept
+        held = anatomy.layers * anatomy.hidden + layer if checkpointing else anatomy.layers * layer
+        logits = 3 * 4 * trained * anatomy.vocabulary
+        return self._width * (tokens * (held + layer) + 2 * tokens**2) + logits
+
+    def _kept_by_update(self, outputs: int, inputs: int) -> int:
+        lora = self.lora
+        dropout = 2 * inputs if lora.dropout else 0
+        return lora.rank + dropout + (2 * outputs if lora.use_dora else 0)
+
+    def _largest_pack(self, budget: int) -> tuple[float, float]:
+        """Its tokens, and those among them that need logits."""
+        spec, lengths = self.spec, self.lengths
+        units, trunk, least = (
+            spec.batch_size * lengths.most_per_row,
+            lengths.shared,
+            lengths.shortest,
+        )
+        if spec.method == "grpo":
+            units *= spec.generations
+            trunk = least = lengths.longest - spec.max_new_tokens
+        units = max(1, min(units, budget // max(1, least - trunk)))
+        tokens = max(lengths.longest, trunk + min(budget, units * (lengths.longest - trunk)))
+        beyond_trunk = min(
+            1, lengths.trained_share * lengths.longest / (lengths.longest - trunk or 1)
+        )
+        trained = min(units * lengths.most_trained, (tokens - trunk) * beyond_trunk)
+        return tokens, max(lengths.most_trained, trained)
+
+    def _sampling(self) -> float:
+        if self.spec.method != "grpo":
+            return 0
+        longest, rows = self.lengths.longest, self.spec.batch_size * self.spec.generations
+        tokens = max(longest, min(rows * longest, DECODED_TOKENS))
+        return 2 * self._width * tokens * self.anatomy.layers * self.anatomy.keys
+
+    def _advice(self, execution: Execution) -> Iterator[str]:
+        if execution.activation_checkpointing is False:
+            yield "allow `activationCheckpointing`"
+        if self.spec.quantization != "4bit":
+            yield "set `quantization: 4bit`"
+        if self.device.precision == "fp32":
+            yield "set `precision: bf16`"
+        yield "use shorter rows or a smaller model"
+        yield "raise `execution.memoryGb` to try it regardless"
+
+
+def pack_tokens(on_cpu: bool) -> int:
+    """Enough tokens in one pass to keep the device's matrix units busy."""
+    return 512 if on_cpu else 2048
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"

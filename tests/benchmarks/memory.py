@@ -1,0 +1,82 @@
+"""The plan's estimate of peak memory, beside the trainer's real peak.
+
+    python -m tests.benchmarks.memory [CASE...]
+
+Each case is a workspace of its own, applied by the command line. The peak is the largest resident
+size of any of its processes. It needs Linux, and downloads the models.
+"""
+
+import json
+import os
+import random
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.harness import Workspace
+
+WORDS = ["the", "of", "and", "to", "in", "is", "you", "that", "it", "he", "was", "for", "on", "are", "as", "with", "his", "they", "at", "be", "this", "have"]
+
+# The model, the words in a prompt and in an answer, and other settings.
+CASES = {
+    "135M-128": ("135M", 50, 50, {}),
+    "135M-1024": ("135M", 490, 490, {}),
+    "360M-128": ("360M", 50, 50, {}),
+    "360M-1024": ("360M", 490, 490, {}),
+    "135M-1024-recomputed": ("135M", 490, 490, {"execution.activationCheckpointing": True}),
+    "135M-dpo": ("135M", 100, 200, {"train.method": "dpo"}),
+    "135M-dora": ("135M", 400, 20, {"train.lora.useDora": True, "train.lora.dropout": 0.1}),
+    "360M-128-4bit": ("360M", 50, 50, {"train.quantization": "4bit"}),
+}
+
+
+def declare(workspace: Workspace, case: str) -> None:
+    size, prompt, answer, settings = CASES[case]
+    words, batch = random.Random(0), 8 if prompt + answer < 256 else 2
+    answers = ("chosen", "rejected") if settings.get("train.method") else ("completion",)
+    lengths = {"prompt": prompt, **dict.fromkeys(answers, answer)}
+    rows = [
+        {column: " ".join(words.choices(WORDS, k=k)) for column, k in lengths.items()}
+        for _ in range(2 * batch)
+    ]
+    workspace.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
+    workspace.declare("model/smol", {"source": f"hf://HuggingFaceTB/SmolLM2-{size}-Instruct"})
+    workspace.declare("dataset/rows", {"source": "rows.jsonl"})
+    train = {"dataset": "rows", "batchSize": batch, "precision": "fp32"}
+    workspace.declare("adapter/a", {"model": "smol", "train": train})
+    workspace.edit("adapter/a", settings)
+
+
+def estimate(workspace: Workspace) -> float:
+    changes = workspace.plan("--replace", "adapter/a").json["resource_changes"]
+    (change,) = (change for change in changes if change["address"] == "adapter/a")
+    return change["estimate"]["peak_bytes"] / 1e9
+
+
+def peak_of_apply(workspace: Workspace) -> float:
+    with workspace.spawn("apply", "--auto-approve") as process:
+        messages = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(messages)
+    return usage.ru_maxrss * 1024 / 1e9
+
+
+def main() -> None:
+    print("| Case | Bound before tokenising | Estimate | Measured | Error |\n|---|---|---|---|---|")
+    for case in sys.argv[1:] or CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            workspace = Workspace(Path(folder))
+            declare(workspace, case)
+            workspace.apply("--target", "model/smol")
+            bound, measured, estimated = (
+                estimate(workspace),
+                peak_of_apply(workspace),
+                estimate(workspace),
+            )
+        sizes = " | ".join(f"{size:.2f} GB" for size in (bound, estimated, measured))
+        print(f"| {case} | {sizes} | {estimated / measured - 1:+.0%} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
