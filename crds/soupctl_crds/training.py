@@ -44,7 +44,7 @@ DpoLoss = Literal[
     "apo_down",
     "discopop",
 ]
-Builtin = Literal["exactMatch", "contains", "number", "json", "regex"]
+Builtin = Literal["exactMatch", "contains", "numeric", "jsonValid", "regex"]
 Quantization = Literal["4bit", "8bit"]
 
 _ONLY_FOR: dict[str, tuple[Method, ...]] = {
@@ -104,13 +104,14 @@ class Reward(Schema):
 
     builtin: Builtin | None = meaning(
         "1 if the answer equals the row's own (`exactMatch`), holds it (`contains`), has the same "
-        "last number (`number`), is JSON (`json`) or matches `pattern` (`regex`); else 0.",
+        "last number (`numeric`), is a JSON object or array (`jsonValid`) or matches `pattern` "
+        "(`regex`); else 0.",
         None,
     )
     pattern: str | None = meaning("What `regex` searches for.", None, min_length=1)
     function: Place | None = content(
-        "`FILE.py:NAME`, called with the answer and its row. The file's digest is part of the "
-        "identity.",
+        "`FILE.py:NAME`, called as `NAME(output, expected, row)`. The file's digest is part of "
+        "the identity.",
         None,
     )
     columns: OneOrMore[str] = meaning(

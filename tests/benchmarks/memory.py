@@ -15,7 +15,7 @@ from pathlib import Path
 
 from tests.harness import Workspace
 
-WORDS = ["the", "of", "and", "to", "in", "is", "you", "that", "it", "he", "was", "for", "on", "are", "as", "with", "his", "they", "at", "be", "this", "have"]
+WORDS = ["the", "of", "and", "to", "in", "is", "you", "that", "it", "he", "was", "for", "on", "are"]
 
 # The model, the words in a prompt and in an answer, and other settings.
 CASES = {

@@ -5,6 +5,7 @@ from typing import Any
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.llm.objectives import RewardFunction
 from soupctl_reconcilers.llm.training import Materials, Trained, train
 from soupctl_reconcilers.progress import Silent
 from soupctl_reconcilers.records.record import Row
@@ -48,11 +49,12 @@ def run(
     rows: int = 10,
     progress: Silent | None = None,
     execution: dict[str, int] | None = None,
+    reward: RewardFunction | None = None,
     **fields: Any,
 ) -> Trained:
     return train(
         base,
-        Materials([routing(rows)]),
+        Materials([routing(rows)], reward=reward),
         spec(**fields),
         Execution.model_validate(execution or {}),
         output=folder / "adapter",

@@ -119,6 +119,12 @@ def test_trains_on_the_right_path_and_answers_as_stock_peft_does(model, tmp_path
         assert answer.text + "<|im_end|>" * answer.stopped == encoder.decode(new.tolist())
 
 
+def test_grpo_samples_and_learns_on_either_path(model, tmp_path):
+    settings = {"method": "grpo", "rewards": "contains", "maxNewTokens": 3, "generations": 3}
+    trained = run(model, tmp_path, rows=2, reward=lambda text, _: len(text), **settings)
+    assert trained.final_loss < -1
+
+
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("ignored", ["position_ids", "attention_mask"])
 def test_the_probe_catches_a_model_that_ignores_part_of_the_tree(base, precision, ignored):

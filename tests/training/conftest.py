@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from tests.adapters.conftest import foreign  # noqa: F401
 from tests.training.tasks import add_adapter, add_dataset
 
 

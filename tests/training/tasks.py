@@ -6,6 +6,7 @@ from pathlib import Path
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.scoring import Scorer
 from soupctl_reconcilers.progress import Silent
+from soupctl_reconcilers.records.snapshot import read_rows
 from tests.llm.runs import chat
 from tests.tiny import QUEUES, routing_rows
 
@@ -16,7 +17,7 @@ UNSEEN = routing_rows(150)[120:]
 
 def wrong(queue):
     queues = list(QUEUES)
-    return queues[queues.index(queue) - 1]
+    return queues[queues.index(queue) - 2]
 
 
 LAYOUTS = {
@@ -48,6 +49,17 @@ def details(workspace, address=ROUTER):
 def scorer(workspace, address=ROUTER):
     base = Base(workspace / "models/tiny", workspace.show("model/tiny")["digest"])
     return Scorer(base, Path(workspace.show(address)["path"]) if address else None, "fp32")
+
+
+def held_out(studio):
+    return list(read_rows(studio.blob(studio.show("dataset/answers")["digest"]), "holdout", 0.15))
+
+
+def holdout_loss(studio, address=ROUTER):
+    """By the saved files, loaded with stock peft."""
+    with scorer(studio, address) as model:
+        sums, counts = zip(*model.losses(held_out(studio), Silent()), strict=True)
+    return sum(sums) / sum(counts)
 
 
 def preference_accuracy(workspace, address=ROUTER):

@@ -9,6 +9,7 @@ from soupctl_reconcilers.progress import Silent
 from tests.harness import Workspace
 from tests.llm.runs import chat
 from tests.state.killing import states_at_each_write
+from tests.tiny import write_tiny_model
 from tests.training.tasks import (
     LAYOUTS,
     ROUTER,
@@ -16,6 +17,7 @@ from tests.training.tasks import (
     add_adapter,
     add_dataset,
     details,
+    holdout_loss,
     preference_accuracy,
     scorer,
 )
@@ -43,9 +45,10 @@ def train_and_resume(studio, tmp_path, steps=20, **train):
 )
 def test_preference_training_learns_which_answer_is_better(studio, tmp_path, method, layout):
     add_dataset(studio, layout)
-    train_and_resume(studio, tmp_path, method=method, dataset=layout)
-    assert preference_accuracy(studio, None) < 0.7
-    assert preference_accuracy(studio) > 0.9
+    built = train_and_resume(studio, tmp_path, method=method, dataset=layout)
+    assert built["validationCurve"][-1][1] < 0.6 * built["curve"][0][1]
+    assert preference_accuracy(studio, None) < 0.8
+    assert preference_accuracy(studio) == 1
 
 
 def test_grpo_learns_what_is_rewarded(studio, tmp_path):
@@ -130,9 +133,9 @@ GRPO = {"method": "grpo", "rewards": "exactMatch"}
         ({"rewards": "exactMatch"}, "rewards"),
         ({"method": "grpo"}, "method"),
         (GRPO | {"maxNewTokens": 1024}, "maxNewTokens"),
-        (GRPO | {"rewards": {"builtin": "json", "pattern": "a"}}, "rewards"),
+        (GRPO | {"rewards": {"builtin": "jsonValid", "pattern": "a"}}, "rewards"),
         (GRPO | {"rewards": [{"builtin": "regex", "pattern": "("}]}, "pattern"),
-        (GRPO | {"rewards": [{"builtin": "json", "columns": "a"}]}, "columns"),
+        (GRPO | {"rewards": [{"builtin": "jsonValid", "columns": "a"}]}, "columns"),
         (GRPO | {"rewards": [{"function": "../out.py:f"}]}, "function"),
         ({"from": "router", "lora": {"rank": 8}}, "rank"),
         ({"dataset": []}, "dataset"),
@@ -184,8 +187,34 @@ def test_a_chain_begins_where_its_parent_ended(studio):
     assert second == pytest.approx(first, rel=1e-2)
     assert details(studio)["curve"][0][1] < details(studio, "adapter/first")["curve"][0][1] / 2
 
-    studio.edit(ROUTER, {"train.learningRate": 1e-30})
+    sources = [{"adapter": "router"}, {"adapter": "plain"}]
+    add_adapter(studio, "adapter/plain")
+    studio.declare("adapter/soup", {"model": "tiny", "merge": {"sources": sources}})
+    assert "adapter/router cannot be merged" in studio.run("plan").err
+
+
+def test_a_chain_continues_from_a_merge_of_imports_of_uneven_rank(studio, foreign):
+    foreign(studio / "a", r=4, target_modules=["q_proj", "v_proj"], rank_pattern={"v_proj": 2})
+    foreign(studio / "b", dtype="bfloat16", r=3, target_modules=["up_proj"], use_rslora=True)
+    for name in "ab":
+        studio.declare(f"adapter/{name}", {"model": "tiny", "import": {"source": name}})
+    sources = [{"adapter": "a", "weight": 0.5}, {"adapter": "b", "weight": 0.5}]
+    studio.declare("adapter/soup", {"model": "tiny", "merge": {"sources": sources}})
+    add_adapter(studio, maxSteps=5, **{"from": "soup"})
+    add_adapter(studio, "adapter/idle", learningRate=1e-30, **{"from": "a"})
     assert "changes nothing" in studio.apply(expect=1).err
+    assert "adapter/idle" not in studio.entries
+    assert studio.show(ROUTER)["rank"] == studio.show("adapter/soup")["rank"]
+    assert holdout_loss(studio) == pytest.approx(studio.show(ROUTER)["validationLoss"], rel=1e-4)
+    assert holdout_loss(studio) < holdout_loss(studio, "adapter/soup")
+
+
+def test_a_parent_on_another_base_is_refused_at_plan(studio):
+    write_tiny_model(studio / "models/other", seed=1)
+    studio.declare("model/other", {"source": "models/other"})
+    studio.duplicate(ROUTER, "adapter/first", {"model": "other"})
+    add_adapter(studio, **{"from": "first"})
+    assert "another base" in studio.run("plan").err
 
 
 def test_a_mixture_takes_each_dataset_as_often_as_its_weight_says(studio):

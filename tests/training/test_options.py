@@ -9,20 +9,15 @@ import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from soupctl_reconcilers.progress import Silent
-from soupctl_reconcilers.records.snapshot import read_rows
-from tests.training.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details, scorer
-
-
-def held_out(studio):
-    return list(read_rows(studio.blob(studio.show("dataset/answers")["digest"]), "holdout", 0.15))
-
-
-def holdout_loss(studio, address=ROUTER):
-    """By the saved files, loaded with stock peft."""
-    with scorer(studio, address) as model:
-        sums, counts = zip(*model.losses(held_out(studio), Silent()), strict=True)
-    return sum(sums) / sum(counts)
+from tests.training.tasks import (
+    LAYOUTS,
+    ROUTER,
+    add_adapter,
+    add_dataset,
+    details,
+    held_out,
+    holdout_loss,
+)
 
 
 def tie_embeddings(studio):

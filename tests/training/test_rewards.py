@@ -10,8 +10,8 @@ from tests.llm.runs import chat
 from tests.training.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details
 
 REWARD = """\
-def score(output, row):
-    assert row["prompt"][-1]["role"] == "user" and list(row["kept"]) == ["bonus"]
+def score(output, expected, row):
+    assert row["messages"][-1]["content"] == expected and list(row["kept"]) == ["bonus"]
     return float(row["kept"]["bonus"]) + len(output) / 1000
 """
 
@@ -36,9 +36,9 @@ def rewarded(studio):
     [
         ("exactMatch", "billing", " billing\n", "billing."),
         ("contains", "billing", "It is billing.", "It is a bill."),
-        ("number", "9 * 2 = 18\n#### 1,200", "3 eggs cost $1200.00.", "1200 - 1"),
-        ("number", "-3", "so -3", "5-3"),
-        ("json", "", '{"a": [1]}', "7"),
+        ("numeric", "9 * 2 = 18\n#### 1,200", "3 eggs cost $1200.00.", "1200 - 1"),
+        ("numeric", "-3", "so -3", "5-3"),
+        ("jsonValid", "", '{"a": [1]}', "7"),
         ({"builtin": "regex", "pattern": r"^\d+$"}, "", "42", "42!"),
     ],
     ids=str,
@@ -85,15 +85,15 @@ def test_only_apply_runs_the_file(rewarded):
 @pytest.mark.parametrize(
     ("command", "source", "complaint"),
     [
-        ("validate", "def scores(output, row): ...", "did you mean `scores`?"),
+        ("validate", "def scores(output, expected, row): ...", "did you mean `scores`?"),
         ("validate", "\ndef score(:", "rewards.py:2"),
         ("validate", b"\xff\xfe\0", "not valid Python"),
         ("apply", "import absent_module\nscore = 1", "rewards.py:1"),
-        ("apply", "def score(output): ...", "def score(output, row)"),
-        ("apply", "def score(output, row):\n  return row['kept']['region']", "`columns`"),
-        ("apply", "def score(output, row): return float('nan')", "returned nan"),
-        ("apply", "def score(output, row): print(output)", "returned None"),
-        ("apply", "def score(output, row): return 1", "differ in reward"),
+        ("apply", "def score(output): ...", "def score(output, expected, row)"),
+        ("apply", "def score(output, expected, row):\n  return row['kept']['region']", "`columns`"),
+        ("apply", "def score(output, expected, row): return float('nan')", "returned nan"),
+        ("apply", "def score(output, expected, row): print(output)", "returned None"),
+        ("apply", "def score(output, expected, row): return 1", "differ in reward"),
     ],
     ids=range(9),
 )

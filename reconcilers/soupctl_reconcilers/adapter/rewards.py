@@ -24,7 +24,7 @@ from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.records.record import Record
 
-Function = Callable[[str, dict[str, Any]], Any]
+Function = Callable[[str, str, Record], Any]
 
 _MAX_BYTES = 1 << 20
 _NUMBER = re.compile(r"(?:(?<!\w)-)?(?:\d+(?:,\d{3})*(?:\.\d+)?|\.\d+)")
@@ -105,19 +105,20 @@ def _run(file: str, source: bytes) -> ModuleType:
 def _function(reward: Reward, module: ModuleType) -> Function:
     function: Any = vars(module).get(reward.name)
     try:
-        inspect.signature(function).bind("", {})
+        inspect.signature(function).bind("", "", {})
     except (TypeError, ValueError):
         raise SoupError(
-            f"`{reward.name}` cannot be called with an answer and its row",
-            f"define it as `def {reward.name}(output, row)`",
+            f"`{reward.name}` cannot be called with an answer, the expected one and the row",
+            f"define it as `def {reward.name}(output, expected, row)`",
             location=Location(reward.file),
         ) from None
     return cast(Function, function)
 
 
 def _call(reward: Reward, function: Function, output: str, record: Record) -> float:
+    *_, expected = (turn["content"] for turn in record["messages"] if turn["role"] == "assistant")
     with _blamed_on(reward.file, f"the reward `{reward.name}`"):
-        score = function(output, _row(record, reward))
+        score = function(output, expected, _row(record, reward))
         if hasattr(score, "__float__") and math.isfinite(score):
             return float(score)
     shown = score if isinstance(score, float | None) else f"a {type(score).__name__}"
@@ -128,15 +129,9 @@ def _call(reward: Reward, function: Function, output: str, record: Record) -> fl
     )
 
 
-def _row(record: Record, reward: Reward) -> dict[str, Any]:
-    """Only what is in the adapter's identity."""
-    turns = record["messages"]
-    last = max(i for i, turn in enumerate(turns) if turn["role"] == "assistant")
-    return {
-        "prompt": deepcopy(turns[:last]),
-        "answer": turns[last]["content"],
-        "kept": {column: record["kept"][column] for column in reward.columns},
-    }
+def _row(record: Record, reward: Reward) -> Record:
+    """A copy, with no kept column that is outside the adapter's identity."""
+    return deepcopy(record) | {"kept": {name: record["kept"][name] for name in reward.columns}}
 
 
 @contextmanager
@@ -155,16 +150,16 @@ def _blamed_on(file: str, activity: str) -> Iterator[None]:
         ) from error
 
 
-def _builtin(reward: Reward, output: str, row: dict[str, Any]) -> bool:
-    answer: str = row["answer"].strip()
+def _builtin(reward: Reward, output: str, expected: str, _: Record) -> bool:
+    answer = expected.strip()
     match reward.builtin:
         case "exactMatch":
             return output.strip() == answer
         case "contains":
             return answer in output
-        case "number":
+        case "numeric":
             return (given := _last_number(output)) is not None and given == _last_number(answer)
-        case "json":
+        case "jsonValid":
             return _is_json(output)
         case _:
             return re.search(reward.pattern or "", output) is not None

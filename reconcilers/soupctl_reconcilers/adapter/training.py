@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import canonical, digest_json, identity
-from soupctl_crds.training import Method, Train
+from soupctl_crds.training import Lora, Method, Train
 from soupctl_reconcilers import host
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.bases import open_base
@@ -129,6 +129,7 @@ class Training(Recipe[Facts]):
             digest=digest_json(files),
             files=files,
             rank=parent.rank if parent else spec.lora.rank,
+            variant=parent.variant if parent else _variant(spec.lora),
             steps=trained.steps,
             rows=trained.rows,
             dropped_rows=trained.dropped,
@@ -177,6 +178,10 @@ def _datasets(resource: Adapter) -> list[DatasetOutputs]:
 
 def _parent(resource: Adapter) -> AdapterOutputs | None:
     return resource.known("from", AdapterOutputs) if _train(resource).parent else None
+
+
+def _variant(lora: Lora) -> str | None:
+    return "DoRA" if lora.use_dora else "modules trained whole" if lora.modules_to_save else None
 
 
 def _is_pending(resource: Adapter, inputs: Mapping[str, str | None]) -> bool:

@@ -106,9 +106,11 @@ def continue_from(model: PreTrainedModel, parent: Path, dropout: float) -> PeftM
     config = LoraConfig.from_pretrained(str(parent))
     config.lora_dropout, config.task_type = float(dropout), "CAUSAL_LM"
     adapted = load(model, parent, config=config, is_trainable=True)
-    if config.bias != "none" or isinstance(model.get_output_embeddings(), BaseTunerLayer):
+    unusual = config.bias != "none" or config.alora_invocation_tokens or config.layer_replication
+    if unusual or isinstance(model.get_output_embeddings(), BaseTunerLayer):
         raise SoupError(
-            "an adapter of the base's biases or of its output layer cannot be continued",
+            "an adapter with trained biases, an adapted output layer, replicated layers or "
+            "invocation tokens cannot be continued",
             "remove `from`, and train a new adapter",
             field=("spec", "train", "from"),
         )
