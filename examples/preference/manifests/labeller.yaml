@@ -18,7 +18,7 @@ metadata: {name: reviews}
 spec:
   source: data/reviews.csv
   system: Label the change. Answer with one word, which is feat, fix, docs or test.
-  holdout: 0.25
+  holdout: 0.1  # For the validation loss.
 ---
 apiVersion: soupctl.dev/v1
 kind: Adapter

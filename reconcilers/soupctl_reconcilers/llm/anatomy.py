@@ -4,6 +4,7 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +28,11 @@ class Anatomy:
     stored_width: int
     """The bytes of one weight in the files."""
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
-    @property
+    @cached_property
     def linear(self) -> dict[str, list[int]]:
         """The matrices inside the numbered layers."""
         return {

@@ -1,6 +1,7 @@
 """The peak memory of a training run, and the settings with which it fits. It imports no torch."""
 
 import math
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -23,22 +24,33 @@ DECODED_TOKENS = 16_384
 class Lengths:
     """In tokens, of the units that go through the model whole: a sequence, or a preference pair."""
 
+    count: int
     shortest: int
     mean: float
     longest: int
+    most_trained: int
     shared: int
     """The prefix that all of them have."""
-    most_trained: int
-    trained_share: float
-    """The largest in any unit."""
+    shared_trained: int
     per_row: float
+    """Units, since a document or a conversation may take several."""
     most_per_row: int
 
     @classmethod
     def bound(cls, spec: Train) -> Self:
-        """The worst that `maxLength` allows."""
+        """For rows that are all as long as `maxLength` allows, and all answer."""
         longest = spec.max_length * (2 if spec.method in ("dpo", "orpo", "kto") else 1)
-        return cls(1, longest, longest, spec.max_length - 1, longest, 1, 1, longest)
+        return cls(
+            count=sys.maxsize,
+            shortest=1,
+            mean=longest,
+            longest=longest,
+            most_trained=longest,
+            shared=0,
+            shared_trained=0,
+            per_row=1,
+            most_per_row=longest,
+        )
 
 
 @dataclass(frozen=True)
@@ -68,11 +80,11 @@ class Footprint:
     def fit(self, execution: Execution) -> Fit:
         """Halves the packs, and then tries again with activation checkpointing."""
         room = execution.memory_gb * 1e9 if execution.memory_gb else self.device.free or math.inf
-        fits = list(self.candidates(execution))
-        if fit := next((fit for fit in fits if fit.peak <= room), None):
-            return fit
+        for fit in self.candidates(execution):
+            if fit.peak <= room:
+                return fit
         raise SoupError(
-            f"training needs about {gigabytes(fits[-1].peak)} at the least, and "
+            f"training needs about {gigabytes(fit.peak)} at the least, and "
             f"{'`memoryGb` allows' if execution.memory_gb else 'this machine has'} "
             f"{gigabytes(room)}",
             ", or ".join(self._advice(execution)),
@@ -118,8 +130,7 @@ class Footprint:
         copies = 1 + min(self.lengths.longest / 64, 8) / 2 if self.device.is_cpu else 1
         layer = 7 * anatomy.hidden + 4 * anatomy.inner + 2 * anatomy.keys * copies
         adapted = anatomy.adapted(self.lora)
-        kept = sum(self._kept_by_update(*shape) for shape in adapted) / anatomy.layers
-        layer += kept
+        layer += sum(self._kept_by_update(*shape) for shape in adapted) / anatomy.layers
         held = anatomy.layers * anatomy.hidden + layer if checkpointing else anatomy.layers * layer
         logits = 3 * 4 * trained * anatomy.vocabulary
         return self._width * (tokens * (held + layer) + 2 * tokens**2) + logits
@@ -132,21 +143,15 @@ class Footprint:
     def _largest_pack(self, budget: int) -> tuple[float, float]:
         """Its tokens, and those among them that need logits."""
         spec, lengths = self.spec, self.lengths
-        units, trunk, least = (
-            spec.batch_size * lengths.most_per_row,
-            lengths.shared,
-            lengths.shortest,
-        )
+        units = min(spec.batch_size * lengths.most_per_row, lengths.count)
+        trunk, shortest, longest = lengths.shared, lengths.shortest, lengths.longest
         if spec.method == "grpo":
             units *= spec.generations
-            trunk = least = lengths.longest - spec.max_new_tokens
-        units = max(1, min(units, budget // max(1, least - trunk)))
-        tokens = max(lengths.longest, trunk + min(budget, units * (lengths.longest - trunk)))
-        beyond_trunk = min(
-            1, lengths.trained_share * lengths.longest / (lengths.longest - trunk or 1)
-        )
-        trained = min(units * lengths.most_trained, (tokens - trunk) * beyond_trunk)
-        return tokens, max(lengths.most_trained, trained)
+            trunk = longest - spec.max_new_tokens
+        units = max(1, min(units, budget // max(1, shortest - trunk)))
+        branches = max(longest - trunk, min(budget, units * (longest - trunk)))
+        trained = min(units * lengths.most_trained, branches + units * lengths.shared_trained)
+        return trunk + branches, trained
 
     def _sampling(self) -> float:
         if self.spec.method != "grpo":

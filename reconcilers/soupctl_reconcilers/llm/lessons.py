@@ -94,15 +94,16 @@ class Course:
         units = [unit for lesson in lessons for unit in self._units(lesson)]
         room = self._room()
         sizes = np.array([distinct_tokens([s.ids for s in unit]) + room for unit in units])
-        trained = np.array([sum(int(s.trained.sum()) for s in unit) + room for unit in units])
-        first = units[0][0].ids
+        first = units[0][0]
+        shared = min(shared_length(first.ids, s.ids) for unit in units for s in unit)
         return Lengths(
+            count=len(units),
             shortest=int(sizes.min()),
             mean=float(sizes.mean()),
             longest=int(sizes.max()),
-            shared=min(shared_length(first, s.ids) for unit in units for s in unit),
-            most_trained=int(trained.max()),
-            trained_share=float((trained / sizes).max()),
+            most_trained=max(sum(int(s.trained.sum()) for s in unit) for unit in units) + room,
+            shared=shared,
+            shared_trained=int(first.trained[:shared].sum()),
             per_row=len(units) / len(lessons),
             most_per_row=max(len(self._units(lesson)) for lesson in lessons),
         )
