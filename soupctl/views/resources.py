@@ -19,7 +19,7 @@ def status(rows: "list[Status]") -> list[str]:
 
 def show(shown: dict[str, Any]) -> list[str]:
     blocks = {"checks": checks, "lengths": _histogram}
-    hidden = {"curve", "publicKey", *blocks}
+    hidden = {"curve", "validationCurve", "publicKey", *blocks}
     lines = table(_fields(shown, hidden))
     for key, block in blocks.items():
         lines += ["", *block(shown[key])] if shown.get(key) else []
