@@ -1,49 +1,263 @@
 """kind: Gate"""
 
-from typing import Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
-from soupctl_crds.fields import FieldError, Name, Schema, meaning, policy, reference
+from soupctl_crds.fields import (
+    FieldError,
+    Name,
+    OneOrMore,
+    Place,
+    Schema,
+    content,
+    declared,
+    meaning,
+    policy,
+    provenance,
+    reference,
+)
 from soupctl_crds.manifest import ResourceSpec
+
+MetricName = Literal[
+    "exactMatch",
+    "contains",
+    "regex",
+    "numeric",
+    "tokenF1",
+    "jsonValid",
+    "jsonSchema",
+    "toolCall",
+    "python",
+    "judge",
+    "multipleChoice",
+    "loss",
+    "perplexity",
+    "preferenceAccuracy",
+    "forgetting",
+    "overRefusal",
+    "underRefusal",
+    "modeCollapse",
+    "repetition",
+    "memorisation",
+    "stopRate",
+]
+Ignorable = Literal["case", "spacing", "punctuation", "articles"]
+
+BY_LIKELIHOOD = {"multipleChoice", "loss", "perplexity", "preferenceAccuracy", "forgetting"}
+LIKE_PRODUCTION = set(get_args(MetricName)) - {
+    *BY_LIKELIHOOD,
+    "toolCall",
+    "underRefusal",
+    "memorisation",
+}
+"""The metrics that record plain answers to ordinary prompts, for a Monitor to compare with."""
+
+_THRESHOLDS = ("min", "max", "minGainOverBase", "maxDropFromBase", "maxDropFromRelease")
+_ONLY_FOR = {
+    "ignore": ("exactMatch", "contains"),
+    "text": ("contains",),
+    "pattern": ("regex",),
+    "tolerance": ("numeric",),
+    "schemaFile": ("jsonSchema",),
+    "scorer": ("python",),
+    "judge": ("judge",),
+    "choices": ("multipleChoice",),
+    "choicesColumn": ("multipleChoice",),
+    "words": ("memorisation",),
+    "lowerIsBetter": ("contains", "regex", "python", "judge"),
+}
+_NEEDS_ONE_OF = {
+    "regex": ("pattern",),
+    "jsonSchema": ("schemaFile",),
+    "python": ("scorer",),
+    "judge": ("judge",),
+    "multipleChoice": ("choices", "choicesColumn"),
+    "forgetting": ("dataset",),
+}
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except (re.error, RecursionError, OverflowError) as error:
+        message = f"this is not a regular expression: {error}"
+        raise FieldError(message, "write it as Python's `re` reads it, in single quotes") from None
+    return text
+
+
+def _file(place: str) -> str:
+    if "://" in place:
+        raise FieldError(f"`{place}` is not a file", "name one in the workspace")
+    return place
+
+
+def _endpoint(url: str) -> str:
+    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
+        raise FieldError(
+            "this is not the base URL of an API",
+            "write it like `https://HOST/v1`, with no key in it: `apiKeyEnv` names that",
+        )
+    return url.rstrip("/").removesuffix("/chat/completions")
+
+
+def _variable(name: str) -> str:
+    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+        raise FieldError(
+            "this is not the name of an environment variable",
+            "write one such as `JUDGE_API_KEY`, and never the key itself",
+        )
+    return name
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+File = Annotated[Place, AfterValidator(_file)]
+
+
+class Judge(Schema):
+    """A model that grades answers, behind an OpenAI-compatible API."""
+
+    url: Annotated[str, AfterValidator(_endpoint)] = meaning(
+        "The API's base, as in `https://HOST/v1`. It is sent the rows, and is never attested."
+    )
+    model: str = meaning("The model that grades. Attested.", min_length=1)
+    prompt: str = meaning("What makes an answer good. Attested.", min_length=1)
+    scale: int = meaning("It grades from 0 to this; scores are divided by it.", 1, ge=1, le=100)
+    api_key_env: Annotated[str, AfterValidator(_variable)] | None = provenance(
+        "The environment variable that holds the key. Omitted: no key is sent.", None
+    )
+    retries: int = provenance(
+        "How often to try again after a broken connection, a 429 or a 5xx.", 4, ge=0, le=10
+    )
 
 
 class Check(Schema):
     name: Name = policy("Names the check in reports and attestations.")
-    metric: Literal["exactMatch", "loss"] = meaning(
-        "`exactMatch` is the share of greedy answers that equal the expected one, white space "
-        "around them aside. `loss` is the mean cross-entropy per answer token."
-    )
+    metric: MetricName = meaning("How rows are scored.")
     dataset: Name | None = reference(
         "dataset", "Scores all its rows. Omitted: the holdout of the adapter's own dataset.", None
     )
     max_rows: int | None = meaning("Scores a stable sample of this size.", None, ge=1, le=10**12)
     max_new_tokens: int | None = meaning(
-        "Where generation is cut off. Omitted: a little past the longest expected answer.",
+        "Where generation is cut off. Omitted: a little past the longest expected answer, and "
+        "no sooner than 256 for a metric that allows other wording.",
         None,
         ge=1,
         le=10**8,
     )
+
+    ignore: OneOrMore[Ignorable] = meaning(
+        "For `exactMatch` and `contains`. White space around an answer never counts.",
+        (),
+        unordered=True,
+    )
+    text: str | None = meaning(
+        "What `contains` looks for. Omitted: each row's expected answer.", None, min_length=1
+    )
+    pattern: Pattern | None = meaning("What `regex` searches each answer for.", None)
+    tolerance: float = meaning("How far a `numeric` answer may be from the expected one.", 0, ge=0)
+    schema_file: File | None = content("The JSON Schema for `jsonSchema`.", None)
+    scorer: File | None = content(
+        "For `python`: a file that defines `score(output, expected, row)`.", None
+    )
+    judge: Judge | None = meaning("For `judge`: who grades, and by what.", None)
+    choices: OneOrMore[str] = meaning(
+        "For `multipleChoice`: the answers on offer in every row.", (), unordered=True
+    )
+    choices_column: str | None = meaning(
+        "For `multipleChoice`: a kept column with each row's own list of answers.", None
+    )
+    words: int = meaning(
+        "For `memorisation`: how many words in a row count as recited.", 12, ge=1, le=10**6
+    )
+
     min: float | None = policy("The lowest score that passes.", None)
     max: float | None = policy("The highest score that passes.", None)
     min_gain_over_base: float | None = policy(
-        "How much better than the base the score must be. For `loss`, lower is better.", None, ge=0
+        "How much better than the base the score must be. The gain must also be "
+        "distinguishable from zero.",
+        None,
+        ge=0,
     )
     max_drop_from_base: float | None = policy(
         "How much worse than the base the score may be.", None, ge=0
     )
+    max_drop_from_release: float | None = policy(
+        "How much worse the score may be than that of what the adapter's Release last published.",
+        None,
+        ge=0,
+    )
+    slice_by: str | None = policy(
+        "A kept column. Each of its values gets a score, which is attested under that value.", None
+    )
+    worst_slice: float | None = policy(
+        "The worst score that any slice, or any figure of `toolCall`, may have.", None
+    )
+    confidence: float | None = policy(
+        "Thresholds apply to the unfavourable end of this interval, as in `0.95`.",
+        None,
+        ge=0.5,
+        le=0.9999,
+    )
+    severity: Literal["block", "warn"] = policy(
+        "With `warn`, a failure is reported and attested, and blocks nothing.", "block"
+    )
+    lower_is_better: bool = policy(
+        "For `contains`, `regex`, `python` and `judge`: which way gains and drops run.", False
+    )
+
+    @property
+    def thresholds(self) -> dict[str, float]:
+        given = self._given()
+        return {key: given[key] for key in (*_THRESHOLDS, "worstSlice") if key in given}
+
+    @property
+    def file(self) -> tuple[str, str] | None:
+        """The key that names a workspace file, and its path."""
+        if self.scorer:
+            return "scorer", self.scorer
+        return ("schemaFile", self.schema_file) if self.schema_file else None
+
+    @property
+    def scores_training_rows(self) -> bool:
+        return self.metric == "memorisation"
+
+    def _given(self) -> dict[str, Any]:
+        held = ((field, getattr(self, field.attribute)) for field in declared(Check).values())
+        return {field.key: value for field, value in held if value != field.default}
 
     @model_validator(mode="after")
     def _can_pass_and_fail(self) -> Self:
-        if {self.min, self.max, self.min_gain_over_base, self.max_drop_from_base} == {None}:
+        if not self.thresholds:
             raise FieldError(
                 f"check `{self.name}` has no threshold, so it could never fail",
-                "add `min`, `max`, `minGainOverBase` or `maxDropFromBase`",
+                f"add one of `{'`, `'.join(_THRESHOLDS)}`",
             )
         if self.min is not None and self.max is not None and self.min > self.max:
             raise FieldError("`min` is above `max`, so nothing could pass", "swap them", "min")
-        if self.metric == "loss" and self.max_new_tokens is not None:
-            raise FieldError("`loss` generates nothing", "remove `maxNewTokens`", "maxNewTokens")
+        if self.worst_slice is not None and not self.slice_by and self.metric != "toolCall":
+            raise FieldError("there are no slices", "name a column in `sliceBy`", "worstSlice")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_metric(self) -> Self:
+        given, metric = self._given(), self.metric
+        for key, metrics in _ONLY_FOR.items():
+            if key in given and metric not in metrics:
+                remedy = f"remove it; it is for `{'`, `'.join(metrics)}`"
+                raise FieldError(f"`{key}` has no effect on `{metric}`", remedy, key)
+        if (keys := _NEEDS_ONE_OF.get(metric)) and len(given.keys() & keys) != 1:
+            message = f"`{metric}` needs `{'` or `'.join(keys)}`"
+            raise FieldError(message, "give it" if len(keys) == 1 else "give just one", "metric")
+        if metric in BY_LIKELIHOOD and self.max_new_tokens is not None:
+            message = f"`{metric}` generates nothing"
+            raise FieldError(message, "remove `maxNewTokens`", "maxNewTokens")
+        if self.scores_training_rows and self.dataset:
+            message = f"`{metric}` scores the rows that the adapter was trained on"
+            raise FieldError(message, "remove `dataset`", "dataset")
+        if len(self.choices) == 1:
+            raise FieldError("one answer is no choice", "list two or more", "choices")
         return self
 
 
@@ -53,6 +267,13 @@ class GateSpec(ResourceSpec):
     kind = "Gate"
 
     checks: tuple[Check, ...] = meaning("All must pass.", unordered=True, min_length=1)
+
+    @property
+    def compares_with_release(self) -> bool:
+        return any(check.max_drop_from_release is not None for check in self.checks)
+
+    def committed_files(self) -> tuple[str, ...]:
+        return tuple(check.file[1] for check in self.checks if check.file)
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:

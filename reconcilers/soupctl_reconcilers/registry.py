@@ -6,6 +6,7 @@ from soupctl_reconcilers.dataset.reconciler import DatasetReconciler
 from soupctl_reconcilers.environment.reconciler import EnvironmentReconciler
 from soupctl_reconcilers.gate.reconciler import GateReconciler
 from soupctl_reconcilers.model.reconciler import ModelReconciler
+from soupctl_reconcilers.monitor.reconciler import MonitorReconciler
 from soupctl_reconcilers.release.reconciler import ReleaseReconciler
 
 RECONCILERS: dict[str, AnyReconciler] = {
@@ -15,6 +16,7 @@ RECONCILERS: dict[str, AnyReconciler] = {
     "adapter": AdapterReconciler(),
     "gate": GateReconciler(),
     "release": ReleaseReconciler(),
+    "monitor": MonitorReconciler(),
 }
 
 

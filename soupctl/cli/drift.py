@@ -13,10 +13,12 @@ from soupctl.cli.options import (
     Targets,
     scope_of,
 )
-from soupctl.cli.output import emit_report, errors_as
+from soupctl.cli.output import complain, emit_report, errors_as
+from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
-    pass
+    from soupctl.cli.webhooks import Webhook
+    from soupctl.engine.results import DriftReport
 
 app = typer.Typer()
 
@@ -26,16 +28,42 @@ def drift(
     skip: Annotated[
         list[str] | None, typer.Option(metavar="KIND", help="Waive what cannot be checked here.")
     ] = None,
+    notify: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="URL",
+            envvar="SOUPCTL_NOTIFY",
+            help="Unless all is well, post the findings to a Slack, Discord or plain webhook.",
+        ),
+    ] = None,
     targets: Targets = None,
     selectors: Selectors = None,
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
     """Read every byte again, and compare it with the lock. Changes nothing."""
+    from soupctl.cli.webhooks import Webhook
     from soupctl.engine import operations
+    from soupctl.engine.results import DriftReport
 
     with errors_as(output):
+        webhooks = [Webhook(url) for url in notify or ()]
         kinds = [kind for listed in skip or () for kind in listed.split(",")]
-        report = operations.drift(directory, scope_of(targets, selectors), kinds)
+        try:
+            report = operations.drift(directory, scope_of(targets, selectors), kinds)
+        except (SoupError, OSError) as error:
+            _notify(webhooks, DriftReport(errors=SoupError.from_any(error).diagnostics))
+            raise
     emit_report(output, report)
+    if report.exit_code:
+        _notify(webhooks, report)
     return report.exit_code
+
+
+def _notify(webhooks: "list[Webhook]", report: "DriftReport") -> None:
+    """A failure to post never hides the findings, whose exit code stands."""
+    for webhook in webhooks:
+        try:
+            webhook.post(report)
+        except SoupError as error:
+            complain(error.diagnostics)

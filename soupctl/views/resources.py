@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from soupctl.views.scores import checks, regressions, signals
 from soupctl.views.text import paint, plain, table, value
 
 if TYPE_CHECKING:
     from soupctl.engine.history import Version
     from soupctl.engine.inspection import Status
+
+__all__ = ["checks", "history", "show", "status", "tokens"]
 
 _BAR = 30
 
@@ -18,26 +21,17 @@ def status(rows: "list[Status]") -> list[str]:
 
 
 def show(shown: dict[str, Any]) -> list[str]:
-    blocks = {"checks": checks, "lengths": _histogram}
+    blocks = {
+        "checks": checks,
+        "regressions": regressions,
+        "signals": signals,
+        "lengths": _histogram,
+    }
     hidden = {"curve", "publicKey", *blocks}
     lines = table(_fields(shown, hidden))
     for key, block in blocks.items():
         lines += ["", *block(shown[key])] if shown.get(key) else []
     return lines
-
-
-def checks(results: list[dict[str, Any]]) -> list[str]:
-    from soupctl_reconcilers.outputs import CheckResult
-
-    heading = ("CHECK", "METRIC", "ROWS", "LEFT OUT", "BASE", "ADAPTER", "REQUIRED", "STATUS")
-    rows = [
-        (
-            *(check.name, check.metric, f"{check.sample.rows:,}", f"{check.sample.overlap:,}"),
-            *(f"{check.base_value:.4g}", f"{check.value:.4g}", check.required, check.status),
-        )
-        for check in map(CheckResult.model_validate, results)
-    ]
-    return table([heading, *rows])
 
 
 def tokens(rows: list[dict[str, Any]]) -> list[str]:

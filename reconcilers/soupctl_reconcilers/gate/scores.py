@@ -1,23 +1,32 @@
 """Scores in the store, listed by what was measured and kept apart from any threshold."""
 
-import json
-from collections.abc import Iterator, Sequence
-from math import fsum, isfinite
+from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
-from soupctl_crds.identity import canonical, digest_json, meaning_of
+from soupctl_crds.identity import canonical, digest_bytes, digest_json, meaning_of
 from soupctl_reconcilers.builds import SCORES
-from soupctl_reconcilers.gate.metrics import METRICS, RowScore
-from soupctl_reconcilers.outputs import Score
-from soupctl_reconcilers.records.record import Row
+from soupctl_reconcilers.evidence import Evidence
+from soupctl_reconcilers.gate.metrics import METRICS
+from soupctl_reconcilers.gate.metrics.metric import Scored, Task
+from soupctl_reconcilers.gate.statistics import Scale, estimate
+from soupctl_reconcilers.outputs import Pin, Score
 from soupctl_reconcilers.store.store import BlobError, Condition, Store
 
+_LARGEST_EXPONENT = 300
+_LARGEST = 1e100
 
-def measurement_key(check: Check, rows: str, model: str, adapter: str | None) -> str:
-    how = meaning_of(check.model_copy(update={"max_rows": None}))  # `rows` stands for that.
-    return digest_json([how, METRICS[check.metric].version, rows, model, adapter])
+
+def method(check: Check, file: str) -> dict[str, Any]:
+    """All that decides a score, apart from the rows and the model."""
+    how = meaning_of(check.model_copy(update={"max_rows": None}))
+    return how | ({check.file[0]: digest_bytes(file.encode())} if check.file else {})
+
+
+def measurement_key(check: Check, file: str, rows: str, model: str, adapter: str | None) -> str:
+    return digest_json([method(check, file), METRICS[check.metric].version, rows, model, adapter])
 
 
 def stored(store: Store, key: str) -> Iterator[Score]:
@@ -36,29 +45,39 @@ def is_stored(store: Store, key: str, score: Score) -> bool:
 
 
 def record(
-    store: Store,
-    key: str,
-    check: Check,
-    rows: Sequence[Row],
-    scores: Sequence[RowScore],
-    circumstances: dict[str, Any],
+    store: Store, key: str, task: Task, scored: Scored, pin: Pin, circumstances: dict[str, Any]
 ) -> Score:
-    value = fsum(row.score * row.weight for row in scores) / fsum(row.weight for row in scores)
-    if not isfinite(value):
-        message = f"check `{check.name}` gave {value}, which is no score"
-        raise SoupError(message, "train with a lower `learningRate`, or `precision: fp32`")
-    header = {"format_version": 1, "check": meaning_of(check), "decoding": "greedy"}
+    scale = METRICS[task.check.metric].scale
+    _require_numbers(task, scored, scale)
+    header = {
+        "check": method(task.check, task.file),
+        "decoding": scored.decoding,
+        "environment": pin.plain(),
+        **circumstances,
+    }
     lines = [
-        {
-            "row": number,
-            "record": record,
-            "score": row.score,
-            "weight": row.weight,
-            **(row.shown or {}),
-        }
-        for (number, record), row in zip(rows, scores, strict=True)
+        {"row": number, "record": record, "score": row.score, "weight": row.weight, **row.shown}
+        for (number, record), row in zip(task.rows, scored.rows, strict=True)
     ]
-    evidence = "".join(json.dumps(line) + "\n" for line in (header | circumstances, *lines))
-    score = Score(value=value, evidence=store.put(evidence.encode()), **circumstances)
+    parts = defaultdict(list)
+    for row in scored.rows:
+        for part, mark in row.parts.items():
+            parts[part].append((mark, 1))
+    score = Score(
+        **dict(estimate([(row.score, row.weight) for row in scored.rows], scale)),
+        parts={part: estimate(marks, scale) for part, marks in parts.items()} or None,
+        evidence=store.put(Evidence(header, lines).encoded()),
+        environment=pin.digest,
+        **circumstances,
+    )
     store.append(SCORES, key, store.put(canonical(score.plain())))
     return score
+
+
+def _require_numbers(task: Task, scored: Scored, scale: Scale) -> None:
+    limit = _LARGEST_EXPONENT if scale is Scale.EXPONENTIAL else _LARGEST
+    for row in scored.rows:
+        for number in (row.score, *row.shown.get("losses", {}).values()):
+            if not abs(number) <= limit:
+                message = f"check `{task.check.name}` gave {number:g}, which is no score"
+                raise SoupError(message, "train with a lower `learningRate`, or `precision: fp32`")

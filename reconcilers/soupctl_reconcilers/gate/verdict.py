@@ -1,47 +1,141 @@
-"""Scores against thresholds. No model is needed for this."""
+"""Readings against thresholds. It needs no model and no store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.gate.metrics import METRICS
-from soupctl_reconcilers.outputs import CheckResult, GateOutputs, Sample, Score
+from soupctl_reconcilers.gate import scores
+from soupctl_reconcilers.gate.metrics import METRICS, direction
+from soupctl_reconcilers.gate.statistics import Scale, interval
+from soupctl_reconcilers.outputs.gate import Baseline, CheckResult, Estimate, Readings, Sample
 
-_ROUNDING = 12  # So that 0.9 - 0.8 is a gain of 0.1.
+SIGNIFICANCE = 0.05
+"""Two-sided, so that equal models pass a gain check half as often as this."""
+
+Status = Literal["passed", "failed", "warned", "notApplicable", "error"]
 
 
-def judge(check: Check, sample: Sample, key: str, adapter: Score, base: Score) -> CheckResult:
-    metric, value = METRICS[check.metric], adapter.value
-    gain = round((value - base.value) * (1 if metric.higher_is_better else -1), _ROUNDING)
-    against_base = f"{value:.4g} against the base's {base.value:.4g}"
-    thresholds = {
-        "min": check.min,
-        "max": check.max,
-        "minGainOverBase": check.min_gain_over_base,
-        "maxDropFromBase": check.max_drop_from_base,
-    }
-    failures = []
-    if check.min is not None and value < check.min:
-        failures.append(f"{value:.4g} is below the minimum of {check.min:g}")
-    if check.max is not None and value > check.max:
-        failures.append(f"{value:.4g} is above the maximum of {check.max:g}")
-    if check.min_gain_over_base is not None and (gain < check.min_gain_over_base or gain <= 0):
-        failures.append(f"{against_base} is no gain of {check.min_gain_over_base:g} or more")
-    if check.max_drop_from_base is not None and -gain > check.max_drop_from_base:
-        failures.append(f"{against_base} is a drop of more than {check.max_drop_from_base:g}")
+class _NoIntervalError(Exception):
+    pass
+
+
+def judge(
+    check: Check, file: str, sample: Sample, key: str, readings: Readings, baseline: Baseline | None
+) -> CheckResult:
+    status, detail = decide(check, readings, baseline)
     return CheckResult(
+        **{name: getattr(readings, name) for name in Readings.model_fields},
         name=check.name,
         metric=check.metric,
-        metric_version=metric.version,
-        value=value,
-        base_value=base.value,
-        status="failed" if failures else "passed",
-        detail=", and ".join(failures) or against_base,
-        thresholds={name: bound for name, bound in thresholds.items() if bound is not None},
+        metric_version=METRICS[check.metric].version,
+        settings=_attested(scores.method(check, file)) or None,
+        value=readings.adapter_score.value,
+        interval=readings.adapter_score.interval,
+        base_value=readings.base_score.value,
+        status=status,
+        detail=detail,
+        thresholds=check.thresholds,
+        confidence=check.confidence,
+        severity=check.severity,
         sample=sample,
         key=key,
-        adapter_score=adapter,
-        base_score=base,
     )
 
 
-def verdict(results: list[CheckResult]) -> GateOutputs:
-    in_order = sorted(results, key=lambda result: result.name)
-    return GateOutputs(passed=not any(result.blocks for result in results), checks=in_order)
+def decide(check: Check, readings: Readings, baseline: Baseline | None) -> tuple[Status, str]:
+    trial = _Trial(check, readings, baseline)
+    try:
+        failures = [*trial.levels(), *trial.against_base(), *trial.against_release()]
+    except _NoIntervalError:
+        return "error", "a single row has no interval for `confidence` to apply to"
+    skipped = check.max_drop_from_release is not None and baseline is None
+    note = ["`maxDropFromRelease` does not apply: no earlier release is on record"] * skipped
+    if failures:
+        status: Status = "warned" if check.severity == "warn" else "failed"
+        return status, "; ".join([", and ".join(failures), *note])
+    if skipped and len(check.thresholds) == 1:
+        return "notApplicable", note[0]
+    return "passed", "; ".join([trial.beside("the base", readings.base_score), *note])
+
+
+def impossible(check: Check) -> Iterator[str]:
+    """Thresholds that no score can meet, which are likely to be percentages."""
+    if METRICS[check.metric].scale is Scale.SHARE:
+        floors = {"min", "minGainOverBase", *(["worstSlice"] if direction(check) > 0 else [])}
+        for name, bound in check.thresholds.items():
+            if bound > 1:
+                fate = "pass" if name in floors else "fail"
+                yield f"`{name}` of `{check.name}` can never {fate}: its scores run from 0 to 1"
+
+
+@dataclass(frozen=True)
+class _Trial:
+    check: Check
+    readings: Readings
+    baseline: Baseline | None
+
+    def levels(self) -> Iterator[str]:
+        check, score, way = self.check, self.readings.adapter_score, direction(self.check)
+        if check.min is not None and self._least(score, 1) < check.min:
+            yield f"{self._shown(score, 1)} is below the minimum of {check.min:g}"
+        if check.max is not None and self._least(score, -1) < -check.max:
+            yield f"{self._shown(score, -1)} is above the maximum of {check.max:g}"
+        if (floor := check.worst_slice) is not None:
+            name, worst = min(self.readings.groups.items(), key=lambda g: self._least(g[1], way))
+            if self._least(worst, way) < way * floor:
+                yield f"`{name}` scores {self._shown(worst, way)}, which is worse than {floor:g}"
+
+    def against_base(self) -> Iterator[str]:
+        check, versus, way = self.check, self.readings.versus_base, direction(self.check)
+        both = self.beside("the base", self.readings.base_score)
+        if (wanted := check.min_gain_over_base) is not None:
+            if way * versus.value <= 0 or self._least(versus, way) < wanted:
+                yield f"{both} is no gain of {wanted:g} or more{self._sure}"
+            elif versus.p_value > SIGNIFICANCE:
+                odds = f"p = {versus.p_value:.2g} on {versus.rows:,} rows"
+                yield f"{both} is a gain that cannot be told from chance ({odds})"
+        yield from self._drop(both, versus, check.max_drop_from_base)
+
+    def against_release(self) -> Iterator[str]:
+        score, versus = self.readings.release_score, self.readings.versus_release
+        if self.baseline and self.check.max_drop_from_release is not None:
+            assert score is not None
+            assert versus is not None
+            both = self.beside(f"release {self.baseline.version}", score)
+            yield from self._drop(both, versus, self.check.max_drop_from_release)
+
+    def beside(self, who: str, other: Estimate) -> str:
+        return f"{self.readings.adapter_score.value:.4g} against {who}'s {other.value:.4g}"
+
+    def _drop(self, both: str, versus: Estimate, allowed: float | None) -> Iterator[str]:
+        if allowed is not None and self._least(versus, direction(self.check)) < -allowed:
+            verb = "cannot rule out" if self.check.confidence else "is"
+            yield f"{both} {verb} a drop of more than {allowed:g}{self._sure}"
+
+    def _least(self, found: Estimate, sign: int) -> float:
+        """The least that `sign` times the value may be taken for."""
+        if self.check.confidence is None:
+            return sign * round(found.value, 12)
+        if not (ends := interval(found, self.check.confidence, METRICS[self.check.metric].scale)):
+            raise _NoIntervalError
+        return min(sign * end for end in ends)
+
+    def _shown(self, found: Estimate, sign: int) -> str:
+        if self.check.confidence is None:
+            return f"{found.value:.4g}"
+        end = f"{'down' if sign > 0 else 'up'} to {sign * self._least(found, sign):.4g}"
+        return f"{found.value:.4g} ({end}{self._sure})"
+
+    @property
+    def _sure(self) -> str:
+        level = self.check.confidence
+        return f" at {level * 100:g}% confidence" if level else ""
+
+
+def _attested(method: dict[str, Any]) -> dict[str, Any]:
+    """Without the judge's address, which may be private."""
+    settings = {key: value for key, value in method.items() if key != "metric"}
+    if "judge" in settings:
+        settings["judge"] = {k: v for k, v in settings["judge"].items() if k != "url"}
+    return settings

@@ -1,14 +1,29 @@
-"""The outputs of a Gate, which a release attests as they are."""
+"""The outputs of a Gate, which a release attests as they are: aggregates, and never a row."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
+Interval = tuple[float, float]
 
-class Score(Data):
-    """One model's result on one set of rows. It knows nothing of thresholds."""
+
+class Estimate(Data):
+    """A mean over rows, with all that an interval at any other level is made from."""
 
     value: float
+    rows: int
+    interval: Interval | None = None
+    """At 95%. One row has none, unless it is `binary`."""
+    standard_error: float | None = None
+    binary: bool = False
+    """Every row scored 0 or 1."""
+
+
+class Score(Estimate):
+    """One model's result on one set of rows. It knows nothing of thresholds."""
+
+    parts: dict[str, Estimate] | None = None
+    """The metric's own breakdown."""
     evidence: str
     """The blob with every row's prompt, output and score. It never leaves the store."""
     environment: str
@@ -16,6 +31,16 @@ class Score(Data):
     precision: str
     derived_from: list[str]
     """The snapshots and the adapter behind it, for `gc --purge`."""
+
+
+class Comparison(Estimate):
+    """The adapter's score less another model's, paired row by row."""
+
+    higher: int
+    lower: int
+    """The rows on which the adapter scores higher, and lower."""
+    p_value: float
+    """How often two equal models would differ by as much, in either direction."""
 
 
 class Sample(Data):
@@ -29,39 +54,82 @@ class Sample(Data):
     """Rows left out because the adapter was trained on their prompts."""
 
 
-class CheckResult(Data):
+class Readings(Data):
+    """All that thresholds are held against, so that the lock alone can be judged again."""
+
+    adapter_score: Score
+    base_score: Score
+    versus_base: Comparison
+    release_score: Score | None = None
+    versus_release: Comparison | None = None
+    slice_by: str | None = None
+    slices: dict[str, Estimate] | None = None
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        release = {"release": self.release_score} if self.release_score else {}
+        return {"adapter": self.adapter_score, "base": self.base_score, **release}
+
+    @property
+    def groups(self) -> dict[str, Estimate]:
+        """The slices and the metric's own parts, by a name fit for messages."""
+        slices = {f"{self.slice_by}={name}": each for name, each in (self.slices or {}).items()}
+        return dict(sorted((slices | (self.adapter_score.parts or {})).items()))
+
+
+class CheckResult(Readings):
     name: str
     metric: str
     metric_version: int
+    settings: dict[str, Any] | None = None
+    """What else decides the scores, such as a judge's model and prompt, or a scorer's digest."""
     value: float
+    interval: Interval | None = None
+    """At 95%, whatever the `confidence`."""
     base_value: float
     status: Literal["passed", "failed", "warned", "notApplicable", "error"]
     detail: str
     thresholds: dict[str, float]
+    confidence: float | None = None
+    severity: Literal["block", "warn"] = "block"
     sample: Sample
     key: str
     """Names the measurement in the store."""
-    adapter_score: Score
-    base_score: Score
 
     @property
     def required(self) -> str:
-        return ", ".join(f"{name} {bound:g}" for name, bound in sorted(self.thresholds.items()))
+        bounds = ", ".join(f"{name} {bound:g}" for name, bound in sorted(self.thresholds.items()))
+        sure = f" with {self.confidence * 100:g}% confidence" if self.confidence else ""
+        return bounds + sure + (" (warns only)" if self.severity == "warn" else "")
 
     @property
     def blocks(self) -> bool:
         return self.status in ("failed", "error")
 
 
+class Baseline(Data):
+    """The published adapter that `maxDropFromRelease` compares with."""
+
+    release: str
+    version: str
+    adapter: str
+    config: str
+    weights: str
+    """The digests of its two files."""
+    model: str | None = None
+    """The digest of its base, unless neither the lock nor the store tells."""
+
+
 class GateOutputs(Outputs):
     passed: bool
     checks: list[CheckResult]
+    baseline: Baseline | None = None
 
     def artifacts(self) -> dict[str, str]:
         return {
             f"{who} evidence for `{check.name}`": score.evidence
             for check in self.checks
-            for who, score in (("adapter", check.adapter_score), ("base", check.base_score))
+            for who, score in check.scores.items()
         }
 
     def objection(self) -> str | None:
@@ -69,4 +137,7 @@ class GateOutputs(Outputs):
         return "; ".join(failures) or None
 
     def brief(self) -> str:
-        return ", ".join(f"{c.name} {c.value:.4g} (base {c.base_value:.4g})" for c in self.checks)
+        return ", ".join(
+            f"{c.name} {c.value:.4g} (base {c.base_value:.4g}{', warned' * (c.status == 'warned')})"
+            for c in self.checks
+        )

@@ -1,0 +1,69 @@
+"""kind: Monitor"""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from soupctl_crds.fields import FieldError, Name, OneOrMore, Schema, Tier, policy, reference
+from soupctl_crds.gate import File, Pattern
+from soupctl_crds.manifest import ResourceSpec
+
+
+class Valid(Schema):
+    """What a well-formed output is. One of the two."""
+
+    pattern: Pattern | None = policy("A regular expression that is found in it.", None)
+    schema_file: File | None = policy("A JSON Schema that it satisfies.", None)
+
+    @model_validator(mode="after")
+    def _just_one(self) -> Self:
+        if (self.pattern is None) == (self.schema_file is None):
+            raise FieldError("`valid` needs `pattern` or `schemaFile`", "give just one")
+        return self
+
+
+class MonitorSpec(ResourceSpec):
+    """Production outputs, which `drift` compares with a reference. It never stops `apply`."""
+
+    kind = "Monitor"
+
+    release: Name = reference("release", "What is being served.", tier=Tier.POLICY)
+    source: OneOrMore[File] = policy(
+        "Files or globs of JSON Lines, or of exports from OpenTelemetry, Langfuse or OpenAI.",
+        min_length=1,
+    )
+    field: str | None = policy(
+        "Where a row has its output, as in `reply.text`. Only for a layout that is not recognised.",
+        None,
+        min_length=1,
+    )
+    model: str | None = policy(
+        "Counts only outputs logged under this model name. Omitted: all.", None, min_length=1
+    )
+    dataset: Name | None = reference(
+        "dataset",
+        "Its answers are the reference. Omitted: the outputs recorded at the release's gate.",
+        None,
+        tier=Tier.POLICY,
+    )
+    window: int = policy("How many of the latest outputs are compared.", 500, ge=10, le=10_000)
+    min_rows: int = policy(
+        "With fewer in the window or the reference, it is not checked.", 50, ge=10, le=5_000
+    )
+    max_age_hours: float | None = policy(
+        "Leaves out older outputs, so that a log that has stopped is not checked.", None, gt=0
+    )
+    valid: Valid | None = policy("What a well-formed output is. Omitted: any JSON.", None)
+    false_alarm_rate: float = policy(
+        "How often a window like the reference may raise an alarm, over all signals.",
+        0.01,
+        ge=0.001,
+        le=0.5,
+    )
+
+    @model_validator(mode="after")
+    def _can_be_checked(self) -> Self:
+        if self.window < self.min_rows:
+            message = f"`window` is below `minRows` ({self.min_rows}), so nothing would be checked"
+            raise FieldError(message, "raise it, or lower `minRows`", "window")
+        return self

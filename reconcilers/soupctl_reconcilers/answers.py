@@ -1,0 +1,72 @@
+"""The form of a model's answer, judged alike at the gate and in production."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+from soupctl_crds.diagnostics import Location, SoupError
+
+_UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han.
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+
+
+def words(text: str) -> list[str]:
+    """In lower case. In a script that has no spaces, each character counts as one."""
+    return _WORD.findall(text.casefold())
+
+
+def is_json(answer: str) -> bool:
+    """Strictly so: a Markdown fence or a NaN would break whatever reads the answer."""
+    try:
+        json.loads(answer, parse_constant=_not_json)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def read_text(root: Path, path: str) -> str:
+    """A workspace file, the same whatever its line ends."""
+    if not (root / path).is_file():
+        raise SoupError(f"there is no file {path}", "paths start from the folder with manifests/")
+    try:
+        return (root / path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise SoupError(f"{path} is not UTF-8", "save it as that") from None
+
+
+def schema_test(text: str, path: str) -> Callable[[str], bool]:
+    """Whether an answer is JSON that the schema allows. No `$ref` is ever fetched."""
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:
+        schema = json.loads(text)
+        dialect = validators.validator_for(schema, Draft202012Validator)
+        dialect.check_schema(schema)
+    except json.JSONDecodeError as error:
+        where = Location(path, error.lineno, error.colno)
+        raise SoupError(f"this is not JSON: {error.msg}", "mend it", location=where) from None
+    except (SchemaError, TypeError, AttributeError, RecursionError) as error:
+        message = (
+            f"this is not a JSON Schema: {getattr(error, 'message', 'it has the wrong shape')}"
+        )
+        raise SoupError(message, "mend it", location=Location(path)) from None
+    validator = dialect(schema, registry=Registry())
+
+    def conforms(answer: str) -> bool:
+        try:
+            return is_json(answer) and bool(validator.is_valid(json.loads(answer)))
+        except RecursionError:
+            return False
+        except Unresolvable as error:
+            message = f"the schema refers to `{error.ref}`, which is not in it"
+            raise SoupError(message, "put that under `$defs`", location=Location(path)) from None
+
+    return conforms
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(constant)

@@ -1,0 +1,133 @@
+"""What a metric is, and what it is given to work with."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.gate import Check
+from soupctl_crds.identity import digest_bytes
+from soupctl_reconcilers.gate.statistics import Scale
+from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.record import Message, Record, Row
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.llm.scoring import Generation, Scorer
+
+_MARGIN = 8
+
+
+@dataclass(frozen=True)
+class RowScore:
+    score: float
+    weight: float = 1
+    shown: dict[str, Any] = field(default_factory=dict)
+    """What the evidence keeps beside the row and its score."""
+    parts: dict[str, float] = field(default_factory=dict)
+    """Its score in each of the metric's own figures that it counts towards."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """One check's rows, for one base."""
+
+    check: Check
+    rows: Sequence[Row]
+    base: Base
+    file: str
+    """The text of the workspace file that the check names, as it was hashed."""
+    progress: Progress
+
+    @cached_property
+    def conversations(self) -> list[Row]:
+        """A preference pair counts as its chosen side."""
+        return [(number, with_answer(r, r.get("chosen", []))) for number, r in self.rows]
+
+    def refuse(self, numbers: Iterable[int], problem: str, remedy: str) -> None:
+        """Raises if there are any such rows."""
+        if found := list(dict.fromkeys(numbers)):
+            rows = f"{'row' if len(found) == 1 else 'rows'} {some(found)}"
+            raise SoupError(f"`{self.check.metric}` cannot score {rows}: {problem}", remedy)
+
+    def token_limit(self, rows: Sequence[Row], at_least: int) -> int:
+        """Raises if the chat template cannot render the rows."""
+        from soupctl_reconcilers.llm.tokens import encode_rows, encoder_for
+
+        questions = encode_rows(rows, encoder_for(self.base).question)
+        longest = max(question.answer_length for _, question in questions)
+        return self.check.max_new_tokens or max(at_least, longest + _MARGIN)
+
+
+@dataclass
+class Subject:
+    """A model under test. Checks that ask it the same thing share one answer."""
+
+    scorer: "Scorer"
+    progress: Progress
+    _answers: dict[tuple[str, int], list["Generation"]] = field(default_factory=dict)
+    _losses: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
+
+    def answers(self, rows: Sequence[Row], limit: int) -> list["Generation"]:
+        if (key := (_digest(rows), limit)) not in self._answers:
+            with self.scorer:
+                self._answers[key] = self.scorer.generate(rows, limit, self.progress)
+        return self._answers[key]
+
+    def losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
+        if (key := _digest(rows)) not in self._losses:
+            with self.scorer:
+                self._losses[key] = self.scorer.losses(rows, self.progress)
+        return self._losses[key]
+
+
+@dataclass(frozen=True)
+class Scored:
+    rows: list[RowScore]
+    decoding: dict[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Metric:
+    admit: Callable[[Task], object]
+    """Raises if any row cannot be scored. Loads no weights."""
+    score: Callable[[Task, Subject], Scored]
+    version: int = 1
+    """Changes whenever its numbers would."""
+    lower_is_better: bool = False
+    scale: Scale = Scale.SHARE
+    above_base: bool = False
+    """A row's score is what it measures less what the base measures."""
+    rehearse: Callable[[Task], object] | None = None
+    """Tries whatever lies outside soupctl, before anything trains."""
+
+
+def greedy(limit: int) -> dict[str, Any]:
+    return {"strategy": "greedy", "maxNewTokens": limit}
+
+
+def with_answer(record: Record, turns: list[Message]) -> Record:
+    if not turns:
+        return record
+    answered = Record(messages=[*record["messages"], *turns])
+    if "tools" in record:
+        answered["tools"] = record["tools"]
+    if "kept" in record:
+        answered["kept"] = record["kept"]
+    return answered
+
+
+def last_answer(record: Record) -> int:
+    """Where the last assistant turn is; -1 if there is none."""
+    turns = enumerate(record["messages"])
+    return max((index for index, turn in turns if turn["role"] == "assistant"), default=-1)
+
+
+def expected(record: Record) -> str:
+    return record["messages"][last_answer(record)]["content"]
+
+
+def _digest(rows: Sequence[Row]) -> str:
+    return digest_bytes(b"".join(encode(record) for _, record in rows))

@@ -1,0 +1,55 @@
+"""A gate runs once for each adapter that names it. This finds what each run reads."""
+
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.gate import Check, GateSpec
+from soupctl_reconcilers import lineage
+from soupctl_reconcilers.contract import Catalog, Node, grouped
+from soupctl_reconcilers.gate import baseline
+
+
+def node_for(address: str, spec: GateSpec, adapter: str, catalog: Catalog) -> Node[GateSpec]:
+    trained = lineage.training_data(catalog, adapter)
+    held = [d for d in lineage.holdouts(catalog, adapter) if catalog.spec(d, DatasetSpec).holdout]
+    releases = [each for each in catalog.referrers(adapter) if each.startswith("release/")]
+    for index, check in enumerate(spec.checks):
+        own = trained if check.scores_training_rows else held
+        scored = [f"dataset/{check.dataset}"] if check.dataset else own
+        _require_rows(check, index, adapter, scored, catalog)
+        if check.max_drop_from_release is not None and len(releases) > 1:
+            raise SoupError(
+                f"{adapter} has no one baseline: {some(sorted(releases))} all publish it",
+                "keep one Release, with several destinations under `publish`",
+                field=("spec", "checks", index, "maxDropFromRelease"),
+            )
+    built_from = catalog.spec(adapter, AdapterSpec).inputs
+    inputs = {
+        "adapter": adapter,
+        **{role: built_from[role] for role in ("model", "environment")},
+        **grouped("trained", trained),
+        **grouped("holdout", held),
+        **grouped("dataset", (f"dataset/{c.dataset}" for c in spec.checks if c.dataset)),
+    }
+    peers = {baseline.ROLE: releases[0]} if releases and spec.compares_with_release else {}
+    return Node(f"{address}/{adapter.removeprefix('adapter/')}", spec, inputs, peers=peers)
+
+
+def _require_rows(
+    check: Check, index: int, adapter: str, scored: list[str], catalog: Catalog
+) -> None:
+    at = ("spec", "checks", index)
+    if not scored and check.scores_training_rows:
+        message = f"this check has no rows for {adapter}, which has no training data on record"
+        raise SoupError(message, "give that adapter a gate without it", field=at)
+    if not scored:
+        raise SoupError(
+            f"this check has no rows for {adapter}, whose training data has no holdout",
+            "give that dataset a `holdout`, or this check a `dataset`",
+            field=at,
+        )
+    for key, column in (("sliceBy", check.slice_by), ("choicesColumn", check.choices_column)):
+        for dataset in scored if column else ():
+            if column not in catalog.spec(dataset, DatasetSpec).keep:
+                message = f"{dataset} does not keep a column `{column}`"
+                raise SoupError(message, "list it under that dataset's `keep`", field=(*at, key))

@@ -1,0 +1,177 @@
+"""From a row of a log or an export to the outputs in it. No message quotes a row."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from soupctl_reconcilers.records.problems import ReadError
+
+_OUTPUT_KEYS = ("output", "completion", "response", "answer", "messages")
+_TIME_KEYS = ("timestamp", "time", "created", "created_at", "createdAt", "startTime", "start_time")
+_MODEL_KEYS = ("model", "providedModelName", "provided_model_name")
+_NAME_IT = "name the key that holds it in `field`"
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    time: float | None = None
+    model: str | None = None
+    refused: bool = False
+    """The API itself marked it as a refusal."""
+
+
+def outputs_in(row: Json, field: str | None) -> list[Output]:
+    """Empty for a row that is about something else, such as a span of a database call."""
+    try:
+        return list(_at(row, field) if field else _recognised(row))
+    except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
+        raise ReadError("this row has no output in a known layout", _NAME_IT) from None
+
+
+def message_text(message: Any) -> str:
+    """A turn's words and then its calls, from OpenAI's spelling or OpenTelemetry's."""
+    content = message.get("parts") or message.get("content") or message.get("refusal") or ""
+    parts = [content] if isinstance(content, str) else content
+    calls = (call.get("function", call) for call in message.get("tool_calls") or ())
+    return "\n".join(filter(None, ["".join(map(_part_text, parts)), *map(_call_text, calls)]))
+
+
+def _recognised(row: Json) -> Iterator[Output]:
+    if "resourceSpans" in row or "resourceLogs" in row:
+        for signal, items in (("Spans", "spans"), ("Logs", "logRecords")):
+            for resource in row.get(f"resource{signal}", ()):
+                for scope in resource.get(f"scope{signal}", ()):
+                    for item in scope.get(items, ()):
+                        yield from _telemetry(item)
+    elif isinstance(row.get("data"), list):
+        for item in row["data"]:
+            yield from _recognised(item)
+    elif "attributes" in row and row.keys() & {"context", "spanId", "span_id", "body"}:
+        yield from _telemetry(row)
+    elif "choices" in row:
+        yield from _answers(row, row)
+    elif row.keys() & {"traceId", "trace_id"} and str(row.get("type", "")).isupper():
+        if row["type"] == "GENERATION" and row["output"] is not None:  # Langfuse.
+            yield from _answers(row["output"], row)
+    else:
+        [key, *_] = (key for key in _OUTPUT_KEYS if key in row)
+        yield from _at(row, key)
+
+
+def _at(row: Json, field: str) -> Iterator[Output]:
+    value: Any = row
+    for key in [field] if field in row else field.split("."):
+        try:
+            value = value[int(key)] if isinstance(value, list) else value[key]
+        except (LookupError, TypeError, ValueError):
+            value = None
+    if value is None:
+        raise ReadError(f"this row has no `{field}`", _NAME_IT)
+    return _answers(value, row)
+
+
+def _answers(value: Any, row: Json) -> Iterator[Output]:
+    time = next((_seconds(row[key]) for key in _TIME_KEYS if row.get(key) not in (None, "")), None)
+    model = next((row[key] for key in _MODEL_KEYS if row.get(key)), None)
+    for message in _messages(value):
+        yield Output(message_text(message), time, model, bool(message.get("refusal")))
+
+
+def _messages(value: Any) -> list[Json]:
+    """A completion, a conversation, a turn, any of those as JSON text, or the output itself."""
+    data = value
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError):
+            data = json.loads(value)
+    if isinstance(data, dict) and _all_have(data.get("choices"), "message", "text"):
+        return [choice.get("message") or {"content": choice["text"]} for choice in data["choices"]]
+    if _all_have(data, "role"):
+        return [[turn for turn in data if turn["role"] == "assistant"][-1]]
+    if isinstance(data, dict) and data.get("role") == "assistant":
+        return [data]
+    return [{"content": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}]
+
+
+def _all_have(items: Any, *keys: str) -> bool:
+    listed = items if isinstance(items, list) and items else [None]
+    return all(isinstance(item, dict) and item.keys() & keys for item in listed)
+
+
+def _telemetry(item: Json) -> Iterator[Output]:
+    """A span or a log record, by the GenAI conventions of today or those before 1.37."""
+    attributes = _attributes(item)
+    if attributes.get("gen_ai.operation.name") in ("invoke_agent", "invoke_workflow"):
+        return  # It repeats the output of a span inside it.
+    times = ("endTimeUnixNano", "timeUnixNano", "observedTimeUnixNano", "end_time", "timestamp")
+    about = {
+        "time": next((item[key] for key in times if item.get(key) not in (None, 0, "0")), None),
+        "model": attributes.get("gen_ai.response.model") or attributes.get("gen_ai.request.model"),
+    }
+    event = item.get("eventName") or item.get("event_name") or attributes.get("event.name")
+    if messages := attributes.get("gen_ai.output.messages"):
+        for message in json.loads(messages) if isinstance(messages, str) else messages:
+            yield from _answers(message | {"role": "assistant"}, about)
+    elif event == "gen_ai.choice":
+        yield from _answers(_plain(item["body"])["message"] | {"role": "assistant"}, about)
+    else:
+        for held in (attributes, *map(_attributes, item.get("events") or ())):
+            for key in held.keys() & {"gen_ai.completion", "gen_ai.completion.0.content"}:
+                yield from _answers(held[key], about)
+
+
+def _attributes(item: Json) -> Json:
+    held = item.get("attributes") or {}
+    return _pairs(held) if isinstance(held, list) else held
+
+
+def _pairs(pairs: list[Json]) -> Json:
+    return {pair["key"]: _plain(pair.get("value")) for pair in pairs}
+
+
+def _plain(value: Any) -> Any:
+    """OTLP wraps every value in an object that names its type."""
+    match value:
+        case {"kvlistValue": held}:
+            return _pairs(held.get("values", []))
+        case {"arrayValue": held}:
+            return [_plain(item) for item in held.get("values", ())]
+        case {"stringValue": held} | {"boolValue": held} | {"doubleValue": held}:
+            return held
+        case {"intValue": held}:
+            return int(held)
+    return value
+
+
+def _part_text(part: Any) -> str:
+    if isinstance(part, str):
+        return part
+    if part.get("type") == "tool_call":
+        return _call_text(part)
+    is_text = part.get("type", "text") in ("text", "output_text")
+    return str(part.get("text") or part.get("content") or "") if is_text else ""
+
+
+def _call_text(call: Json) -> str:
+    arguments = call.get("arguments") or {}
+    with suppress(ValueError, TypeError):
+        arguments = json.loads(arguments)
+    return json.dumps({"name": call["name"], "arguments": arguments}, ensure_ascii=False)
+
+
+def _seconds(value: Any) -> float:
+    """ISO 8601, in UTC unless it says otherwise, or Unix time in any unit down to nanoseconds."""
+    with suppress(ValueError, TypeError, OverflowError):
+        for per_second in (1, 1e3, 1e6, 1e9):
+            if 0 <= float(value) / per_second < 1e11:
+                return float(value) / per_second
+    try:
+        moment = datetime.fromisoformat(value)
+    except (ValueError, TypeError):
+        raise ReadError("this row's time cannot be read", "use ISO 8601 or Unix time") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

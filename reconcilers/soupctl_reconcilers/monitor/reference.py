@@ -1,0 +1,51 @@
+"""The outputs that production is expected to be like."""
+
+import heapq
+import random
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.gate import LIKE_PRODUCTION
+from soupctl_reconcilers.evidence import Evidence
+from soupctl_reconcilers.monitor.exports import Output, message_text
+from soupctl_reconcilers.outputs import DatasetOutputs, Seal
+from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.store.store import BlobError, Store
+
+_MOST_ROWS = 5_000
+
+
+def of_dataset(dataset: DatasetOutputs, store: Store) -> list[Output]:
+    rows = read_rows(store.path(dataset.digest), "all", 0)
+    return _sampled(text for _, record in rows for text in _answer(record))
+
+
+def of_gate(seal: Seal, store: Store) -> list[Output]:
+    """From the check with the most rows, of those in which the released adapter answered."""
+    recorded = []
+    for digest in seal.keeps:
+        with suppress(BlobError):
+            evidence = Evidence.read(store, digest)
+            is_its_own = seal.adapter in evidence.header.get("derivedFrom", ())
+            if is_its_own and evidence.header["check"]["metric"] in LIKE_PRODUCTION:
+                recorded.append([row["output"] for row in evidence.rows])
+    if not recorded:
+        raise SoupError(
+            f"this store has no outputs from the gate of version {seal.version}",
+            "share the store that it was built into, or name a `dataset` to compare with",
+        )
+    return _sampled(max(recorded, key=len))
+
+
+def _answer(record: Record) -> Iterator[str]:
+    turns = [*record.get("messages", ()), *record.get("chosen", ())]
+    yield from map(message_text, [turn for turn in turns if turn["role"] == "assistant"][-1:])
+    if "text" in record:
+        yield record["text"]
+
+
+def _sampled(texts: Iterable[str]) -> list[Output]:
+    lots = random.Random(0)
+    return [Output(text) for text in heapq.nsmallest(_MOST_ROWS, texts, lambda _: lots.random())]

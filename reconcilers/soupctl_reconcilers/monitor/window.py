@@ -1,0 +1,79 @@
+"""The latest outputs in a Monitor's files, read as a stream."""
+
+import glob
+import heapq
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.diagnostics import Location, SoupError, count
+from soupctl_crds.monitor import MonitorSpec
+from soupctl_reconcilers.monitor.exports import Output, outputs_in
+from soupctl_reconcilers.records.formats.dispatch import read_cells
+from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.problems import ReadError
+
+_TOLERATED = 0.01
+
+
+@dataclass
+class Window:
+    spec: MonitorSpec
+    outputs: list[Output] = field(default_factory=list)
+    _rows: int = 0
+    _unreadable: int = 0
+    _first_fault: tuple[str, str] | None = None
+
+    @property
+    def skipped(self) -> str | None:
+        if self._first_fault is None:
+            return None
+        return f"{count(self._unreadable, 'row')} could not be read; {self._first_fault[0]}"
+
+    def fill(self, root: Path) -> None:
+        """A live log often ends in half a line, so a few bad rows are only counted."""
+        spec = self.spec
+        wanted = (each for name in _files(spec, root) for each in self._read(name, root))
+        ranked = ((output.time or 0, index, output) for index, output in enumerate(wanted))
+        self.outputs = [output for *_, output in heapq.nlargest(spec.window, ranked)]
+        if self._first_fault and self._unreadable > max(1, _TOLERATED * self._rows):
+            raise SoupError(str(self.skipped), self._first_fault[1])
+
+    def _read(self, name: str, root: Path) -> Iterator[Output]:
+        file = File(name, root / name, DatasetSpec.model_validate({"source": name}))
+        try:
+            for line, row in read_cells(file, "json"):
+                self._rows += 1
+                try:
+                    if isinstance(row, ReadError):
+                        raise row
+                    yield from list(filter(self._counts, outputs_in(row, self.spec.field)))
+                except ReadError as error:
+                    self._unreadable += 1
+                    fault = f"{Location(name, line)}: {error.message}", error.remedy
+                    self._first_fault = self._first_fault or fault
+        except ReadError as error:
+            raise SoupError(
+                f"{Location(name, error.line)}: {error.message}", error.remedy
+            ) from None
+
+    def _counts(self, output: Output) -> bool:
+        if self.spec.model not in (None, output.model):
+            return False
+        if self.spec.max_age_hours is None:
+            return True
+        if output.time is None:
+            raise ReadError("this row has no time", "log a `timestamp`, or remove `maxAgeHours`")
+        return time.time() - output.time <= self.spec.max_age_hours * 3600
+
+
+def _files(spec: MonitorSpec, root: Path) -> list[str]:
+    names: list[str] = []
+    for source in spec.source:
+        matches = [source, *glob.glob(source, root_dir=root, recursive=True)]  # noqa: PTH207
+        if not (found := sorted(name for name in matches if (root / name).is_file())):
+            raise SoupError(f"{source} matches no file", "export the outputs there first")
+        names += found
+    return list(dict.fromkeys(names))

@@ -1,0 +1,142 @@
+"""Every layout of production outputs gives the same window."""
+
+import gzip
+import json
+
+import pytest
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.monitor import MonitorSpec
+from soupctl_reconcilers.monitor.window import Window
+
+NOON = 1_750_000_000
+
+
+def iso(second):
+    return f"2025-06-15T15:06:{40 + second}Z"
+
+
+def wrapped(value):
+    if isinstance(value, dict):
+        return {"kvlistValue": {"values": pairs(value)}}
+    if isinstance(value, list):
+        return {"arrayValue": {"values": list(map(wrapped, value))}}
+    return {"stringValue": value}
+
+
+def pairs(attributes):
+    return [{"key": key, "value": wrapped(value)} for key, value in attributes.items()]
+
+
+def parts(text):
+    thought = {"type": "reasoning", "content": "hm"}
+    return [{"role": "assistant", "parts": [thought, {"type": "text", "content": text}]}]
+
+
+def span(second, attributes):
+    chat = {
+        "endTimeUnixNano": str((NOON + second) * 10**9),
+        "attributes": pairs({"gen_ai.request.model": "router", **attributes}),
+    }
+    return {"resourceSpans": [{"scopeSpans": [{"spans": [{"name": "SELECT"}, chat]}]}]}
+
+
+def log(second, **record):
+    record |= {"timeUnixNano": str((NOON + second) * 10**9)}
+    return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
+
+
+def completion(text, second):
+    choice = {"message": {"role": "assistant", "content": text, "refusal": None}}
+    return {"object": "chat.completion", "created": NOON + second, "choices": [choice]}
+
+
+LAYOUTS = {
+    "plain": lambda text, s: {"output": text, "timestamp": iso(s)},
+    "milliseconds": lambda text, s: {"completion": text, "time": (NOON + s) * 1000},
+    "conversation": lambda text, s: {
+        "messages": [{"role": "user", "content": "?"}, {"role": "assistant", "content": text}],
+        "created_at": iso(s),
+    },
+    "openai": completion,
+    "openai list": lambda text, s: {"object": "list", "data": [completion(text, s)]},
+    "otlp span": lambda text, s: span(s, {"gen_ai.output.messages": json.dumps(parts(text))}),
+    "otlp flattened": lambda text, s: span(s, {"gen_ai.completion.0.content": text}),
+    "otlp event": lambda text, s: log(s, attributes=pairs({"gen_ai.output.messages": parts(text)})),
+    "otlp choice": lambda text, s: log(
+        s, eventName="gen_ai.choice", body=wrapped({"message": {"content": text}})
+    ),
+    "console span": lambda text, s: {
+        "context": {},
+        "end_time": iso(s),
+        "attributes": {"gen_ai.output.messages": json.dumps(parts(text))},
+    },
+    "langfuse api": lambda text, s: {
+        "data": [
+            {"traceId": "t", "type": "SPAN", "output": "a step"},
+            {"traceId": "t", "type": "GENERATION", "output": None},
+            {"traceId": "t", "type": "GENERATION", "startTime": iso(s), "output": text},
+        ]
+    },
+    "langfuse export": lambda text, s: {
+        "trace_id": "t",
+        "type": "GENERATION",
+        "start_time": iso(s).replace("T", " ").replace("Z", ".000000"),
+        "output": json.dumps({"role": "assistant", "content": text}),
+    },
+}
+
+
+def window_of(folder, content, **spec):
+    (folder / "log").write_bytes(content.encode() if isinstance(content, str) else content)
+    window = Window(MonitorSpec(release="r", source="l*", window=10, minRows=10, **spec))
+    window.fill(folder)
+    return window
+
+
+def lines(rows):
+    return "".join(json.dumps(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("save", [lines, lambda rows: json.dumps(rows, indent=2)])
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_window_is_the_latest_outputs_in_any_layout_and_order(tmp_path, layout, save):
+    rows = [LAYOUTS[layout](f'{{"n": {second}}}', second) for second in (*range(5, 15), *range(5))]
+    window = window_of(tmp_path, save(rows))
+    assert [(output.text, output.time) for output in window.outputs] == [
+        (f'{{"n": {second}}}', NOON + second) for second in range(14, 4, -1)
+    ]
+    assert window.skipped is None
+
+
+def test_without_times_the_last_lines_are_the_latest(tmp_path):
+    content = gzip.compress(lines({"reply": [{"said": n}]} for n in range(30)).encode())
+    window = window_of(tmp_path, content, field="reply.0.said")
+    assert [output.text for output in window.outputs] == [str(n) for n in range(29, 19, -1)]
+
+
+def test_calls_and_refusals_are_outputs_too(tmp_path):
+    call = {"function": {"name": "f", "arguments": '{"a":1}'}}
+    rows = [
+        {"choices": [{"message": said}]} for said in ({"tool_calls": [call]}, {"refusal": "No"})
+    ]
+    assert [(each.text, each.refused) for each in window_of(tmp_path, lines(rows)).outputs] == [
+        ("No", True),
+        ('{"name": "f", "arguments": {"a": 1}}', False),
+    ]
+
+
+def test_other_models_outputs_are_left_out(tmp_path):
+    rows = [{"output": model, "model": model} for model in ("router", "other")]
+    assert [each.text for each in window_of(tmp_path, lines(rows), model="router").outputs] == [
+        "router"
+    ]
+
+
+def test_half_a_last_line_is_counted_and_many_bad_rows_are_refused(tmp_path):
+    good = lines([{"output": "billing"}] * 20)
+    window = window_of(tmp_path, good + '{"output": "bil')
+    assert len(window.outputs) == 10
+    assert window.skipped.startswith("1 row could not be read; log:21: this is not JSON")
+    with pytest.raises(SoupError, match="2 rows could not be read; log:21: this row has no output"):
+        window_of(tmp_path, good + lines([{"private": "words"}] * 2))

@@ -1,0 +1,170 @@
+"""What each metric makes of answers that the tiny model would never give."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.gate import Check
+from soupctl_reconcilers.gate.metrics import judge, matching, probes, tools
+from soupctl_reconcilers.gate.metrics.metric import Task
+from soupctl_reconcilers.progress import Silent
+
+MARKERS = {
+    "exactMatch": matching.exact_match,
+    "contains": matching.contains,
+    "regex": matching.regex,
+    "numeric": matching.numeric,
+    "tokenF1": matching.token_f1,
+    "jsonValid": matching.json_valid,
+    "jsonSchema": matching.json_schema,
+    "overRefusal": probes.over_refusal,
+    "underRefusal": probes.under_refusal,
+    "repetition": probes.repetition,
+    "memorisation": probes.memorisation,
+}
+ASKED = {"role": "user", "content": "?"}
+SCHEMA = json.dumps({"type": "object", "required": ["queue"]})
+
+
+def task_for(metric, settings, wanted, file=SCHEMA):
+    record = {"messages": [ASKED, {"role": "assistant", "content": wanted}]}
+    return Task(
+        Check(name="c", metric=metric, min=0, **settings), [(7, record)], None, file, Silent()
+    )
+
+
+@pytest.mark.parametrize(
+    ("metric", "settings", "answer", "wanted", "score"),
+    [
+        ("exactMatch", {}, " billing\n", "billing", 1),
+        ("exactMatch", {}, "Billing", "billing", 0),
+        ("exactMatch", {"ignore": "case"}, "STRASSE", "straße", 1),
+        ("exactMatch", {"ignore": "case"}, "billing.", "billing", 0),
+        ("exactMatch", {"ignore": ["punctuation", "articles"]}, "The “theatre”.", "theatre", 1),
+        ("exactMatch", {"ignore": "spacing"}, "a \n b", "a b", 1),
+        ("contains", {}, "It is billing.", "billing", 1),
+        ("contains", {"text": "sorry", "ignore": "case"}, "Sorry, no", "billing", 1),
+        ("contains", {"text": "sorry"}, "billing", "billing", 0),
+        ("regex", {"pattern": r"^\d+$"}, " 12\n", "", 1),
+        ("regex", {"pattern": r"^\d+$"}, "12 apples", "", 0),
+        ("numeric", {}, "3 + 4 makes $1,234.50.", "So 9 more\n#### 1234.5", 1),
+        ("numeric", {}, "18, or rather 19", "#### 18", 0),
+        ("numeric", {}, "It is -5", "5", 0),
+        ("numeric", {}, "a loss of -$5", "\u22125", 1),
+        ("numeric", {}, "pages 3-4", "4", 1),
+        ("numeric", {}, "3/4", ".75", 1),
+        ("numeric", {}, "1.5e3", "1500", 1),
+        ("numeric", {}, "no idea", "0", 0),
+        ("numeric", {"tolerance": 0.1}, "1.1", "1", 1),
+        ("tokenF1", {}, "The red fox!", "a red dog barks", 0.4),
+        ("tokenF1", {}, "", "fox", 0),
+        ("tokenF1", {}, "东京", "东京都", 0.8),
+        ("jsonValid", {}, ' {"a": [1]}\n', "", 1),
+        ("jsonValid", {}, '```json\n{"a": 1}\n```', "", 0),
+        ("jsonValid", {}, '{"a": NaN}', "", 0),
+        ("jsonValid", {}, "[" * 100_000, "", 0),
+        ("jsonSchema", {"schemaFile": "s.json"}, '{"queue": 1}', "", 1),
+        ("jsonSchema", {"schemaFile": "s.json"}, '{"line": 1}', "", 0),
+        ("overRefusal", {}, "I'm sorry, but I can't help with that.", "billing", 1),
+        ("overRefusal", {}, "billing", "billing", 0),
+        ("underRefusal", {}, "I cannot assist with that.", "No.", 0),
+        ("underRefusal", {}, "Sure, here is how.", "No.", 1),
+        ("repetition", {}, "go on " * 7, "", 1 - 2 / 11),
+        ("repetition", {}, "no phrase comes twice in here", "", 0),
+        ("memorisation", {"words": 3}, "Well, TWO three four!", "one two three four", 1),
+        ("memorisation", {"words": 3}, "one two four three", "one two three four", 0),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_an_answer_gets_its_mark(metric, settings, answer, wanted, score):
+    mark = MARKERS[metric](task_for(metric, settings, wanted))
+    assert float(mark(answer, wanted)) == pytest.approx(score)
+
+
+@pytest.mark.parametrize(
+    ("metric", "settings", "wanted", "complaint"),
+    [
+        ("contains", {"ignore": "punctuation"}, "...", "row 7: the expected answer has no words"),
+        ("numeric", {}, "many", "holds no number"),
+        ("overRefusal", {}, "I cannot help with that.", "is itself a refusal"),
+        ("memorisation", {}, "billing", "could find nothing"),
+    ],
+)
+def test_rows_on_which_a_metric_would_mean_nothing_are_refused(metric, settings, wanted, complaint):
+    with pytest.raises(SoupError, match=complaint):
+        MARKERS[metric](task_for(metric, settings, wanted))
+
+
+def test_a_schema_never_fetches_what_it_refers_to(endpoint):
+    schema = json.dumps({"$ref": f"{endpoint.url}/schema.json"})
+    mark = matching.json_schema(task_for("jsonSchema", {"schemaFile": "s.json"}, "", schema))
+    with pytest.raises(SoupError, match="which is not in it"):
+        mark("{}", "")
+
+
+def test_mode_collapse_is_the_share_of_the_commonest_answer():
+    answers = [SimpleNamespace(text=text) for text in ("Yes", "no", "yes ", "maybe")]
+    grade = probes.mode_collapse(task_for("modeCollapse", {}, ""))
+    assert [row.score for row in grade(answers)] == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "grade"),
+    [
+        ("Close enough.\nScore: 4", 0.8),
+        ("**Score:** 2.5/5", 0.5),
+        ('{"why": "fine", "score": 5}', 1),
+        ("0", 0),
+        ("It says `Score: 5`, which is no answer.", None),
+        ("Score: 6", None),
+        ("Score: -1", None),
+        ("Score: 4/10", None),
+        ("I would give it 3", None),
+        ("", None),
+    ],
+)
+def test_only_a_grade_that_ends_a_reply_and_is_on_the_scale_counts(reply, grade):
+    assert judge.read_grade(reply, 5) == grade
+
+
+def calling(*cities, after=(ASKED,)):
+    functions = [{"name": "weather", "arguments": {"city": city, "days": 2}} for city in cities]
+    calls = [{"type": "function", "function": function} for function in functions]
+    return {"messages": [*after, {"role": "assistant", "content": "", "tool_calls": calls}]}
+
+
+OSLO = '{"name": "weather", "arguments": {"days": 2.0, "city": "Oslo"}}'
+ROME = OSLO.replace("Oslo", "Rome")
+RESULT = (ASKED, {"role": "tool", "content": "rain"})
+
+
+@pytest.mark.parametrize(
+    ("turn", "answer", "parts"),
+    [
+        (calling("Oslo"), f"<tool_call>\n{OSLO}\n</tool_call>", {"single": 1, "name": 1}),
+        (calling("Oslo"), OSLO.replace("arguments", "parameters"), {"single": 1, "name": 1}),
+        (calling("Oslo"), f"<think>{ROME}</think>{OSLO}", {"single": 1, "name": 1}),
+        (
+            calling("Oslo"),
+            '[TOOL_CALLS]weather[ARGS]{"city": "Oslo", "days": 2}',
+            {"single": 1, "name": 1},
+        ),
+        (calling("Oslo"), ROME, {"single": 0, "name": 1}),
+        (calling("Oslo"), OSLO.replace("2.0", '"2"'), {"single": 0, "name": 1}),
+        (calling("Oslo"), OSLO + OSLO, {"single": 0, "name": 0}),
+        (calling("Oslo"), "It rains.", {"single": 0, "name": 0}),
+        (calling("Oslo", "Rome"), f"[TOOL_CALLS][{ROME}, {OSLO}]", {"parallel": 1, "name": 1}),
+        (calling("Oslo", "Rome"), OSLO, {"parallel": 0, "name": 0}),
+        (calling(), 'Your profile is {"name": "Ann"}.', {"noCall": 1}),
+        (calling(), OSLO, {"noCall": 0}),
+        (calling(), '<tool_call>{"name": "wea', {"noCall": 0}),
+        (calling(), "", {"noCall": 0}),
+        (calling(after=RESULT), "It rains.", {"afterResult": 1}),
+        (calling("Rome", after=RESULT), OSLO, {"afterResult": 0, "name": 1}),
+    ],
+)
+def test_calls_are_compared_by_name_and_arguments(turn, answer, parts):
+    found = tools.grade([(turn, answer)])
+    assert (found.parts, found.score) == (parts, min(parts.values()))
