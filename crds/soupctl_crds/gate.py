@@ -159,7 +159,8 @@ class Check(Schema):
     tolerance: float = meaning("How far a `numeric` answer may be from the expected one.", 0, ge=0)
     schema_file: File | None = content("The JSON Schema for `jsonSchema`.", None)
     scorer: File | None = content(
-        "For `python`: a file that defines `score(output, expected, row)`.", None
+        "For `python`: a file that defines `score(output, expected, row)`, or `FILE:FUNCTION`.",
+        None,
     )
     judge: Judge | None = meaning("For `judge`: who grades, and by what.", None)
     choices: OneOrMore[str] = meaning(
@@ -216,8 +217,13 @@ class Check(Schema):
     def file(self) -> tuple[str, str] | None:
         """The key that names a workspace file, and its path."""
         if self.scorer:
-            return "scorer", self.scorer
+            return "scorer", re.sub(r":\w+$", "", self.scorer)
         return ("schemaFile", self.schema_file) if self.schema_file else None
+
+    @property
+    def function(self) -> str:
+        named = re.search(r":(\w+)$", self.scorer or "")
+        return named[1] if named else "score"
 
     @property
     def scores_training_rows(self) -> bool:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,11 +11,26 @@ from soupctl_crds.diagnostics import Location, SoupError
 
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han.
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_NUMBER = re.compile(
+    r"""(?: (?<![\w)]) (?P<minus>[-\u2212]) [$\u00a3\u20ac]? )?     # not the dash in 3-4
+    (?P<digits> (?: (?:\d{1,3}(?:,\d{3})+(?!\d)|\d+) (?:\.\d+)? | (?<![\w.])\.\d+ )
+                (?:[eE][-+]?\d{1,3}(?!\d))? )
+    (?: /(?P<over>[1-9]\d*) )?""",
+    re.VERBOSE | re.ASCII,
+)
 
 
 def words(text: str) -> list[str]:
     """In lower case. In a script that has no spaces, each character counts as one."""
     return _WORD.findall(text.casefold())
+
+
+def final_number(text: str) -> Decimal | None:
+    if not (found := list(_NUMBER.finditer(text))):
+        return None
+    last = found[-1]
+    number = Decimal(last["digits"].replace(",", "")) / Decimal(last["over"] or 1)
+    return -number if last["minus"] else number
 
 
 def is_json(answer: str) -> bool:

@@ -150,17 +150,20 @@ def test_a_scorer_is_identified_by_its_content_and_only_apply_runs_it(skilled):
     skilled.write("moved.py", source.replace("\n", "\r\n"))
     skilled.edit("gate/quality", {"checks.0.scorer": "moved.py"})
     assert skilled.is_settled()
-    skilled.write("moved.py", source.replace("3 *", "2 *"))
-    assert skilled.plan().work == {GATE: "evaluate"}
+    skilled.write("moved.py", source.replace("3 *", "2 *") + "def other(a, b, c): return 7")
+    assert skilled.apply().work == {GATE: "evaluate"}
+    skilled.edit("gate/quality", {"checks.0.scorer": "moved.py:other"})
+    skilled.apply()
+    assert results(skilled)["mine"]["value"] == 7
 
 
 @pytest.mark.parametrize(
     ("source", "complaint"),
     [
         ("def grade(output): return 1", "no function `score`"),
-        ("import sys\nsys.exit(0)", "grade.py:2"),
+        ("import sys\nscore = sys.exit(0)", "grade.py:2"),
         ("def score(a, b, c): return 1 / 0", "raised ZeroDivisionError on row 1"),
-        ("def score(a, b, c): pass", "returned NoneType for row 1"),
+        ("def score(a, b, c): pass", "returned None for row 1"),
         ("def score(a, b, c): return float('nan')", "returned nan for row 1"),
     ],
 )

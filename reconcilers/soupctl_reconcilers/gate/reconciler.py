@@ -8,7 +8,7 @@ from typing import Any
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check, GateSpec
-from soupctl_crds.identity import digest_bytes, digest_json, meaning_of
+from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.answers import read_text, schema_test
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
@@ -27,11 +27,11 @@ from soupctl_reconcilers.gate.analysis import regressions
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.evaluation import Evaluation
 from soupctl_reconcilers.gate.lookup import Measurement, look_up
-from soupctl_reconcilers.gate.metrics.scorer import check_syntax
 from soupctl_reconcilers.gate.nodes import node_for
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
 from soupctl_reconcilers.store.store import BlobError
+from soupctl_reconcilers.workspace_code import require_function
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,10 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
             if check.file:
                 key, path = check.file
                 with _blamed_on(spec, check, key):
-                    (check_syntax if check.scorer else schema_test)(read_text(root, path), path)
+                    if check.scorer:
+                        require_function(read_text(root, path), path, check.function)
+                    else:
+                        schema_test(read_text(root, path), path)
 
     def resolve(self, resource: Gate, context: Context) -> Facts:
         found, measurements = baseline.find(resource, context.store), []
@@ -70,10 +73,7 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
         adapter = resource.known("adapter", AdapterOutputs)
         model = resource.known("model", ModelOutputs)
         rows = sorted(
-            digest_json(
-                [meaning_of(m.check), m.sample.digest]
-                + ([digest_bytes(m.file.encode())] if m.check.file else [])
-            )
+            digest_json([scores.method(m.check, m.file), m.sample.digest])
             for m in facts.measurements
             if m.sample
         )

@@ -22,7 +22,8 @@ _LARGEST = 1e100
 def method(check: Check, file: str) -> dict[str, Any]:
     """All that decides a score, apart from the rows and the model."""
     how = meaning_of(check.model_copy(update={"max_rows": None}))
-    return how | ({check.file[0]: digest_bytes(file.encode())} if check.file else {})
+    how |= {check.file[0]: digest_bytes(file.encode())} if check.file else {}
+    return how | ({"function": check.function} if check.scorer else {})
 
 
 def measurement_key(check: Check, file: str, rows: str, model: str, adapter: str | None) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from soupctl_reconcilers.records.problems import ReadError
 
 _OUTPUT_KEYS = ("output", "completion", "response", "answer", "messages")
-_TIME_KEYS = ("timestamp", "time", "created", "created_at", "createdAt", "startTime", "start_time")
+_TIME_KEYS = ("timestamp", "time", "startTime", "start_time", "created", "created_at", "createdAt")
 _MODEL_KEYS = ("model", "providedModelName", "provided_model_name")
 _NAME_IT = "name the key that holds it in `field`"
 

@@ -8,18 +8,11 @@ from decimal import Decimal
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Ignorable
-from soupctl_reconcilers.answers import is_json, schema_test, words
+from soupctl_reconcilers.answers import final_number, is_json, schema_test, words
 from soupctl_reconcilers.gate.metrics.generated import Marker, require_expected
 from soupctl_reconcilers.gate.metrics.metric import Task, last_answer
 
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b\s*", re.IGNORECASE)
-_NUMBER = re.compile(
-    r"""(?: (?<![\w)]) (?P<minus>[-\u2212]) [$\u00a3\u20ac]? )?     # not the dash in 3-4
-    (?P<digits> (?: (?:\d{1,3}(?:,\d{3})+(?!\d)|\d+) (?:\.\d+)? | (?<![\w.])\.\d+ )
-                (?:[eE][-+]?\d{1,3}(?!\d))? )
-    (?: /(?P<over>[1-9]\d*) )?""",
-    re.VERBOSE | re.ASCII,
-)
 
 
 def normalised(text: str, ignore: Collection[Ignorable]) -> str:
@@ -30,14 +23,6 @@ def normalised(text: str, ignore: Collection[Ignorable]) -> str:
     if "articles" in ignore:
         text = _ARTICLES.sub("", text)
     return " ".join(text.split()) if "spacing" in ignore else text.strip()
-
-
-def final_number(text: str) -> Decimal | None:
-    if not (found := list(_NUMBER.finditer(text))):
-        return None
-    last = found[-1]
-    number = Decimal(last["digits"].replace(",", "")) / Decimal(last["over"] or 1)
-    return -number if last["minus"] else number
 
 
 def exact_match(task: Task) -> Marker:

@@ -1,0 +1,69 @@
+"""A function in a workspace file. Checking it runs none of it; only `load` does."""
+
+import inspect
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from copy import deepcopy
+from math import isfinite
+from symtable import symtable
+from types import ModuleType
+from typing import Any
+
+from soupctl_crds.diagnostics import Location, SoupError
+from soupctl_crds.identity import digest_bytes, short
+
+
+def require_function(source: str, path: str, name: str) -> None:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            symbols = symtable(source, path, "exec").get_symbols()
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        where = Location(path, getattr(error, "lineno", None))
+        message = f"this is not Python: {getattr(error, 'msg', type(error).__name__)}"
+        raise SoupError(message, "mend it", location=where) from None
+    if name not in {each.get_name() for each in symbols if each.is_local()}:
+        raise _unfit(path, name)
+
+
+def load(source: str, path: str, name: str) -> Callable[[str, str, object, int], float]:
+    """From the text that was hashed, whatever the file holds by now."""
+    module = ModuleType(f"soupctl_workspace_{short(digest_bytes(source.encode()))}")
+    sys.modules[module.__name__] = module  # dataclasses look their module up.
+    with _running(path, "as it was loaded"):
+        exec(compile(source, path, "exec"), vars(module))
+    function: Any = vars(module).get(name)
+    try:
+        inspect.signature(function).bind("", "", {})
+    except (TypeError, ValueError):
+        raise _unfit(path, name) from None
+
+    def call(output: str, expected: str, row: object, number: int) -> float:
+        with _running(path, f"on row {number}"):
+            result = function(output, expected, deepcopy(row))
+            if hasattr(result, "__float__") and isfinite(result):
+                return float(result)
+        given = result if isinstance(result, float | None) else f"a {type(result).__name__}"
+        message = f"`{name}` returned {given} for row {number}, which is no score"
+        raise SoupError(message, "return a finite number or a bool", location=Location(path))
+
+    return call
+
+
+def _unfit(path: str, name: str) -> SoupError:
+    message = f"{path} has no function `{name}` of three arguments"
+    return SoupError(message, f"define `{name}(output, expected, row)`")
+
+
+@contextmanager
+def _running(path: str, when: str) -> Iterator[None]:
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        line = next((frame.lineno for frame in reversed(frames) if frame.filename == path), None)
+        message = f"{path} raised {type(error).__name__} {when}: {str(error)[:200]}"
+        raise SoupError(message, "mend it", location=Location(path, line)) from None
