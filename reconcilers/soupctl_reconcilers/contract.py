@@ -278,7 +278,7 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
         """
         return ()
 
-    def repair(self, outputs: OutputsT, context: Context) -> None:
+    def repair(self, spec: SpecT, outputs: OutputsT, context: Context) -> None:
         """Puts back, from the store, whatever it has published."""
         return
 

@@ -25,8 +25,9 @@ class Repairer:
             assert step.locked is not None
             assert step.resource.prior is not None
             self._restore(step.address, step.locked.entry)
+            spec, outputs = step.resource.spec, step.resource.prior.outputs
             with suppress(BlobError):
-                reconciler_of(step.address).repair(step.resource.prior.outputs, self.context)
+                reconciler_of(step.address).repair(spec, outputs, self.context)
 
     def take_over(self, address: str, entry: Entry) -> Entry:
         """Brings a build of another store into this one, on the word of a signed release."""
