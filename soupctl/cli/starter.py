@@ -12,7 +12,7 @@ _SOURCES = (_PACKAGE / "quickstart", _PACKAGE.parent / "examples" / "quickstart"
 
 def write_starter(root: Path) -> tuple[list[str], Path]:
     """Returns the files written, and where the private key is kept. Overwrites nothing."""
-    from soupctl_reconcilers.release import keys
+    from soupctl_reconcilers.release.signing import keys
 
     source = next(filter(Path.is_dir, _SOURCES))
     paths = (*source.glob("manifests/*"), *source.glob("data/*"))
