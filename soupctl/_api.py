@@ -1,7 +1,7 @@
 """The public functions. Each result has `to_json()`, which is what `-o json` prints."""
 
 from collections.abc import Callable, Iterable
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -12,7 +12,7 @@ from soupctl.engine.scope import Scope
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.release.verification import Verification
+    from soupctl_reconcilers.release.verification.verdict import Verification
 
 StrPath = str | PathLike[str]
 ReportT = TypeVar("ReportT", bound=Report)
@@ -70,18 +70,28 @@ def drift(
     return _sound(operations.drift(Path(directory), Scope(tuple(targets), tuple(selectors)), skip))
 
 
-def verify(release: StrPath, *, key: StrPath) -> "Verification":
-    """Checks a release's folder against a public key. See the result's `verified`."""
-    from soupctl_reconcilers.release import keys
-    from soupctl_reconcilers.release.verification import verify_folder
+def verify(
+    release: StrPath,
+    *,
+    key: StrPath | None = None,
+    identity: str | None = None,
+    issuer: str | None = None,
+    trust_config: StrPath | None = None,
+    policy: StrPath | None = None,
+    base: StrPath | None = None,
+    dest: StrPath | None = None,
+) -> "Verification":
+    """Checks a release in a folder, a registry, S3 or the Hub. See the result's `verified`."""
+    from soupctl._verifying import expectations, named_signer
+    from soupctl_reconcilers.release.verification import verdict
 
-    if not Path(release).is_dir():
-        raise SoupError(
-            f"there is no folder {release}", "name a release, such as dist/router/1.0.0"
-        )
-    if not Path(key).is_file():
-        raise SoupError(f"there is no public key at {key}", "ask the publisher for theirs")
-    return verify_folder(Path(release), keys.read_public(Path(key), str(key)))
+    signer = named_signer(_path(key), identity, issuer, _path(trust_config))
+    expected = expectations(signer, _path(policy), _path(base))
+    return verdict.verify(fspath(release), expected, _path(dest))
+
+
+def _path(given: StrPath | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def _sound(report: ReportT) -> ReportT:

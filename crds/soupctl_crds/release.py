@@ -1,9 +1,9 @@
 """kind: Release"""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
 from soupctl_crds.fields import (
     FieldError,
@@ -17,26 +17,96 @@ from soupctl_crds.fields import (
 )
 from soupctl_crds.manifest import ResourceSpec
 
+_OCI_HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-f:]+\])(:\d{1,5})?"
+_OCI_PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
+_REMOTES = {
+    "oci": (rf"{_OCI_HOST}(/{_OCI_PART})*", "`oci://HOST/PATH`, in lower case and with no tag"),
+    "s3": (r"[\w.-]+(/(?!\.\.?(/|$))[^/\s]+)*", "`s3://BUCKET/PREFIX`"),
+    "hf": (r"\w[\w.-]*(/\w[\w.-]*)?", "`hf://OWNER` or `hf://OWNER/REPOSITORY`"),
+}
+
+
+def is_version(text: str) -> bool:
+    """It can name a folder, an OCI tag and a git tag, and is not the pointer beside them."""
+    well_formed = re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,126}\w)?", text, re.ASCII)
+    return bool(well_formed) and ".." not in text and text.lower() not in ("current", "main")
+
 
 def _version(text: str) -> str:
-    # What is both a folder name and an OCI tag, and is not the pointer beside the versions.
-    if re.fullmatch(r"[A-Za-z0-9]([\w.-]{0,126}\w)?", text, re.ASCII) and text.lower() != "current":
+    if is_version(text):
         return text
     raise FieldError(
         f"`{text}` cannot be a version", "use letters, digits, dots and hyphens, as in `1.0.0`"
     )
 
 
-def _folder(place: str) -> str:
-    if "://" in place:
-        raise FieldError(f"cannot publish to `{place}`", "name a folder, such as `dist`")
+def destination(place: str) -> str:
+    scheme, is_url, rest = place.partition("://")
+    if is_url and scheme not in _REMOTES:
+        remedy = "name a folder, or use `oci://`, `s3://` or `hf://`"
+        raise FieldError(f"`{scheme}://` is no place for a release", remedy)
+    if is_url and not re.fullmatch(_REMOTES[scheme][0], rest.rstrip("/"), re.ASCII):
+        raise FieldError(
+            f"this is not a valid `{scheme}://` address", f"write {_REMOTES[scheme][1]}"
+        )
     return place.rstrip("/") or "/"
 
 
-class Sign(Schema):
-    public_key: Place = policy(
-        "The PEM file of an ECDSA P-256 public key. A new key signs new versions only."
+def _words(text: str) -> str:
+    if not text.strip():
+        raise FieldError("this is empty", "fill it in")
+    return text.strip()
+
+
+Text = Annotated[str, AfterValidator(_words)]
+Version = Annotated[str, AfterValidator(_version)]
+
+
+class Keyless(Schema):
+    identity: Text = policy(
+        "The subject of the signing certificate: an email address, or a CI workflow's URL."
     )
+    issuer: Text = policy("The OpenID Connect issuer that vouches for the identity.")
+    trust_config: Place | None = policy(
+        "The ClientTrustConfig JSON file of a private Sigstore. Omitted: the public one.", None
+    )
+
+
+class Sign(Schema):
+    public_key: Place | None = policy("The PEM file of an ECDSA P-256 public key.", None)
+    keyless: Keyless | None = policy("An identity that Sigstore certifies.", None)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if (self.public_key is None) == (self.keyless is None):
+            raise FieldError("a signer is either `publicKey` or `keyless`", "give exactly one")
+        return self
+
+
+class Use(Schema):
+    commercial: bool = policy("Whether the adapter serves a commercial purpose.", False)
+    redistributed: bool = policy("Whether its files are given to anyone outside.", False)
+    monthly_users: int | None = policy(
+        "The monthly active users of your products. Needed where a licence limits them.",
+        None,
+        ge=0,
+        lt=2**53,
+    )
+
+
+class Waiver(Schema):
+    resource: Text = policy("A model, dataset or imported adapter, as in `dataset/tickets`.")
+    license: Text = policy("Its licence, or `unknown`. The waiver lapses if that changes.")
+    reason: Text = policy("Why it may be used all the same. The release attests this.")
+
+
+class LicenseLists(Schema):
+    allow: OneOrMore[Text] | None = policy("Only these licences.", None, min_length=1)
+    deny: OneOrMore[Text] = policy("None of these licences.", ())
+
+
+class Licenses(LicenseLists):
+    waivers: tuple[Waiver, ...] = policy("Exceptions to `use`, `allow` and `deny`.", ())
 
 
 class ReleaseSpec(ResourceSpec):
@@ -45,16 +115,28 @@ class ReleaseSpec(ResourceSpec):
     kind = "Release"
 
     adapter: Name = reference("adapter", "What is released. All its gates must pass.")
-    version: Annotated[str, AfterValidator(_version)] | None = content(
-        "Omitted: 12 hex digits of the adapter's digest.", None
-    )
-    sign: Sign = policy("Who signs.")
-    publish: OneOrMore[Annotated[Place, AfterValidator(_folder)]] = policy(
-        "Folders. Each gets `NAME/VERSION/`, and `NAME/current` naming the version in force.",
+    version: Version | None = content("Omitted: 12 hex digits of the adapter's digest.", None)
+    sign: Sign = policy("Who signs. A new signer signs new versions only.")
+    publish: OneOrMore[Annotated[Place, AfterValidator(destination)]] = policy(
+        "Folders, `oci://HOST/PATH`, `s3://BUCKET/PREFIX` or `hf://OWNER`. Each gets every "
+        "version, and a pointer to the one in force.",
         ("dist",),
         min_length=1,
     )
+    use: Use | None = policy("What the licences of the whole lineage must permit.", None)
+    licenses: Licenses = policy("Which licences the lineage may have.", Licenses)
     ungated: bool = policy("Required to release an adapter that has no gates.", False)
     require_clean_tree: bool = policy(
         "Seal only a build whose manifests and data were committed when it was made.", False
     )
+
+    @property
+    def has_license_policy(self) -> bool:
+        return bool(self.use or self.licenses.allow or self.licenses.deny)
+
+    @model_validator(mode="after")
+    def _waivers_have_a_policy(self) -> Self:
+        if self.licenses.waivers and not self.has_license_policy:
+            remedy = "declare `use`, `licenses.allow` or `licenses.deny`, or remove the waivers"
+            raise FieldError("there is no policy to waive", remedy, "licenses", "waivers")
+        return self

@@ -1,10 +1,12 @@
 """The Hugging Face Hub. This is the only home of its client, which is imported on first use."""
 
 import os
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Literal
 
 from soupctl_crds.diagnostics import SoupError
@@ -19,6 +21,7 @@ class Revision:
     commit: str
     files: dict[str, str | None]
     """Each file's digest, where the Hub gives one."""
+    sizes: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -28,17 +31,22 @@ class Repository:
 
     def revision(self, revision: str) -> Revision:
         """Asks for metadata, and downloads nothing."""
-        from huggingface_hub import HfApi
+        with self._errors(f"look up `{revision}` of"):
+            return self._describe(revision)
+
+    def find(self, revision: str) -> Revision | None:
+        """None if there is no such revision. Without a token, a private one would look the same."""
+        from huggingface_hub import errors, get_token
 
         with self._errors(f"look up `{revision}` of"):
-            info = HfApi().repo_info(
-                self.name, repo_type=self.type, revision=revision, files_metadata=True, timeout=30
-            )
-        files = {
-            file.rfilename: f"sha256:{file.lfs.sha256}" if file.lfs else None
-            for file in getattr(info, "siblings", None) or ()
-        }
-        return Revision(str(getattr(info, "sha", revision)), files)
+            try:
+                return self._describe(revision)
+            except errors.RevisionNotFoundError:
+                return None
+            except errors.RepositoryNotFoundError as error:
+                if isinstance(error, errors.GatedRepoError) or not get_token():
+                    raise
+                return None
 
     def folder(self, commit: str) -> Path:
         """Where the Hub's own cache keeps this commit, if it was downloaded."""
@@ -56,6 +64,75 @@ class Repository:
                     self.name, name, repo_type=self.type, revision=commit, force_download=again
                 )
             )
+
+    def save(self, commit: str, name: str, target: Path) -> bool:
+        """Downloads afresh, and leaves nothing in the Hub's own cache."""
+        from huggingface_hub import hf_hub_download
+
+        with self._errors(f"download {name} from"), TemporaryDirectory(dir=target.parent) as folder:
+            path = hf_hub_download(
+                self.name, name, repo_type=self.type, revision=commit, local_dir=folder
+            )
+            shutil.move(path, target)
+        return True
+
+    def open_for_writing(self) -> None:
+        """Creates it, as a private repository, unless it exists."""
+        from huggingface_hub import HfApi
+
+        with self._errors("write to"):
+            HfApi().create_repo(self.name, repo_type=self.type, private=True, exist_ok=True)
+            HfApi().auth_check(self.name, repo_type=self.type, write=True)
+
+    def commit(
+        self, files: Mapping[str, Path], deleted: Iterable[str], message: str, parent: str | None
+    ) -> str:
+        """One commit on the default branch, which fails if that has moved on from `parent`."""
+        from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+
+        with self._errors("commit to"):
+            changes: list[CommitOperationAdd | CommitOperationDelete] = [
+                *(CommitOperationAdd(name, path) for name, path in files.items()),
+                *map(CommitOperationDelete, deleted),
+            ]
+            return (
+                HfApi()
+                .create_commit(
+                    self.name,
+                    changes,
+                    repo_type=self.type,
+                    commit_message=message,
+                    parent_commit=parent,
+                )
+                .oid
+            )
+
+    def tags(self) -> list[str]:
+        from huggingface_hub import HfApi
+
+        with self._errors("list the tags of"):
+            return [tag.name for tag in HfApi().list_repo_refs(self.name, repo_type=self.type).tags]
+
+    def tag(self, commit: str, tag: str, *, move: bool = False) -> None:
+        from huggingface_hub import HfApi
+
+        with self._errors(f"tag `{tag}` in"):
+            if move:
+                HfApi().delete_tag(self.name, tag=tag, repo_type=self.type)
+            HfApi().create_tag(self.name, tag=tag, revision=commit, repo_type=self.type)
+
+    def _describe(self, revision: str) -> Revision:
+        from huggingface_hub import HfApi
+
+        info = HfApi().repo_info(
+            self.name, repo_type=self.type, revision=revision, files_metadata=True, timeout=30
+        )
+        files = getattr(info, "siblings", None) or ()
+        return Revision(
+            str(getattr(info, "sha", revision)),
+            {file.rfilename: f"sha256:{file.lfs.sha256}" if file.lfs else None for file in files},
+            {file.rfilename: file.size or 0 for file in files},
+        )
 
     @contextmanager
     def _errors(self, doing: str) -> Iterator[None]:

@@ -84,6 +84,10 @@ class Bucket:
                 if not attempts_left:
                     raise
 
+    def write(self, key: str, data: bytes) -> None:
+        with self._errors("write", key):
+            self._client.put(key, data)
+
     def write_if(self, key: str, data: bytes, *, etag: str | None) -> bool:
         """Writes only if the object still has this tag or, given None, does not exist."""
         from obstore import exceptions

@@ -1,18 +1,12 @@
 """verify"""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from soupctl.cli.options import (
-    Format,
-    Output,
-)
+from soupctl.cli.options import Format, Output
 from soupctl.cli.output import emit, errors_as
-
-if TYPE_CHECKING:
-    pass
 
 app = typer.Typer()
 
@@ -20,12 +14,38 @@ app = typer.Typer()
 @app.command()
 def verify(
     release: Annotated[
-        Path,
+        str,
         typer.Argument(
-            metavar="RELEASE", help="A version's folder, or the folder that holds `current`."
+            metavar="RELEASE",
+            help="A folder, s3://BUCKET/PREFIX/NAME/VERSION, oci://HOST/PATH/NAME:VERSION or "
+            "hf://OWNER/NAME@VERSION. Without the version: the one in force.",
         ),
     ],
-    key: Annotated[Path, typer.Option(metavar="FILE", help="The public key that you trust.")],
+    key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The public key that you trust.")
+    ] = None,
+    identity: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The keyless signer that you trust.")
+    ] = None,
+    issuer: Annotated[
+        str | None, typer.Option(metavar="URL", help="Who vouches for that identity.")
+    ] = None,
+    trust_config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The trust config of a private Sigstore.")
+    ] = None,
+    policy: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Signers, builder, source, gates and licences to demand."
+        ),
+    ] = None,
+    base: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A base model to check against the attested digests."),
+    ] = None,
+    dest: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the files here, if they verify.")
+    ] = None,
     output: Output = Format.TEXT,
 ) -> int:
     """Check a release's signer, files and attestations. Needs no workspace."""
@@ -34,6 +54,15 @@ def verify(
     from soupctl.views import verification
 
     with errors_as(output):
-        found = soupctl.verify(release, key=key)
+        found = soupctl.verify(
+            release,
+            key=key,
+            identity=identity,
+            issuer=issuer,
+            trust_config=trust_config,
+            policy=policy,
+            base=base,
+            dest=dest,
+        )
     emit(output, found.to_json(), lambda: verification.render(found))
     return Exit.OK if found.verified else Exit.DRIFT

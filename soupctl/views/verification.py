@@ -6,9 +6,10 @@ from soupctl.views.resources import checks
 from soupctl.views.text import paint, plain, table, value
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.release.verification import Verification
+    from soupctl_reconcilers.release.verification.verdict import Verification
 
 _INPUTS = {"model": "base model", "dataset": "dataset", "adapter": "made from"}
+_CHECKED = {"policy": "the policy", "base": "the base model's files"}
 
 
 def render(found: "Verification") -> list[str]:
@@ -27,6 +28,9 @@ def render(found: "Verification") -> list[str]:
             f"commit {source['commit'][:12]}, {tree}" if "commit" in source else "not in git",
         ),
         ("built", f"{run['metadata']['finishedOn']} by {run['builder']['id']}"),
+        *(("licence", _license(part)) for part in found.licenses),
+        *(("also checked", _CHECKED[what]) for what in found.checked),
+        *([("kept in", found.dest)] if found.dest else []),
     ]
     scored = [
         check | {"name": f"{gate['name']}/{check['name']}"}
@@ -41,6 +45,11 @@ def render(found: "Verification") -> list[str]:
         "",
         *(checks(scored) if scored else ["It was released without gates."]),
     ]
+
+
+def _license(part: dict[str, str]) -> str:
+    waiver = f", waived: {part['waiver']}" if "waiver" in part else ""
+    return f"{part['resource']}: {part.get('license', 'unknown')}{waiver}"
 
 
 def _input(dependency: dict[str, Any]) -> tuple[str, str]:

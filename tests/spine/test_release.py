@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from soupctl_reconcilers.release import bundles, layout
+from soupctl_reconcilers.release import layout
+from soupctl_reconcilers.release.signing import bundles
 from tests.harness import WEIGHTS, cli, flip_a_byte, program
 from tests.tiny import routing_rows
 
@@ -61,10 +62,8 @@ def sign_again(release, public):
     del files["model.sig"]
     whole, listing = bundles.file_list(files)
     private = load_pem_private_key(private_half(public).read_bytes(), None)
-    signature = bundles.sign(
-        private, layout.PREDICATE_TYPES["model.sig"], bundles.subjects({"x": whole}), listing
-    )
-    (release / "model.sig").write_bytes(signature)
+    payload = bundles.statement(layout.PREDICATE_TYPES["model.sig"], {"x": whole}, listing)
+    (release / "model.sig").write_bytes(bundles.sign_with_key(private, payload))
 
 
 def problems(release, key):
@@ -214,7 +213,9 @@ def test_the_cards_own_lines_verify_the_release_and_load_it_with_stock_peft(
 ):
     import torch
 
-    shell, python = re.findall(r"```\w+\n(.*?)```", (release / "README.md").read_text(), re.DOTALL)
+    shell, python, _ = re.findall(
+        r"```\w+\n(.*?)```", (release / "README.md").read_text(), re.DOTALL
+    )
     path = f"{Path(program('soupctl')).parent}{os.pathsep}{os.environ['PATH']}"
     subprocess.run(
         shell, shell=True, check=True, cwd=release, env=os.environ | {"KEY": str(key), "PATH": path}

@@ -1,20 +1,57 @@
 """The outputs of a Release."""
 
-from soupctl_crds.identity import canonical
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from soupctl_crds.fields import Name
+from soupctl_crds.identity import canonical, digest_bytes
+from soupctl_crds.release import Version
 from soupctl_reconcilers.outputs.data import Data, Outputs
+
+
+def is_file_name(name: str) -> bool:
+    """It stays inside the folder that it is joined to, on every system."""
+    return all(re.fullmatch(r"\w([\w.-]*\w)?", part, re.ASCII) for part in name.split("/"))
+
+
+def _file_name(name: str) -> str:
+    if not is_file_name(name):
+        raise ValueError("this cannot be a file of a release")
+    return name
+
+
+class Signer(Data):
+    """All that it takes to check a signature: a public key, or an identity and its issuer."""
+
+    public_key: str | None = None
+    """As PEM."""
+    identity: str | None = None
+    issuer: str | None = None
+    trust_config: str | None = None
+    """A private Sigstore's ClientTrustConfig, as JSON."""
+
+    @property
+    def label(self) -> str:
+        if self.public_key:
+            return digest_bytes(self.public_key.encode())
+        return f"{self.identity} ({self.issuer})"
 
 
 class Seal(Data):
     """A signed release, wherever its copies are."""
 
-    name: str
-    version: str
+    name: Name
+    version: Version
     adapter: str
-    files: dict[str, str]
-    public_key: str
-    """The PEM that it verifies with, whatever key the manifest names later."""
+    files: dict[Annotated[str, AfterValidator(_file_name)], str]
+    signer: Signer
+    """Whom it verifies against, whatever signer the manifest names later."""
     keeps: list[str]
     """The build record and the evidence, which `gc` keeps for as long as the release."""
+    waived: list[str] = []
+    """The resources for whose licences it attests a waiver."""
 
     def encoded(self) -> bytes:
         return canonical(self.plain())

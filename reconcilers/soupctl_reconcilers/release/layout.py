@@ -11,7 +11,10 @@ CURRENT = "current"
 PROVENANCE = "attestations/provenance.sigstore.json"
 BOM_ATTESTATION = "attestations/bom.sigstore.json"
 GATES = "attestations/gates.sigstore.json"
+ATTESTATIONS = (PROVENANCE, BOM_ATTESTATION, GATES)
 
+BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
+MAX_BUNDLE_BYTES = 64 << 20
 PREDICATE_TYPES = {
     PROVENANCE: "https://slsa.dev/provenance/v1",
     BOM_ATTESTATION: "https://cyclonedx.org/bom",

@@ -1,19 +1,16 @@
 """Seals a version once, and afterwards only copies it and points `current` at it."""
 
-import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.gate import GateSpec
-from soupctl_crds.identity import digest_bytes, digest_json, short
+from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers import lineage
-from soupctl_reconcilers.builds import read_build
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
     Built,
@@ -24,33 +21,20 @@ from soupctl_reconcilers.contract import (
     Proposal,
     Purpose,
     Reconciler,
-    Resource,
     State,
     Work,
     grouped,
 )
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
-from soupctl_reconcilers.release import sealing, watch
-from soupctl_reconcilers.release.dossier import gather
-from soupctl_reconcilers.release.folders import Shelf
-from soupctl_reconcilers.store.files import hash_file, sweep
+from soupctl_reconcilers.release import publishing, sealing, watch
+from soupctl_reconcilers.release.destinations.schemes import shelves
+from soupctl_reconcilers.release.destinations.shelf import Shelf
+from soupctl_reconcilers.release.documents.dossier import gather
+from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
+from soupctl_reconcilers.release.licenses.review import is_licensed, review
+from soupctl_reconcilers.release.signing import signers
 
-Release = Resource[ReleaseSpec, ReleaseOutputs]
-_PUBLIC_KEY = ("spec", "sign", "publicKey")
 _RAISE = "raise the version"
-
-
-@dataclass(frozen=True)
-class Facts:
-    public_key: str
-    version: str | None = None
-    seal: Seal | None = None
-    """This version as it was sealed before, whatever adapter that holds."""
-    occupied: tuple[str, ...] = ()
-    """Folders that bear this version's name and hold something else."""
-    to_copy: tuple[str, ...] = ()
-    to_promote: tuple[str, ...] = ()
-    dirty: bool = False
 
 
 class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
@@ -77,48 +61,17 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             "model": adapter.inputs["model"],
             **grouped("gate", (f"gate/{gate}/{spec.adapter}" for gate in adapter.gates)),
             **grouped("trained", lineage.training_data(catalog, f"adapter/{spec.adapter}")),
+            **grouped("imported", _imports(catalog, f"adapter/{spec.adapter}")),
             **grouped("dataset", (f"dataset/{check.dataset}" for check in checks if check.dataset)),
         }
+        _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
         return [Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())]
 
     def validate(self, spec: ReleaseSpec, root: Path) -> None:
-        _public_key(spec, root)
+        declared_signer(spec, root)
 
     def resolve(self, resource: Release, context: Context) -> Facts:
-        spec, adapter = resource.spec, resource.known("adapter", AdapterOutputs)
-        version = spec.version or (short(adapter.digest) if adapter else None)
-        facts = Facts(_public_key(spec, context.root), version, dirty=_is_dirty(resource, context))
-        if version is None:
-            return facts
-        locked = resource.prior.outputs if resource.prior else None
-        if locked and (locked.seal.name, locked.seal.version) != (resource.node.name, version):
-            locked = None
-        seal = sealing.sealed(context.store, resource.node.name, version)
-        seal = seal or (locked.seal if locked else None)
-        recorded = locked.destinations if locked else []
-        if context.purpose is Purpose.OFFLINE:
-            return replace(
-                facts, seal=seal, to_copy=tuple(d for d in spec.publish if d not in recorded)
-            )
-        shelves = _shelves(resource.node.name, spec.publish, context)
-        present = [shelf for shelf in shelves if shelf.has(version)]
-        adopted = (watch.signed_seal(shelf, version, facts.public_key) for shelf in present)
-        seal = seal or next(filter(None, adopted), None)
-        new = [shelf for shelf in shelves if shelf.destination not in recorded]
-        again = [s for s in shelves if resource.replace and seal and s.faults(seal, context.cache)]
-        return replace(
-            facts,
-            seal=seal,
-            occupied=tuple(
-                shelf.label(version)
-                for shelf in present
-                if shelf in new and (seal is None or shelf.faults(seal, context.cache))
-            ),
-            to_copy=tuple(
-                s.destination for s in shelves if s in again or (s in new and s not in present)
-            ),
-            to_promote=tuple(s.destination for s in present if s.current() != version),
-        )
+        return gather_facts(resource, context)
 
     def identify(self, resource: Release, facts: Facts) -> Mapping[str, str | None]:
         adapter = resource.known("adapter", AdapterOutputs)
@@ -138,69 +91,73 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             detail = f"soupctl.lock disagrees with the store on what version {seal.version} holds"
             yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
             return
-        others = {facts.version} if facts.version else set()
-        if context.purpose is Purpose.DRIFT:
-            others.update(sealing.sealed_versions(store, seal.name))
         put_here = prior.here and store.location.startswith(".soupctl/")
         wanted = [place for place in prior.outputs.destinations if place in resource.spec.publish]
-        for shelf in _shelves(seal.name, wanted, context):
-            yield from watch.inspect_shelf(shelf, seal, others, context, put_here=put_here)
+        for shelf in shelves(wanted, seal.name, context.root):
+            if not (failure := facts.unreachable.get(shelf.destination)):
+                try:
+                    yield from watch.inspect_shelf(
+                        shelf, seal, facts.version, context, put_here=put_here
+                    )
+                except SoupError as error:
+                    failure = error.diagnostics[0]
+            if failure:
+                yield Finding(State.UNCHECKED, failure.message, failure.remedy)
 
     def check(self, resource: Release, facts: Facts, identity: str | None) -> Proposal:
-        spec, seal = resource.spec, facts.seal
-        summary = (
-            f"{facts.version or 'a new version'} to {', '.join(facts.to_copy or spec.publish)}"
-        )
-        proposal = Proposal(
-            Work.PUBLISH, summary, rests_on={"public key": digest_bytes(facts.public_key.encode())}
-        )
-        if refusals := tuple(_refusals(resource, facts)):
-            will_train = resource.upstream["adapter"].outputs is None
-            return replace(proposal, refusals=refusals, holds=("adapter",) if will_train else ())
-        if seal is None:
-            return replace(proposal, needs=("adapter", *resource.roles("gate")))
-        outputs = _outputs(seal, spec)
-        if facts.to_copy or identity is None or resource.replace:
-            return proposal
-        if facts.to_promote:
-            return Proposal(
-                Work.PROMOTE, f"{seal.version} in {', '.join(facts.to_promote)}", outputs
-            )
-        if resource.prior and resource.is_current(identity) and resource.prior.outputs == outputs:
-            return Proposal()
-        return Proposal(Work.RECORD, f"{seal.version} is published already", outputs)
+        licenses, seal = review(resource, sealing=facts.seal is None), facts.seal
+        notices = [
+            *licenses.notices,
+            *(
+                f"{seal.version} was sealed without the waiver for {waived}: {_RAISE} to attest it"
+                for waived in licenses.waived
+                if seal and waived not in seal.waived
+            ),
+            *(why.message for place, why in facts.unreachable.items() if place in facts.to_copy),
+        ]
+        proposal = replace(_work(resource, facts, identity), notices=tuple(notices))
+        if refusals := (*_refusals(resource, facts), *licenses.refusals):
+            holds = ("adapter",) if resource.upstream["adapter"].outputs is None else ()
+            return replace(proposal, refusals=refusals, holds=holds, needs=(), outputs=None)
+        return proposal
 
     def preflight(self, resource: Release, facts: Facts, context: Context) -> None:
+        due = [*facts.to_copy, *facts.to_promote] if facts.seal else resource.spec.publish
+        places = shelves(due, resource.node.name, context.root)
         if facts.seal is None:
-            from soupctl_reconcilers.release import keys
+            signers.pen(facts.signer, context.root)
+        elif any(shelf.packages and shelf.destination in facts.to_copy for shelf in places):
+            from soupctl_reconcilers.release.endorsements import endorser
 
-            try:
-                keys.find_private(keys.parse_public(facts.public_key.encode(), "it"), context.root)
-            except SoupError as error:
-                raise error.at(_PUBLIC_KEY) from None
-        for shelf in _shelves(resource.node.name, resource.spec.publish, context):
-            _require_writable(shelf)
+            signers.pen(endorser(facts.seal, facts.signer), context.root)
+        publishing.at_each(places, lambda shelf: shelf.prepare())
 
     def build(self, resource: Release, facts: Facts, context: Context) -> Built:
         assert facts.version is not None
         store, spec = context.store, resource.spec
         seal = facts.seal or sealing.seal(
-            gather(resource, facts.version, store), facts.public_key, context.root, store
+            gather(resource, facts.version, facts.signer, store), context.root, store
         )
-        shelves = _shelves(seal.name, spec.publish, context)
         if facts.seal and (facts.to_copy or resource.replace):
             self._take_in(spec, seal, context)
         if resource.replace:
             store.put(seal.encoded())
             for digest in seal.files.values():
                 store.put_file(store.path(digest))
-        for shelf in shelves:
-            sweep(shelf.path)
+        ours = resource.prior.outputs if resource.prior and resource.replace else None
+
+        def deliver(shelf: Shelf) -> None:
             if shelf.destination in facts.to_copy:
-                shelf.put(seal, store)
-                context.cache.remember("published", str(shelf.path), seal.version, value=True)
-            if shelf.has(seal.version):
-                shelf.promote(seal.version)
+                mend = (
+                    ours is not None
+                    and ours.seal == seal
+                    and shelf.destination in ours.destinations
+                )
+                publishing.copy(shelf, seal, facts.signer, context, mend=mend)
+            publishing.point(shelf, seal.version)
+
+        due = [place for place in spec.publish if place in (*facts.to_copy, *facts.to_promote)]
+        publishing.at_each(shelves(due, seal.name, context.root), deliver)
         return Built(_outputs(seal, spec))
 
     def _take_in(self, spec: ReleaseSpec, seal: Seal, context: Context) -> None:
@@ -217,38 +174,58 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
     def salvage(
         self, spec: ReleaseSpec, outputs: ReleaseOutputs, context: Context
     ) -> Iterable[str]:
-        from soupctl_reconcilers.release.verification import seal_of
+        seal = outputs.seal
+        context.cache.put(seal.encoded())
+        places = shelves(
+            dict.fromkeys([*spec.publish, *outputs.destinations]), seal.name, context.root
+        )
+        # The manifest's signer decides, and not the lock's: the lock is not trusted on its own.
+        return publishing.take_in(places, seal, declared_signer(spec, context.root), context)
 
-        seal, cache, vouched = outputs.seal, context.cache, []
-        cache.put(seal.encoded())
-        for shelf in _shelves(seal.name, {*outputs.destinations, *spec.publish}, context):
-            for name, digest in seal.files.items():
-                path = shelf.path / seal.version / name
-                if path.is_file() and hash_file(path) == digest:
-                    with cache.scratch() as staged:
-                        cache.keep(shutil.copyfile(path, staged), digest)
-            # The manifest's key decides, and not the lock's: the lock is not trusted on its own.
-            if signed := seal_of(shelf.path / seal.version, _public_key(spec, context.root)):
-                vouched.append(cache.put(signed[1]))
-        return vouched
-
-    def repair(self, outputs: ReleaseOutputs, context: Context) -> None:
+    def repair(self, spec: ReleaseSpec, outputs: ReleaseOutputs, context: Context) -> None:
         locked, store = outputs.seal, context.store
         versions = sealing.sealed_versions(store, locked.name)
         others = [sealing.sealed(store, locked.name, v) for v in versions if v != locked.version]
-        for shelf in _shelves(locked.name, outputs.destinations, context):
+        signer = declared_signer(spec, context.root)
+
+        def mend(shelf: Shelf) -> None:
             for seal in (locked, *(s for s in others if s and shelf.has(s.version))):
-                if shelf.faults(seal, context.cache, reread=True):
-                    shelf.put(seal, store)
-            shelf.promote(locked.version)
+                if watch.faults(shelf, seal, context.cache, thorough=True):
+                    shelf.prepare()
+                    publishing.copy(shelf, seal, signer, context, mend=True)
+            publishing.point(shelf, locked.version)
+
+        wanted = [place for place in outputs.destinations if place in spec.publish]
+        publishing.at_each(shelves(wanted, locked.name, context.root), mend)
 
     def describe(self, resource: Release, facts: Facts, context: Context) -> dict[str, Any]:
         if resource.prior is None:
             return {}
         seal = resource.prior.outputs.seal
-        shelves = _shelves(seal.name, resource.prior.outputs.destinations, context)
-        paths = [str(shelf.path / seal.version) for shelf in shelves if shelf.has(seal.version)]
-        return {"version": seal.version} | ({"path": paths[0]} if paths else {})
+        places = shelves(resource.prior.outputs.destinations, seal.name, context.root)
+        folders = [shelf for shelf in places if not shelf.shared and shelf.has(seal.version)]
+        return {
+            "version": seal.version,
+            "locations": [shelf.label(seal.version) for shelf in places],
+            **({"path": folders[0].location(seal.version)} if folders else {}),
+        }
+
+
+def _work(resource: Release, facts: Facts, identity: str | None) -> Proposal:
+    spec, seal = resource.spec, facts.seal
+    summary = f"{facts.version or 'a new version'} to {', '.join(facts.to_copy or spec.publish)}"
+    signer = "public key" if facts.signer.public_key else "keyless signer"
+    publish = Proposal(Work.PUBLISH, summary, rests_on={signer: digest_json(facts.signer.plain())})
+    if seal is None:
+        return replace(publish, needs=("adapter", *resource.roles("gate")))
+    outputs = _outputs(seal, spec)
+    if facts.to_copy or identity is None or resource.replace:
+        return publish
+    if facts.to_promote:
+        return Proposal(Work.PROMOTE, f"{seal.version} in {', '.join(facts.to_promote)}", outputs)
+    if resource.prior and resource.is_current(identity) and resource.prior.outputs == outputs:
+        return Proposal()
+    return Proposal(Work.RECORD, f"{seal.version} is published already", outputs)
 
 
 def _refusals(resource: Release, facts: Facts) -> Iterator[str]:
@@ -258,20 +235,12 @@ def _refusals(resource: Release, facts: Facts) -> Iterator[str]:
         yield f"version {seal.version} was already released with other content: {_RAISE}"
     elif seal and adapter.identity and not digest:
         yield f"{adapter.address} would be trained again, but {seal.version} is published: {_RAISE}"
-    for folder in facts.occupied:
-        yield f"{folder} exists with other content: {_RAISE}, or remove that folder"
+    yield from (f"{place}: {_RAISE}, or remove that one" for place in facts.occupied)
     if facts.dirty and seal is None:
         yield (
             f"{adapter.address} was not built from a clean tree, as `requireCleanTree` demands: "
             f"commit, then run `soupctl apply --replace {adapter.address}`"
         )
-
-
-def _is_dirty(resource: Release, context: Context) -> bool:
-    record = resource.upstream["adapter"].build
-    if not (resource.spec.require_clean_tree and record and context.store.has(record)):
-        return False
-    return not read_build(context.store, record).provenance.origin.clean
 
 
 def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:
@@ -280,21 +249,20 @@ def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:
     )
 
 
-def _shelves(name: str, destinations: Iterable[str], context: Context) -> list[Shelf]:
-    return [Shelf(context.root, destination, name) for destination in destinations]
+def _imports(catalog: Catalog, adapter: str) -> Iterator[str]:
+    """The adapters of its lineage that were made elsewhere."""
+    spec = catalog.spec(adapter, AdapterSpec)
+    if str(spec.recipe.method) == "import":
+        yield adapter
+    for parent in spec.sources("adapter"):
+        yield from _imports(catalog, parent)
 
 
-def _public_key(spec: ReleaseSpec, root: Path) -> str:
-    from soupctl_reconcilers.release import keys
-
-    try:
-        return keys.pem_of(keys.read_public(root / spec.sign.public_key, spec.sign.public_key))
-    except SoupError as error:
-        raise error.at(_PUBLIC_KEY) from None
-
-
-def _require_writable(shelf: Shelf) -> None:
-    nearest = next(path for path in (shelf.path, *shelf.path.parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        message = f"cannot publish to {shelf.destination}: {nearest} is not a writable folder"
-        raise SoupError(message, "name another", field=("spec", "publish"))
+def _require_known_waivers(spec: ReleaseSpec, licensed: list[str]) -> None:
+    for index, waiver in enumerate(spec.licenses.waivers):
+        if waiver.resource not in licensed:
+            raise SoupError(
+                f"{waiver.resource} is not among the licensed sources of this release",
+                suggest(waiver.resource, licensed),
+                field=("spec", "licenses", "waivers", index, "resource"),
+            )

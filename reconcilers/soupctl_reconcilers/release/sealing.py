@@ -7,7 +7,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.builds import RELEASED
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.dossier import Dossier
+from soupctl_reconcilers.release.documents.dossier import Dossier
 from soupctl_reconcilers.store.store import BlobError, Store
 
 
@@ -34,10 +34,10 @@ def register(store: Store, seal: Seal) -> Seal:
     return first
 
 
-def seal(dossier: Dossier, public_key: str, root: Path, store: Store) -> Seal:
-    from soupctl_reconcilers.release import bom, bundles, card, keys, predicates
+def seal(dossier: Dossier, root: Path, store: Store) -> Seal:
+    from soupctl_reconcilers.release.documents import bom, card, predicates
+    from soupctl_reconcilers.release.signing import bundles, signers
 
-    key = keys.find_private(keys.parse_public(public_key.encode(), "the public key"), root)
     evidence = [digest for gate in dossier.gates.values() for digest in gate.artifacts().values()]
     files = dict(dossier.adapter.outputs.files)
     if dossier.model.chat_template_digest:
@@ -48,19 +48,18 @@ def seal(dossier: Dossier, public_key: str, root: Path, store: Store) -> Seal:
     materials = bom.bill_of_materials(dossier)
     files[layout.CARD] = store.put(card.model_card(dossier).encode())
     files[layout.BOM] = store.put(json.dumps(materials, indent=2, sort_keys=True).encode() + b"\n")
-    subjects = bundles.subjects(dossier.adapter.outputs.files)
-    for name, predicate in (
-        (layout.PROVENANCE, predicates.provenance(dossier, store.read(dossier.record))),
-        (layout.BOM_ATTESTATION, materials),
-        (layout.GATES, predicates.gates(dossier)),
-    ):
-        files[name] = store.put(
-            bundles.sign(key, layout.PREDICATE_TYPES[name], subjects, predicate)
-        )
+    pen = signers.pen(dossier.signer, root)
+
+    def sign(name: str, about: dict[str, str], predicate: object) -> None:
+        statement = bundles.statement(layout.PREDICATE_TYPES[name], about, predicate)
+        files[name] = store.put(pen(statement))
+
+    adapter = dossier.adapter.outputs.files
+    sign(layout.PROVENANCE, adapter, predicates.provenance(dossier, store.read(dossier.record)))
+    sign(layout.BOM_ATTESTATION, adapter, materials)
+    sign(layout.GATES, adapter, predicates.gates(dossier))
     whole, listing = bundles.file_list(files)
-    subject = bundles.subjects({f"{dossier.name}@{dossier.version}": whole})
-    signature = bundles.sign(key, layout.PREDICATE_TYPES[layout.SIGNATURE], subject, listing)
-    files[layout.SIGNATURE] = store.put(signature)
+    sign(layout.SIGNATURE, {f"{dossier.name}@{dossier.version}": whole}, listing)
 
     store.append(RELEASED, dossier.adapter.build.identity, dossier.record)
     made = Seal(
@@ -68,7 +67,8 @@ def seal(dossier: Dossier, public_key: str, root: Path, store: Store) -> Seal:
         version=dossier.version,
         adapter=dossier.adapter.outputs.digest,
         files=files,
-        public_key=public_key,
+        signer=dossier.signer,
         keeps=sorted({dossier.record, *evidence}),
+        waived=dossier.review.waived,
     )
     return register(store, made)

@@ -1,70 +1,98 @@
 """Compares what was published with what is at each destination now."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
+from soupctl_crds.release import is_version
 from soupctl_reconcilers.contract import Context, Finding, Purpose, State
 from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.release import sealing
-from soupctl_reconcilers.release.folders import Shelf
+from soupctl_reconcilers.release.destinations.copy import Copy, differences
+from soupctl_reconcilers.release.destinations.shelf import Holding, Shelf
 from soupctl_reconcilers.release.layout import CURRENT
+from soupctl_reconcilers.store.cache import Cache
 
+if TYPE_CHECKING:
+    from soupctl_reconcilers.release.verification.statements import Attested
+
+PUBLISHED = "published"
+"""The cache's note that this machine put a version at a location."""
 _REPAIR = "`soupctl apply --repair`; with no copy left, raise `version` and `--replace` the release"
 
 
 def inspect_shelf(
-    shelf: Shelf, seal: Seal, others: set[str], context: Context, *, put_here: bool
+    shelf: Shelf, seal: Seal, pending: str | None, context: Context, *, put_here: bool
 ) -> Iterator[Finding]:
-    """`others` are versions besides the locked one that must be intact where they are present."""
+    """`pending` is the version that the manifest asks for, which may be half published."""
+    store, cache, thorough = context.store, context.cache, context.purpose is Purpose.DRIFT
     if not shelf.has(seal.version):
-        if put_here or context.cache.recall("published", str(shelf.path), seal.version):
-            yield _drift(f"{shelf.label(seal.version)} is gone")
-        else:
-            detail = f"not here: {shelf.label(seal.version)} was published on another machine"
-            remedy = "`soupctl apply --repair` copies it here; `drift --skip release` waives it"
-            yield Finding(State.NOT_HERE, detail, remedy, repairable=True)
+        yield _absence(shelf, seal.version, cache, put_here)
         return
-    yield from _inspect_copy(shelf, seal, context)
+    yield from map(_drift, faults(shelf, seal, cache, thorough=thorough))
     current = shelf.current()
-    if current != seal.version and not (current and _is_a_release(shelf, current, seal, context)):
+    if current != seal.version and not _is_a_release(shelf, current, seal, pending, context):
         found = f"`{current}`, which is no release" if current else "nothing"
         yield _drift(f"{shelf.label(CURRENT)}: expected `{seal.version}`, found {found}")
-    for version in sorted({*others, current or seal.version} - {seal.version}):
-        if (
-            _is_a_name(version)
-            and shelf.has(version)
-            and (other := sealing.sealed(context.store, seal.name, version))
-        ):
-            yield from _inspect_copy(shelf, other, context)
+    others = {current, pending, *(sealing.sealed_versions(store, seal.name) if thorough else ())}
+    for version in sorted(filter(is_version, filter(None, others - {seal.version}))):
+        other = sealing.sealed(store, seal.name, version)
+        if not (other and shelf.has(version)):
+            continue
+        if version != pending or shelf.holding(other, cache) is not Holding.NOTHING:
+            yield from map(_drift, faults(shelf, other, cache, thorough=thorough))
 
 
-def _inspect_copy(shelf: Shelf, seal: Seal, context: Context) -> Iterator[Finding]:
-    thorough = context.purpose is Purpose.DRIFT
-    faults = shelf.faults(seal, context.cache, reread=thorough)
-    if thorough and not faults and signed_seal(shelf, seal.version, seal.public_key) != seal:
-        faults = [f"{shelf.label(seal.version)} does not verify against its recorded signer"]
-    return map(_drift, faults)
+def faults(shelf: Shelf, seal: Seal, cache: Cache, *, thorough: bool) -> list[str]:
+    """If thorough, it reads every byte and checks every signature."""
+    label = shelf.label(seal.version)
+    with shelf.open(seal.version) as copy:
+        found = copy.digests(seal.files, cache, reread=thorough)
+        if found != seal.files or not thorough:
+            return [f"{label}/{fault}" for fault in differences(seal.files, found)]
+        if not ((signed := attested(copy, seal.signer)) and signed.seal == seal):
+            return [f"{label} does not verify against its recorded signer"]
+    if (package := shelf.package(seal.version)) is None:
+        return []
+    from soupctl_reconcilers.release.endorsements import lacking
+
+    return [
+        f"{label} has no counterpart of {name} attached" for name in lacking(package, seal.signer)
+    ]
 
 
-def signed_seal(shelf: Shelf, version: str, public_key: str) -> Seal | None:
-    from soupctl_reconcilers.release.verification import seal_of
+def attested(copy: Copy, signer: Signer) -> "Attested | None":
+    from soupctl_reconcilers.release.verification.statements import RejectedError, examine
 
-    found = seal_of(shelf.path / version, public_key)
-    return (
-        found[0] if found and (found[0].name, found[0].version) == (shelf.name, version) else None
-    )
+    try:
+        return examine(copy, signer)
+    except RejectedError:
+        return None
 
 
-def _is_a_release(shelf: Shelf, version: str, seal: Seal, context: Context) -> bool:
-    if not (_is_a_name(version) and shelf.has(version)):
+def signed_seal(shelf: Shelf, version: str, signer: Signer) -> Seal | None:
+    with shelf.open(version) as copy:
+        found = attested(copy, signer) if copy.listing else None
+    is_it = found and (found.seal.name, found.seal.version) == (shelf.name, version)
+    return found.seal if found and is_it else None
+
+
+def _absence(shelf: Shelf, version: str, cache: Cache, put_here: bool) -> Finding:
+    if put_here or shelf.shared or cache.recall(PUBLISHED, shelf.location(version)):
+        return _drift(f"{shelf.label(version)} is gone")
+    detail = f"not here: {shelf.label(version)} was published on another machine"
+    remedy = "`soupctl apply --repair` copies it here; `drift --skip release` waives it"
+    return Finding(State.NOT_HERE, detail, remedy, repairable=True)
+
+
+def _is_a_release(
+    shelf: Shelf, version: str | None, locked: Seal, pending: str | None, context: Context
+) -> bool:
+    if not (version and is_version(version)):
         return False
-    return bool(
-        sealing.sealed(context.store, seal.name, version)
-        or signed_seal(shelf, version, seal.public_key)
-    )
-
-
-def _is_a_name(version: str) -> bool:
-    return version[0].isalnum() and all(c.isalnum() or c in "._-" for c in version)
+    if sealing.sealed(context.store, locked.name, version):
+        return version == pending or shelf.has(version)
+    return bool(signed_seal(shelf, version, locked.signer))
 
 
 def _drift(detail: str) -> Finding:

@@ -10,11 +10,14 @@ from soupctl_reconcilers.builds import Build, read_build
 from soupctl_reconcilers.contract import AnyResource
 from soupctl_reconcilers.outputs import (
     AdapterOutputs,
+    CheckResult,
     DatasetOutputs,
     GateOutputs,
     ModelOutputs,
     Pin,
 )
+from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.release.licenses.review import Review, review
 from soupctl_reconcilers.store.store import Store
 
 
@@ -53,6 +56,8 @@ class Dossier:
     model: ModelOutputs
     gate_data: dict[str, DatasetOutputs]
     gates: dict[str, GateOutputs]
+    signer: Signer
+    review: Review
 
     @property
     def lineage(self) -> list[Stage]:
@@ -61,12 +66,18 @@ class Dossier:
         return list({stage.build.identity: stage for stage in stages}.values())
 
     @property
+    def checks(self) -> list[tuple[str, CheckResult]]:
+        """Each under the name `GATE/CHECK`."""
+        gates = sorted(self.gates.items())
+        return [(f"{name}/{check.name}", check) for name, gate in gates for check in gate.checks]
+
+    @property
     def environment(self) -> Pin | None:
         pin = self.adapter.build.provenance.details.get("environment")
         return Pin.model_validate(pin) if pin else None
 
 
-def gather(release: AnyResource, version: str, store: Store) -> Dossier:
+def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> Dossier:
     """Inputs are described as they were at the build, and licences as they are declared now."""
     record = release.upstream["adapter"].build
     assert record is not None
@@ -87,6 +98,8 @@ def gather(release: AnyResource, version: str, store: Store) -> Dossier:
         model=model.model_copy(update={"license": release.input("model", ModelOutputs).license}),
         gate_data={name: data.public() for name, data in scored.items()},
         gates=release.inputs("gate", GateOutputs),
+        signer=signer,
+        review=review(release, sealing=True),
     )
 
 

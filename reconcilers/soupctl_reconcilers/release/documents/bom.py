@@ -2,7 +2,7 @@
 
 import json
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -17,10 +17,12 @@ from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
 from soupctl_crds.identity import digest_json, hex_of, short
-from soupctl_reconcilers.outputs import DatasetOutputs, ModelOutputs, Pin
-from soupctl_reconcilers.release.dossier import Dossier, Stage
+from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, ModelOutputs, Pin
+from soupctl_reconcilers.release.documents.dossier import Dossier, Stage
+from soupctl_reconcilers.release.licenses.table import terms_of
 
 _MODEL = ComponentType.MACHINE_LEARNING_MODEL
+_JOULES_PER_KWH = 3.6e6
 
 
 def bill_of_materials(dossier: Dossier) -> dict[str, Any]:
@@ -44,7 +46,7 @@ def bill_of_materials(dossier: Dossier) -> dict[str, Any]:
 
 
 def _adapter(stage: Stage, dossier: Dossier) -> Component:
-    released = stage is dossier.adapter
+    released, details = stage is dossier.adapter, stage.build.provenance.details
     reference = "adapter" if released else f"ancestor/{short(stage.build.identity)}"
     return Component(
         bom_ref=reference,
@@ -56,7 +58,7 @@ def _adapter(stage: Stage, dossier: Dossier) -> Component:
         properties=_properties(
             identity=stage.build.identity,
             method=stage.spec.recipe.method,
-            trainingSeconds=stage.build.provenance.details.get("seconds"),
+            trainingSeconds=details.get("seconds") if stage.outputs.steps else None,
             trainedRows=stage.outputs.rows,
             droppedRows=stage.outputs.dropped_rows,
         ),
@@ -95,12 +97,13 @@ def _completed(document: dict[str, Any], dossier: Dossier) -> dict[str, Any]:
 
 
 def _model_card(dossier: Dossier) -> dict[str, Any]:
-    metrics = [
-        {"type": check.metric, "value": str(value), "slice": f"{gate}/{check.name}{who}"}
-        for gate, outputs in sorted(dossier.gates.items())
-        for check in outputs.checks
-        for who, value in (("", check.value), (" (base model)", check.base_value))
+    energy = [
+        _consumption(stage, reading)
+        for stage in dossier.lineage
+        for reading in stage.build.provenance.details.get("energy", ())
     ]
+    metrics = [metric for named in dossier.checks for metric in _metrics(*named)]
+    footprint = {"environmentalConsiderations": {"energyConsumptions": energy}}
     return {
         "modelParameters": {
             "task": "text-generation",
@@ -108,11 +111,41 @@ def _model_card(dossier: Dossier) -> dict[str, Any]:
             "datasets": [{"ref": f"training/{name}"} for name in dossier.adapter.datasets],
         },
         "quantitativeAnalysis": {"performanceMetrics": metrics},
-        "properties": [
-            {"name": f"soupctl:{name}", "value": _text(value)}
-            for name, value in sorted(dossier.adapter.settings.items())
-        ],
+        **({"considerations": footprint} if energy else {}),
+        "properties": _plain_properties(dossier.adapter.settings),
     }
+
+
+def _metrics(name: str, check: CheckResult) -> Iterator[dict[str, Any]]:
+    result = check.plain()
+    bounds = dict(
+        zip(("lowerBound", "upperBound"), map(str, result.get("interval", ())), strict=False)
+    )
+    if "value" in result:
+        interval = {"confidenceInterval": bounds} if bounds else {}
+        yield {"type": check.metric, "value": str(check.value), "slice": name, **interval}
+    if "baseValue" in result:
+        yield {
+            "type": check.metric,
+            "value": str(check.base_value),
+            "slice": f"{name} (base model)",
+        }
+
+
+def _consumption(stage: Stage, reading: Mapping[str, Any]) -> dict[str, Any]:
+    about = {"adapter": stage.name, "device": reading["device"], "method": reading["method"]}
+    return {
+        "activity": "fine-tuning" if stage.outputs.steps else "other",
+        "activityEnergyCost": {"value": reading["joules"] / _JOULES_PER_KWH, "unit": "kWh"},
+        "energyProviders": [],
+        "properties": _plain_properties(about),
+    }
+
+
+def _plain_properties(values: Mapping[str, object]) -> list[dict[str, str]]:
+    return [
+        {"name": each.name, "value": each.value or ""} for each in sorted(_properties(**values))
+    ]
 
 
 def _base(model: ModelOutputs) -> Component:
@@ -165,8 +198,9 @@ def _hashes(digest: str) -> list[HashType]:
 def _licenses(spelling: str | None) -> list[DisjunctiveLicense]:
     if spelling is None:
         return []
-    spdx = fixup_id(spelling)
-    return [DisjunctiveLicense(id=spdx) if spdx else DisjunctiveLicense(name=spelling)]
+    name = terms.name if (terms := terms_of(spelling)) else spelling
+    spdx = fixup_id(name)
+    return [DisjunctiveLicense(id=spdx) if spdx else DisjunctiveLicense(name=name)]
 
 
 def _properties(**values: object) -> list[Property]:

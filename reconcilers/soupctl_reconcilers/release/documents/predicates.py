@@ -6,7 +6,7 @@ from typing import Any
 
 from soupctl_crds.identity import hex_of, meaning_of
 from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.dossier import Dossier
+from soupctl_reconcilers.release.documents.dossier import Dossier
 
 
 def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
@@ -46,6 +46,7 @@ def gates(dossier: Dossier) -> dict[str, Any]:
         "release": _release(dossier),
         "ungated": not dossier.gates,
         "gates": [{"name": name, **gate.plain()} for name, gate in sorted(dossier.gates.items())],
+        "licenses": dossier.review.attested(),
     }
 
 

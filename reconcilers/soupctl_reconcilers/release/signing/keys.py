@@ -1,16 +1,24 @@
 """ECDSA P-256 keys: the public one in the workspace, the private one never."""
 
-import hashlib
+import base64
+import json
 import os
+import sys
+from functools import cache
+from getpass import getpass
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_bytes, hex_of
 
 VARIABLE = "SOUPCTL_SIGNING_KEY"
+PASSWORD = "SOUPCTL_SIGNING_PASSWORD"
+_COSIGN_LABELS = (b"ENCRYPTED SIGSTORE PRIVATE KEY", b"ENCRYPTED COSIGN PRIVATE KEY")
 PublicKey = ec.EllipticCurvePublicKey
 PrivateKey = ec.EllipticCurvePrivateKey
 
@@ -22,7 +30,7 @@ def pem_of(key: PublicKey) -> str:
 
 def fingerprint(key: PublicKey) -> str:
     """What OpenSSF Model Signing calls the key's hint."""
-    return hashlib.sha256(pem_of(key).encode()).hexdigest()
+    return hex_of(digest_bytes(pem_of(key).encode()))
 
 
 def parse_public(pem: bytes, name: str) -> PublicKey:
@@ -60,23 +68,31 @@ def find_private(public: PublicKey, root: Path) -> PrivateKey:
         _require_outside(path, root)
         pem = path.read_bytes()
     try:
-        key = serialization.load_pem_private_key(pem, password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        raise SoupError(f"{where} is not an unencrypted PEM private key", remedy) from None
+        key = _load_private(pem, where)
+    except (ValueError, KeyError, TypeError, UnsupportedAlgorithm):
+        _ask.cache_clear()
+        if b"ENCRYPTED" in pem:
+            raise SoupError(f"the password does not open {where}", f"check {PASSWORD}") from None
+        raise SoupError(f"{where} is not a PEM private key", remedy) from None
     if not (isinstance(key, PrivateKey) and key.public_key() == public):
         raise SoupError(f"{where} is not the private half of this release's public key", remedy)
     return key
 
 
-def generate(public_path: Path, root: Path) -> Path:
+def generate(public_path: Path, root: Path, *, encrypt: bool = False) -> Path:
     """Writes a new pair. Returns where the private key is kept."""
     if public_path.exists():
         raise SoupError(f"{public_path} exists already", "name another file, or delete it first")
     key = ec.generate_private_key(ec.SECP256R1())
     private_path = _kept_at(key.public_key())
     _require_outside(private_path, root)
+    protection = (
+        serialization.BestAvailableEncryption(_new_password(private_path))
+        if encrypt
+        else serialization.NoEncryption()
+    )
     pem = key.private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, protection
     )
     private_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     private_path.touch(mode=0o600)
@@ -84,6 +100,53 @@ def generate(public_path: Path, root: Path) -> Path:
     public_path.parent.mkdir(parents=True, exist_ok=True)
     public_path.write_bytes(pem_of(key.public_key()).encode())
     return private_path
+
+
+def _load_private(pem: bytes, where: str) -> object:
+    if b"ENCRYPTED" not in pem:
+        return serialization.load_pem_private_key(pem, None)
+    is_cosigns = any(label in pem for label in _COSIGN_LABELS)
+    password = os.environ.get(PASSWORD, os.environ.get("COSIGN_PASSWORD") if is_cosigns else None)
+    secret = os.fsencode(_ask(f"Password for {where}: ") if password is None else password)
+    if is_cosigns:
+        return serialization.load_der_private_key(_open_cosign_box(pem, secret), None)
+    return serialization.load_pem_private_key(pem, secret)
+
+
+def _open_cosign_box(pem: bytes, password: bytes) -> bytes:
+    from nacl.exceptions import CryptoError
+    from nacl.secret import SecretBox
+
+    box = json.loads(base64.b64decode(pem.split(b"-----")[2]))
+    salt, cost = base64.b64decode(box["kdf"]["salt"]), box["kdf"]["params"]
+    secret = Scrypt(salt, SecretBox.KEY_SIZE, cost["N"], cost["r"], cost["p"]).derive(password)
+    try:
+        return SecretBox(secret).decrypt(
+            base64.b64decode(box["ciphertext"]), base64.b64decode(box["cipher"]["nonce"])
+        )
+    except CryptoError:
+        raise ValueError from None
+
+
+def _new_password(private_path: Path) -> bytes:
+    if (password := os.environ.get(PASSWORD)) is None:
+        password = _ask(f"A password for {private_path}: ")
+        if password != _ask(f"The password for {private_path}, again: "):
+            raise SoupError("the two passwords differ", "try again")
+    if not password:
+        raise SoupError("the password is empty", "choose one, or leave out `--encrypt`")
+    return os.fsencode(password)
+
+
+@cache
+def _ask(question: str) -> str:
+    """Asked once, before training, so that nobody need be there when it ends."""
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise SoupError("there is no terminal to ask for the key's password on", f"set {PASSWORD}")
+    try:
+        return getpass(question)
+    except EOFError:
+        raise SoupError("no password was given", f"type it, or set {PASSWORD}") from None
 
 
 def _kept_at(public: PublicKey) -> Path:

@@ -1,12 +1,12 @@
-"""In-toto statements in DSSE envelopes in Sigstore bundles, signed with a key.
+"""In-toto statements in DSSE envelopes in Sigstore bundles.
 
-sigstore-python deals in certificates only, so the envelope is made here.
+sigstore-python deals in certificates only, so the envelope for a key is made here.
 """
 
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
@@ -14,11 +14,16 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from soupctl_crds.identity import canonical, hex_of
-from soupctl_reconcilers.release.keys import PrivateKey, PublicKey, fingerprint
+from soupctl_reconcilers.release.layout import BUNDLE_TYPE
+from soupctl_reconcilers.release.signing.keys import PrivateKey, PublicKey, fingerprint
 
 STATEMENT_TYPE = "https://in-toto.io/Statement/v1"
 _PAYLOAD_TYPE = "application/vnd.in-toto+json"
-_BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
+
+Pen = Callable[[bytes], bytes]
+"""Signs a statement, and returns the bundle."""
+Opener = Callable[[bytes], tuple[str, bytes]]
+"""Checks a bundle's signature, and returns the type and the bytes of its payload."""
 
 
 class BadBundleError(Exception):
@@ -42,21 +47,37 @@ def file_list(files: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
     }
 
 
-def sign(
-    key: PrivateKey, predicate_type: str, subject: list[dict[str, Any]], predicate: Any
-) -> bytes:
-    payload = canonical(
+def statement(predicate_type: str, about: Mapping[str, str], predicate: Any) -> bytes:
+    return canonical(
         {
             "_type": STATEMENT_TYPE,
-            "subject": subject,
+            "subject": subjects(about),
             "predicateType": predicate_type,
             "predicate": predicate,
         }
     )
+
+
+def open_statement(bundle: bytes, opener: Opener, predicate_type: str) -> dict[str, Any]:
+    """The statement, if the opener's signer signed it and it is of this type."""
+    try:
+        payload_type, payload = opener(bundle)
+        found = dict(json.loads(payload))
+        wrapping = json.loads(bundle)["mediaType"], payload_type, found["_type"]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise BadBundleError("is not a Sigstore bundle with one signature") from None
+    if wrapping != (BUNDLE_TYPE, _PAYLOAD_TYPE, STATEMENT_TYPE):
+        raise BadBundleError("does not hold an in-toto statement")
+    if (actual := found.get("predicateType")) != predicate_type:
+        raise BadBundleError(f"is a statement of type {actual}, not {predicate_type}")
+    return found
+
+
+def sign_with_key(key: PrivateKey, payload: bytes) -> bytes:
     signature = key.sign(_pre_authentication(payload), ec.ECDSA(hashes.SHA256()))
     return canonical(
         {
-            "mediaType": _BUNDLE_TYPE,
+            "mediaType": BUNDLE_TYPE,
             "verificationMaterial": {"publicKey": {"hint": fingerprint(key.public_key())}},
             "dsseEnvelope": {
                 "payload": base64.b64encode(payload).decode(),
@@ -67,26 +88,16 @@ def sign(
     )
 
 
-def open_signed(bundle: bytes, key: PublicKey, predicate_type: str) -> dict[str, Any]:
-    """The statement, if this key signed it and it is of this type."""
+def open_with_key(key: PublicKey, bundle: bytes) -> tuple[str, bytes]:
+    envelope = json.loads(bundle)["dsseEnvelope"]
+    payload = base64.b64decode(envelope["payload"], validate=True)
+    [signature] = envelope["signatures"]
+    raw = base64.b64decode(signature["sig"], validate=True)
     try:
-        document = json.loads(bundle)
-        envelope = document["dsseEnvelope"]
-        payload = base64.b64decode(envelope["payload"], validate=True)
-        [signature] = envelope["signatures"]
-        raw = base64.b64decode(signature["sig"], validate=True)
         key.verify(raw, _pre_authentication(payload), ec.ECDSA(hashes.SHA256()))
-        statement = dict(json.loads(payload))
-        wrapping = document["mediaType"], envelope["payloadType"], statement["_type"]
     except InvalidSignature:
         raise BadBundleError("was not signed with this key, or was changed afterwards") from None
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise BadBundleError("is not a Sigstore bundle with one signature") from None
-    if wrapping != (_BUNDLE_TYPE, _PAYLOAD_TYPE, STATEMENT_TYPE):
-        raise BadBundleError("does not hold an in-toto statement")
-    if (found := statement.get("predicateType")) != predicate_type:
-        raise BadBundleError(f"is a statement of type {found}, not {predicate_type}")
-    return statement
+    return envelope["payloadType"], payload
 
 
 def _pre_authentication(payload: bytes) -> bytes:

@@ -1,0 +1,115 @@
+"""Releases on the Hub: each version is one commit with a tag, and `main` holds the one in force.
+
+The files are at the top of the repository, where peft looks for them.
+"""
+
+import base64
+import json
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.release import is_version
+from soupctl_reconcilers.hub import Repository, Revision
+from soupctl_reconcilers.outputs.release import is_file_name
+from soupctl_reconcilers.release.destinations.copy import Copy, Listing, RemoteFile
+from soupctl_reconcilers.release.destinations.shelf import Filing, Shelf, Shipment
+from soupctl_reconcilers.release.layout import CURRENT, MAX_BUNDLE_BYTES, SIGNATURE
+
+_MAIN = "main"
+_HUBS_OWN = ".gitattributes"
+
+
+class HubShelf(Shelf):
+    @classmethod
+    def look_up(cls, location: str) -> Filing:
+        name, _, revision = location.removeprefix("hf://").rstrip("/").partition("@")
+        repository = Repository(name)
+        found = repository.revision(revision or _MAIN)
+        is_tag = is_version(revision) and revision != found.commit
+        return Filing(location, _listing(repository, found), None, revision if is_tag else None)
+
+    def label(self, entry: str) -> str:
+        return f"hf://{self._repository.name}@{_MAIN if entry == CURRENT else entry}"
+
+    def listing(self, version: str) -> Listing:
+        return _listing(self._repository, self._repository.find(version))
+
+    def current(self) -> str | None:
+        head = self._repository.find(_MAIN)
+        if not (head and (listing := _listing(self._repository, head))):
+            return None
+        with Copy(listing) as copy:
+            version = _claimed_version(copy)
+            tagged = self._repository.find(version) if version else None
+            if version and (not tagged or tagged.commit == head.commit):
+                return version
+            with Copy(_listing(self._repository, tagged)) as original:
+                both = listing.keys() & original.listing.keys()
+                same = copy.digests(both, reread=False) == original.digests(both, reread=False)
+        return version if same else f"commit {head.commit[:12]}"
+
+    def prepare(self) -> None:
+        self._repository.open_for_writing()
+        if (
+            (there := self.listing(_MAIN))
+            and SIGNATURE not in there
+            and not self._repository.tags()
+        ):
+            raise SoupError(
+                f"hf://{self._repository.name} holds files that are no release: {some(there)}",
+                "name a repository of its own, since each release replaces all files on `main`",
+            )
+
+    def put(self, shipment: Shipment) -> None:
+        seal = shipment.seal
+        taken = self._repository.find(seal.version) is not None
+        if taken and not shipment.mend:
+            raise self.refusal(seal.version)
+        files = {name: shipment.folder / name for name in seal.files}
+        commit = self._commit(files, f"Release {seal.name} {seal.version}")
+        self._repository.tag(commit, seal.version, move=taken)
+
+    def promote(self, version: str) -> None:
+        with self.open(version) as copy:
+            paths = {name: copy.path(name) for name in copy.listing if is_file_name(name)}
+            files = {name: path for name, path in paths.items() if path}
+            self._commit(files, f"Return to {self.name} {version}")
+
+    def _commit(self, files: Mapping[str, Path], message: str) -> str:
+        """The client makes no commit if `main` has these files already, as after a failure."""
+        head = self._repository.find(_MAIN)
+        others = _listing(self._repository, head).keys() - files.keys()
+        return self._repository.commit(files, others, message, head.commit if head else None)
+
+    @property
+    def _repository(self) -> Repository:
+        named = self.destination.removeprefix("hf://")
+        return Repository(named if "/" in named else f"{named}/{self.name}")
+
+
+def _listing(repository: Repository, revision: Revision | None) -> Listing:
+    if revision is None:
+        return {}
+    return {
+        name: RemoteFile(
+            revision.sizes[name],
+            f"hf://{repository.name}@{revision.commit}/{name}",
+            partial(repository.save, revision.commit, name),
+            digest,
+        )
+        for name, digest in revision.files.items()
+        if name != _HUBS_OWN
+    }
+
+
+def _claimed_version(copy: Copy) -> str | None:
+    """Only a hint as to which tag to compare with: no signature is checked here."""
+    path = copy.path(SIGNATURE) if copy.size(SIGNATURE) <= MAX_BUNDLE_BYTES else None
+    try:
+        payload = json.loads(path.read_bytes() if path else "")["dsseEnvelope"]["payload"]
+        version = str(json.loads(base64.b64decode(payload))["subject"][0]["name"]).partition("@")[2]
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+    return version if is_version(version) else None

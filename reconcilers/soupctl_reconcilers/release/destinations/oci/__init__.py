@@ -1,0 +1,1 @@
+"""Releases as CNCF ModelPack artifacts in an OCI registry."""

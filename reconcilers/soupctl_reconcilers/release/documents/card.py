@@ -1,0 +1,153 @@
+"""The release's README.md: a model card with the Hub's front matter."""
+
+import json
+import shlex
+
+from soupctl_crds.identity import short
+from soupctl_reconcilers.outputs import CheckResult
+from soupctl_reconcilers.release import layout
+from soupctl_reconcilers.release.documents.dossier import Dossier
+
+_VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+"""It accepts no other limits."""
+
+
+def model_card(dossier: Dossier) -> str:
+    sections = (_front_matter, _lineage, _waivers, _gates, _verifying, _with_peft, _with_vllm)
+    return (
+        "\n\n".join("\n".join(lines) for section in sections if (lines := section(dossier))) + "\n"
+    )
+
+
+def _front_matter(dossier: Dossier) -> list[str]:
+    base = dossier.model.repository
+    return [
+        "---",
+        "library_name: peft",
+        "pipeline_tag: text-generation",
+        *([f"base_model: {json.dumps(base)}", "base_model_relation: adapter"] if base else []),
+        "tags: [lora, soupctl]",
+        "---",
+        "",
+        f"# {dossier.name} {dossier.version}",
+    ]
+
+
+def _lineage(dossier: Dossier) -> list[str]:
+    model, origin = dossier.model, dossier.adapter.build.provenance.origin
+    at = f" at `{model.commit}`" if model.commit else ""
+    rows = [("Base model", f"`{model.public_name}`{at}", model.digest, _cell(model.license))]
+    for stage in dossier.lineage:
+        if stage is not dossier.adapter:
+            made = f"`{stage.name}`: {stage.spec.recipe.method}"
+            rows.append(("Adapter", made, stage.outputs.digest, ""))
+        for name, data in stage.datasets.items():
+            rows.append(
+                ("Data", f"`{name}`: {data.train.rows:,} rows", data.digest, _cell(data.license))
+            )
+    if origin.commit:
+        rows.append(
+            ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
+        )
+    return [
+        f"A LoRA adapter for `{model.public_name}`. Method: {dossier.adapter.spec.recipe.method}.",
+        "",
+        "| Built from | | Digest | Licence |",
+        "|---|---|---|---|",
+        *(
+            f"| {what} | {which} | `{short(digest)}` | {terms} |"
+            for what, which, digest, terms in rows
+        ),
+    ]
+
+
+def _waivers(dossier: Dossier) -> list[str]:
+    lines = [
+        f"- `{part['resource']}` ({_cell(part.get('license'))}): {_cell(part['waiver'])}"
+        for part in dossier.review.lineage
+        if "waiver" in part
+    ]
+    return ["The publisher waived its licence policy for:", "", *lines] if lines else []
+
+
+def _gates(dossier: Dossier) -> list[str]:
+    if not dossier.gates:
+        return ["## Gates", "", "None: this adapter was released ungated."]
+    return [
+        "## Gates",
+        "",
+        "| Check | Metric | Rows | Base | Adapter | Required | Status |",
+        "|---|---|--:|--:|--:|---|---|",
+        *(_row(name, check) for name, check in dossier.checks),
+    ]
+
+
+def _row(name: str, check: CheckResult) -> str:
+    result = check.plain()
+    base, score = (f"{result[key]:.4g}" if key in result else "" for key in ("baseValue", "value"))
+    if interval := result.get("interval"):
+        score += f" ({interval[0]:.4g} to {interval[1]:.4g})"
+    cells = (
+        name,
+        check.metric,
+        f"{check.sample.rows:,}",
+        base,
+        score,
+        check.required,
+        check.status,
+    )
+    return f"| {' | '.join(cells)} |"
+
+
+def _verifying(dossier: Dossier) -> list[str]:
+    signer = dossier.signer
+    if signer.public_key:
+        given, options = "with the publisher's public key at the path in `KEY`", '--key "$KEY"'
+    else:
+        given = "if this identity is one that you trust"
+        options = shlex.join(["--identity", str(signer.identity), "--issuer", str(signer.issuer)])
+    if signer.trust_config:
+        given += ", with its Sigstore's trust config at the path in `TRUST_CONFIG`"
+        options += ' --trust-config "$TRUST_CONFIG"'
+    command = f"soupctl verify . {options}"
+    return ["## Verify", "", f"In this folder, {given}:", "", "```sh", command, "```"]
+
+
+def _with_peft(dossier: Dossier) -> list[str]:
+    model = dossier.model
+    base = json.dumps(model.public_name) + (f', revision="{model.commit}"' if model.commit else "")
+    base += ", trust_remote_code=True" if model.trust_remote_code else ""
+    template = f'tokenizer.chat_template = open("{layout.CHAT_TEMPLATE}", encoding="utf-8").read()'
+    return [
+        "## Load with peft",
+        "",
+        "```python",
+        "from peft import PeftModel",
+        "from transformers import AutoModelForCausalLM, AutoTokenizer",
+        "",
+        f"tokenizer = AutoTokenizer.from_pretrained({base})",
+        *([template] if model.chat_template_digest else []),
+        f"base = AutoModelForCausalLM.from_pretrained({base})",
+        'model = PeftModel.from_pretrained(base, ".")',
+        "```",
+    ]
+
+
+def _with_vllm(dossier: Dossier) -> list[str]:
+    model, rank = dossier.model, dossier.adapter.outputs.rank or 1
+    limit = next((size for size in _VLLM_RANKS if size >= rank), rank)
+    lines = [
+        f"vllm serve {shlex.quote(model.public_name)}",
+        model.commit and f"--revision {model.commit} --tokenizer-revision {model.commit}",
+        model.trust_remote_code and "--trust-remote-code",
+        model.chat_template_digest and f"--chat-template ./{layout.CHAT_TEMPLATE}",
+        f'--enable-lora --max-lora-rank {limit} --lora-modules {dossier.name}="$PWD"',
+    ]
+    command = " \\\n  ".join(str(line) for line in lines if line)
+    hint = f"Then ask for the model `{dossier.name}`."
+    return ["## Serve with vLLM", "", "```sh", command, "```", "", hint]
+
+
+def _cell(text: str | None) -> str:
+    words = " ".join((text or "unknown").split())
+    return "".join(c for c in words if c.isalnum() or c in " .,:;'/+-_()")

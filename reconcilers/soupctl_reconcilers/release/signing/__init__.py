@@ -1,0 +1,1 @@
+"""Who signs, and how: with a key, or keyless through Sigstore."""
