@@ -1,6 +1,7 @@
 """Makes an adapter, once for each meaning, by whichever recipe its manifest gives."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
@@ -15,6 +16,7 @@ from soupctl_reconcilers.contract import (
     Proposal,
     Reconciler,
 )
+from soupctl_reconcilers.energy import metered
 from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs
 
 
@@ -49,7 +51,9 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
         _recipe(resource).preflight(resource, facts, context)
 
     def build(self, resource: Adapter, facts: Any, context: Context) -> Built:
-        return _recipe(resource).build(resource, facts, context)
+        with metered() as energy:
+            built = _recipe(resource).build(resource, facts, context)
+        return replace(built, details=(built.details or {}) | {"energy": energy or None})
 
     def distance(
         self, first: AdapterOutputs, second: AdapterOutputs, context: Context
