@@ -252,7 +252,7 @@ def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:
 def _imports(catalog: Catalog, adapter: str) -> Iterator[str]:
     """The adapters of its lineage that were made elsewhere."""
     spec = catalog.spec(adapter, AdapterSpec)
-    if str(spec.recipe.method) == "import":
+    if spec.import_:
         yield adapter
     for parent in spec.sources("adapter"):
         yield from _imports(catalog, parent)

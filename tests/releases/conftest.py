@@ -1,0 +1,81 @@
+import json
+import secrets
+
+import pytest
+
+from tests.releases.doubles import hub, registry, sigstore
+from tests.releases.reading import RELEASE
+
+
+@pytest.fixture(autouse=True)
+def _no_identity(tmp_path, monkeypatch):
+    """No login of the user's is found, and no cloud is asked for one."""
+    for name in ("SIGSTORE_ID_TOKEN", "COSIGN_PASSWORD", "GITLAB_CI", "BUILDKITE", "CIRCLECI"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("DOCKER_CONFIG", "XDG_CACHE_HOME", "XDG_DATA_HOME", "TUF_ROOT"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    monkeypatch.setattr("id._internal.oidc.ambient.detect_gcp", lambda audience: None)
+
+
+@pytest.fixture(scope="session")
+def _crane():
+    with registry.crane() as host:
+        yield host
+
+
+@pytest.fixture
+def front(_crane):
+    """Its `destination` is a path of its own in the registry."""
+    with registry.Front(_crane) as server:
+        server.repository = f"{server.host}/team-{secrets.token_hex(4)}/router"
+        server.destination = f"oci://{server.repository.removesuffix('/router')}"
+        yield server
+
+
+@pytest.fixture
+def docker_config(tmp_path):
+    def write(config):
+        (tmp_path / "DOCKER_CONFIG").mkdir(exist_ok=True)
+        (tmp_path / "DOCKER_CONFIG/config.json").write_text(json.dumps(config))
+
+    return write
+
+
+@pytest.fixture
+def writable_hub(tmp_path, monkeypatch):
+    from huggingface_hub import constants
+
+    with hub.WritableHub() as server:
+        monkeypatch.setenv("HF_TOKEN", hub.TOKEN)
+        for name, value in {
+            "ENDPOINT": server.url,
+            "HUGGINGFACE_CO_URL_TEMPLATE": server.url + "/{repo_id}/resolve/{revision}/{filename}",
+            "HF_HUB_CACHE": str(tmp_path / "hub-cache"),
+            "HF_TOKEN_PATH": str(tmp_path / "no-token"),
+            "HF_HUB_DISABLE_XET": True,
+        }.items():
+            monkeypatch.setattr(constants, name, value)
+        yield server
+
+
+@pytest.fixture
+def instance(monkeypatch):
+    """A private Sigstore, and a CI job that has an identity there."""
+    with sigstore.Sigstore() as server:
+        monkeypatch.setenv("GITHUB_ACTIONS", "true")
+        monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{server.url}/ci-token")
+        monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", sigstore.REQUEST_TOKEN)
+        yield server
+
+
+@pytest.fixture
+def keyless(applied, instance):
+    """With version 2 still to be signed, by the CI job."""
+    applied.write("keys/trust.json", json.dumps(instance.trust_config))
+    signer = {
+        "identity": sigstore.WORKFLOW,
+        "issuer": instance.url,
+        "trustConfig": "keys/trust.json",
+    }
+    applied.edit(RELEASE, {"version": "2", "sign": {"keyless": signer}})
+    return applied
