@@ -26,11 +26,14 @@ def plan(
     replace: Iterable[str] = (),
     refresh: bool = True,
     out: StrPath | None = None,
+    since: str | None = None,
 ) -> Plan:
     """What `apply` would do. Drift and refusals are in the result; errors raise `SoupError`."""
     scope = Scope(tuple(targets), tuple(selectors), replace=tuple(replace))
     return _sound(
-        operations.plan(Path(directory), scope, refresh=refresh, out=Path(out) if out else None)
+        operations.plan(
+            Path(directory), scope, refresh=refresh, out=Path(out) if out else None, since=since
+        )
     )
 
 

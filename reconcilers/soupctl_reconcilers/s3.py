@@ -111,6 +111,11 @@ class Bucket:
     def _client(self) -> "S3Store":
         from obstore.store import S3Store
 
+        # CI sets a variable that it has no value for to "", which the client would take for one.
+        for name in [
+            name for name, value in os.environ.items() if name.startswith("AWS_") and not value
+        ]:
+            del os.environ[name]
         no_instance_role = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
         if no_instance_role and not any(map(os.environ.get, _CREDENTIALS)):
             raise S3Error(

@@ -18,6 +18,12 @@ class PostError(Exception):
 def post_json(
     url: str, body: object, *, retries: int, timeout: float, key: str | None = None
 ) -> bytes:
+    return request_json("POST", url, body, retries=retries, timeout=timeout, key=key)
+
+
+def request_json(
+    method: str, url: str, body: object, *, retries: int, timeout: float, key: str | None
+) -> bytes:
     """Redirects are not followed: they would take the body where nobody named."""
     headers = {"User-Agent": f"soupctl/{__version__}"}
     headers |= {"Authorization": f"Bearer {key}"} if key else {}
@@ -32,7 +38,7 @@ def post_json(
     try:
         with _pool(url) as pool:
             reply = pool.request(
-                "POST",
+                method,
                 url,
                 json=body,
                 headers=headers,

@@ -10,7 +10,18 @@ from typing import Annotated
 
 import typer
 
-from soupctl.cli import building, diff, drift, environment, looking, starting, state, verify
+from soupctl.cli import (
+    building,
+    ci,
+    diff,
+    drawing,
+    drift,
+    environment,
+    looking,
+    starting,
+    state,
+    verify,
+)
 from soupctl.cli.output import complain
 from soupctl_crds.diagnostics import RefusedError, SoupError
 from soupctl_reconcilers import __version__
@@ -20,8 +31,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (starting, building, drift, verify, looking, diff, state):
+for commands in (starting, building, drift, verify, looking, drawing, diff, state):
     app.add_typer(commands.app)
+app.add_typer(ci.app, name="ci")
 app.add_typer(environment.app, name="env")
 app.add_typer(state.store, name="store")
 

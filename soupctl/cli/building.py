@@ -37,6 +37,10 @@ def plan(
     no_refresh: Annotated[
         bool, typer.Option("--no-refresh", help="Compare the checkout with the lock alone.")
     ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="REF", help="Count only what this branch changes since REF."),
+    ] = None,
     targets: Targets = None,
     selectors: Selectors = None,
     replace: Replace = None,
@@ -50,7 +54,7 @@ def plan(
 
     with errors_as(output):
         scope = scope_of(targets, selectors, replace, no_release)
-        found = operations.plan(directory, scope, refresh=not no_refresh, out=out)
+        found = operations.plan(directory, scope, refresh=not no_refresh, out=out, since=since)
     emit_report(output, found)
     pending = detailed_exitcode and found.resource_changes
     return found.exit_code or (Exit.CHANGES if pending else Exit.OK)

@@ -46,6 +46,9 @@ def export(
         str | None,
         typer.Option(metavar="NAME", help="Whose pin to print, as in `linux-x86_64-cuda`."),
     ] = None,
+    python: Annotated[
+        bool, typer.Option("--python", help="Print Python's version instead.")
+    ] = False,
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
@@ -61,7 +64,8 @@ def export(
                 f"{address} has no pin for {chosen}", f"with `--platform`, {suggest(chosen, pins)}"
             )
     lines = requirements(spec, pins.get(chosen)).splitlines()
-    emit(output, {"requirements": lines}, lambda: lines)
+    version = (pins.get(chosen) or host.installed(())).python
+    emit(output, {"requirements": lines, "python": version}, lambda: [version] if python else lines)
 
 
 def _environment(

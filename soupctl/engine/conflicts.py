@@ -6,7 +6,7 @@ from pathlib import Path
 from soupctl.engine import lockfile
 from soupctl.engine.git import Checkout
 from soupctl.engine.hold import hold
-from soupctl.engine.lockfile import Entries, Entry, Lock
+from soupctl.engine.lockfile import Entries, Lock
 from soupctl.engine.operations import load
 from soupctl.engine.planner import Planner
 from soupctl.engine.scope import Scope
@@ -26,7 +26,7 @@ def resolve_conflicts(directory: Path, timeout: float) -> dict[str, str] | None:
             return None
         base, ours, theirs = _sides(text, Checkout(workspace.root))
         lock, kept = Lock(path), {}
-        merged = {a: e for a in ours.keys() | theirs.keys() if (e := _merge(a, base, ours, theirs))}
+        merged = lockfile.merge(base, ours, theirs)
         assessor = Planner(workspace, lock, Purpose.PLAN, Scope()).assessor
         steps: dict[str, Step] = {}
         for node in workspace.graph:
@@ -44,11 +44,6 @@ def resolve_conflicts(directory: Path, timeout: float) -> dict[str, str] | None:
                 kept[address] = side
         lock.write(merged)
         return kept
-
-
-def _merge(address: str, base: Entries, ours: Entries, theirs: Entries) -> Entry | None:
-    """The entry of the side that changed it; ours if both did."""
-    return theirs.get(address) if ours.get(address) == base.get(address) else ours.get(address)
 
 
 def _misfit(step: Step) -> tuple[bool, ...]:

@@ -14,6 +14,7 @@ from soupctl_reconcilers.builds import Origin
 if TYPE_CHECKING:
     from git import Git
 
+_AUTHOR = {"NAME": "soupctl", "EMAIL": "soupctl@example.invalid"}
 _DIFF = ("-c", "core.bigFileThreshold=16m", "diff", "--no-ext-diff", "--no-color", "--full-index")
 
 
@@ -33,15 +34,24 @@ class Checkout:
         self._git = _open(root)
 
     @property
-    def exists(self) -> bool:
-        return self._git is not None
+    def top(self) -> Path | None:
+        """The repository's root."""
+        return Path(self._text("rev-parse", "--show-toplevel")).resolve() if self._git else None
+
+    @property
+    def prefix(self) -> str:
+        """The way from there to the workspace, with a slash at its end unless it is empty."""
+        return self._text("rev-parse", "--show-prefix")
+
+    @property
+    def branch(self) -> str | None:
+        return self._text("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)) or None
 
     def origin(self, files: Iterable[str]) -> tuple[Origin, bytes]:
         """The commit, and how these files differ from it. They may be globs."""
         commit = self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
-        if not commit:
+        if not (commit and (top := self.top)):
             return Origin(), b""
-        top = Path(self._text("rev-parse", "--show-toplevel")).resolve()
         inside = sorted(
             f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top)
         )
@@ -54,7 +64,7 @@ class Checkout:
         remote = self._text("config", "remote.origin.url", ok=(0, 1))
         origin = Origin(
             repository=_public_url(remote),
-            branch=self._text("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)) or None,
+            branch=self.branch,
             commit=commit,
             dirty=bool(patch),
             patch=digest_bytes(patch) if patch else None,
@@ -84,6 +94,53 @@ class Checkout:
     def staged(self, file: str, stage: int) -> bytes | None:
         """In a merge, stage 1 is the common ancestor, 2 is ours and 3 is theirs."""
         return self._run("cat-file", "blob", f":{stage}:./{file}", ok=(0, 128)) or None
+
+    def fork_point(self, ref: str) -> str:
+        if base := self._text("merge-base", self.commit_of(ref), "HEAD", ok=(0, 1)):
+            return base
+        raise SoupError(f"HEAD has no history in common with `{ref}`", "fetch more of it")
+
+    def changed_since(self, commit: str) -> list[str]:
+        """In the working tree, new files included."""
+        names = self._text("diff", "--name-only", "--no-renames", "--relative", "-z", commit)
+        names += "\0" + self._text("ls-files", "-z", "--others", "--exclude-standard")
+        return list(filter(None, names.split("\0")))
+
+    def export(self, commit: str, folder: str, target: Path) -> None:
+        """Writes out the folder's regular files as they are in that commit."""
+        import io
+        import tarfile
+
+        if self._text("ls-tree", commit, "--", folder):
+            with tarfile.open(fileobj=io.BytesIO(self._run("archive", commit, folder))) as archive:
+                archive.extractall(target, filter(tarfile.TarInfo.isfile, archive), filter="data")
+
+    def fetch(self, branch: str) -> str:
+        self._run("fetch", "--quiet", "origin", f"refs/heads/{branch}")
+        return self.commit_of("FETCH_HEAD")
+
+    def commit_file(self, parent: str, file: str, data: bytes, message: str) -> str:
+        """A commit that changes one file, made without touching the working tree or the index."""
+        from tempfile import TemporaryDirectory
+
+        assert self._git is not None
+        author = {
+            f"GIT_{role}_{key}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for key, value in _AUTHOR.items()
+        }
+        with (
+            TemporaryDirectory() as folder,
+            self._git.custom_environment(GIT_INDEX_FILE=f"{folder}/index", **author),
+        ):
+            Path(folder, "blob").write_bytes(data)
+            blob = self._text("hash-object", "-w", "--no-filters", f"{folder}/blob")
+            self._run("read-tree", parent)
+            self._run("update-index", "--add", "--cacheinfo", f"100644,{blob},{self.prefix}{file}")
+            return self._text("commit-tree", self._text("write-tree"), "-p", parent, "-m", message)
+
+    def push(self, commit: str, branch: str) -> None:
+        self._run("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}")
 
     def _text(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> str:
         return self._run(*arguments, ok=ok).decode(errors="replace").strip()

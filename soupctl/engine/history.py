@@ -11,6 +11,8 @@ from soupctl.engine.workspace import find_root
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import reconciler_of
 
+Locks = list[tuple[Commit | None, Entries]]
+
 
 @dataclass(frozen=True)
 class Version:
@@ -27,16 +29,20 @@ class Version:
 
 
 def history(directory: Path, address: str) -> list[Version]:
-    """The newest first, following renames."""
-    root = find_root(directory)
-    checkout = Checkout(root)
-    locks: list[tuple[Commit | None, Entries]] = []
-    for commit in checkout.log(lockfile.NAME):
-        if (entries := lock_at(checkout, commit.id)) is not None:
-            locks.append((commit, entries))
-    locks.append((None, Lock.read(root).entries))
+    return versions(address, past_locks(find_root(directory)))
 
-    versions: list[Version] = []
+
+def past_locks(root: Path) -> Locks:
+    """The oldest first, and the working tree's last."""
+    checkout = Checkout(root)
+    committed = ((commit, lock_at(checkout, commit.id)) for commit in checkout.log(lockfile.NAME))
+    readable = [(commit, entries) for commit, entries in committed if entries is not None]
+    return [*readable, (None, Lock.read(root).entries)]
+
+
+def versions(address: str, locks: Locks) -> list[Version]:
+    """The newest first, following renames."""
+    found: list[Version] = []
     name, newer = address, dict[str, Entry]()
     for introduced, entries in reversed(locks):
         if name not in entries and name in newer:
@@ -48,14 +54,14 @@ def history(directory: Path, address: str) -> list[Version]:
             name = next(gone, name)
         if name in entries:
             version = _version(name, entries)
-            if versions and name in newer and replace(versions[-1], commit=None) == version:
-                versions.pop()
-            versions.append(replace(version, commit=introduced))
+            if found and name in newer and replace(found[-1], commit=None) == version:
+                found.pop()
+            found.append(replace(version, commit=introduced))
         newer = entries
-    if not versions:
+    if not found:
         known = {a for _, entries in locks for a in entries}
         raise SoupError(f"the lock has never held `{address}`", suggest(address, known))
-    return versions
+    return found
 
 
 def lock_at(checkout: Checkout, commit: str) -> Entries | None:

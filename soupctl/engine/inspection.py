@@ -22,11 +22,15 @@ class Status:
     state: str
     identity: str | None
     detail: str
+    inputs: tuple[str, ...] = ()
 
 
 def status(directory: Path, scope: Scope) -> list[Status]:
     workspace = load(directory)
-    survey = Planner(workspace, Lock.read(workspace.root), Purpose.PLAN, scope).survey()
+    return statuses(Planner(workspace, Lock.read(workspace.root), Purpose.PLAN, scope).survey())
+
+
+def statuses(survey: Survey) -> list[Status]:
     rows = [_status(step, survey) for step in survey.steps.values()]
     rows += [
         Status(o.address, "orphaned", o.entry.identity, "its manifest is gone")
@@ -91,4 +95,4 @@ def _status(step: Step, survey: Survey) -> Status:
         state, detail = "pending", f"{step.action}: {step.work} {step.proposal.summary}".strip()
     else:
         state, detail = ("not here" if State.NOT_HERE in found else "ready"), brief
-    return Status(step.address, state, identity, detail)
+    return Status(step.address, state, identity, detail, step.sources)

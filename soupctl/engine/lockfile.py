@@ -117,11 +117,14 @@ class Lock:
             self.write(entries)
 
     def write(self, entries: Entries) -> None:
+        write_atomically(self.path, self.encode(entries))
+        self.entries = entries
+
+    def encode(self, entries: Entries) -> bytes:
         body = ",\n".join(self._render(address, entries[address]) for address in sorted(entries))
         resources = f"{{\n{body}\n  }}" if entries else "{}"
         text = f'{{\n  "format_version": {FORMAT_VERSION},\n  "resources": {resources}\n}}\n'
-        write_atomically(self.path, text.encode())
-        self.entries = entries
+        return text.encode()
 
     def _render(self, address: str, entry: Entry) -> str:
         """Remembered, because the lock is written again after every resource."""
@@ -131,6 +134,15 @@ class Lock:
             )
             self._rendered[address] = entry, "  " + text[2:-2].replace("\n", "\n  ")
         return self._rendered[address][1]
+
+
+def merge(base: Entries, preferred: Entries, other: Entries) -> Entries:
+    """Whole entries, each from the side that changed it."""
+    addresses = preferred.keys() | other.keys()
+    chosen = {
+        a: (other if preferred.get(a) == base.get(a) else preferred).get(a) for a in addresses
+    }
+    return {address: entry for address, entry in chosen.items() if entry}
 
 
 def parse(data: bytes) -> Entries:

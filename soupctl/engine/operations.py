@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +40,14 @@ def validate(directory: Path) -> Report:
     return Report(errors=survey.plan.errors, blocked=blocked, up_to_date=len(survey.steps))
 
 
-def plan(directory: Path, scope: Scope, *, refresh: bool = True, out: Path | None = None) -> Plan:
+def plan(
+    directory: Path,
+    scope: Scope,
+    *,
+    refresh: bool = True,
+    out: Path | None = None,
+    since: str | None = None,
+) -> Plan:
     workspace = load(directory)
     planner = Planner(
         workspace, Lock.read(workspace.root), Purpose.PLAN if refresh else Purpose.OFFLINE, scope
@@ -54,6 +61,10 @@ def plan(directory: Path, scope: Scope, *, refresh: bool = True, out: Path | Non
         from soupctl.engine.saved import SavedPlan
 
         SavedPlan.of(planner, survey, scope).write(out)
+    if since:
+        from soupctl.engine import since as branches
+
+        return branches.since(since, workspace, survey)
     return survey.plan
 
 
@@ -107,7 +118,8 @@ def apply(
         survey = planner.survey()
         found = survey.plan
         if found.resource_drift or found.errors or not found.resource_changes:
-            return replace(Outcome(**vars(found)), resource_changes=(), repaired=repaired)
+            shared = {field.name: getattr(found, field.name) for field in fields(Report)}
+            return Outcome(**shared, repaired=repaired)
         _require(approve(found))
         with closing(default_executor()) as executor:
             approved = (reviewed or found).resource_changes

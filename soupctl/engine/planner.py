@@ -1,7 +1,7 @@
 """Walks the graph, and gathers what each resource needs into a plan."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 from soupctl.engine.assessor import Assessor
 from soupctl.engine.graph import reading_order
 from soupctl.engine.lockfile import Lock, recorded_spec
-from soupctl.engine.results import Action, Change, Plan, Remark
+from soupctl.engine.results import Action, Change, Plan, Remark, Scored
 from soupctl.engine.scope import Scope, match
 from soupctl.engine.step import Locked, Step
 from soupctl.engine.workspace import Workspace
@@ -65,7 +65,20 @@ class Survey:
                 *(Remark(step.address, text) for step in steps for text in step.proposal.notices),
             ),
             errors=tuple(dict.fromkeys(error for step in steps for error in step.errors)),
+            checks=self.scores(step.address for step in self.pending),
             up_to_date=sum(not (step.action or step.errors or step.objections) for step in steps),
+        )
+
+    def scores(self, changing: Iterable[str]) -> tuple[Scored, ...]:
+        steps = self.steps
+        near = {
+            each
+            for address in changing
+            if address in steps
+            for each in (address, *steps[address].sources)
+        }
+        return tuple(
+            s for a, step in steps.items() if a in near or step.objections for s in step.scores()
         )
 
     def _findings(self, *states: State) -> tuple[Remark, ...]:

@@ -48,3 +48,11 @@ def leaves(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[str, An
             yield dotted((*path, key)), sorted(held) if field.tag.unordered else list(held)
         else:
             yield dotted((*path, key)), held
+
+
+def texts(value: Schema) -> Iterator[str]:
+    """Every piece of text in a spec, and so every path."""
+    for _, held in leaves(value):
+        yield from (
+            item for item in (held if isinstance(held, list) else [held]) if isinstance(item, str)
+        )

@@ -43,6 +43,20 @@ class Change:
     reasons: tuple[Reason, ...] = ()
     previous_address: str | None = None
     estimate: dict[str, float] = field(default_factory=dict)
+    inputs: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Scored:
+    address: str
+    name: str
+    status: str
+    is_current: bool
+    """False for a score that a pending change outdates."""
+    value: float
+    interval: tuple[float, float] | None
+    base: float
+    release: float | None
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,8 @@ class Report:
     notices: tuple[Remark, ...] = ()
     errors: tuple[Diagnostic, ...] = ()
     up_to_date: int = 0
+    checks: tuple[Scored, ...] = ()
+    """Of the gates that change, fail, or stand before something that changes."""
 
     @property
     def exit_code(self) -> Exit:
@@ -90,6 +106,12 @@ class DriftReport(Report):
 @dataclass(frozen=True)
 class Plan(Report):
     resource_changes: tuple[Change, ...] = ()
+    already_pending: "Plan | None" = None
+    """With `--since`: all that the branch did not cause. It has no say in the exit code."""
+
+    @property
+    def is_noteworthy(self) -> bool:
+        return bool(self.resource_changes or self.exit_code)
 
 
 @dataclass(frozen=True)

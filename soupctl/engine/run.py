@@ -48,12 +48,13 @@ class Run:
         except (Stopped, KeyboardInterrupt):
             remedy = "what was finished is kept; apply again to carry on"
             self._errors.append(Diagnostic("interrupted", remedy))
-        after = Survey(self._steps, survey.orphans).plan
+        after = Survey(self._steps, survey.orphans)
         return Outcome(
             resource_changes=tuple(self._done),
             resource_drift=survey.plan.resource_drift,
-            blocked=after.blocked,
-            unchecked=after.unchecked,
+            blocked=after.plan.blocked,
+            unchecked=after.plan.unchecked,
+            checks=after.scores(change.address for change in self._done),
             errors=(*survey.plan.errors, *self._errors),
             up_to_date=survey.plan.up_to_date,
         )

@@ -1,12 +1,12 @@
 """One resource, as the planner finds it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from soupctl.engine.lockfile import Entry
 from soupctl.engine.reasons import explain
-from soupctl.engine.results import Action, Change
+from soupctl.engine.results import Action, Change, Scored
 from soupctl_crds.diagnostics import Diagnostic
 from soupctl_reconcilers.contract import AnyResource, Finding, Proposal, Upstream, Work
 from soupctl_reconcilers.outputs import Outputs
@@ -46,6 +46,10 @@ class Step:
         return self.proposal.outputs
 
     @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.resource.node.inputs.values()))
+
+    @property
     def moved_from(self) -> str | None:
         return self.locked.address if self.locked and self.locked.address != self.address else None
 
@@ -77,7 +81,16 @@ class Step:
             reasons,
             self.moved_from,
             dict(self.proposal.estimate),
+            self.sources,
         )
+
+    def scores(self) -> Iterator[Scored]:
+        """Those that stand or, while it waits to be scored, the last ones."""
+        prior = self.resource.prior
+        for check in getattr(self.outputs or (prior and prior.outputs), "checks", ()):
+            release = check.release_score.value if check.release_score else None
+            figures = check.value, check.interval, check.base_value, release
+            yield Scored(self.address, check.name, check.status, self.outputs is not None, *figures)
 
     def as_upstream(self) -> Upstream:
         record = self.ready.build.record if self.ready else None

@@ -1,40 +1,115 @@
 """Plans, drift reports and outcomes as Markdown, for a pull request or a job's summary."""
 
+import re
 from collections.abc import Iterator, Sequence
 
-from soupctl.engine.results import Change, Outcome, Plan, Report
-from soupctl.views import plans
+from soupctl.engine.results import Change, Outcome, Plan, Report, Scored
+from soupctl.views import graphs, plans
 from soupctl.views.text import plain
 
-_ACTIVE = frozenset("\\`*_[]<>|&~@#!$:")
+LIMIT = 60_000
+"""In bytes, with room to spare under GitHub's 65,536 characters for a comment."""
+_IN_THE_OPEN = 15
+_DRAWN = 40
+_CELL = 400
 
 
 def render(report: Report) -> list[str]:
-    lines = [f"**{plans.verdict(report)}**"]
-    if changes := report.resource_changes if isinstance(report, Plan | Outcome) else ():
-        lines += ["", "| | Resource | Work | Why |", "|---|---|---|---|", *map(_row, changes)]
-    for title, _, remarks in plans.remark_groups(report):
-        items = [(remark.address, remark.detail, remark.remedy) for remark in remarks]
-        lines += _section(title, items)
-    lines += _section(
-        "Errors", [(e.location or e.address or "", e.message, e.remedy) for e in report.errors]
-    )
+    """Every list is cut to the same length, the longest at which the whole still fits."""
+    rows = 1024
+    while len("\n".join(lines := list(_document(report, rows))).encode()) > LIMIT and rows > 1:
+        rows //= 2
     return lines
 
 
-def _row(change: Change) -> str:
-    why = "<br>".join(
-        _text(f"{reason.path} {plans.difference(reason)}") for reason in change.reasons
-    )
-    return f"| {change.action} | {_text(change.address)} | {_text(plans.work(change))} | {why} |"
+def _document(report: Report, rows: int) -> Iterator[str]:
+    yield f"**{plans.verdict(report)}**"
+    yield from _body(report, rows)
+    earlier = report.already_pending if isinstance(report, Plan) else None
+    if earlier and earlier.is_noteworthy:
+        yield from _folded(
+            f"Before this branch: {plans.verdict(earlier)}", list(_body(earlier, rows))
+        )
 
 
-def _section(title: str, items: Sequence[tuple[object, str, str | None]]) -> Iterator[str]:
-    if items:
-        yield from ("", f"### {title}", "")
-    for subject, detail, remedy in items:
-        yield f"- **{_text(subject)}** {_text(detail)}" + (f"<br>{_text(remedy)}" if remedy else "")
+def _body(report: Report, rows: int) -> Iterator[str]:
+    errors = [_item(e.location or e.address or "", e.message, e.remedy) for e in report.errors]
+    yield from _section("Errors", _cut(errors, rows))
+    groups = [
+        (title, _cut([_item(r.address, r.detail, r.remedy) for r in remarks], rows), len(remarks))
+        for title, _, remarks in plans.remark_groups(report)
+    ]
+    for title, items, _ in groups[:2]:
+        yield from _section(title, items)
+    changes = report.resource_changes if isinstance(report, Plan | Outcome) else ()
+    yield from _changes(sorted(changes, key=lambda change: not change.work.makes), rows)
+    if report.checks:
+        heading = [
+            "| Check | Score | 95% interval | Base | Last release | Status |",
+            "|---|--:|--:|--:|--:|---|",
+        ]
+        yield from _section("Gates", [*heading, *_cut(list(map(_score, report.checks)), rows)])
+    if 1 < len(changes) <= _DRAWN:
+        drawing = graphs.mermaid(
+            {c.address: c.inputs for c in changes}, {c.address: c.work for c in changes}
+        )
+        yield from _folded("Graph", ["", "```mermaid", *drawing, "```"])
+    for title, items, number in groups[2:]:
+        yield from _folded(f"{title} ({number:,})", ["", *items]) if items else ()
+
+
+def _changes(changes: Sequence[Change], rows: int) -> Iterator[str]:
+    heading = ["", "| Action | Resource | Work | Why |", "|---|---|---|---|"]
+    first, rest = changes[: min(rows, _IN_THE_OPEN)], changes[min(rows, _IN_THE_OPEN) :]
+    if first:
+        yield from (*heading, *map(_change, first))
+    if rest:
+        yield from _folded(f"{len(rest):,} more", [*heading, *_cut(list(map(_change, rest)), rows)])
+
+
+def _change(change: Change) -> str:
+    why = [_text(f"{reason.path} {plans.difference(reason)}") for reason in change.reasons[:8]]
+    why += ["and more"] * (len(change.reasons) > len(why))
+    work = _text(plans.work(change))
+    return f"| {change.action} | {_text(change.address)} | {work} | {'<br>'.join(why)} |"
+
+
+def _score(check: Scored) -> str:
+    interval = "{:.4g} to {:.4g}".format(*check.interval) if check.interval else ""
+    release = "" if check.release is None else f"{check.release:.4g}"
+    status = check.status if check.is_current else f"{check.status} last time; to be scored"
+    name = _text(f"{check.address.partition('/')[2]}: {check.name}")
+    return f"| {name} | {check.value:.4g} | {interval} | {check.base:.4g} | {release} | {status} |"
+
+
+def _item(subject: object, detail: str, remedy: str | None) -> str:
+    lead = f"**{_text(subject)}** " if subject else ""
+    return f"- {lead}{_text(detail)}" + (f"<br>{_text(remedy)}" if remedy else "")
+
+
+def _cut(lines: list[str], rows: int) -> list[str]:
+    rest = len(lines) - rows
+    return lines if rest <= 0 else [*lines[:rows], "", f"And {rest:,} more, which `-o json` lists."]
+
+
+def _section(title: str, lines: list[str]) -> list[str]:
+    return ["", f"### {title}", "", *lines] if lines else []
+
+
+def _folded(title: str, lines: list[str]) -> list[str]:
+    return ["", f"<details><summary>{title}</summary>", *lines, "", "</details>"]
 
 
 def _text(text: object) -> str:
-    return "".join(f"\\{letter}" if letter in _ACTIVE else letter for letter in plain(text))
+    """Inert: no markup, link or mention survives, but for `code` of the plainest characters."""
+    whole = plain(text)
+    whole = whole if len(whole) <= _CELL else whole[:_CELL] + "…"
+    pieces = re.split(r"""(`[\w ./:="'-]+`)""", whole)
+    return "".join(piece if index % 2 else _escaped(piece) for index, piece in enumerate(pieces))
+
+
+def _escaped(text: str) -> str:
+    apart = re.sub(r"(?i)[@#]|www(?=\.)|:(?=\S)", lambda found: f"{found[0]}\u200b", text)
+    return re.sub(r"[\\`*_\[\]<>|&~$]", lambda found: f"&#{ord(found[0])};", apart).replace(
+        "-&#62;", "→"
+    )

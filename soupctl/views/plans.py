@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby
 
 from soupctl.engine.results import (
@@ -35,6 +36,7 @@ def render(report: Report) -> list[str]:
             list(_remarks(title, colour, remarks))
             for title, colour, remarks in remark_groups(report)
         ),
+        _earlier(report.already_pending) if isinstance(report, Plan) else [],
         [paint(verdict(report), bold=True)],
     ]
     return [line for section in sections if section for line in (*section, "")][:-1]
@@ -96,6 +98,14 @@ def difference(reason: Reason) -> str:
     if not reason.path.startswith("spec."):
         return "changed" if reason.after else "known after apply"
     return transition(reason.before, reason.after)
+
+
+def _earlier(plan: Plan | None) -> list[str]:
+    if not (plan and plan.is_noteworthy):
+        return []
+    lines = render(replace(plan, unchecked=(), notices=()))[:-2]
+    lines += [f"error: {plain(error.message)}" for error in plan.errors]
+    return [paint("Before this branch:", bold=True), *(f"  {line}".rstrip() for line in lines)]
 
 
 def _changes(changes: tuple[Change, ...]) -> Iterator[str]:

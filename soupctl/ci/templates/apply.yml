@@ -1,0 +1,42 @@
+name: soupctl apply
+
+on:
+  push:
+    branches: [__BRANCH__]
+    paths-ignore: [__LOCK__]
+  workflow_dispatch:
+    inputs:
+      pin:
+        description: To pin this runner's environment first, say why.
+
+permissions:
+  contents: write
+  id-token: write
+
+concurrency:
+  group: soupctl-apply
+  cancel-in-progress: false
+
+jobs:
+  apply:
+    runs-on: __RUNNER__
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          ref: __BRANCH__  # Its tip, and not the commit that this run was queued for.
+      - uses: ./.github/actions/soupctl
+        with:
+          source: __SOURCE__
+          version: __VERSION__
+          directory: __DIRECTORY__
+          train: "true"
+      - run: soupctl ci apply --pin "$PIN"
+        working-directory: __DIRECTORY__
+        env:
+          PIN: ${{ inputs.pin }}
+          SOUPCTL_SIGNING_KEY: ${{ secrets.SOUPCTL_SIGNING_KEY }}
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+          AWS_REGION: ${{ vars.AWS_REGION }}
+          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}

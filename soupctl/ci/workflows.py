@@ -1,0 +1,110 @@
+"""`ci init`: the action and three workflows, pinned to the soupctl in use."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from soupctl.engine.git import Checkout
+from soupctl.engine.workspace import Workspace
+from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers import __version__
+
+ACTION = ".github/actions/soupctl/action.yml"
+_TEMPLATES = Path(__file__).with_name("templates")
+_ACTIONS = (_TEMPLATES / "action.yml", Path(__file__).parents[2] / ACTION)  # Wheel, clone.
+
+
+@dataclass(frozen=True)
+class Setup:
+    files: list[str]
+    source: str
+    needs: list[str]
+
+
+def write_workflows(
+    workspace: Workspace, source: str | None, branch: str | None, runner: str, *, force: bool
+) -> Setup:
+    checkout = Checkout(workspace.root)
+    if (top := checkout.top) is None:
+        raise SoupError("the workspace is not in a git repository", "run `git init` first")
+    source, branch = _pinned(source), branch or checkout.branch or "main"
+    values = {
+        "SOURCE": source,
+        "VERSION": __version__,
+        "BRANCH": branch,
+        "RUNNER": runner,
+        "DIRECTORY": checkout.prefix.rstrip("/") or ".",
+        "LOCK": f"{checkout.prefix}soupctl.lock",
+    }
+    files = {ACTION: next(filter(Path.is_file, _ACTIONS)).read_text("utf-8")}
+    for name in ("plan", "apply", "drift"):
+        template = (_TEMPLATES / f"{name}.yml").read_text("utf-8")
+        files[f".github/workflows/soupctl-{name}.yml"] = re.sub(
+            r"__([A-Z]+)__", lambda found: json.dumps(values[found[1]]), template
+        )
+    edited = [
+        name
+        for name, text in files.items()
+        if (top / name).exists() and (top / name).read_text("utf-8") != text
+    ]
+    if edited and not force:
+        raise SoupError(f"{some(edited)} would be overwritten", "add `--force` to allow that")
+    for name, text in files.items():
+        (top / name).parent.mkdir(parents=True, exist_ok=True)
+        (top / name).write_text(text, "utf-8")
+    return Setup(list(files), source, list(_needs(workspace, source, branch)))
+
+
+def _pinned(source: str | None) -> str:
+    """A git URL that names no revision gets the commit of this install."""
+    own, commit = _installed_from()
+    if not (source := source or own):
+        raise SoupError(
+            "it is not known where this soupctl came from", "name a URL with `--source`"
+        )
+    if not re.match(r"[\w+]+://", source):
+        raise SoupError(
+            f"`{source}` is not a URL",
+            "write one that pip installs from, such as `git+https://HOST/PATH`",
+        )
+    if urlsplit(source).password:
+        raise SoupError("a source may not hold a password", "the workflows are committed")
+    unpinned = source.startswith("git+") and "@" not in urlsplit(source).path
+    return f"{source}@{commit}" if unpinned and commit else source
+
+
+def _installed_from() -> tuple[str | None, str | None]:
+    recorded = json.loads(metadata.distribution("soupctl").read_text("direct_url.json") or "{}")
+    if "vcs_info" in recorded:
+        return f"git+{recorded['url']}", recorded["vcs_info"]["commit_id"]
+    if "dir_info" in recorded:
+        origin, _ = Checkout(Path(url2pathname(urlsplit(recorded["url"]).path))).origin([])
+        if origin.commit:
+            return f"git+{origin.repository or recorded['url']}", origin.commit
+    return recorded.get("url"), None
+
+
+def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
+    """A runner starts empty, and keeps nothing."""
+    if "file://" in source:
+        yield f"A source that runners can reach: {source} is on this machine. Use `--source URL`."
+    if "://" not in workspace.manifests.settings.store:
+        yield "A shared store: a Workspace with `store: s3://...`, then `soupctl store copy`."
+    yield "The secrets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and the variable AWS_REGION."
+    for node in workspace.graph:
+        if not isinstance(spec := node.spec, ReleaseSpec):
+            continue
+        if not any("://" in place for place in spec.publish):
+            yield f"A lasting destination for {node.address}: `oci://`, `s3://` or `hf://`."
+        if spec.sign.keyless:
+            identity = f"https://github.com/OWNER/REPO/.github/workflows/soupctl-apply.yml@refs/heads/{branch}"
+            yield f"For {node.address}, `keyless.identity` must be the workflow's: {identity}."
+        else:
+            yield f"The private key of {node.address}, as the secret SOUPCTL_SIGNING_KEY."
+    yield f"Permission for the apply workflow to push the lock to `{branch}`."

@@ -1,0 +1,179 @@
+"""ci init, and the three commands that its workflows run"""
+
+import os
+import secrets
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from soupctl.cli.options import HERE, Directory, Format, Output
+from soupctl.cli.output import complain, emit, emit_report, errors_as, say
+from soupctl_crds.diagnostics import SoupError
+
+if TYPE_CHECKING:
+    from soupctl.engine.results import Report
+
+ReportT = TypeVar("ReportT", bound="Report")
+app = typer.Typer(
+    help="Plan on pull requests, apply on merge, check drift in cron.", no_args_is_help=True
+)
+
+
+@app.command()
+def init(
+    source: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL", help="Where runners get soupctl. Omitted: where this one came from."
+        ),
+    ] = None,
+    branch: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The branch to apply. Omitted: the current one."),
+    ] = None,
+    runner: Annotated[
+        str, typer.Option(metavar="LABEL", help="The runner that trains.")
+    ] = "ubuntu-latest",
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite workflows that differ.")
+    ] = False,
+    directory: Directory = HERE,
+    output: Output = Format.TEXT,
+) -> None:
+    """Write three GitHub workflows and their action, and say what they need."""
+    from soupctl.ci.workflows import write_workflows
+    from soupctl.engine.operations import load
+
+    with errors_as(output):
+        setup = write_workflows(load(directory), source, branch, runner, force=force)
+    lines = [*(f"wrote {name}" for name in setup.files), "", "A runner starts empty, so they need:"]
+    emit(output, asdict(setup), lambda: [*lines, *(f"- {need}" for need in setup.needs)])
+
+
+@app.command()
+def plan(directory: Directory = HERE) -> int:
+    """Plan a GitHub pull request, into the job's summary and one comment."""
+    from soupctl.ci.github import Board, PullRequest
+    from soupctl.engine import operations
+    from soupctl.engine.confinement import require_confined
+    from soupctl.engine.results import Plan
+    from soupctl.engine.scope import Scope
+
+    pull = PullRequest.of_this_job()
+
+    def planned() -> Plan:
+        if pull.is_fork:
+            require_confined(directory)
+        return operations.plan(directory, Scope(), refresh=not pull.is_fork, since=pull.base)
+
+    found, markdown = _reported(planned, Plan, directory)
+    if not pull.is_fork:
+        try:
+            Board(f"plan {_prefix(directory)}").comment(pull.number, markdown)
+        except SoupError as error:  # A bot's pull request gets a read-only token.
+            complain(error.diagnostics)
+    return found.exit_code
+
+
+@app.command()
+def apply(
+    branch: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where the lock goes. Omitted: the current branch."),
+    ] = None,
+    pin: Annotated[
+        str,
+        typer.Option(
+            metavar="REASON", help="Pin this machine's environment first.", show_default=False
+        ),
+    ] = "",
+    directory: Directory = HERE,
+) -> int:
+    """Apply without asking, and push the lock whatever came of it."""
+    from soupctl.ci.lockback import push_lock
+    from soupctl.engine import operations
+    from soupctl.engine.git import Checkout
+    from soupctl.engine.lockfile import Lock
+    from soupctl.engine.repin import repin
+    from soupctl.engine.results import Outcome
+    from soupctl.engine.scope import Scope
+    from soupctl.engine.workspace import find_root
+    from soupctl.views import plans, progress
+
+    root = find_root(directory)
+    before, branch = Lock.read(root).entries, branch or Checkout(root).branch
+    if branch is None:
+        raise SoupError("no branch is checked out", "name the one for the lock with `--branch`")
+
+    def applied() -> Outcome:
+        if pin:
+            nodes = operations.load(root).graph.nodes
+            repin(
+                root, [address for address in nodes if address.startswith("environment/")], pin, 0
+            )
+        with progress.reporter() as reporter:
+            return operations.apply(root, Scope(), approve=lambda _: True, reporter=reporter)
+
+    outcome, _ = _reported(applied, Outcome, directory)
+    if commit := push_lock(root, branch, before, plans.verdict(outcome)):
+        say([f"Pushed the lock to {branch} as {commit[:12]}."])
+    return outcome.exit_code
+
+
+@app.command()
+def drift(
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="KIND", help="Waive what cannot be checked here.")
+    ] = None,
+    directory: Directory = HERE,
+) -> int:
+    """Check for drift, and keep one GitHub issue open for as long as there is any."""
+    from soupctl.ci.github import Board
+    from soupctl.engine import operations
+    from soupctl.engine.results import DriftReport
+    from soupctl.engine.scope import Scope
+    from soupctl.views import plans
+
+    found, markdown = _reported(
+        lambda: operations.drift(directory, Scope(), skip or ()), DriftReport, directory
+    )
+    board = Board(f"drift {_prefix(directory)}")
+    try:
+        if found.exit_code:
+            board.open_issue(f"soupctl: {plans.verdict(found)}", markdown)
+        else:
+            board.close_issue(markdown)
+    except SoupError as error:
+        complain(error.diagnostics)
+        return found.exit_code or 1
+    return found.exit_code
+
+
+def _reported(
+    work: Callable[[], ReportT], kind: type[ReportT], directory: Path
+) -> tuple[ReportT, str]:
+    """Whatever goes wrong becomes a report too. The log's text cannot command the runner."""
+    from soupctl.ci import github
+    from soupctl.views import markdown
+
+    on_github, token = "GITHUB_ACTIONS" in os.environ, secrets.token_hex(16)
+    say([f"::stop-commands::{token}"] * on_github)
+    try:
+        report = work()
+    except (SoupError, OSError) as error:
+        report = kind(errors=SoupError.from_any(error).diagnostics)
+    emit_report(Format.TEXT, report)
+    if on_github:
+        prefix = _prefix(directory)
+        say([f"::{token}::", *(github.annotation(found, prefix) for found in report.errors)])
+    github.summarise(text := "\n".join(markdown.render(report)))
+    return report, text
+
+
+def _prefix(directory: Path) -> str:
+    from soupctl.engine.git import Checkout
+
+    return Checkout(directory.absolute()).prefix

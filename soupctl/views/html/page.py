@@ -1,0 +1,201 @@
+"""The report's sections."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+from soupctl.engine.overview import Portrait
+from soupctl.views.html import charts
+from soupctl.views.html.markup import Markup, table, tag
+from soupctl.views.text import value
+from soupctl_crds.diagnostics import count
+from soupctl_reconcilers.contract import State
+from soupctl_reconcilers.outputs import CheckResult, Seal
+
+Portraits = Mapping[str, Portrait]
+_TONES = {
+    **dict.fromkeys(("ready", "passed", "verified"), "good"),
+    **dict.fromkeys(("pending", "warned", "not checked"), "wary"),
+    **dict.fromkeys(("drifted", "failed", "blocked", "error"), "bad"),
+}
+_ROWS_SHOWN = 25
+_HEAD = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width">'
+    '<meta http-equiv="Content-Security-Policy" '
+    """content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
+
+
+def render(name: str, portraits: Portraits) -> str:
+    states = {a: (p.status.state, _TONES.get(p.status.state, "")) for a, p in portraits.items()}
+    tally = Counter(state for state, _ in states.values())
+    body = [
+        tag("h1", name),
+        tag("p", [_badge(state, f"{n:,} {state}") for state, n in tally.items()]),
+    ]
+    if portraits:
+        body.append(charts.graph({a: p.status.inputs for a, p in portraits.items()}, states))
+    cards = {"release": _release, "gate": _gate, "adapter": _adapter}
+    by_kind = defaultdict(list)
+    for address, portrait in portraits.items():
+        kind = address.partition("/")[0]
+        by_kind[kind if kind in cards else ""].append(portrait)
+    for kind, card in cards.items():
+        body += [tag("h2", f"{kind.title()}s")] * bool(by_kind[kind])
+        body += [_card(portrait, card(portrait, portraits)) for portrait in by_kind[kind]]
+    rows = [
+        (
+            tag("span", p.status.address, id=p.status.address),
+            _badge(p.status.state),
+            p.status.detail,
+        )
+        for p in by_kind[""]
+    ]
+    body += tag("h2", "Everything else"), table(("Resource", "State", ""), rows)
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
+    head = _HEAD + tag("title", f"{name}: soupctl report") + tag("style", style)
+    return f"{head}{tag('main', body)}</html>\n"
+
+
+def _card(portrait: Portrait, content: object) -> Markup:
+    status = portrait.status
+    heading = tag("h3", status.address.partition("/")[2], _badge(status.state))
+    return tag(
+        "section", heading, tag("p", status.detail, class_="faint"), content, id=status.address
+    )
+
+
+def _release(portrait: Portrait, portraits: Portraits) -> object:
+    if "seal" not in portrait.shown:
+        return None
+    seal = Seal.model_validate(portrait.shown["seal"])
+    doubts = [doubt for doubt in portrait.doubts or () if doubt.state is not State.NOTICE]
+    state = "not checked" if doubts or portrait.doubts is None else "verified"
+    state = "drifted" if any(doubt.state is State.DRIFTED for doubt in doubts) else state
+    facts: dict[str, object] = {
+        "Signature": [_badge(state), [tag("div", doubt.detail) for doubt in doubts]],
+        "Signer": tag("code", value(seal.signer.label)),
+        "Adapter": tag("code", value(seal.adapter)),
+    }
+    built = (
+        p
+        for a, p in portraits.items()
+        if a.startswith("adapter/") and p.shown.get("digest") == seal.adapter
+    )
+    if adapter := next(built, None):
+        facts["Lineage"] = _lineage(adapter, portraits)
+    return tag("div", _facts(facts), _history(portrait), class_="columns")
+
+
+def _lineage(portrait: Portrait, portraits: Portraits) -> Markup:
+    address, shown = portrait.status.address, portrait.shown
+    about = ", ".join(filter(None, (value(shown.get("digest", "")), shown.get("license"))))
+    sources = [_lineage(portraits[source], portraits) for source in portrait.status.inputs]
+    return tag(
+        "div",
+        tag("a", address, href=f"#{address}"),
+        " ",
+        tag("code", about),
+        sources,
+        class_="lineage",
+    )
+
+
+def _history(release: Portrait) -> Markup | None:
+    scored = {past.identity: past for past in reversed(release.past) if past.checks}
+    series = defaultdict(list)
+    for index, version in enumerate(scored.values()):
+        for check in version.checks:
+            series[check["name"]].append((index, check["value"]))
+    names = [version.summary.split()[0] for version in scored.values()]
+    ticks: dict[float, str] = dict(list(enumerate(names))[:: -(1 + len(names) // 6)])
+    return charts.lines(series, ticks, "Scores by version") if series else None
+
+
+def _gate(portrait: Portrait, portraits: Portraits) -> object:
+    rows = []
+    for check in map(CheckResult.model_validate, portrait.shown.get("checks", ())):
+        scores = {who: (score.value, score.interval) for who, score in check.scores.items()}
+        bounds = [check.thresholds[name] for name in ("min", "max") if name in check.thresholds]
+        span = "{:.3g} to {:.3g}".format(*check.interval) if check.interval else None
+        rows.append(
+            (
+                [
+                    check.name,
+                    tag(
+                        "div", f"{check.metric}, {count(check.sample.rows, 'row')}", class_="faint"
+                    ),
+                ],
+                [tag("b", f"{check.value:.4g}"), tag("div", span, class_="faint")],
+                charts.intervals(scores, bounds),
+                check.required,
+                _badge(check.status),
+            )
+        )
+    scores_table = (
+        table(("Check", "Score", "95% intervals", "Required", ""), rows) if rows else None
+    )
+    return scores_table, [_regressions(each) for each in portrait.shown.get("regressions", ())]
+
+
+def _regressions(found: dict[str, Any]) -> Markup:
+    def answer(row: dict[str, Any], output: str, score: str) -> str:
+        return f"{row[score]:.4g}" if row[output] is None else str(row[output])[:600]
+
+    rows = [
+        (
+            row["row"],
+            row["prompt"][:600],
+            (row["expected"] or "")[:600],
+            answer(row, "baselineOutput", "baselineScore"),
+            answer(row, "output", "score"),
+        )
+        for row in found["rows"][:_ROWS_SHOWN]
+    ]
+    title = (
+        f"{found['check']}: worse than {found['baseline']} on {count(len(found['rows']), 'row')}"
+    )
+    return tag(
+        "details",
+        tag("summary", title),
+        table(("Row", "Prompt", "Expected", "Before", "Now"), rows),
+        open="",
+    )
+
+
+def _adapter(portrait: Portrait, portraits: Portraits) -> object:
+    if not (run := portrait.shown.get("provenance")):
+        return None
+    details, origin = run["details"], run["origin"]
+    commit = origin.get("commit", "")[:12] + (
+        " with uncommitted changes" if origin.get("dirty") else ""
+    )
+    facts = {
+        "Digest": tag("code", value(portrait.shown["digest"])),
+        "Built": f"{run['finished']} by {run['builder']}",
+        "Commit": commit,
+        "Device": ", ".join(str(details[key]) for key in ("device", "precision") if key in details),
+        "Dead layers": ", ".join(portrait.shown.get("deadLayers", ())),
+    }
+    curves = {
+        name: details[key]
+        for name, key in (("training", "curve"), ("held out", "validationCurve"))
+        if details.get(key)
+    }
+    ends = {step: f"{step:,}" for step in (1, portrait.shown.get("steps", 1))}
+    return tag(
+        "div",
+        _facts(facts),
+        charts.lines(curves, ends, "Loss by step") if curves else None,
+        class_="columns",
+    )
+
+
+def _facts(facts: Mapping[str, object]) -> Markup:
+    return tag("dl", [(tag("dt", name), tag("dd", fact)) for name, fact in facts.items() if fact])
+
+
+def _badge(state: str, text: str | None = None) -> Markup:
+    return tag("span", text or state, class_=f"badge {_TONES.get(state, '')}")

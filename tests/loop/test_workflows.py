@@ -1,0 +1,194 @@
+"""The whole loop, by the workflows' own steps: a bare remote, fresh clones, MinIO and an API."""
+
+import json
+import os
+import shutil
+import subprocess
+
+import pytest
+from ruamel.yaml import YAML
+
+import soupctl
+from soupctl_reconcilers.s3 import Bucket
+from tests.harness import REPOSITORY, Workspace, program
+from tests.loop.actions import TOKEN, Api, Runner, pull_request
+from tests.spine.test_release import private_half
+
+SOURCE = "git+https://example.invalid/soupctl.git@v1"
+
+
+@pytest.fixture
+def api():
+    server = Api()
+    yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture
+def team(applied, minio, api, tmp_path):
+    """The router's workspace as a subfolder of a pushed repository, with a store in a bucket."""
+    shutil.rmtree(applied / ".git")
+    team = Workspace(shutil.move(applied.root, tmp_path / "repository/adapters"))
+    team.git("init", "--initial-branch=main", "..")
+    team.bucket = minio.new_bucket()
+    team.declare("workspace/team", {"store": f"{team.bucket}/store"})
+    team.edit("release/router", {"publish": f"{team.bucket}/releases"})
+    team.ok("store", "copy")
+    team.apply()
+    team.ok("ci", "init", "--source", SOURCE)
+    team.git("init", "--bare", "--initial-branch=main", tmp_path / "remote.git")
+    team.git("remote", "add", "origin", tmp_path / "remote.git")
+    push(team)
+    team.runner = Runner(tmp_path / "remote.git", tmp_path / "runner", api)
+    team.runner.variables = {name: os.environ[name] for name in ("AWS_REGION", "AWS_ENDPOINT_URL")}
+    team.runner.secrets = {
+        name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
+    }
+    team.runner.secrets["SOUPCTL_SIGNING_KEY"] = private_half(team / "keys/release.pub").read_text()
+    return team
+
+
+def push(workspace, branch="main"):
+    workspace.git("add", "--all", "..")
+    workspace.git("commit", "--allow-empty", "--message", "Change")
+    workspace.git("push", "--force", "origin", f"HEAD:refs/heads/{branch}")
+
+
+def propose(team, **options):
+    push(team, "proposal")
+    return team.runner.run("plan", "proposal", pull_request(team, **options), **options)
+
+
+def test_a_change_is_planned_applied_on_merge_and_watched(team, api):
+    api.comments += [
+        {
+            "id": n,
+            "on": 7,
+            "state": "open",
+            "user": {"type": "User"},
+            "body": "<!-- soupctl plan adapters/ -->\n",
+        }
+        for n in range(1, 102)
+    ]
+    team.edit("adapter/router", {"train.lora.rank": 4})
+    assert propose(team).code == 4
+    team.edit("release/router", {"version": "2.0.0"})
+    planned = propose(team)
+    assert planned.code == 0, planned.log
+    [comment] = api.comments[101:]
+    assert "spec.train.lora.rank 16 → 4" in comment["body"]
+    assert planned.summary.strip() in comment["body"]
+    assert (
+        planned.installed == f"install --quiet soupctl @ {SOURCE} soupctl=={soupctl.__version__}\n"
+    )
+
+    push(team)
+    applied = team.runner.run("apply")
+    assert applied.code == 0, applied.log
+    assert team.ok("env", "export").out in applied.installed
+    team.git("pull", "origin", "main")
+    assert "[skip ci]" in team.git("log", "-1", "--format=%s")
+    assert team.git("show", "--name-only", "--format=") == "adapters/soupctl.lock"
+    assert team.is_settled()
+    assert (
+        "2.0.0"
+        in team.ok(
+            "verify", f"{team.bucket}/releases/router", "--key", team / "keys/release.pub"
+        ).out
+    )
+    assert not any(
+        secret in applied.log + applied.summary + planned.log
+        for secret in (TOKEN, "planted-s3", "PRIVATE")
+    )
+
+    Bucket(team.bucket).upload("releases/router/2.0.0/README.md", team / "soupctl.lock")
+    assert [team.runner.run("drift").code for _ in range(2)] == [3, 3]
+    [issue] = api.issues
+    assert (issue["state"], "README.md" in issue["body"]) == ("open", True)
+    team.apply("--repair")
+    assert team.runner.run("drift").code == 0
+    assert issue["state"] == "closed"
+
+
+def test_a_failed_gate_is_pushed_past_a_branch_that_moved_and_turns_no_other_request_red(team):
+    team.edit("gate/quality", {"checks.0.max": 0.001})
+    push(team)
+
+    def someone_pushes_another_entry():
+        team.duplicate("dataset/tickets", "dataset/spare", {"holdout": 0.5})
+        team.apply("--target", "dataset/spare")
+        push(team)
+
+    job = team.runner.run(
+        "apply", after_checkout=someone_pushes_another_entry, inputs={"pin": "A new runner"}
+    )
+    assert job.code == 4, job.log
+    team.git("pull", "origin", "main")
+    assert not team.entries["gate/quality/router"]["outputs"]["passed"]
+    assert "dataset/spare" in team.entries
+
+    team.edit("model/tiny", {"license": "mit"})
+    planned = propose(team)
+    assert planned.code == 0, planned.log
+    assert "Before this branch" in planned.summary
+
+
+def test_a_fork_is_planned_with_no_secret_and_gets_the_summary_alone(team, api, tmp_path):
+    team.write(
+        "scorer.py",
+        f"open({str(tmp_path / 'ran')!r}, 'w')\ndef score(output, expected, row): return 1",
+    )
+    team.edit(
+        "gate/quality",
+        {"checks": [{"name": "own", "metric": "python", "scorer": "scorer.py", "min": 1}]},
+    )
+    job = propose(team, fork=True)
+    assert (job.code, "evaluate" in job.summary) == (0, True), job.log
+    assert (api.requests, (tmp_path / "ran").exists()) == (0, False)
+
+    team.edit("adapter/router", {"train.sead": 1})
+    annotation = "::error file=adapters/manifests/adapter-router.yaml,line=17,col=7::unknown field"
+    assert annotation in propose(team, fork=True).log
+
+
+@pytest.mark.parametrize("way", ["link", "path", "glob", "git"])
+def test_a_fork_cannot_have_anything_outside_its_checkout_read(applied, tmp_path, monkeypatch, way):
+    (secret := tmp_path / "secret.csv").write_text("planted,column\n1,2\n")
+    if way == "link":
+        (applied / "manifests/more.yaml").symlink_to(secret)
+    else:
+        source = {"path": str(secret), "glob": "*/../../secret.csv", "git": ".git/config"}[way]
+        applied.edit("dataset/tickets", {"source": source})
+    applied.git("update-ref", "refs/remotes/origin/main", "HEAD")
+    event = tmp_path / "event.json"
+    event.write_text(json.dumps(pull_request(applied, fork=True)))
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(event))
+    result = applied.run("ci", "plan")
+    assert (result.code, "leaves the checkout" in result.err, "planted" in result.text) == (
+        1,
+        True,
+        False,
+    )
+
+
+def test_ci_init_passes_actionlint_says_what_is_needed_and_keeps_edits(applied):
+    said = applied.ok("ci", "init").out
+    assert subprocess.run([program("actionlint")], cwd=applied.root).returncode == 0
+    for need in (
+        "A shared store",
+        "A lasting destination for release/router",
+        "SOUPCTL_SIGNING_KEY",
+    ):
+        assert need in said
+    workflow = applied.write(".github/workflows/soupctl-apply.yml", "mine")
+    assert "--force" in applied.run("ci", "init").err
+    assert workflow.read_text() == "mine"
+
+
+def test_the_pre_commit_hooks_pass_a_sound_workspace_and_stop_a_broken_one(applied):
+    hooks = YAML(typ="safe").load(REPOSITORY / ".pre-commit-hooks.yaml")
+    commands = [hook["entry"].split()[1:] for hook in hooks]
+    assert [applied.run(*command).code for command in commands] == [0, 0]
+    applied.edit("adapter/router", {"model": "nope"})
+    assert [applied.run(*command).code for command in commands] == [1, 1]
