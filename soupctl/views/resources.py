@@ -65,8 +65,8 @@ def _fields(
         if key in hidden or held in (None, {}, []):
             continue
         if isinstance(held, dict):
-            yield indent + key, ""
-            yield from _fields(held, hidden, indent + "  ")
+            inner = list(_fields(held, hidden, indent + "  "))
+            yield from [(indent + key, ""), *inner] if inner else ()
         else:
             yield indent + key, value(held)
 

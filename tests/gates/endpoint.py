@@ -19,7 +19,7 @@ class Endpoint(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.statuses = []
-        """What the next requests get, before all goes well."""
+        """What the next requests get, before all goes well. With None, it hangs up."""
         self.reply = lambda body: {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -30,15 +30,19 @@ class Endpoint(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         self.server.requests.append(Request(self.path, self.headers["Authorization"], body))
         status = self.server.statuses.pop(0) if self.server.statuses else 200
+        if status is None:
+            return
         reply = json.dumps(self.server.reply(body)).encode()
         self.send_response(status)
         self.send_header("Content-Length", str(len(reply)))
         self.send_header("Location", f"{self.server.url}/elsewhere")
         self.end_headers()
         self.wfile.write(reply)
+
+    do_GET = do_POST  # noqa: N815
 
     def log_message(self, *_):
         pass

@@ -59,6 +59,13 @@ LAYOUTS = {
         "created_at": iso(s),
     },
     "openai": completion,
+    "openai response": lambda text, s: {
+        "created_at": NOON + s,
+        "output": [
+            {"type": "reasoning"},
+            {"role": "assistant", "content": [{"type": "output_text", "text": text}]},
+        ],
+    },
     "openai list": lambda text, s: {"object": "list", "data": [completion(text, s)]},
     "otlp span": lambda text, s: span(s, {"gen_ai.output.messages": json.dumps(parts(text))}),
     "otlp flattened": lambda text, s: span(s, {"gen_ai.completion.0.content": text}),

@@ -102,6 +102,7 @@ def test_a_schema_never_fetches_what_it_refers_to(endpoint):
     mark = matching.json_schema(task_for("jsonSchema", {"schemaFile": "s.json"}, "", schema))
     with pytest.raises(SoupError, match="which is not in it"):
         mark("{}", "")
+    assert endpoint.requests == []
 
 
 def test_mode_collapse_is_the_share_of_the_commonest_answer():

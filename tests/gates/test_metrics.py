@@ -15,7 +15,7 @@ from tests.gates.exam import (
     results,
     set_checks,
 )
-from tests.tiny import QUEUES, routing_rows
+from tests.tiny import CHAT_TEMPLATE, QUEUES, routing_rows
 
 SCORER = """
 def score(output, expected, row):
@@ -112,16 +112,17 @@ def test_rows_that_a_metric_cannot_score_stop_apply_before_it_trains(skilled):
     assert result.work == {}
 
 
-def test_tool_calls_get_a_figure_for_each_kind_of_turn(skilled):
-    def conversation(text, queue):
-        call = {"type": "function", "function": {"name": queue, "arguments": {}}}
-        turns = [{"role": "user", "content": text}]
-        if queue != "access":
-            calls = [call] * (2 if queue == "shipping" else 1)
-            turns += [{"role": "assistant", "content": "", "tool_calls": calls}]
-            turns += [{"role": "tool", "content": "done"}]
-        return {"messages": [*turns, {"role": "assistant", "content": queue}]}
+def conversation(text, queue):
+    """Billing takes one call, shipping two, and access none."""
+    turns = [{"role": "user", "content": text}]
+    call = {"type": "function", "function": {"name": "go", "arguments": {}}}
+    if calls := [call] * {"billing": 1, "shipping": 2, "access": 0}[queue]:
+        turns += [{"role": "assistant", "content": "", "tool_calls": calls}]
+        turns += [{"role": "tool", "content": "done"}]
+    return {"messages": [*turns, {"role": "assistant", "content": queue}]}
 
+
+def test_tool_calls_get_a_figure_for_each_kind_of_turn(skilled):
     declare_rows(skilled, "calls", [conversation(*row) for row in QUESTIONS[:12]])
     set_checks(skilled, check("calls", "toolCall", dataset="calls", maxNewTokens=4, worstSlice=0.5))
     assert "which is worse than 0.5" in skilled.apply(expect=4).out
@@ -134,6 +135,14 @@ def test_tool_calls_get_a_figure_for_each_kind_of_turn(skilled):
         "noCall": (1, rows["access"]),
         "afterResult": (1, 12 - rows["access"]),
     }
+
+
+def test_a_template_whose_calls_cannot_be_read_is_refused_and_not_scored_zero(skilled):
+    skilled.write("chat.jinja", CHAT_TEMPLATE.replace("function | tojson", "function.name"))
+    skilled.edit("model/tiny", {"chatTemplate": "chat.jinja"})
+    declare_rows(skilled, "calls", [conversation(*row) for row in QUESTIONS[:12]])
+    set_checks(skilled, check("calls", "toolCall", dataset="calls"))
+    assert "cannot be read back" in skilled.apply("--no-release", expect=1).err
 
 
 def test_a_scorer_is_identified_by_its_content_and_only_apply_runs_it(skilled):

@@ -162,7 +162,7 @@ def test_nothing_is_posted_when_all_is_well_and_a_broken_workspace_is(
 @pytest.mark.parametrize(
     ("scheme", "statuses", "code", "complaint"),
     [
-        ("http", [404], 3, "the webhook answered with status 404"),
+        ("http", [None, 404], 3, "the webhook answered with status 404"),
         ("http", [307], 3, "the webhook answered with status 307"),
         ("ftp", [], 1, "was not given a webhook's URL"),
     ],
@@ -172,7 +172,8 @@ def test_a_webhook_that_fails_is_reported_without_its_url(
 ):
     serve(watched, ["billing"] * 300)
     endpoint.statuses = list(statuses)
-    result = watched.drift("--notify", f"{endpoint.url.replace('http', scheme)}/{SECRET}")
+    url = f"{endpoint.url.replace('http', scheme)}/{SECRET}"
+    result = watched.run_without(WITHOUT_TORCH, "drift", "--notify", url)
     assert (result.code, len(endpoint.requests)) == (code, len(statuses))
     assert complaint in result.err
     assert SECRET not in result.text

@@ -89,18 +89,18 @@ def _messages(value: Any) -> list[Json]:
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError):
             data = json.loads(value)
-    if isinstance(data, dict) and _all_have(data.get("choices"), "message", "text"):
+    if isinstance(data, dict) and _any_has(data.get("choices"), "message", "text"):
         return [choice.get("message") or {"content": choice["text"]} for choice in data["choices"]]
-    if _all_have(data, "role"):
-        return [[turn for turn in data if turn["role"] == "assistant"][-1]]
+    if _any_has(data, "role"):
+        return [[turn for turn in data if turn.get("role") == "assistant"][-1]]
     if isinstance(data, dict) and data.get("role") == "assistant":
         return [data]
     return [{"content": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}]
 
 
-def _all_have(items: Any, *keys: str) -> bool:
-    listed = items if isinstance(items, list) and items else [None]
-    return all(isinstance(item, dict) and item.keys() & keys for item in listed)
+def _any_has(items: Any, *keys: str) -> bool:
+    listed = items if isinstance(items, list) else ()
+    return any(isinstance(item, dict) and item.keys() & keys for item in listed)
 
 
 def _telemetry(item: Json) -> Iterator[Output]:
@@ -158,7 +158,7 @@ def _part_text(part: Any) -> str:
 
 
 def _call_text(call: Json) -> str:
-    arguments = call.get("arguments") or {}
+    arguments: Any = call.get("arguments") or {}
     with suppress(ValueError, TypeError):
         arguments = json.loads(arguments)
     return json.dumps({"name": call["name"], "arguments": arguments}, ensure_ascii=False)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.adapter import AdapterSpec
-from soupctl_crds.diagnostics import SoupError, count
+from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import LIKE_PRODUCTION, GateSpec
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
@@ -25,13 +25,10 @@ from soupctl_reconcilers.contract import (
     State,
     Work,
 )
-from soupctl_reconcilers.monitor import reference
-from soupctl_reconcilers.monitor.window import Window
-from soupctl_reconcilers.outputs import DatasetOutputs, ReleaseOutputs
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.monitor.signals import Signal
+    from soupctl_reconcilers.monitor.comparison import Comparison
 
 Monitor = Resource[MonitorSpec, MonitorOutputs]
 
@@ -72,21 +69,12 @@ class MonitorReconciler(Reconciler[MonitorSpec, None, MonitorOutputs]):
     def observe(self, resource: Monitor, facts: None, context: Context) -> Iterable[Finding]:
         if context.purpose is not Purpose.DRIFT:
             return
-        window = Window(resource.spec)
         try:
-            signals, subject = _compare(resource, window, context)
+            yield from _compare(resource, context).findings()
         except SoupError as error:
-            yield from (Finding(State.UNCHECKED, d.message, d.remedy) for d in error.diagnostics)
-            return
-        remedy = "look at those outputs; if the shift is wanted, name a newer `dataset`"
-        for each in (signal for signal in signals if signal.alarm):
-            past = f"distance {each.distance:.3g}, past {each.threshold:.3g}"
-            detail = f"{each.name} shifted in {subject}: {each.detail} ({past})"
-            yield Finding(State.DRIFTED, detail, remedy)
-        if not any(signal.alarm for signal in signals):
-            yield Finding(State.NOTICE, f"no shift in {subject}")
-        if window.skipped:
-            yield Finding(State.NOTICE, window.skipped)
+            for found in error.diagnostics:
+                detail = f"{found.location}: {found.message}" if found.location else found.message
+                yield Finding(State.UNCHECKED, detail, found.remedy)
 
     def check(self, resource: Monitor, facts: None, identity: str | None) -> Proposal:
         outputs = _outputs(resource)
@@ -99,10 +87,10 @@ class MonitorReconciler(Reconciler[MonitorSpec, None, MonitorOutputs]):
 
     def describe(self, resource: Monitor, facts: None, context: Context) -> dict[str, Any]:
         try:
-            signals, subject = _compare(resource, Window(resource.spec), context)
+            found = _compare(resource, context)
         except SoupError as error:
             return {"unchecked": str(error)}
-        return {"compared": subject, "signals": [asdict(signal) for signal in signals]}
+        return {"compared": found.subject, "signals": list(map(asdict, found.signals))}
 
 
 def _outputs(monitor: Monitor) -> MonitorOutputs:
@@ -112,34 +100,10 @@ def _outputs(monitor: Monitor) -> MonitorOutputs:
     )
 
 
-def _compare(monitor: Monitor, window: Window, context: Context) -> tuple[list["Signal"], str]:
-    """The signals, and what they are about. Raises if there is not enough to go by."""
-    from soupctl_reconcilers.monitor.signals import compare
+def _compare(monitor: Monitor, context: Context) -> "Comparison":
+    from soupctl_reconcilers.monitor.comparison import compare
 
-    spec, release = monitor.spec, monitor.peers.get("release")
-    if not isinstance(release, ReleaseOutputs):
-        raise SoupError(f"release/{spec.release} is not published yet", "run `soupctl apply`")
-    if spec.dataset is None:
-        usual = reference.of_gate(release.seal, context.store)
-        named = f"the gate of {release.seal.version}"
-    elif dataset := monitor.known("dataset", DatasetOutputs):
-        usual, named = reference.of_dataset(dataset, context.store), f"dataset/{spec.dataset}"
-    else:
-        raise SoupError(f"dataset/{spec.dataset} is not at hand", "run `soupctl apply`")
-    window.fill(context.root)
-    filters = [
-        key for key, on in (("model", spec.model), ("maxAgeHours", spec.max_age_hours)) if on
-    ]
-    passing = f" that pass `{'` and `'.join(filters)}`" if filters else ""
-    for outputs, where in ((usual, f"in {named}"), (window.outputs, f"in production{passing}")):
-        if len(outputs) < spec.min_rows:
-            message = (
-                f"too few outputs {where}: {len(outputs):,}, and `minRows` is {spec.min_rows:,}"
-            )
-            raise SoupError(message, "supply more, or lower `minRows`")
-    signals = compare(usual, window.outputs, _validity(spec, context.root), spec.false_alarm_rate)
-    latest = count(len(window.outputs), "output")
-    return signals, f"the latest {latest}, against {len(usual):,} from {named}"
+    return compare(monitor, _validity(monitor.spec, context.root), context)
 
 
 def _validity(spec: MonitorSpec, root: Path) -> Callable[[str], bool]:

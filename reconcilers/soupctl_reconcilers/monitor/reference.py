@@ -36,7 +36,8 @@ def of_gate(seal: Seal, store: Store) -> list[Output]:
             f"this store has no outputs from the gate of version {seal.version}",
             "share the store that it was built into, or name a `dataset` to compare with",
         )
-    return _sampled(max(recorded, key=len))
+    largest = max(recorded, key=len)
+    return _sampled(largest)
 
 
 def _answer(record: Record) -> Iterator[str]:

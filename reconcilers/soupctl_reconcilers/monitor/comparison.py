@@ -1,0 +1,70 @@
+"""One look at production: the latest window beside the reference."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.monitor import MonitorSpec
+from soupctl_reconcilers.contract import Context, Finding, Resource, State
+from soupctl_reconcilers.monitor import reference, signals
+from soupctl_reconcilers.monitor.exports import Output
+from soupctl_reconcilers.monitor.signals import Signal
+from soupctl_reconcilers.monitor.window import Window
+from soupctl_reconcilers.outputs import DatasetOutputs, ReleaseOutputs
+from soupctl_reconcilers.outputs.monitor import MonitorOutputs
+
+Monitor = Resource[MonitorSpec, MonitorOutputs]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    subject: str
+    signals: list[Signal]
+    skipped: str | None
+
+    def findings(self) -> Iterator[Finding]:
+        remedy = "look at those outputs; if the shift is wanted, name a newer `dataset`"
+        alarms = [signal for signal in self.signals if signal.alarm]
+        for each in alarms:
+            past = f"distance {each.distance:.3g}, past {each.threshold:.3g}"
+            detail = f"{each.name} shifted in {self.subject}: {each.detail} ({past})"
+            yield Finding(State.DRIFTED, detail, remedy)
+        if not alarms:
+            yield Finding(State.NOTICE, f"no shift in {self.subject}")
+        if self.skipped:
+            yield Finding(State.NOTICE, self.skipped)
+
+
+def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context) -> Comparison:
+    """Raises if there is not enough to go by."""
+    spec, window = monitor.spec, Window(monitor.spec)
+    usual, named = _reference(monitor, context)
+    _require_enough(usual, named, spec)
+    window.fill(context.root)
+    filters = {"`model`": spec.model, "`maxAgeHours`": spec.max_age_hours}
+    passing = " and ".join(key for key, given in filters.items() if given)
+    _require_enough(window.outputs, "production" + (passing and f" that pass {passing}"), spec)
+    return Comparison(
+        f"the latest {len(window.outputs):,} outputs, against {len(usual):,} from {named}",
+        signals.compare(usual, window.outputs, is_valid, spec.false_alarm_rate),
+        window.skipped,
+    )
+
+
+def _reference(monitor: Monitor, context: Context) -> tuple[list[Output], str]:
+    spec, release = monitor.spec, monitor.peers.get("release")
+    if not isinstance(release, ReleaseOutputs):
+        raise SoupError(f"release/{spec.release} is not published yet", "run `soupctl apply`")
+    if spec.dataset is None:
+        return reference.of_gate(release.seal, context.store), f"the gate of {release.seal.version}"
+    if dataset := monitor.known("dataset", DatasetOutputs):
+        return reference.of_dataset(dataset, context.store), f"dataset/{spec.dataset}"
+    raise SoupError(f"dataset/{spec.dataset} is not at hand", "run `soupctl apply`")
+
+
+def _require_enough(outputs: list[Output], where: str, spec: MonitorSpec) -> None:
+    if len(outputs) < spec.min_rows:
+        raise SoupError(
+            f"too few outputs in {where}: {len(outputs):,}, and `minRows` is {spec.min_rows:,}",
+            "supply more, or lower `minRows`",
+        )
