@@ -133,11 +133,20 @@ def test_only_a_grade_that_ends_a_reply_and_is_on_the_scale_counts(reply, grade)
 def calling(*cities, after=(ASKED,)):
     functions = [{"name": "weather", "arguments": {"city": city, "days": 2}} for city in cities]
     calls = [{"type": "function", "function": function} for function in functions]
-    return {"messages": [*after, {"role": "assistant", "content": "", "tool_calls": calls}]}
+    types = {"city": {"type": "string"}, "days": {"type": "integer"}}
+    offered = [{"function": {"name": "weather", "parameters": {"properties": types}}}]
+    return {
+        "tools": offered,
+        "messages": [*after, {"role": "assistant", "content": "", "tool_calls": calls}],
+    }
 
 
 OSLO = '{"name": "weather", "arguments": {"days": 2.0, "city": "Oslo"}}'
 ROME = OSLO.replace("Oslo", "Rome")
+QWEN = (
+    "<function=weather><parameter=city>\n10\n</parameter><parameter=days>2</parameter></function>"
+)
+GLM = "<arg_key>city</arg_key><arg_value>Oslo</arg_value>\n<arg_key>days</arg_key><arg_value>2"
 RESULT = (ASKED, {"role": "tool", "content": "rain"})
 
 
@@ -150,6 +159,13 @@ RESULT = (ASKED, {"role": "tool", "content": "rain"})
         (
             calling("Oslo"),
             '[TOOL_CALLS]weather[ARGS]{"city": "Oslo", "days": 2}',
+            {"single": 1, "name": 1},
+        ),
+        (calling("10"), f"<tool_call>\n{QWEN}\n</tool_call>", {"single": 1, "name": 1}),
+        (calling("10"), QWEN.removesuffix("</function>"), {"single": 0, "name": 0}),
+        (
+            calling("Oslo"),
+            f"<tool_call>weather{GLM}</arg_value></tool_call>",
             {"single": 1, "name": 1},
         ),
         (calling("Oslo"), ROME, {"single": 0, "name": 1}),

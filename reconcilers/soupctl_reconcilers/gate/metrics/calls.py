@@ -1,0 +1,81 @@
+"""Reading tool calls out of generated text, in the syntaxes that chat templates teach."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+Json = dict[str, Any]
+Calls = Counter[tuple[str, str]]
+"""Names with their arguments, in no order."""
+
+_BEGUN = re.compile(r'\[TOOL_CALLS\]|<\|python_tag\|>|<function=|"name"\s*:[^{}]*"arguments"')
+_NAMED_OUTSIDE = re.compile(r"\[TOOL_CALLS\]([\w.-]+)(?:\[CALL_ID\]\w+)?\[ARGS\]\s*$")
+_TAGGED = (
+    (
+        re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL),
+        re.compile(r"<parameter=([^>]+)>\n?(.*?)\n?</parameter>", re.DOTALL),
+    ),
+    (
+        re.compile(r"<tool_call>([\w.-]+)\s*((?:<arg_key>.*?)?)</tool_call>", re.DOTALL),
+        re.compile(r"<arg_key>(.*?)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL),
+    ),
+)
+
+
+def read_calls(answer: str, tools: Sequence[Json]) -> Calls | None:
+    """None if it sets out to call a tool, and the call cannot be read."""
+    answer = answer.rpartition("</think>")[2]
+    calls = Calls(_tagged(answer, tools)) or Calls(_in_json(answer))
+    begun = max(answer.count("<tool_call>"), bool(_BEGUN.search(answer)))
+    return None if begun > calls.total() else calls
+
+
+def comparable(name: str, arguments: Json) -> tuple[str, str]:
+    """The order of keys does not count, nor 2 against 2.0; 2 against "2" does."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    return name, json.dumps(json.loads(json.dumps(arguments), parse_float=number), sort_keys=True)
+
+
+def _in_json(answer: str) -> Iterator[tuple[str, str]]:
+    position = 0
+    while (start := answer.find("{", position)) >= 0:
+        outside, position = _NAMED_OUTSIDE.search(answer, position, start), start + 1
+        with suppress(ValueError, RecursionError):
+            value, position = json.JSONDecoder().raw_decode(answer, start)
+            call = {"name": outside[1], "arguments": value} if outside else value
+            call = call["function"] if isinstance(call.get("function"), dict) else call
+            arguments = call.get("arguments", call.get("parameters"))
+            arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+            if isinstance(call.get("name"), str) and isinstance(arguments, dict):
+                yield comparable(call["name"], arguments)
+
+
+def _tagged(answer: str, tools: Sequence[Json]) -> Iterator[tuple[str, str]]:
+    for call, argument in _TAGGED:
+        for name, body in call.findall(answer):
+            if not argument.sub("", body).strip():
+                pairs = argument.findall(body)
+                yield comparable(name, {k: _typed(v, _is_text(tools, name, k)) for k, v in pairs})
+
+
+def _is_text(tools: Sequence[Json], name: str, key: str) -> bool:
+    """Between tags, only the tool's schema tells the text `2` from the number."""
+    for function in (tool["function"] for tool in tools):
+        with suppress(LookupError, TypeError):
+            if function["name"] == name:
+                return "string" in function["parameters"]["properties"][key]["type"]
+    return False
+
+
+def _typed(text: str, is_text: bool) -> Any:
+    for parse in () if is_text else (json.loads, ast.literal_eval):
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            return json.loads(json.dumps(parse(text)))
+    return text
