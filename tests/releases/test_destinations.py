@@ -76,6 +76,21 @@ def test_a_version_with_other_content_is_never_overwritten(applied, remote, tmp_
     assert verify(applied, remote.at("2")).code == 0
 
 
+def test_repair_leaves_alone_what_another_machine_sealed_first(applied, front, tmp_path):
+    late = Workspace(shutil.copytree(applied.root, tmp_path / "late"))
+    applied.edit(RELEASE, {"version": "2", "publish": front.destination})
+    applied.apply()
+    late.edit(RELEASE, {"version": "2"})
+    late.apply()
+    late.edit(RELEASE, {"version": "3", "publish": front.destination})
+    late.apply()
+    assert late.drift().code == 0
+    front.corrupt = late.entries[RELEASE]["outputs"]["seal"]["files"]["model.sig"]
+    assert late.apply("--repair").json["repaired"] == [RELEASE]
+    found = verify(applied, f"oci://{front.repository}:2").json["files"]
+    assert found == applied.entries[RELEASE]["outputs"]["seal"]["files"]
+
+
 def test_a_fresh_clone_takes_its_build_from_the_destination(published, remote):
     published.commit()
     clone = published.clone()

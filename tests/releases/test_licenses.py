@@ -66,6 +66,21 @@ def test_without_a_policy_there_are_only_notices(applied):
         assert words in details(result, "notices")
 
 
+@pytest.mark.parametrize(
+    ("spelling", "entry"),
+    [("Apache 2.0", {"id": "Apache-2.0"}), ("llama-3.1", {"name": "llama3.1"})],
+)
+def test_the_bom_has_an_spdx_id_where_there_is_one_and_else_a_name(applied, spelling, entry):
+    applied.edit("model/tiny", {"license": spelling})
+    applied.edit(RELEASE, {"version": "2"})
+    applied.apply()
+    parts = {
+        part["bom-ref"]: part for part in predicate(applied / "dist/router/2", "bom")["components"]
+    }
+    assert parts["base"]["licenses"] == [{"license": entry}]
+    assert "licenses" not in parts["training/tickets"]
+
+
 def test_a_waiver_is_attested_and_lapses_with_its_licence(applied):
     applied.edit("dataset/tickets", {"license": "cc-by-nc-4.0"})
     applied.edit(RELEASE, COMMERCIAL | {"licenses.waivers": [WAIVER]})

@@ -18,6 +18,7 @@ from soupctl_reconcilers.store.store import BlobError
 def copy(shelf: Shelf, seal: Seal, declared: Signer, context: Context, *, mend: bool) -> None:
     """Unless told to mend it, it looks once more, and leaves whatever is there alone."""
     cache = context.cache
+    shelf.prepare()  # Some registries show a new repository only to those who ask to push.
     holding = Holding.NOTHING if mend else shelf.holding(seal, cache)
     if holding is Holding.OTHER:
         raise shelf.refusal(seal.version)

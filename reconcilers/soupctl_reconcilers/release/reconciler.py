@@ -189,9 +189,10 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
         signer = declared_signer(spec, context.root)
 
         def mend(shelf: Shelf) -> None:
-            for seal in (locked, *(s for s in others if s and shelf.has(s.version))):
+            there = (s for s in others if s and shelf.has(s.version))
+            ours = (s for s in there if not watch.is_anothers(shelf, s, locked, context.cache))
+            for seal in (locked, *ours):
                 if watch.faults(shelf, seal, context.cache, thorough=True):
-                    shelf.prepare()
                     publishing.copy(shelf, seal, signer, context, mend=True)
             publishing.point(shelf, locked.version)
 

@@ -37,7 +37,7 @@ def inspect_shelf(
     others = {current, pending, *(sealing.sealed_versions(store, seal.name) if thorough else ())}
     for version in sorted(filter(is_version, filter(None, others - {seal.version}))):
         other = sealing.sealed(store, seal.name, version)
-        if not (other and shelf.has(version)):
+        if not (other and shelf.has(version)) or is_anothers(shelf, other, seal, cache):
             continue
         if version != pending or shelf.holding(other, cache) is not Holding.NOTHING:
             yield from map(_drift, faults(shelf, other, cache, thorough=thorough))
@@ -59,6 +59,15 @@ def faults(shelf: Shelf, seal: Seal, cache: Cache, *, thorough: bool) -> list[st
     return [
         f"{label} has no counterpart of {name} attached" for name in lacking(package, seal.signer)
     ]
+
+
+def is_anothers(shelf: Shelf, seal: Seal, locked: Seal, cache: Cache) -> bool:
+    """Whether a machine with another store sealed this version too, and got there first."""
+    if not shelf.shared or cache.recall(PUBLISHED, shelf.location(seal.version)):
+        return False
+    return shelf.holding(seal, cache) is Holding.OTHER and any(
+        signed_seal(shelf, seal.version, signer) for signer in {seal.signer, locked.signer}
+    )
 
 
 def attested(copy: Copy, signer: Signer) -> "Attested | None":

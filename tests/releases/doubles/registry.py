@@ -52,6 +52,8 @@ class Front(Double):
             return self._issue_token(request)
         if challenge := self._challenge(request):
             return 401, b"", {"WWW-Authenticate": challenge}
+        if self._is_denied(request):
+            return (403,)
         if self.referrers is not None and (asked := request.matches("GET .*/referrers/(.+)")):
             index = {"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json"}
             listed = {"manifests": self.referrers.get(asked[1], [])}
@@ -78,10 +80,15 @@ class Front(Double):
         given = request.headers.get("Authorization", "")
         if self.login == "basic" and given != f"Basic {BASIC}":
             return 'Basic realm="test"'
-        needed = "pull" if request.method in ("GET", "HEAD") else "pull,push"
-        if self.login == "bearer" and not given.startswith(f"Bearer {TOKEN}:{needed}"):
-            return f'Bearer realm="{self.url}/token",service="test",scope="repository:x:{needed}"'
+        if self.login == "bearer" and not given.startswith(f"Bearer {TOKEN}:"):
+            return f'Bearer realm="{self.url}/token",service="test"'
         return None
+
+    def _is_denied(self, request):
+        """A token for pulls may not push, nor learn whether a repository exists."""
+        if not request.headers.get("Authorization", "").endswith(":pull"):
+            return False
+        return request.method not in ("GET", "HEAD") or not self.seen("PUT .*")
 
     def _issue_token(self, request):
         form = request.query | dict(parse_qsl(request.body.decode()))

@@ -29,6 +29,8 @@ class Session:
             raise SoupError(f"`{host}` is not a registry's address", "write HOST:PORT") from None
         self.url = url.copy_with(scheme="http") if _is_loopback(url) else url
         self._authorization: dict[str, str] = {}
+        self._challenge: str | None = None
+        self._pushes = False
 
     def permits(self, url: httpx2.URL) -> bool:
         """Plain HTTP never leaves this machine, wherever a registry redirects or delegates."""
@@ -74,11 +76,14 @@ class Session:
     def _send_authorized(
         self, method: str, url: httpx2.URL, body: bytes | Path, headers: dict[str, str]
     ) -> httpx2.Response:
+        if method not in ("GET", "HEAD") and not self._pushes:
+            self._pushes = True
+            if self._challenge:  # Some registries answer a token for pulls with no new challenge.
+                self._log_in(self._challenge)
         response = self._send(method, url, body, headers)
         if response.status_code == 401 and self._is_registry(response.url):
             response.close()
-            challenge = response.headers.get("WWW-Authenticate", "")
-            self._log_in(challenge, "pull" if method in ("GET", "HEAD") else "pull,push")
+            self._log_in(response.headers.get("WWW-Authenticate", ""))
             response = self._send(method, url, body, headers)
         return response
 
@@ -91,7 +96,8 @@ class Session:
             request = self._client.build_request(method, url, content=content, headers=headers)
             return self._client.send(request, stream=True, follow_redirects=True)
 
-    def _log_in(self, challenge: str, actions: str) -> None:
+    def _log_in(self, challenge: str) -> None:
+        self._challenge, actions = challenge, "pull,push" if self._pushes else "pull"
         scheme, _, rest = challenge.partition(" ")
         login = find_login(self.host)
         if scheme.lower() != "bearer":
