@@ -1,23 +1,20 @@
 """The kinds. A new one needs a schema module, a reconciler folder and a line here."""
 
-from soupctl_reconcilers.adapter.reconciler import AdapterReconciler
-from soupctl_reconcilers.contract import AnyReconciler
-from soupctl_reconcilers.dataset.reconciler import DatasetReconciler
-from soupctl_reconcilers.environment.reconciler import EnvironmentReconciler
-from soupctl_reconcilers.gate.reconciler import GateReconciler
-from soupctl_reconcilers.model.reconciler import ModelReconciler
-from soupctl_reconcilers.monitor.reconciler import MonitorReconciler
-from soupctl_reconcilers.release.reconciler import ReleaseReconciler
+from functools import cache
+from pkgutil import resolve_name
 
-RECONCILERS: dict[str, AnyReconciler] = {
-    "environment": EnvironmentReconciler(),
-    "model": ModelReconciler(),
-    "dataset": DatasetReconciler(),
-    "adapter": AdapterReconciler(),
-    "gate": GateReconciler(),
-    "release": ReleaseReconciler(),
-    "monitor": MonitorReconciler(),
+from soupctl_reconcilers.contract import AnyReconciler
+
+KINDS = {
+    "environment": "environment.reconciler:EnvironmentReconciler",
+    "model": "model.reconciler:ModelReconciler",
+    "dataset": "dataset.reconciler:DatasetReconciler",
+    "adapter": "adapter.reconciler:AdapterReconciler",
+    "gate": "gate.reconciler:GateReconciler",
+    "release": "release.reconciler:ReleaseReconciler",
+    "monitor": "monitor.reconciler:MonitorReconciler",
 }
+"""In the order in which they are listed to users. Each is imported when it is first met."""
 
 
 def kind_of(address: str) -> str:
@@ -25,4 +22,10 @@ def kind_of(address: str) -> str:
 
 
 def reconciler_of(address: str) -> AnyReconciler:
-    return RECONCILERS[kind_of(address)]
+    return _load(kind_of(address))
+
+
+@cache
+def _load(kind: str) -> AnyReconciler:
+    reconciler: AnyReconciler = resolve_name(f"soupctl_reconcilers.{KINDS[kind]}")()
+    return reconciler

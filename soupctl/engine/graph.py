@@ -8,7 +8,7 @@ from typing import Any
 from soupctl.engine.manifests import BrokenManifestError, Manifests
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Node
-from soupctl_reconcilers.registry import RECONCILERS, kind_of, reconciler_of
+from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
 
 
 class Graph:
@@ -45,7 +45,7 @@ class Graph:
 
 
 def reading_order(address: str) -> tuple[int, str]:
-    return list(RECONCILERS).index(kind_of(address)), address
+    return list(KINDS).index(kind_of(address)), address
 
 
 def expand(manifests: Manifests) -> tuple[Graph, list[Diagnostic]]:

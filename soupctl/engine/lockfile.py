@@ -15,7 +15,7 @@ from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import RESTORE_LOCK
 from soupctl_reconcilers.outputs import Data
-from soupctl_reconcilers.registry import RECONCILERS, kind_of
+from soupctl_reconcilers.registry import KINDS, kind_of
 from soupctl_reconcilers.store.files import write_atomically
 
 NAME = "soupctl.lock"
@@ -169,7 +169,7 @@ def parse(data: bytes) -> Entries:
         where = Location(NAME, getattr(error, "lineno", None))
         raise SoupError("the lock is damaged", RESTORE_LOCK, location=where) from None
     for address in entries:
-        if kind_of(address) not in RECONCILERS:
+        if kind_of(address) not in KINDS:
             message = f"the lock holds {address}, of a kind that this soupctl does not know"
             raise SoupError(message, "upgrade soupctl", location=Location(NAME))
     return entries

@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import API_VERSION, Envelope, Spec
 from soupctl_crds.workspace import WorkspaceSpec
 from soupctl_reconcilers.contract import SpecT
-from soupctl_reconcilers.registry import RECONCILERS, kind_of
+from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
 from soupctl_reconcilers.store.cache import Cache
 
 if TYPE_CHECKING:
@@ -23,8 +23,24 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 1 << 20
 _NAME = ("metadata", "name")
-SCHEMAS: dict[str, type[Spec]] = {r.schema.kind: r.schema for r in RECONCILERS.values()}
-SCHEMAS[WorkspaceSpec.kind] = WorkspaceSpec
+
+
+class _Schemas(Mapping[str, type[Spec]]):
+    """By kind, as manifests spell it. Looking one up imports that kind alone."""
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*map(str.title, KINDS), WorkspaceSpec.kind))
+
+    def __len__(self) -> int:
+        return len(KINDS) + 1
+
+    def __getitem__(self, kind: str) -> type[Spec]:
+        if kind not in iter(self):
+            raise KeyError(kind)
+        return WorkspaceSpec if kind == WorkspaceSpec.kind else reconciler_of(kind.lower()).schema
+
+
+SCHEMAS = _Schemas()
 
 
 @dataclass(frozen=True)
@@ -144,19 +160,17 @@ class Manifests:
         self.problems += [replace(d, location=position.of(d.field), address=address) for d in found]
 
     def _resolve_references(self) -> None:
-        implicit = {f"{kind}/{name}": r for kind, r in RECONCILERS.items() for name in r.implicit}
         for address, path, target in self._references:
             if address not in self._referrers[target][-1:]:
                 self._referrers[target].append(address)
             if target in self._positions or target in self.valid:
                 continue
-            if target in implicit:
-                self.valid[target] = Manifest(target, {}, implicit[target].schema(), None)
+            (kind, _, name), reconciler = target.partition("/"), reconciler_of(target)
+            if name in reconciler.implicit:
+                self.valid[target] = Manifest(target, {}, reconciler.schema(), None)
                 continue
-            kind, _, name = target.partition("/")
-            names = [
-                a.partition("/")[2] for a in (*self._positions, *implicit) if kind_of(a) == kind
-            ]
+            names = [a.partition("/")[2] for a in self._positions if kind_of(a) == kind]
+            names += reconciler.implicit
             remedy = suggest(name, names) if names else f"declare it with `kind: {kind.title()}`"
             if self._unread and not remedy.startswith("did you mean"):
                 remedy += ", unless it is in a manifest that could not be read"

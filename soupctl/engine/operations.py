@@ -15,7 +15,7 @@ from soupctl.engine.step import Step
 from soupctl.engine.workspace import Workspace
 from soupctl_crds.diagnostics import Diagnostic, SoupError, suggest
 from soupctl_reconcilers.contract import Purpose, State
-from soupctl_reconcilers.registry import RECONCILERS, kind_of
+from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
 
 if TYPE_CHECKING:
     from soupctl.engine.reporting import Reporter
@@ -70,8 +70,8 @@ def plan(
 
 def drift(directory: Path, scope: Scope, skip: Iterable[str] = ()) -> DriftReport:
     waived = {kind.lower() for kind in skip}
-    if unknown := waived - RECONCILERS.keys():
-        raise SoupError(f"there is no kind `{min(unknown)}`", suggest(min(unknown), RECONCILERS))
+    if unknown := waived - KINDS.keys():
+        raise SoupError(f"there is no kind `{min(unknown)}`", suggest(min(unknown), KINDS))
     workspace = load(directory)
     survey = Planner(workspace, Lock.read(workspace.root), Purpose.DRIFT, scope).survey()
     found = survey.plan
@@ -173,7 +173,7 @@ def _with_local_problems(workspace: Workspace) -> tuple[Diagnostic, ...]:
     problems = [*workspace.problems, *_survey_locally(workspace).plan.errors]
     for address, manifest in workspace.manifests.valid.items():
         try:
-            RECONCILERS[kind_of(address)].validate(manifest.spec, workspace.root)
+            reconciler_of(address).validate(manifest.spec, workspace.root)
         except SoupError as error:
             problems += [workspace.manifests.place(found, address) for found in error.diagnostics]
 

@@ -15,6 +15,7 @@ from soupctl.executors.executor import Job
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.progress import Silent
 
+_FOR_SIGNING = ("SOUPCTL_SIGNING_", "COSIGN_", "SIGSTORE_", "ACTIONS_ID_TOKEN_")
 Message = tuple[str, Any]
 
 
@@ -60,7 +61,9 @@ class LocalWorker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={
-                name: value for name, value in os.environ.items() if name != "SOUPCTL_SIGNING_KEY"
+                name: value
+                for name, value in os.environ.items()
+                if not name.startswith(_FOR_SIGNING)
             },
             start_new_session=True,
         )

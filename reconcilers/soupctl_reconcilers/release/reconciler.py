@@ -234,7 +234,7 @@ def _refusals(resource: Release, facts: Facts) -> Iterator[str]:
     digest = adapter.outputs.digest if isinstance(adapter.outputs, AdapterOutputs) else None
     if seal and digest and seal.adapter != digest:
         yield f"version {seal.version} was already released with other content: {_RAISE}"
-    elif seal and adapter.identity and not digest:
+    elif seal and adapter.remade and not digest:
         yield f"{adapter.address} would be trained again, but {seal.version} is published: {_RAISE}"
     yield from (f"{place}: {_RAISE}, or remove that one" for place in facts.occupied)
     if facts.dirty and seal is None:

@@ -35,6 +35,7 @@ jobs:
         env:
           PIN: ${{ inputs.pin }}
           SOUPCTL_SIGNING_KEY: ${{ secrets.SOUPCTL_SIGNING_KEY }}
+          SOUPCTL_SIGNING_PASSWORD: ${{ secrets.SOUPCTL_SIGNING_PASSWORD }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
           AWS_REGION: ${{ vars.AWS_REGION }}

@@ -88,7 +88,7 @@ def intervals(
 ) -> Markup:
     """One line for each model, on one scale, with a mark at each threshold."""
     ends = [*bounds, *(end for value, span in scores.values() for end in span or [value])]
-    x, height = _Axis(min(ends), max(ends), 66, 250), 16 * len(scores) + 4
+    x, height = _Axis(min(ends), max(ends), 106, 290), 16 * len(scores) + 4
     parts = [
         tag("path", tag("title", f"threshold {b:g}"), d=f"M{x(b)} 0V{height}", class_="bound")
         for b in bounds
@@ -96,8 +96,11 @@ def intervals(
     for row, (name, (value, span)) in enumerate(scores.items()):
         (low, high), y = span or (value, value), 10 + 16 * row
         marks = tag("path", d=f"M{x(low)} {y}H{x(high)}"), tag("circle", cx=x(value), cy=y, r=3)
-        parts += tag("text", name, x=0, y=y + 4), tag("g", marks, class_=f"series s{row}")
-    return _svg(258, height, "Scores with their 95% intervals", parts)
+        parts += (
+            tag("text", f"{name} {value:.3g}", x=0, y=y + 4),
+            tag("g", marks, class_=f"series s{row}"),
+        )
+    return _svg(298, height, "Scores with their 95% intervals", parts)
 
 
 def _link(source: tuple[int, int], target: tuple[int, int]) -> Markup:

@@ -157,11 +157,11 @@ def _regressions(found: dict[str, Any]) -> Markup:
     title = (
         f"{found['check']}: worse than {found['baseline']} on {count(len(found['rows']), 'row')}"
     )
+    title += f", of which these are the {len(rows)} worst" * (len(rows) < len(found["rows"]))
     return tag(
         "details",
         tag("summary", title),
         table(("Row", "Prompt", "Expected", "Before", "Now"), rows),
-        open="",
     )
 
 
