@@ -66,7 +66,7 @@ def _default(info, default):
 def commands():
     lines = [
         *(GENERATED, "# Commands", ""),
-        "Commands on a workspace take `-C DIR`, before or after their name. All take `-o json`.",
+        "Commands on a workspace take `-C DIR`, before or after their name. Most take `-o json`.",
         "An option that names an address, a kind or a selector may be given several times.",
         "[Output](output.md) has the exit codes.",
     ]

@@ -37,7 +37,7 @@ def _touched(ref: str, workspace: Workspace, survey: Survey) -> set[str | None]:
     touched: set[str | None] = {
         orphan.address for orphan in survey.orphans if orphan.address in nodes
     }
-    renewed = set()
+    renewed: set[str] = set()
     for address, step in survey.steps.items():
         node, entry, earlier = (
             step.resource.node,

@@ -32,7 +32,8 @@ def graph(inputs: graphs.Inputs, states: Mapping[str, tuple[str, str]]) -> Marku
     def column(address: str) -> int:
         return max((column(source) + 1 for source in edges[address]), default=0)
 
-    columns, corners = defaultdict(list), {}
+    columns = defaultdict(list)
+    corners: dict[str, tuple[int, int]] = {}
     for address in sorted(edges, key=column):
         columns[column(address)].append(address)
     height = max(map(len, columns.values())) * _STEP[1]
@@ -44,7 +45,7 @@ def graph(inputs: graphs.Inputs, states: Mapping[str, tuple[str, str]]) -> Marku
     links = [
         _link(corners[source], corners[a]) for a, sources in edges.items() for source in sources
     ]
-    boxes = [_box(address, *corner, *states[address]) for address, corner in corners.items()]
+    boxes = [_box(address, corner, *states[address]) for address, corner in corners.items()]
     width = (len(columns) - 1) * _STEP[0] + _BOX[0] + 4
     return tag("div", _svg(width, height, "The graph of resources", links, boxes), class_="scrolls")
 
@@ -113,7 +114,8 @@ def _link(source: tuple[int, int], target: tuple[int, int]) -> Markup:
     return tag("path", d=f"M{x1} {y1}C{x1 + 24} {y1} {x2 - 24} {y2} {x2} {y2}", class_="link")
 
 
-def _box(address: str, x: int, y: int, state: str, tone: str) -> Markup:
+def _box(address: str, corner: tuple[int, int], state: str, tone: str) -> Markup:
+    x, y = corner
     kind, _, name = address.partition("/")
     return tag(
         "a",
