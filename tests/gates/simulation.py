@@ -76,14 +76,14 @@ def alarms(rows, column, *, sizes, surge, rate, trials):
 
 if __name__ == "__main__":
     for kind in KINDS:
-        print(kind, {rows: false_passes(kind, rows, 2_000) for rows in (5, 27, 200)}, flush=True)
+        print(kind, {rows: false_passes(kind, rows, 1_000) for rows in (5, 27, 200)}, flush=True)
     messages = banking()
     for column in ("text", "category"):
         for rate, surge, trials in (
             (0.05, 0, 400),
-            (0.01, 0, 400),
-            (0.01, 0.1, 50),
-            (0.01, 0.2, 50),
+            (0.01, 0, 200),
+            (0.01, 0.1, 30),
+            (0.01, 0.2, 30),
         ):
             found = alarms(
                 messages, column, sizes=(500, 500), surge=surge, rate=rate, trials=trials

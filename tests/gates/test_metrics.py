@@ -138,7 +138,7 @@ def test_tool_calls_get_a_figure_for_each_kind_of_turn(skilled):
 
 
 def test_a_template_whose_calls_cannot_be_read_is_refused_and_not_scored_zero(skilled):
-    skilled.write("chat.jinja", CHAT_TEMPLATE.replace("function | tojson", "function.name"))
+    skilled.write("chat.jinja", CHAT_TEMPLATE.replace("function | tojson", "function.name + '()'"))
     skilled.edit("model/tiny", {"chatTemplate": "chat.jinja"})
     declare_rows(skilled, "calls", [conversation(*row) for row in QUESTIONS[:12]])
     set_checks(skilled, check("calls", "toolCall", dataset="calls"))
