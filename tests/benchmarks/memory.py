@@ -3,7 +3,8 @@
     python -m tests.benchmarks.memory [CASE...]
 
 Each case is a workspace of its own, applied by the command line. The peak is the largest resident
-size of any of its processes. It needs Linux, and downloads the models.
+size of any of its processes. It needs Linux, and downloads the models. With no case named, it runs
+the first four, which docs/training.md records.
 """
 
 import json
@@ -32,7 +33,7 @@ CASES = {
 
 def declare(workspace: Workspace, case: str) -> None:
     size, prompt, answer, settings = CASES[case]
-    words, batch = random.Random(0), 8 if prompt + answer < 256 else 2
+    words, batch = random.Random(0), 8 if prompt + answer < 256 else 1
     answers = ("chosen", "rejected") if settings.get("train.method") else ("completion",)
     lengths = {"prompt": prompt, **dict.fromkeys(answers, answer)}
     rows = [
@@ -64,7 +65,7 @@ def peak_of_apply(workspace: Workspace) -> float:
 
 def main() -> None:
     print("| Case | Bound before tokenising | Estimate | Measured | Error |\n|---|---|---|---|---|")
-    for case in sys.argv[1:] or CASES:
+    for case in sys.argv[1:] or list(CASES)[:4]:
         with tempfile.TemporaryDirectory() as folder:
             workspace = Workspace(Path(folder))
             declare(workspace, case)
