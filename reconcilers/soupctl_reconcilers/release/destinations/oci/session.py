@@ -1,10 +1,11 @@
 """Authenticated requests to one repository of a registry."""
 
 import ipaddress
+import ssl
 import time
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 from urllib.request import parse_http_list, parse_keqv_list
@@ -144,10 +145,16 @@ class Session:
     def _client(self) -> httpx2.Client:
         return httpx2.Client(
             headers={"User-Agent": f"soupctl/{__version__}"},
+            verify=_tls(),
             timeout=httpx2.Timeout(120, connect=15),
             trust_env=not _is_loopback(self.url),
             event_hooks={"request": [self._require_permitted]},
         )
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()
 
 
 def _is_loopback(url: httpx2.URL) -> bool:
