@@ -1,10 +1,13 @@
 """Options that several commands share."""
 
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
     from soupctl.engine.scope import Scope
@@ -25,6 +28,19 @@ def _or_the_global_one(context: typer.Context, directory: Path) -> Path:
     return Path(context.find_root().params.get("directory") or "") / directory
 
 
+def addresses(context: typer.Context) -> list[str]:
+    """For shell completion, which has nowhere to show an error."""
+    from soupctl.engine.lockfile import Lock
+    from soupctl.engine.workspace import Workspace
+
+    found: set[str] = set()
+    with suppress(SoupError, OSError):
+        workspace = Workspace.read(Path(context.params.get("directory") or ""))
+        found |= workspace.graph.nodes.keys()
+        found |= Lock.read(workspace.root).entries.keys()
+    return sorted(found)
+
+
 HERE = Path()
 Directory = Annotated[
     Path,
@@ -36,10 +52,17 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the
 ReportOutput = Annotated[
     ReportFormat, typer.Option("--output", "-o", help="How to print the result.")
 ]
-Address = Annotated[str, typer.Argument(metavar="ADDRESS", help="As in `adapter/router`.")]
+Address = Annotated[
+    str, typer.Argument(metavar="ADDRESS", help="As in `adapter/router`.", autocompletion=addresses)
+]
 Targets = Annotated[
     list[str] | None,
-    typer.Option("--target", metavar="ADDRESS", help="Only this resource and what it depends on."),
+    typer.Option(
+        "--target",
+        metavar="ADDRESS",
+        help="Only this resource and what it depends on.",
+        autocompletion=addresses,
+    ),
 ]
 Selectors = Annotated[
     list[str] | None,
@@ -47,7 +70,12 @@ Selectors = Annotated[
 ]
 Replace = Annotated[
     list[str] | None,
-    typer.Option("--replace", metavar="ADDRESS", help="Build this resource anew, reusing nothing."),
+    typer.Option(
+        "--replace",
+        metavar="ADDRESS",
+        help="Build this resource anew, reusing nothing.",
+        autocompletion=addresses,
+    ),
 ]
 NoRelease = Annotated[bool, typer.Option("--no-release", help="Train and gate, but sign nothing.")]
 AutoApprove = Annotated[bool, typer.Option("--auto-approve", help="Do not ask.")]

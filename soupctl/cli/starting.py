@@ -1,38 +1,159 @@
-"""init, keygen, validate"""
+"""init, convert, schema, keygen, validate"""
 
+from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from soupctl.cli.options import HERE, Directory, Format, Output
-from soupctl.cli.output import complain, emit, errors_as
+from soupctl.cli.output import complain, emit, errors_as, say
+from soupctl.views.text import plain, terminal_width
 from soupctl_crds.diagnostics import SoupError, count
 
 app = typer.Typer()
 
 
+class Template(StrEnum):
+    CHAT = "chat"
+    CLASSIFICATION = "classification"
+    TOOL_CALLING = "tool-calling"
+    PREFERENCE = "preference"
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]", show_default=False)] = HERE,
+    template: Annotated[
+        Template | None,
+        typer.Option(
+            metavar="NAME",
+            help="`classification` (the default), `chat`, `tool-calling` or `preference`.",
+        ),
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own rows, in place of an example.")
+    ] = None,
+    model: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="The base: `OWNER/NAME` on the Hub, or a folder."),
+    ] = None,
+    column: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PART=NAME", help="What a column holds, as in `prompt=question`."),
+    ] = None,
+    system: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="A system prompt for your rows.")
+    ] = None,
+    sheet: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The sheet of a workbook that has several.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The file's encoding, if it is not UTF-8.")
+    ] = None,
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
     """Write a small working workspace and a key pair."""
-    from soupctl.cli.starter import write_starter
+    from soupctl.starting.own_data import from_data
+    from soupctl.starting.templates import from_template
 
     root = directory / folder
     with errors_as(output):
-        files, private = write_starter(root)
+        given = {
+            "columns": _columns(column),
+            "system": system,
+            "sheet": sheet,
+            "encoding": encoding,
+        }
+        reading = {field: value for field, value in given.items() if value is not None}
+        if data and template:
+            raise SoupError("`--data` takes the place of a template", "leave out one of the two")
+        if reading and not data:
+            option = min(reading).removesuffix("s")
+            raise SoupError(f"`--{option}` describes your own rows", "add `--data FILE`")
+        scaffold = (
+            from_data(data, model, reading, root)
+            if data
+            else from_template(template or Template.CLASSIFICATION, model, root)
+        )
+        files, private = scaffold.write(root)
     lines = [
         *(f"wrote {root / name}" for name in files),
+        "",
+        *scaffold.notes,
         f"The private key is {private}. Back it up; it is not in the workspace.",
         "",
         "Next: "
         + (f"cd {root}, then " if root != HERE else "")
         + "`soupctl plan` and `soupctl apply`.",
     ]
-    emit(output, {"files": files, "private_key": str(private)}, lambda: lines)
+    document = {"files": files, "private_key": str(private), "notes": scaffold.notes}
+    emit(output, document, lambda: map(plain, lines))
+
+
+def _columns(pairs: list[str] | None) -> dict[str, str] | None:
+    columns: dict[str, str] = {}
+    for pair in pairs or ():
+        part, _, name = pair.partition("=")
+        if not name or part in columns:
+            remedy = "name each part once, as in `--column prompt=NAME --column completion=NAME`"
+            raise SoupError(f"`--column` cannot be `{pair}`", remedy)
+        columns[part] = name
+    return columns or None
+
+
+@app.command()
+def convert(
+    config: Annotated[Path, typer.Argument(metavar="FILE", help="The other tool's config.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a new file, and print no manifests.")
+    ] = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Turn a Soup, Axolotl or LLaMA-Factory config into manifests."""
+    from soupctl.starting.converting import tools
+    from soupctl.starting.drafts import render
+
+    with errors_as(output):
+        conversion = tools.convert(config)
+        manifests, omissions = render(conversion.drafts()), conversion.omissions()
+        remarks = [
+            f"Converted from {config.name}, a config for {conversion.tool}.",
+            *conversion.notes,
+            *(["Not carried over:"] if omissions else []),
+            *(f"  {omission.setting}: {omission.reason}" for omission in omissions),
+        ]
+        text = "".join(f"# {plain(remark)}\n" for remark in remarks) + manifests
+        if out:
+            _write_new(out, text)
+    document = {
+        "tool": conversion.tool,
+        "manifests": text,
+        "not_carried_over": [asdict(omission) for omission in omissions],
+        "notes": conversion.notes,
+    }
+    emit(output, document, lambda: [plain(f"wrote {out}") if out else text.rstrip()])
+    if output == Format.TEXT and (out or not terminal_width()):  # On a terminal they are in view.
+        say(map(plain, remarks), aside=True)
+
+
+def _write_new(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with path.open("xb") as file:
+            file.write(text.encode())
+    except FileExistsError:
+        raise SoupError(f"{path} exists already", "name another file") from None
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a manifest, for editors."""
+    from soupctl.starting.schema import json_schema
+
+    say([json_schema()])
 
 
 @app.command()
@@ -70,7 +191,6 @@ def keygen(
 def validate(directory: Directory = HERE, output: Output = Format.TEXT) -> int:
     """Check the manifests and local data, and report every problem."""
     from soupctl.engine import operations
-    from soupctl.views.text import plain
 
     with errors_as(output):
         report = operations.validate(directory)

@@ -1,0 +1,1 @@
+"""Other tools' training configs, as manifests."""

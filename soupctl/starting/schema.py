@@ -1,0 +1,62 @@
+"""The JSON Schema of one manifest, for editors. Rules that span fields are left to `validate`."""
+
+import json
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema
+
+from soupctl.engine.manifests import SCHEMAS
+from soupctl_crds.fields import Schema
+from soupctl_crds.manifest import Envelope
+
+
+class _AsWritten(GenerateJsonSchema):
+    def str_schema(self, schema: core_schema.StringSchema) -> JsonSchemaValue:
+        """An editor takes `version: 1.10` for a number. soupctl takes the text as written."""
+        return super().str_schema(schema) | {"type": ["string", "number", "boolean"]}
+
+    def function_before_schema(
+        self, schema: core_schema.BeforeValidatorFunctionSchema
+    ) -> JsonSchemaValue:
+        """Both shorthands: one item in place of a list, and a word in place of a mapping."""
+        full = super().function_before_schema(schema)
+        if full["type"] == "array":
+            return {"anyOf": [full["items"], full]}
+        return full | {"type": ["object", "string"]}
+
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False
+
+
+def json_schema() -> str:
+    models: list[type[Schema]] = [Envelope, *SCHEMAS.values()]
+    references, shared = models_json_schema(
+        [(model, "validation") for model in models],
+        ref_template="#/definitions/{model}",
+        schema_generator=_AsWritten,
+    )
+    definitions = shared["$defs"]
+    envelope = definitions.pop(Envelope.__name__)
+    envelope["properties"]["kind"] |= {"type": "string", "enum": list(SCHEMAS)}
+    envelope["properties"]["spec"] = {"description": "The desired state."}
+    by_kind = []
+    for kind, model in SCHEMAS.items():
+        spec = references[model, "validation"]
+        needed = any(field.is_required() for field in model.model_fields.values())
+        by_kind.append(
+            {
+                "if": {"properties": {"kind": {"const": kind}}, "required": ["kind"]},
+                "then": {"properties": {"spec": spec}, "required": ["spec"]}
+                if needed
+                else {"properties": {"spec": {"anyOf": [spec, {"type": "null"}]}}},
+            }
+        )
+    document = {
+        "$schema": "http://json-schema.org/draft-07/schema#",  # The newest that all editors read.
+        **envelope,
+        "title": "soupctl manifest",
+        "description": "One document of a YAML file under manifests/.",
+        "allOf": by_kind,
+        "definitions": definitions,
+    }
+    return json.dumps(document, indent=2)

@@ -1,0 +1,138 @@
+"""`init`, from a template and from the user's own rows."""
+
+import json
+
+import pytest
+
+from tests.harness import cli
+from tests.starting.reading import specs
+from tests.tiny import routing_rows
+
+ROWS = routing_rows(160)
+CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "route", "arguments": {}}}]}
+LAYOUTS = {
+    "labels": (
+        lambda text, queue: {"id": text[::-1].replace(" ", ""), "body": text, "team": queue}
+    ),
+    "answers": (lambda text, queue: {"question": text, "answer": f"{queue} {text}"}),
+    "pairs": (lambda text, queue: {"prompt": text, "chosen": queue, "rejected": "sorry"}),
+    "judged": (lambda text, queue: {"prompt": text, "completion": queue, "label": "my" in text}),
+    "raw": (lambda text, queue: {"text": text}),
+    "calls": (lambda text, queue: {"messages": [{"role": "user", "content": text}, CALL]}),
+}
+
+
+def write(path, layout, rows=ROWS):
+    path.write_text("".join(json.dumps(LAYOUTS[layout](*row)) + "\n" for row in rows))
+    return path
+
+
+def written(root):
+    return specs(next(root.glob("manifests/*.yaml")).read_text())
+
+
+@pytest.mark.parametrize("template", ["chat", "classification", "tool-calling", "preference"])
+def test_a_template_is_valid_and_says_that_a_model_wrote_its_data(here, template):
+    assert cli("init", "--template", template).code == 0
+    assert cli("validate").code == 0
+    assert "A language model wrote" in " ".join((here / "data/README.md").read_text().split())
+
+
+def test_the_tool_calling_template_is_released_on_another_base(here, tiny_model):
+    cli("init", "--template", "tool-calling", "--model", tiny_model)
+    result = cli("apply", "--auto-approve")
+    assert result.code == 0, result.text
+    assert cli("verify", "dist/clerk", "--key", "keys/release.pub").code == 0
+
+
+@pytest.mark.parametrize(
+    ("layout", "method", "metrics"),
+    [
+        ("labels", "sft", ["exactMatch"]),
+        ("answers", "sft", ["loss"]),
+        ("pairs", "dpo", ["preferenceAccuracy"]),
+        ("raw", "pretrain", ["loss"]),
+        ("calls", "sft", ["loss", "toolCall"]),
+    ],
+)
+def test_own_rows_get_a_method_and_a_gate_that_run(here, tiny_model, layout, method, metrics):
+    data = write(here / "My Rows.jsonl", layout, ROWS[:24])
+    assert cli("init", "--data", data, "--model", tiny_model).code == 0
+    found = written(here)
+    assert found["Dataset"]["source"] == "My Rows.jsonl"
+    assert found["Adapter"]["train"]["method"] == method
+    assert [check["metric"] for check in found["Gate"]["checks"]] == metrics
+    assert "version" not in found["Release"]
+    result = cli("apply", "--auto-approve")
+    assert result.code == 0, result.text
+
+
+def test_judged_answers_train_with_kto_and_nothing_unchecked_is_released(here, tiny_model):
+    data = write(here / "rows.jsonl", "judged", ROWS[:16])
+    assert "no Gate or Release yet" in cli("init", "--data", data, "--model", tiny_model).out
+    assert list(written(here)) == ["Model", "Dataset", "Adapter"]
+    assert written(here)["Adapter"]["train"]["method"] == "kto"
+    assert cli("apply", "--auto-approve").code == 0
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_a_table_of_prose_and_labels_needs_no_known_names(here, delimiter):
+    lines = (delimiter.join(row) + "\n" for row in [("Betreff", "Team"), *ROWS])
+    (here / "t.csv").write_text("".join(lines))
+    assert cli("init", "--data", "t.csv").code == 0
+    assert written(here)["Dataset"]["columns"] == {"prompt": "Betreff", "completion": "Team"}
+    assert cli("validate").code == 0
+
+
+def test_a_file_from_elsewhere_is_copied_in_and_a_hub_id_may_have_a_dot(here):
+    data = write(here / "rows.jsonl", "labels")
+    assert "`body` for the prompt" in cli("init", "new", "--data", data, "--model", "a/b-1.5").out
+    assert (here / "new/data/rows.jsonl").read_bytes() == data.read_bytes()
+    found = written(here / "new")
+    assert found["Model"]["source"] == "hf://a/b-1.5"
+    assert found["Gate"]["checks"][0]["minGainOverBase"] > 0
+    assert cli("-C", "new", "validate").code == 0
+
+
+def test_columns_that_could_go_either_way_are_asked_for(here):
+    (here / "t.csv").write_text("en,fr\n" + "".join(f"{t},le {t}\n" for t, _ in ROWS))
+    asked = cli("init", "new", "--data", "t.csv")
+    assert (asked.code, (here / "new").exists()) == (1, False)
+    assert "--column prompt=NAME" in asked.err
+    columns = ("--column", "prompt=en", "--column", "completion=fr")
+    assert cli("init", "new", "--data", "t.csv", *columns, "--system", "To: French").code == 0
+    dataset = written(here / "new")["Dataset"]
+    assert dataset["columns"] == {"prompt": "en", "completion": "fr"}
+    assert dataset["system"] == "To: French"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("".join(f"{t},{q}\n" for t, q in ROWS), [], "no header row"),
+        ("Export,June\na,b\n" + "".join(f"{t},{q}\n" for t, q in ROWS), [], "--column prompt="),
+        ("Export\na,b\n1,2\n", [], "--column prompt=NAME --column completion=NAME"),
+        ("prompt,completion\nhello,there\n", [], "cannot be split"),
+        ("prompt,completion\n", [], "no rows"),
+        ("a,b\n1,2\n", ["--column", "prompt"], "`--column` cannot be"),
+        ("a,b\n1,2\n", ["--column", "promt=a"], "did you mean `prompt`"),
+        ("a,b\n1,2\n", ["--model", "./absent"], "neither a folder"),
+        ("a,b\n1,2\n", ["--template", "chat"], "leave out one"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_input_is_explained_and_writes_nothing(here, content, options, message):
+    (here / "t.csv").write_text(content)
+    result = cli("init", "new", "--data", "t.csv", *options)
+    assert (result.code, (here / "new").exists()) == (1, False)
+    assert message in result.err
+
+
+@pytest.mark.parametrize(
+    "taken", ["data/rows.jsonl", "data", "keys/release.pub", "manifests/a.yml"]
+)
+def test_nothing_is_overwritten(here, taken):
+    (here / "new" / taken).parent.mkdir(parents=True)
+    (here / "new" / taken).write_text("mine")
+    assert taken in cli("init", "new", "--data", write(here / "rows.jsonl", "raw")).err
+    assert [p.read_text() for p in (here / "new").rglob("*") if p.is_file()] == ["mine"]
