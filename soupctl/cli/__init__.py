@@ -12,8 +12,11 @@ import typer
 
 from soupctl.cli import building, diff, drift, environment, looking, starting, state, verify
 from soupctl.cli.output import complain
+from soupctl.views.text import terminal_width
 from soupctl_crds.diagnostics import RefusedError, SoupError
 from soupctl_reconcilers import __version__
+
+_UNWRAPPED = 1000
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -58,7 +61,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        status = app(arguments, prog_name="soupctl", standalone_mode=False) or 0
+        width = terminal_width() or _UNWRAPPED
+        status = (
+            app(arguments, prog_name="soupctl", standalone_mode=False, terminal_width=width) or 0
+        )
     except (SoupError, OSError) as error:
         complain(SoupError.from_any(error).diagnostics)
         return 4 if isinstance(error, RefusedError) else 1

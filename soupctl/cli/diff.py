@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from soupctl.cli.options import HERE, Directory, Format, Output
+from soupctl.cli.options import HERE, Directory, Format, Output, addresses
 from soupctl.cli.output import emit, errors_as
 from soupctl.views import differences
 
@@ -15,8 +15,8 @@ _SIDE = "`adapter/NAME` or `release/NAME`, either with `@GITREF`, or a folder."
 
 @app.command()
 def diff(
-    first: Annotated[str, typer.Argument(metavar="A", help=_SIDE)],
-    second: Annotated[str, typer.Argument(metavar="B", help=_SIDE)],
+    first: Annotated[str, typer.Argument(metavar="A", help=_SIDE, autocompletion=addresses)],
+    second: Annotated[str, typer.Argument(metavar="B", help=_SIDE, autocompletion=addresses)],
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:

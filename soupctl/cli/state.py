@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from soupctl.cli.options import HERE, Address, AutoApprove, Directory, Format, LockTimeout, Output
+from soupctl.cli.options import (
+    HERE,
+    Address,
+    AutoApprove,
+    Directory,
+    Format,
+    LockTimeout,
+    Output,
+    addresses,
+)
 from soupctl.cli.output import confirm, emit, errors_as, say
 from soupctl.views import maintenance, progress
 from soupctl_crds.diagnostics import SoupError
@@ -22,7 +31,9 @@ def lock(
     update: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="ADDRESS", help="Pin this model, dataset or environment as it is now."
+            metavar="ADDRESS",
+            help="Pin this model, dataset or environment as it is now.",
+            autocompletion=addresses,
         ),
     ] = None,
     reason: Annotated[
