@@ -110,6 +110,12 @@ def test_an_axolotl_mixture(convert, here):
     assert "hf_planted" not in (here / "manifests/run.yaml").read_text()
 
 
+def test_a_pattern_of_layers_is_not_taken_for_a_name(convert):
+    found, left = convert(AXOLOTL + "lora_target_modules: '.*(q|v)_proj'")
+    assert "targetModules" not in found["Adapter"]["train"]["lora"]
+    assert "lora_target_modules" in left
+
+
 def test_llama_factory_takes_its_datasets_from_their_listing(convert):
     found, left = convert(FACTORY.replace("rows", "rows, odd") + "lora_rank: 4\nval_size: 100\n")
     assert found["Dataset"]["columns"] == {"prompt": "q", "completion": "a"}
@@ -148,6 +154,7 @@ def test_other_methods_and_sources(convert, text, expected):
     ("text", "messages"),
     [
         (SOUP + "task: ppo", ["task: ppo", "run.yaml:3"]),
+        (SOUP + "modality: vision", ["modality: vision"]),
         (SOUP + "training: {lr: fast}", ["write a number", "run.yaml:3"]),
         (SOUP + "training: {lora: {r: 0}}", ["`rank` cannot be", "run.yaml:3"]),
         (AXOLOTL.replace("adapter: qlora", ""), ["no LoRA adapter"]),

@@ -1,5 +1,7 @@
 """An Axolotl config, with its defaults of July 2026."""
 
+import re
+
 from soupctl.starting.converting.conversion import Conversion
 from soupctl.starting.drafts import Draft
 
@@ -125,10 +127,15 @@ def _lora(into: Conversion) -> None:
         into.number(f"lora.{field}", key)
     into.number("lora.dropout", "lora_dropout", 0)
     key = "lora_target_modules"
+    targets = config.names(key)
     if config.flag("lora_target_linear"):
         into.put("lora.targetModules", "all-linear", key)
+        if targets:
+            into.leave(key, "`all-linear` does not combine with names")
+    elif not all(re.fullmatch(r"[\w.-]+", target) for target in targets or ()):
+        into.leave(key, "`targetModules` takes names and no pattern, so all linear layers train")
     else:
-        into.put("lora.targetModules", config.names(key), key, ["q_proj", "v_proj"])
+        into.put("lora.targetModules", targets, key, ["q_proj", "v_proj"])
     into.put("lora.modulesToSave", config.names("lora_modules_to_save"), "lora_modules_to_save")
     into.switch("lora.useDora", "peft_use_dora")
     into.switch("lora.useRslora", "peft_use_rslora")

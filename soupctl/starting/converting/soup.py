@@ -8,6 +8,7 @@ _ASSUMED_BATCH = 4
 
 
 def convert(into: Conversion) -> None:
+    into.config.choice("modality", {"text": "text"}, "text")
     into.base("base")
     _objective(into)
     _data(into)
