@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from soupctl.engine.step import Step
 from soupctl.engine.workspace import Workspace
 from soupctl_crds.diagnostics import Diagnostic, SoupError, suggest
 from soupctl_reconcilers.contract import Purpose, State
-from soupctl_reconcilers.registry import RECONCILERS, kind_of
+from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
 
 if TYPE_CHECKING:
     from soupctl.engine.reporting import Reporter
@@ -40,7 +40,14 @@ def validate(directory: Path) -> Report:
     return Report(errors=survey.plan.errors, blocked=blocked, up_to_date=len(survey.steps))
 
 
-def plan(directory: Path, scope: Scope, *, refresh: bool = True, out: Path | None = None) -> Plan:
+def plan(
+    directory: Path,
+    scope: Scope,
+    *,
+    refresh: bool = True,
+    out: Path | None = None,
+    since: str | None = None,
+) -> Plan:
     workspace = load(directory)
     planner = Planner(
         workspace, Lock.read(workspace.root), Purpose.PLAN if refresh else Purpose.OFFLINE, scope
@@ -54,13 +61,17 @@ def plan(directory: Path, scope: Scope, *, refresh: bool = True, out: Path | Non
         from soupctl.engine.saved import SavedPlan
 
         SavedPlan.of(planner, survey, scope).write(out)
+    if since:
+        from soupctl.engine import since as branches
+
+        return branches.since(since, workspace, survey)
     return survey.plan
 
 
 def drift(directory: Path, scope: Scope, skip: Iterable[str] = ()) -> DriftReport:
     waived = {kind.lower() for kind in skip}
-    if unknown := waived - RECONCILERS.keys():
-        raise SoupError(f"there is no kind `{min(unknown)}`", suggest(min(unknown), RECONCILERS))
+    if unknown := waived - KINDS.keys():
+        raise SoupError(f"there is no kind `{min(unknown)}`", suggest(min(unknown), KINDS))
     workspace = load(directory)
     survey = Planner(workspace, Lock.read(workspace.root), Purpose.DRIFT, scope).survey()
     found = survey.plan
@@ -107,7 +118,8 @@ def apply(
         survey = planner.survey()
         found = survey.plan
         if found.resource_drift or found.errors or not found.resource_changes:
-            return replace(Outcome(**vars(found)), resource_changes=(), repaired=repaired)
+            shared = {field.name: getattr(found, field.name) for field in fields(Report)}
+            return Outcome(**shared, repaired=repaired)
         _require(approve(found))
         with closing(default_executor()) as executor:
             approved = (reviewed or found).resource_changes
@@ -161,7 +173,7 @@ def _with_local_problems(workspace: Workspace) -> tuple[Diagnostic, ...]:
     problems = [*workspace.problems, *_survey_locally(workspace).plan.errors]
     for address, manifest in workspace.manifests.valid.items():
         try:
-            RECONCILERS[kind_of(address)].validate(manifest.spec, workspace.root)
+            reconciler_of(address).validate(manifest.spec, workspace.root)
         except SoupError as error:
             problems += [workspace.manifests.place(found, address) for found in error.diagnostics]
 
