@@ -28,11 +28,13 @@ def require_function(source: str, path: str, name: str) -> None:
         raise _unfit(path, name)
 
 
-def load(source: str, path: str, name: str) -> Callable[[str, str, object, int], float]:
+def load(
+    source: str, path: str, name: str, remedy: str = "mend it"
+) -> Callable[[str, str, object, str], float]:
     """From the text that was hashed, whatever the file holds by now."""
     module = ModuleType(f"soupctl_workspace_{short(digest_bytes(source.encode()))}")
     sys.modules[module.__name__] = module  # dataclasses look their module up.
-    with _running(path, "as it was loaded"):
+    with _running(path, "as it was loaded", "mend it"):
         exec(compile(source, path, "exec"), vars(module))
     function: Any = vars(module).get(name)
     try:
@@ -40,13 +42,13 @@ def load(source: str, path: str, name: str) -> Callable[[str, str, object, int],
     except (TypeError, ValueError):
         raise _unfit(path, name) from None
 
-    def call(output: str, expected: str, row: object, number: int) -> float:
-        with _running(path, f"on row {number}"):
+    def call(output: str, expected: str, row: object, which: str) -> float:
+        with _running(path, f"on {which}", remedy):
             result = function(output, expected, deepcopy(row))
             if hasattr(result, "__float__") and isfinite(result):
                 return float(result)
         given = result if isinstance(result, float | None) else f"a {type(result).__name__}"
-        message = f"`{name}` returned {given} for row {number}, which is no score"
+        message = f"`{name}` returned {given} for {which}, which is no score"
         raise SoupError(message, "return a finite number or a bool", location=Location(path))
 
     return call
@@ -58,7 +60,7 @@ def _unfit(path: str, name: str) -> SoupError:
 
 
 @contextmanager
-def _running(path: str, when: str) -> Iterator[None]:
+def _running(path: str, when: str, remedy: str) -> Iterator[None]:
     try:
         with redirect_stdout(sys.stderr):
             yield
@@ -66,4 +68,4 @@ def _running(path: str, when: str) -> Iterator[None]:
         frames = traceback.extract_tb(error.__traceback__)
         line = next((frame.lineno for frame in reversed(frames) if frame.filename == path), None)
         message = f"{path} raised {type(error).__name__} {when}: {str(error)[:200]}"
-        raise SoupError(message, "mend it", location=Location(path, line)) from None
+        raise SoupError(message, remedy, location=Location(path, line)) from None

@@ -268,7 +268,7 @@ def test_init_writes_a_valid_workspace_and_overwrites_nothing(tmp_path):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["plan", "--nope"], ["nope"], ["show"], ["verify", "."], ["plan", "-o", "xml"], []],
+    [["plan", "--nope"], ["nope"], ["show"], ["verify"], ["plan", "-o", "xml"], []],
 )
 def test_bad_usage_exits_1_since_2_means_changes(arguments):
     result = cli(*arguments)

@@ -85,11 +85,11 @@ def test_only_apply_runs_the_file(rewarded):
 @pytest.mark.parametrize(
     ("command", "source", "complaint"),
     [
-        ("validate", "def scores(output, expected, row): ...", "did you mean `scores`?"),
+        ("validate", "def scores(output, expected, row): ...", "has no function `score`"),
         ("validate", "\ndef score(:", "rewards.py:2"),
-        ("validate", b"\xff\xfe\0", "not valid Python"),
+        ("validate", b"\xff\xfe\0", "is not UTF-8"),
         ("apply", "import absent_module\nscore = 1", "rewards.py:1"),
-        ("apply", "def score(output): ...", "def score(output, expected, row)"),
+        ("apply", "def score(output): ...", "`score(output, expected, row)`"),
         ("apply", "def score(output, expected, row):\n  return row['kept']['region']", "`columns`"),
         ("apply", "def score(output, expected, row): return float('nan')", "returned nan"),
         ("apply", "def score(output, expected, row): print(output)", "returned None"),

@@ -41,7 +41,7 @@ _LEARNT_BY: dict[str, tuple[str, tuple[Method, ...]]] = {
 
 @dataclass(frozen=True)
 class Facts:
-    sources: Mapping[str, bytes] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)
     """The files of its reward functions."""
     digests: Mapping[str, str | None] = field(default_factory=dict)
     """Of those functions, and of the kept columns that they read."""

@@ -11,6 +11,6 @@ def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     assert task.check.file is not None
     score = workspace_code.load(task.file, task.check.file[1], task.check.function)
     return lambda answers: [
-        RowScore(score(answer.text, expected(record), record, number))
+        RowScore(score(answer.text, expected(record), record, f"row {number}"))
         for answer, (number, record) in zip(answers, task.conversations, strict=True)
     ]

@@ -1,0 +1,68 @@
+"""What an earlier soupctl stored opens whole. A fixture is never regenerated."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.harness import REPOSITORY, Workspace
+
+FIXTURES = sorted((REPOSITORY / "tests/fixtures").glob("format-*"))
+
+
+@pytest.fixture(params=FIXTURES, ids=lambda path: path.name)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "other")  # Its packages are not today's.
+    return Workspace(shutil.copytree(request.param, tmp_path / "stored"))
+
+
+def test_there_is_a_fixture_for_the_format_that_is_written_now(applied):
+    assert f"format-{json.loads(applied.lock)['format_version']}" in {
+        path.name for path in FIXTURES
+    }
+
+
+def test_it_plans_as_up_to_date_and_every_byte_checks_out(stored):
+    before = stored.files()
+    assert stored.is_settled()
+    assert stored.drift().code == 0
+    assert stored.apply().work == {}
+    assert stored.ok("gc", "--keep-days", "0", "--dry-run", "-o", "json").json["blobs"] == {}
+    assert stored.files() == before
+
+
+def test_its_store_alone_gives_every_identity_back_without_work(stored):
+    before = stored.entries
+    stored.write(
+        "soupctl.lock",
+        json.dumps(
+            {
+                "format_version": 1,
+                "resources": {"environment/default": before["environment/default"]},
+            }
+        ),
+    )
+    shutil.rmtree(stored / "dist")
+    assert not {"train", "merge", "evaluate"} & set(stored.apply().work.values())
+    assert {a: e["identity"] for a, e in stored.entries.items()} == {
+        a: e["identity"] for a, e in before.items()
+    }
+
+
+def test_its_release_verifies(stored):
+    assert (
+        "router 1.0.0"
+        in stored.ok("verify", stored / "dist/router", "--key", stored / "keys/release.pub").out
+    )
+
+
+def test_its_saved_plan_applies(stored):
+    assert stored.apply(stored / "saved.plan").work == {"release/router": "publish"}
+
+
+@pytest.mark.parametrize("name", ["soupctl.lock", "store/store.json", "saved.plan"])
+def test_a_newer_format_is_refused_and_left_as_it_is(stored, name):
+    stored.write(name, json.dumps(json.loads((stored / name).read_text()) | {"format_version": 99}))
+    before = stored.files()
+    assert "upgrade soupctl" in stored.apply(stored / "saved.plan", expect=1).err
+    assert stored.files() == before
