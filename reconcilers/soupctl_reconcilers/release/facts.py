@@ -25,6 +25,8 @@ class Facts:
     signer: Signer
     version: str | None
     dirty: bool
+    planning: bool
+    """As opposed to looking for drift, to which a pending seal is nothing."""
     seal: Seal | None = None
     """This version as it was sealed before, whatever adapter that holds."""
     occupied: list[str] = field(default_factory=list)
@@ -45,7 +47,8 @@ def gather_facts(release: Release, context: Context) -> Facts:
     spec, name = release.spec, release.node.name
     adapter = release.known("adapter", AdapterOutputs)
     version = spec.version or (short(adapter.digest) if adapter else None)
-    facts = Facts(declared_signer(spec, context.root), version, _is_dirty(release, context))
+    signer, planning = declared_signer(spec, context.root), context.purpose is not Purpose.DRIFT
+    facts = Facts(signer, version, _is_dirty(release, context), planning)
     if version is None:
         return facts
     locked = release.prior.outputs if release.prior else None

@@ -105,7 +105,8 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 yield Finding(State.UNCHECKED, failure.message, failure.remedy)
 
     def check(self, resource: Release, facts: Facts, identity: str | None) -> Proposal:
-        licenses, seal = review(resource, sealing=facts.seal is None), facts.seal
+        seal = facts.seal
+        licenses = review(resource, sealing=facts.planning and seal is None)
         notices = [
             *licenses.notices,
             *(
