@@ -44,8 +44,8 @@ def test_the_estimate_follows_the_settings(studio):
 
     usual = peak()
     assert peak(lora={"rank": 256}) > usual < peak(maxLength=2048)
-    assert peak(precision="bf16") < usual > peak(quantization="4bit", maxLength=1023)
-    assert peak(execution={"packTokens": 64}) < usual
+    assert peak(precision="bf16") < usual > peak(quantization="4bit")
+    assert peak(execution={"packTokens": 4096}) > usual
 
 
 def test_there_is_no_memory_estimate_without_a_config_to_go_by(studio):
