@@ -78,7 +78,7 @@ def drift(directory: Path, scope: Scope, skip: Iterable[str] = ()) -> DriftRepor
     return DriftReport(
         resource_drift=found.resource_drift,
         unchecked=tuple(r for r in found.unchecked if kind_of(r.address) not in waived),
-        notices=found.notices,
+        notices=survey.findings(State.NOTICE),
         errors=found.errors,
         up_to_date=sum(map(_is_verified, survey.steps.values())),
     )

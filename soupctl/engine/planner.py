@@ -57,11 +57,11 @@ class Survey:
                 *(step.change() for step in self.pending),
                 *(Change(address, Action.DELETE, Work.NONE) for address in self.deletions),
             ),
-            resource_drift=self._findings(State.DRIFTED),
+            resource_drift=self.findings(State.DRIFTED),
             blocked=tuple(self._blocked()),
-            unchecked=self._findings(State.NOT_HERE, State.UNCHECKED),
+            unchecked=self.findings(State.NOT_HERE, State.UNCHECKED),
             notices=(
-                *self._findings(State.NOTICE),
+                *self.findings(State.NOTICE),
                 *(Remark(step.address, text) for step in steps for text in step.proposal.notices),
             ),
             errors=tuple(dict.fromkeys(error for step in steps for error in step.errors)),
@@ -81,7 +81,7 @@ class Survey:
             s for a, step in steps.items() if a in near or step.objections for s in step.scores()
         )
 
-    def _findings(self, *states: State) -> tuple[Remark, ...]:
+    def findings(self, *states: State) -> tuple[Remark, ...]:
         return tuple(
             Remark(step.address, finding.detail, finding.remedy)
             for step in self.steps.values()

@@ -8,6 +8,8 @@ from soupctl_crds.identity import hex_of, meaning_of
 from soupctl_reconcilers.release import layout
 from soupctl_reconcilers.release.documents.dossier import Dossier
 
+_CURVES = ("curve", "validationCurve")
+
 
 def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
     """SLSA v1. The store's record rides along, so that a fresh clone can take the build over."""
@@ -23,7 +25,7 @@ def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
                 "inputs": build.inputs,
                 "source": run.origin.plain(),
             },
-            "internalParameters": {k: v for k, v in run.details.items() if k != "curve"},
+            "internalParameters": {k: v for k, v in run.details.items() if k not in _CURVES},
             "resolvedDependencies": list(_dependencies(dossier)),
         },
         "runDetails": {
