@@ -55,6 +55,17 @@ class Purpose(Enum):
     DRIFT = auto()
 
 
+class Site(Enum):
+    """How this process stands to the machine that trains and scores."""
+
+    LOCAL = auto()
+    """It is on that machine."""
+    CLIENT = auto()
+    """It hands such work to workers elsewhere, and knows nothing of their machines."""
+    WORKER = auto()
+    """It is such a worker. It has no workspace, and its disk may vanish at any moment."""
+
+
 @dataclass(frozen=True)
 class Context:
     root: Path
@@ -64,6 +75,7 @@ class Context:
     progress: Progress
     validating: bool = False
     """Offline, but a local path that is missing is a mistake rather than "not here"."""
+    site: Site = Site.LOCAL
 
     def rereads(self, resource: "Resource[Any, Any]") -> bool:
         """Whether the resource's files must be hashed again, even if they look untouched."""
@@ -213,6 +225,8 @@ class Proposal:
     notices: tuple[str, ...] = ()
     estimate: Mapping[str, float] = field(default_factory=dict)
     """Such as `steps`, `peak_bytes`, `seconds` and `cost`. It never affects an exit code."""
+    processes: int = 1
+    """How many processes share work that computes, each with a device of its own."""
     rests_on: Mapping[str, str] = field(default_factory=dict)
     """Facts outside the identity that must still hold when a saved plan is applied."""
 
@@ -222,8 +236,8 @@ class Built:
     outputs: Outputs
     details: dict[str, Any] | None = None
     """Given by a `reusable` kind, for the record that the engine keeps of each of its builds."""
-    discard: tuple[Path, ...] = ()
-    """What is of no more use once the build is on record, such as checkpoints."""
+    checkpoints: Path | None = None
+    """Their folder, which is of no more use once the build is on record."""
 
 
 class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):

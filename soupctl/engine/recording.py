@@ -53,8 +53,8 @@ def record(
         digest = store.put(build.encoded())
         store.append(BUILDS, entry.identity, digest)
         entry = entry.with_build(record=digest)
-    for path in built.discard:
-        remove(path)
+    if built.checkpoints:
+        remove(built.checkpoints)
     return entry
 
 

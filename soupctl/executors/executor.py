@@ -15,6 +15,7 @@ class Job:
     resource: AnyResource
     facts: Any
     context: Context
+    processes: int = 1
 
     def run(self) -> Any:
         step = getattr(reconciler_of(self.resource.node.address), self.step)

@@ -21,6 +21,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
+from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.scoring import Scorer
 from soupctl_reconcilers.llm.training import Materials, train
 from soupctl_reconcilers.progress import Silent
@@ -70,7 +71,7 @@ def trained_adapter(model: Path, scratch: Path) -> Path:
         spec,
         Execution(),
         output=scratch / "adapter",
-        checkpoints=scratch / "checkpoints",
+        checkpoints=Checkpoints(scratch / "checkpoints"),
         base_name="base",
         base_revision=None,
         progress=Silent(),

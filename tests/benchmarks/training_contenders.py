@@ -18,6 +18,7 @@ from tests.benchmarks.workloads import ALPHA, LEARNING_RATE, RANK, Clock, Conver
 def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     from soupctl_crds.adapter import Execution, Train
     from soupctl_reconcilers.llm.base import Base
+    from soupctl_reconcilers.llm.checkpoints import Checkpoints
     from soupctl_reconcilers.llm.schedule import row_order
     from soupctl_reconcilers.llm.training import Materials, train
     from soupctl_reconcilers.progress import Silent
@@ -39,7 +40,7 @@ def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
         spec,
         Execution(),
         output=Path("output"),
-        checkpoints=Path("checkpoints"),
+        checkpoints=Checkpoints(Path("checkpoints")),
         base_name="base",
         base_revision=None,
         progress=Silent(),

@@ -5,6 +5,7 @@ from typing import Any
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.objectives import RewardFunction
 from soupctl_reconcilers.llm.training import Materials, Trained, train
 from soupctl_reconcilers.progress import Silent
@@ -58,7 +59,7 @@ def run(
         spec(**fields),
         Execution.model_validate(execution or {}),
         output=folder / "adapter",
-        checkpoints=folder / "checkpoints",
+        checkpoints=Checkpoints(folder / "checkpoints"),
         base_name="acme/tiny",
         base_revision="abc123",
         progress=progress or Silent(),

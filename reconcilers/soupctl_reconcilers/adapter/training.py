@@ -94,6 +94,7 @@ class Training(Recipe[Facts]):
         fitted(base, spec, resource.spec.execution, found.lengths, folder)
 
     def build(self, resource: Adapter, facts: Facts, context: Context) -> Built:
+        from soupctl_reconcilers.adapter.resuming import open_checkpoints
         from soupctl_reconcilers.llm.training import train
 
         spec, model = _train(resource), resource.input("model", ModelOutputs)
@@ -102,7 +103,7 @@ class Training(Recipe[Facts]):
         pin = host.installed(packages | {"bitsandbytes"} if spec.quantization else packages)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
         run = digest_json([identity(resource.spec, inputs), pin.digest])
-        checkpoints = context.cache.checkpoints(run, inputs.values())
+        checkpoints = open_checkpoints(run, inputs.values(), context)
         parent = _parent(resource)
         materials = replace(
             _materials(resource, facts, context),
@@ -137,7 +138,7 @@ class Training(Recipe[Facts]):
             validation_loss=round(validated[-1][1], 6) if validated else None,
         )
         details = {"environment": pin.plain(), **_details(trained)}
-        return Built(outputs, details, discard=(checkpoints,))
+        return Built(outputs, details, checkpoints.folder)
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
         """The first training rows as the model sees them, in pieces that are trained or not."""

@@ -4,15 +4,16 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 _DIGESTS = "digests.json"
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, on_save: Callable[[Path], None] | None = None) -> None:
         self.folder = folder
+        self._on_save = on_save
 
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step}"
@@ -28,6 +29,8 @@ class Checkpoints:
                 shutil.rmtree(self.path(other))
         digests = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
         write_files(self.path(step), {**files, _DIGESTS: json.dumps(digests).encode()})
+        if self._on_save:
+            self._on_save(self.path(step))
 
     def _steps(self) -> list[int]:
         names = (path.name.removeprefix("step-") for path in self.folder.glob("step-*"))

@@ -117,7 +117,7 @@ def train(
     execution: Execution,
     *,
     output: Path,
-    checkpoints: Path,
+    checkpoints: Checkpoints,
     base_name: str,
     base_revision: str | None,
     progress: Progress,
@@ -140,12 +140,16 @@ def train(
     objective = _objective(model, course, materials, layout, budget)
     validation = _validation(objective, materials.holdout)
 
-    saved = Checkpoints(checkpoints)
-    if resumed_from := saved.newest():
+    if resumed_from := checkpoints.newest():
         progress.note(f"resuming from step {resumed_from:,}")
     progress.advance("train", resumed_from or 0, planned.steps)
     trainer = PackedTrainer(
-        objective, datasets, execution, validation=validation, checkpoints=saved, progress=progress
+        objective,
+        datasets,
+        execution,
+        validation=validation,
+        checkpoints=checkpoints,
+        progress=progress,
     )
     stepping = time.monotonic()
     curve, validation_curve = trainer.fit(resumed_from)
@@ -155,7 +159,7 @@ def train(
     files = {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(objective.model)}
     validation_rows = len(validation.lessons) if validation else 0
     del model, objective, validation, trainer  # A quantized base is about to be loaded again.
-    write_files(candidate := checkpoints / "candidate", files)
+    write_files(candidate := checkpoints.folder / "candidate", files)
     reloaded = borrow(base, precision, spec.quantization)
     _check_effect(reloaded, candidate, materials.parent, datasets[0][0], spec)
     write_files(output, files)

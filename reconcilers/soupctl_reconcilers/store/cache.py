@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+import threading
 import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
@@ -21,6 +22,7 @@ CHECKPOINT_INPUTS = "inputs.json"
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self._connections: dict[int, sqlite3.Connection] = {}
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Path]]:
         return Cache, (self.folder,)
@@ -96,14 +98,21 @@ class Cache:
         # The inode keeps a cache that arrives in a pull request from being believed.
         return __version__, self.folder.stat().st_ino
 
-    @cached_property
+    @property
     def _memos(self) -> sqlite3.Connection:
-        connection = sqlite3.connect(self.folder / "memos.db", isolation_level=None)
-        connection.executescript(
-            "PRAGMA synchronous = OFF;"
-            "CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID"
-        )
-        return connection
+        """One connection for each thread."""
+        if (thread := threading.get_ident()) not in self._connections:
+            self._connections[thread] = _connect(self.folder / "memos.db")
+        return self._connections[thread]
+
+
+def _connect(database: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(database, isolation_level=None, check_same_thread=False)
+    connection.executescript(
+        "PRAGMA synchronous = OFF;"
+        "CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID"
+    )
+    return connection
 
 
 def _stamp(stat: os.stat_result) -> tuple[int, ...]:

@@ -1,0 +1,17 @@
+"""Where a training run finds its checkpoints."""
+
+from collections.abc import Iterable
+
+from soupctl_reconcilers.contract import Context, Site
+from soupctl_reconcilers.llm.checkpoints import Checkpoints
+from soupctl_reconcilers.store.mirror import Mirror
+
+
+def open_checkpoints(run: str, inputs: Iterable[str], context: Context) -> Checkpoints:
+    """A worker's go to the store as well, since its successor will have another disk."""
+    folder = context.cache.checkpoints(run, inputs)
+    if context.site is not Site.WORKER:
+        return Checkpoints(folder)
+    mirror = Mirror(context.store, folder.name)
+    mirror.restore(folder)
+    return Checkpoints(folder, on_save=mirror.keep)
