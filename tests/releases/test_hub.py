@@ -30,10 +30,28 @@ def test_a_version_is_one_tagged_commit_even_if_tagging_fails_at_first(applied, 
     assert hub.refs[NAME]["2"] == hub.refs[NAME]["main"]
 
 
-def test_a_repository_with_other_files_is_left_alone(applied, hub):
-    hub.push(NAME, {"model.safetensors": b"someone's model"})
+@pytest.mark.parametrize(
+    ("ref", "more"), [("main", {}), ("v1", {}), ("main", {"model.sig": b"{}"})]
+)
+def test_a_repository_with_other_files_is_left_alone(applied, hub, ref, more):
+    hub.refs[NAME][ref] = hub.push(NAME, {"model.safetensors": b"someone's model"} | more)
     assert "holds files that are no release" in applied.apply(expect=1).err
     assert hub.messages == []
+
+
+def test_another_releases_repository_is_left_alone(applied, hub):
+    applied.apply()
+    applied.duplicate(RELEASE, "release/other", {"version": "2"})
+    assert "no release of other" in applied.apply(expect=1).err
+    assert hub.messages == ["Release router 1.0.0"]
+
+
+def test_repair_knows_its_repository_by_a_tag_when_main_has_no_signature(applied, hub):
+    applied.apply()
+    hub.push(NAME, {"README.md": b"Moved."})
+    applied.edit(RELEASE, {"version": "2"})
+    applied.apply("--repair")
+    assert verify(applied, f"hf://{NAME}").json["version"] == "2"
 
 
 @pytest.mark.parametrize("ref", ["main", "1.0.0"])

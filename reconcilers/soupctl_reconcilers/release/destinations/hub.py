@@ -40,25 +40,21 @@ class HubShelf(Shelf):
         head = self._repository.find(_MAIN)
         if not (head and (listing := _listing(self._repository, head))):
             return None
-        with Copy(listing) as copy:
-            version = _claimed_version(copy)
-            tagged = self._repository.find(version) if version else None
-            if version and (not tagged or tagged.commit == head.commit):
-                return version
-            with Copy(_listing(self._repository, tagged)) as original:
-                both = listing.keys() & original.listing.keys()
-                same = copy.digests(both, reread=False) == original.digests(both, reread=False)
+        _, version = _claim(listing)
+        tagged = self._repository.find(version) if version else None
+        if version and (not tagged or tagged.commit == head.commit):
+            return version
+        with Copy(listing) as copy, Copy(_listing(self._repository, tagged)) as original:
+            both = listing.keys() & original.listing.keys()
+            same = copy.digests(both, reread=False) == original.digests(both, reread=False)
         return version if same else f"commit {head.commit[:12]}"
 
     def prepare(self) -> None:
         self._repository.open_for_writing()
-        if (
-            (there := self.listing(_MAIN))
-            and SIGNATURE not in there
-            and not self._repository.tags()
-        ):
+        if (there := self.listing(_MAIN)) and not self._is_its_own(there):
             raise SoupError(
-                f"hf://{self._repository.name} holds files that are no release: {some(there)}",
+                f"hf://{self._repository.name} holds files that are no release of {self.name}: "
+                + some(there),
                 "name a repository of its own, since each release replaces all files on `main`",
             )
 
@@ -76,6 +72,12 @@ class HubShelf(Shelf):
             paths = {name: copy.path(name) for name in copy.listing if is_file_name(name)}
             files = {name: path for name, path in paths.items() if path}
             self._commit(files, f"Return to {self.name} {version}")
+
+    def _is_its_own(self, main: Listing) -> bool:
+        """Where `main` has lost its signature, a tag still says whose repository this is."""
+        name, _ = _claim(main)
+        tagged = (_claim(self.listing(tag))[0] for tag in self._repository.tags())
+        return name == self.name or self.name in tagged
 
     def _commit(self, files: Mapping[str, Path], message: str) -> str:
         """The client makes no commit if `main` has these files already, as after a failure."""
@@ -104,12 +106,14 @@ def _listing(repository: Repository, revision: Revision | None) -> Listing:
     }
 
 
-def _claimed_version(copy: Copy) -> str | None:
-    """Only a hint as to which tag to compare with: no signature is checked here."""
-    path = copy.path(SIGNATURE) if copy.size(SIGNATURE) <= MAX_BUNDLE_BYTES else None
+def _claim(listing: Listing) -> tuple[str | None, str | None]:
+    """The name and version that these files go by. Only a hint: no signature is checked here."""
+    with Copy(listing) as copy:
+        path = copy.path(SIGNATURE) if copy.size(SIGNATURE) <= MAX_BUNDLE_BYTES else None
+        bundle = path.read_bytes() if path else b""
     try:
-        payload = json.loads(path.read_bytes() if path else "")["dsseEnvelope"]["payload"]
-        version = str(json.loads(base64.b64decode(payload))["subject"][0]["name"]).partition("@")[2]
+        statement = json.loads(base64.b64decode(json.loads(bundle)["dsseEnvelope"]["payload"]))
+        name, _, version = str(statement["subject"][0]["name"]).partition("@")
     except (ValueError, LookupError, TypeError, RecursionError):
-        return None
-    return version if is_version(version) else None
+        return None, None
+    return (name, version) if is_version(version) else (None, None)
