@@ -24,6 +24,7 @@ _REMOTES = {
     "s3": (r"[\w.-]+(/(?!\.\.?(/|$))[^/\s]+)*", "`s3://BUCKET/PREFIX`"),
     "hf": (r"\w[\w.-]*(/\w[\w.-]*)?", "`hf://OWNER` or `hf://OWNER/REPOSITORY`"),
 }
+_LIKE_AN_ADDRESS = r"[\w-]+(\.[\w-]+)+/|[\w.-]{2,}:"
 
 
 def is_version(text: str) -> bool:
@@ -49,6 +50,11 @@ def destination(place: str) -> str:
         raise FieldError(
             f"this is not a valid `{scheme}://` address", f"write {_REMOTES[scheme][1]}"
         )
+    if place.startswith("~"):
+        raise FieldError("`~` is not expanded", "write the folder's path out")
+    if not is_url and re.match(_LIKE_AN_ADDRESS, place):
+        remedy = "begin it with `oci://`, `s3://` or `hf://`; for a folder, with `./`"
+        raise FieldError("this would be a folder, but looks like an address", remedy)
     return place.rstrip("/") or "/"
 
 

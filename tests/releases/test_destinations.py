@@ -161,7 +161,10 @@ def test_a_bucket_that_cannot_be_written_stops_apply_before_training(applied, bu
 
 @pytest.mark.parametrize(
     "destination",
-    ["ftp://x/y", "oci://127.0.0.1/Upper", "oci://127.0.0.1/a:1", "s3://b/../c", "hf://a/b/c"],
+    [
+        *("ftp://x/y", "oci://127.0.0.1/Upper", "oci://127.0.0.1/a:1", "s3://b/../c", "hf://a/b/c"),
+        *("registry.example.invalid/team", "localhost:5000/team", "s3:/bucket", "~/models"),
+    ],
 )
 def test_an_address_that_cannot_be_published_to_is_refused_at_its_line(applied, destination):
     applied.edit(RELEASE, {"publish": destination})

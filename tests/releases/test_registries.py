@@ -105,6 +105,12 @@ def test_dockers_credentials_are_used(workspace, front, docker_config, monkeypat
     assert verify(workspace, f"oci://{front.repository}").code == 0
 
 
+def test_a_port_out_of_range_is_refused(workspace, front):
+    host, _, port = front.host.partition(":")
+    result = verify(workspace, f"oci://{host}:{int(port) + 2**16}/team/router:1.0.0")
+    assert (result.code, "not a registry's address" in result.err) == (1, True)
+
+
 def test_plain_http_is_for_loopback_only():
     """Nothing is sent here."""
     local, remote = Session("127.0.0.1:5000", "a"), Session("registry.example.invalid", "a")

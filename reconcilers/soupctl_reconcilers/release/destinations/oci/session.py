@@ -17,6 +17,7 @@ from soupctl_reconcilers import __version__
 from soupctl_reconcilers.release.destinations.oci.credentials import REFRESH_TOKEN, find_login
 
 _API_HOSTS = {"docker.io": "registry-1.docker.io"}
+_LAST_PORT = 65_535
 _PAUSES = (0.2, 1.0)
 _TRANSIENT = (429, 502, 503, 504)
 
@@ -27,7 +28,9 @@ class Session:
         try:
             url = httpx2.URL(f"https://{_API_HOSTS.get(host, host)}/v2/{repository}/")
         except httpx2.InvalidURL:
-            raise SoupError(f"`{host}` is not a registry's address", "write HOST:PORT") from None
+            url = None
+        if url is None or (url.port or 0) > _LAST_PORT:  # A socket would wrap it round.
+            raise SoupError(f"`{host}` is not a registry's address", "write HOST:PORT")
         self.url = url.copy_with(scheme="http") if _is_loopback(url) else url
         self._authorization: dict[str, str] = {}
         self._challenge: str | None = None
