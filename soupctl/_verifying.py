@@ -7,6 +7,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import Keyless, Sign
 from soupctl_reconcilers.model import contents
 from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.release.licenses.terms import require_exact_denials
 from soupctl_reconcilers.release.signing import signers
 from soupctl_reconcilers.release.verification.verdict import Expectations
 
@@ -32,7 +33,7 @@ def named_signer(
 
 
 def expectations(named: Signer | None, policy: Path | None, base: Path | None) -> Expectations:
-    file = PolicyFile(policy) if policy else None
+    file = _policy_file(policy) if policy else None
     listed, revoked = (_signers(file, key) if file else [] for key in ("signers", "revoked"))
     if not (named or listed):
         remedy = "give `--key`, or `--identity` with `--issuer`, or a `--policy` with `signers`"
@@ -44,6 +45,15 @@ def expectations(named: Signer | None, policy: Path | None, base: Path | None) -
             raise SoupError(message, "leave the choice of signer to the policy")
     trusted = [named] if named and not listed else listed
     return Expectations(trusted, revoked, file.policy if file else None, _model_files(base))
+
+
+def _policy_file(path: Path) -> PolicyFile:
+    file = PolicyFile(path)
+    try:
+        require_exact_denials(file.policy.licenses, ("licenses",))
+    except SoupError as error:
+        raise file.located(error) from None
+    return file
 
 
 def _signers(file: PolicyFile, key: str) -> list[Signer]:

@@ -46,6 +46,19 @@ def test_a_licence_is_judged_at_plan_time(applied, license, policy, refusal):
     assert (refusal or "") in details(result, "blocked")
 
 
+@pytest.mark.parametrize(
+    ("denied", "meant"),
+    [("GPL", "GPL-3.0-only"), ("CC-BY-NC-*", "CC-BY-NC-SA-4.0"), ("MIT, SSPL-1.0", "[MIT]")],
+)
+def test_a_denial_that_would_match_nothing_is_refused(applied, denied, meant):
+    lists = {"deny": ["SSPL-1.0", "llama3", denied]}
+    applied.edit(RELEASE, {"licenses": lists})
+    policy = applied.write("policy.yaml", json.dumps({"licenses": lists}))
+    for result in (applied.run("validate"), verify(applied, applied / FIRST, "--policy", policy)):
+        assert (result.code, f"`{denied}` is not" in result.err) == (1, True), result.text
+        assert meant in result.err
+
+
 def test_a_refusal_by_the_models_card_stops_training(declared):
     declared.write(
         "models/tiny/README.md", "---\nlicense: other\nlicense_name: qwen-research\n---\n"

@@ -32,6 +32,7 @@ from soupctl_reconcilers.release.destinations.shelf import Shelf
 from soupctl_reconcilers.release.documents.dossier import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
 from soupctl_reconcilers.release.licenses.review import is_licensed, review
+from soupctl_reconcilers.release.licenses.terms import require_exact_denials
 from soupctl_reconcilers.release.signing import signers
 
 _RAISE = "raise the version"
@@ -64,6 +65,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             **grouped("imported", _imports(catalog, f"adapter/{spec.adapter}")),
             **grouped("dataset", (f"dataset/{check.dataset}" for check in checks if check.dataset)),
         }
+        require_exact_denials(spec.licenses, ("spec", "licenses"))
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
         return [Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())]
 

@@ -86,3 +86,12 @@ def key_of(spelling: str | None) -> str:
     letters = _letters(spelling or "unknown")
     terms = _BY_LETTERS.get(letters)
     return terms.name if terms else "unknown" if letters in ("other", "noassertion") else letters
+
+
+def named_within(spelling: str) -> list[str]:
+    """The licences that a family such as `GPL`, or a list run together, was likely meant for."""
+    if terms_of(spelling):
+        return []
+    parts = [_letters(part) for part in re.split(r"(?i)[,;]|\s(?:and|or)\s", spelling) if part]
+    found = (terms for key, terms in _BY_LETTERS.items() if key.startswith(tuple(parts)))
+    return list(dict.fromkeys(terms.name for terms in found))

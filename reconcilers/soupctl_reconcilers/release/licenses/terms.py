@@ -4,11 +4,23 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from soupctl_crds.diagnostics import FieldPath, SoupError, some
 from soupctl_crds.release import LicenseLists, Use
-from soupctl_reconcilers.release.licenses.table import Terms, key_of, terms_of
+from soupctl_reconcilers.release.licenses.table import Terms, key_of, named_within, terms_of
 
 UNKNOWN = "its licence is unknown"
 ANY_USE = Use.model_construct(commercial=True, redistributed=True)
+
+
+def require_exact_denials(lists: LicenseLists, at: FieldPath) -> None:
+    """`deny: GPL` would let every GPL through."""
+    for index, name in enumerate(lists.deny):
+        if meant := named_within(name):
+            raise SoupError(
+                f"`{name}` is not one licence, so it would deny nothing",
+                f"list each by itself, as in `[{some(meant)}]`",
+                field=(*at, "deny", index),
+            )
 
 
 def objections(license: str | None, lists: LicenseLists, use: Use | None) -> list[str]:
