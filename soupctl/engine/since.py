@@ -37,15 +37,18 @@ def _touched(ref: str, workspace: Workspace, survey: Survey) -> set[str | None]:
     touched: set[str | None] = {
         orphan.address for orphan in survey.orphans if orphan.address in nodes
     }
-    renewed: set[str] = set()
+    edited, renewed = set[str](), set[str]()
     for address, step in survey.steps.items():
         node, entry, earlier = (
             step.resource.node,
             step.locked and step.locked.entry,
             entries.get(address),
         )
-        edited = node != nodes.get(address) or entry != earlier or _names_any(node, files)
-        if edited or renewed.intersection(node.inputs.values()):
+        if node != nodes.get(address) or entry != earlier or _names_any(node, files):
+            edited.add(address)
+        # An input's licence is no part of its identity, and yet may be what is refused.
+        refused = step.proposal.refusals and edited.intersection(step.sources)
+        if address in edited or refused or renewed.intersection(step.sources):
             touched.add(address)
             if step.action in (Action.CREATE, Action.REPLACE) or step.identity != (
                 earlier and earlier.identity

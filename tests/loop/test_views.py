@@ -48,6 +48,15 @@ def test_since_tells_a_branchs_changes_from_those_that_were_pending(applied):
     assert applied.plan("--since", "nope").code == 1
 
 
+def test_since_blames_a_branch_for_a_licence_that_blocks_a_release(applied):
+    applied.edit("dataset/tickets", {"license": "mit"})
+    applied.edit("release/router", {"use": {"commercial": True}})
+    applied.commit()
+    applied.edit("dataset/tickets", {"license": "cc-by-nc-4.0"})
+    result = applied.plan("--since", "main")
+    assert (result.code, result.addresses("blocked")) == (4, {"release/router"})
+
+
 def test_markdown_has_a_verdict_changes_scores_and_a_graph(applied):
     applied.edit("gate/quality", {"checks.0.maxDropFromRelease": 9})
     applied.edit("adapter/router", {"train.seed": 1})
