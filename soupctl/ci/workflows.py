@@ -12,10 +12,13 @@ from urllib.request import url2pathname
 from soupctl.engine.git import Checkout
 from soupctl.engine.workspace import Workspace
 from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.gate import GateSpec
+from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers import __version__
 
 ACTION = ".github/actions/soupctl/action.yml"
+_URL = re.compile(r"(?P<scheme>[\w+]+)://((?P<user>[^/]*)@)?[^/]*(?P<path>.*)")
 _TEMPLATES = Path(__file__).with_name("templates")
 _ACTIONS = (_TEMPLATES / "action.yml", Path(__file__).parents[2] / ACTION)  # Wheel, clone.
 
@@ -40,7 +43,6 @@ def write_workflows(
         "BRANCH": branch,
         "RUNNER": runner,
         "DIRECTORY": checkout.prefix.rstrip("/") or ".",
-        "LOCK": f"{checkout.prefix}soupctl.lock",
     }
     files = {ACTION: next(filter(Path.is_file, _ACTIONS)).read_text("utf-8")}
     for name in ("plan", "apply", "drift"):
@@ -58,7 +60,7 @@ def write_workflows(
     for name, text in files.items():
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(text, "utf-8")
-    return Setup(list(files), source, list(_needs(workspace, source, branch)))
+    return Setup(list(files), source, list(dict.fromkeys(_needs(workspace, source, branch))))
 
 
 def _pinned(source: str | None) -> str:
@@ -68,14 +70,15 @@ def _pinned(source: str | None) -> str:
         raise SoupError(
             "it is not known where this soupctl came from", "name a URL with `--source`"
         )
-    if not re.match(r"[\w+]+://", source):
+    if not (url := _URL.fullmatch(source)):
         raise SoupError(
-            f"`{source}` is not a URL",
+            "the source is not a URL",
             "write one that pip installs from, such as `git+https://HOST/PATH`",
         )
-    if urlsplit(source).password:
-        raise SoupError("a source may not hold a password", "the workflows are committed")
-    unpinned = source.startswith("git+") and "@" not in urlsplit(source).path
+    if url["user"] and (":" in url["user"] or not url["scheme"].endswith("ssh")):
+        remedy = "leave it out: the workflows are committed"
+        raise SoupError("a source may not hold a password or a token", remedy)
+    unpinned = source.startswith("git+") and "@" not in url["path"]
     return f"{source}@{commit}" if unpinned and commit else source
 
 
@@ -98,13 +101,30 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
         yield "A shared store: a Workspace with `store: s3://...`, then `soupctl store copy`."
     yield "The secrets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and the variable AWS_REGION."
     for node in workspace.graph:
-        if not isinstance(spec := node.spec, ReleaseSpec):
-            continue
-        if not any("://" in place for place in spec.publish):
-            yield f"A lasting destination for {node.address}: `oci://`, `s3://` or `hf://`."
-        if spec.sign.keyless:
-            identity = f"https://github.com/OWNER/REPO/.github/workflows/soupctl-apply.yml@refs/heads/{branch}"
-            yield f"For {node.address}, `keyless.identity` must be the workflow's: {identity}."
-        else:
-            yield f"The private key of {node.address}, as the secret SOUPCTL_SIGNING_KEY."
+        match node.spec:
+            case ReleaseSpec():
+                yield from _of_release(node.address, node.spec, branch)
+            case GateSpec(checks=checks):
+                keys = filter(None, (check.judge and check.judge.api_key_env for check in checks))
+                yield from (
+                    f"A judge's key: add {key} to the apply workflow's `env`." for key in keys
+                )
+            case MonitorSpec():
+                yield f"A step in the drift workflow that fetches the logs of {node.address}."
     yield f"Permission for the apply workflow to push the lock to `{branch}`."
+
+
+def _of_release(address: str, spec: ReleaseSpec, branch: str) -> Iterator[str]:
+    schemes = {place.partition("://")[0] for place in spec.publish if "://" in place}
+    if not schemes:
+        yield f"A lasting destination for {address}: `oci://`, `s3://` or `hf://`."
+    if "oci" in schemes:
+        yield "A `docker login` step in each workflow, for the registry."
+    if "hf" in schemes:
+        yield "The secret HF_TOKEN, with permission to write."
+    if spec.sign.keyless:
+        workflow = "https://github.com/OWNER/REPO/.github/workflows/soupctl-apply.yml"
+        identity = f"{workflow}@refs/heads/{branch}"
+        yield f"For {address}, `keyless.identity` must be the workflow's: {identity}."
+    else:
+        yield f"The private key of {address}, as the secret SOUPCTL_SIGNING_KEY."

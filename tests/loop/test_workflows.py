@@ -186,6 +186,29 @@ def test_ci_init_passes_actionlint_says_what_is_needed_and_keeps_edits(applied):
     assert workflow.read_text() == "mine"
 
 
+def test_ci_init_names_the_logins_keys_and_logs_that_its_workflows_lack(declared):
+    judge = {"url": "https://judge.invalid", "model": "m", "prompt": "p", "apiKeyEnv": "JUDGE_KEY"}
+    declared.edit("gate/quality", {"checks.0.metric": "judge", "checks.0.judge": judge})
+    declared.edit("release/router", {"publish": ["oci://registry.invalid/team", "hf://team"]})
+    declared.declare("monitor/live", {"release": "router", "source": "logs/*.jsonl"})
+    declared.commit()
+    said = declared.ok("ci", "init", "--source", "git+ssh://git@example.invalid/soupctl.git").out
+    assert all(need in said for need in ("JUDGE_KEY", "docker login", "HF_TOKEN", "monitor/live"))
+
+
+def test_a_merge_that_changes_only_the_lock_is_applied(applied):
+    applied.ok("ci", "init", "--source", SOURCE)
+    workflow = YAML(typ="safe").load(applied / ".github/workflows/soupctl-apply.yml")
+    assert workflow["on"]["push"] == {"branches": ["main"]}
+
+
+@pytest.mark.parametrize("start", ["git+https://planted", "git+ssh://git:planted", "planted"])
+def test_a_token_in_the_source_is_neither_written_nor_printed(applied, start):
+    result = applied.run("ci", "init", "--source", f"{start}@example.invalid/soupctl.git")
+    assert (result.code, "planted" in result.text) == (1, False)
+    assert not (applied / ".github").exists()
+
+
 def test_the_pre_commit_hooks_pass_a_sound_workspace_and_stop_a_broken_one(applied):
     hooks = YAML(typ="safe").load(REPOSITORY / ".pre-commit-hooks.yaml")
     commands = [hook["entry"].split()[1:] for hook in hooks]

@@ -3,7 +3,6 @@ name: soupctl apply
 on:
   push:
     branches: [__BRANCH__]
-    paths-ignore: [__LOCK__]
   workflow_dispatch:
     inputs:
       pin:
