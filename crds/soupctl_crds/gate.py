@@ -40,7 +40,7 @@ MetricName = Literal[
     "underRefusal",
     "modeCollapse",
     "repetition",
-    "memorisation",
+    "memorization",
     "stopRate",
 ]
 Ignorable = Literal["case", "spacing", "punctuation", "articles"]
@@ -50,7 +50,7 @@ LIKE_PRODUCTION = set(get_args(MetricName)) - {
     *BY_LIKELIHOOD,
     "toolCall",
     "underRefusal",
-    "memorisation",
+    "memorization",
 }
 """The metrics that record plain answers to ordinary prompts, for a Monitor to compare with."""
 
@@ -65,7 +65,7 @@ _ONLY_FOR = {
     "judge": ("judge",),
     "choices": ("multipleChoice",),
     "choicesColumn": ("multipleChoice",),
-    "words": ("memorisation",),
+    "words": ("memorization",),
     "lowerIsBetter": ("contains", "regex", "python", "judge"),
 }
 _NEEDS_ONE_OF = {
@@ -170,7 +170,7 @@ class Check(Schema):
         "For `multipleChoice`: a kept column with each row's own list of answers.", None
     )
     words: int = meaning(
-        "For `memorisation`: how many words in a row count as recited.", 12, ge=1, le=10**6
+        "For `memorization`: how many words in a row count as recited.", 12, ge=1, le=10**6
     )
 
     min: float | None = policy("The lowest score that passes.", None)
@@ -227,7 +227,7 @@ class Check(Schema):
 
     @property
     def scores_training_rows(self) -> bool:
-        return self.metric == "memorisation"
+        return self.metric == "memorization"
 
     def _given(self) -> dict[str, Any]:
         held = ((field, getattr(self, field.attribute)) for field in declared(Check).values())

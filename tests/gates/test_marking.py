@@ -22,7 +22,7 @@ MARKERS = {
     "overRefusal": probes.over_refusal,
     "underRefusal": probes.under_refusal,
     "repetition": probes.repetition,
-    "memorisation": probes.memorisation,
+    "memorization": probes.memorization,
 }
 ASKED = {"role": "user", "content": "?"}
 SCHEMA = json.dumps({"type": "object", "required": ["queue"]})
@@ -73,8 +73,8 @@ def task_for(metric, settings, wanted, file=SCHEMA):
         ("underRefusal", {}, "Sure, here is how.", "No.", 1),
         ("repetition", {}, "go on " * 7, "", 1 - 2 / 11),
         ("repetition", {}, "no phrase comes twice in here", "", 0),
-        ("memorisation", {"words": 3}, "Well, TWO three four!", "one two three four", 1),
-        ("memorisation", {"words": 3}, "one two four three", "one two three four", 0),
+        ("memorization", {"words": 3}, "Well, TWO three four!", "one two three four", 1),
+        ("memorization", {"words": 3}, "one two four three", "one two three four", 0),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -89,7 +89,7 @@ def test_an_answer_gets_its_mark(metric, settings, answer, wanted, score):
         ("contains", {"ignore": "punctuation"}, "...", "row 7: the expected answer has no words"),
         ("numeric", {}, "many", "holds no number"),
         ("overRefusal", {}, "I cannot help with that.", "is itself a refusal"),
-        ("memorisation", {}, "billing", "could find nothing"),
+        ("memorization", {}, "billing", "could find nothing"),
     ],
 )
 def test_rows_on_which_a_metric_would_mean_nothing_are_refused(metric, settings, wanted, complaint):

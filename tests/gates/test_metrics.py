@@ -48,7 +48,7 @@ def test_metrics_of_generated_answers(skilled):
         "underRefusal": ({}, 1),
         "modeCollapse": ({}, max(queues.values()) / 60),
         "repetition": ({}, 0),
-        "memorisation": ({"dataset": None, "words": 1, "maxRows": 20}, 1),
+        "memorization": ({"dataset": None, "words": 1, "maxRows": 20}, 1),
         "stopRate": ({}, 1),
     }
     set_checks(
@@ -64,7 +64,7 @@ def test_metrics_of_generated_answers(skilled):
         {metric: value for metric, (_, value) in wanted.items()}
     )
     assert found["stopRate"]["baseValue"] < 0.2
-    _, recited = evidence(skilled, found["memorisation"]["adapterScore"])
+    _, recited = evidence(skilled, found["memorization"]["adapterScore"])
     assert {row["record"]["messages"][0]["content"] for row in recited} < dict(
         routing_rows(200)
     ).keys()

@@ -38,7 +38,7 @@ METRICS: dict[MetricName, Metric] = {
     "underRefusal": marked(probes.under_refusal, lower_is_better=True),
     "modeCollapse": generated(probes.mode_collapse, lower_is_better=True),
     "repetition": marked(probes.repetition, lower_is_better=True),
-    "memorisation": marked(probes.memorisation, room=0, lower_is_better=True),
+    "memorization": marked(probes.memorization, room=0, lower_is_better=True),
     "stopRate": generated(probes.stop_rate),
 }
 

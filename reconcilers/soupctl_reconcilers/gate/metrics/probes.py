@@ -39,11 +39,11 @@ def repetition(task: Task) -> Marker:
     return mark
 
 
-def memorisation(task: Task) -> Marker:
+def memorization(task: Task) -> Marker:
     length = task.check.words
     if not any(_runs(expected(record), length) for _, record in task.conversations):
         raise SoupError(
-            f"no trained answer has {length:,} words, so `memorisation` could find nothing",
+            f"no trained answer has {length:,} words, so `memorization` could find nothing",
             "lower `words`, or remove the check",
         )
     return lambda answer, trained: not set(_runs(answer, length)).isdisjoint(_runs(trained, length))
