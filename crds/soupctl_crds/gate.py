@@ -262,6 +262,9 @@ class Check(Schema):
         if self.scores_training_rows and self.dataset:
             message = f"`{metric}` scores the rows that the adapter was trained on"
             raise FieldError(message, "remove `dataset`", "dataset")
+        if self.scores_training_rows and (self.max_new_tokens or self.words) < self.words:
+            message = f"an answer is cut off before it could recite {self.words:,} words"
+            raise FieldError(message, "raise `maxNewTokens`, or lower `words`", "maxNewTokens")
         if len(self.choices) == 1:
             raise FieldError("one answer is no choice", "list two or more", "choices")
         return self

@@ -145,6 +145,13 @@ def test_a_template_whose_calls_cannot_be_read_is_refused_and_not_scored_zero(sk
     assert "cannot be read back" in skilled.apply("--no-release", expect=1).err
 
 
+def test_an_answer_labelled_bad_is_never_the_right_choice(skilled):
+    rows = [{"prompt": text, "completion": "billing", "label": False} for text, _ in QUESTIONS[:3]]
+    declare_rows(skilled, "votes", rows)
+    set_checks(skilled, check("pick", "multipleChoice", dataset="votes", choices=["billing", "no"]))
+    assert "labelled good or bad" in skilled.apply(expect=1).err
+
+
 def test_a_scorer_is_identified_by_its_content_and_only_apply_runs_it(skilled):
     ran = skilled / "ran"
     source = f"open({str(ran)!r}, 'w').close()\n{SCORER}"

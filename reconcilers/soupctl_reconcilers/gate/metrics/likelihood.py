@@ -62,6 +62,11 @@ def each_choice(task: Task) -> list[list[Record]]:
     rows = task.conversations
     task.refuse((n for n, r in rows if "messages" not in r), "it is raw text", "use questions")
     task.refuse(
+        (number for number, record in rows if "label" in record),
+        "its answer is labelled good or bad, and so need not be the right one",
+        "name a `dataset` of right answers",
+    )
+    task.refuse(
         (number for number, record in rows if len(_choices(task, record)) < 2),
         f"`{task.check.choices_column}` is not a list of two or more answers",
         'write it as `["...", "..."]`',
