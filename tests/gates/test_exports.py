@@ -54,6 +54,13 @@ def completion(text, second):
 LAYOUTS = {
     "plain": lambda text, s: {"output": text, "timestamp": iso(s)},
     "milliseconds": lambda text, s: {"completion": text, "time": (NOON + s) * 1000},
+    "with a latency": lambda text, s: {"output": text, "time": 20.5 - s, "created": NOON + s},
+    "with keys of an export": lambda text, s: {
+        "choices": ["a", "b"],
+        "data": [],
+        "output": text,
+        "timestamp": iso(s),
+    },
     "conversation": lambda text, s: {
         "messages": [{"role": "user", "content": "?"}, {"role": "assistant", "content": text}],
         "created_at": iso(s),
@@ -131,6 +138,25 @@ def test_calls_and_refusals_are_outputs_too(tmp_path):
         ("No", True),
         ('{"name": "f", "arguments": {"a": 1}}', False),
     ]
+
+
+@pytest.mark.parametrize("text", ['[{"role": "cook"}]', '{"choices": [{"text": "Paris"}]}'])
+def test_a_json_answer_is_not_taken_for_a_conversation_or_a_completion(tmp_path, text):
+    assert [each.text for each in window_of(tmp_path, lines([{"output": text}])).outputs] == [text]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"output": "a", "time": 0.35},
+        {"output": "a", "timestamp": 20250615150640},
+        {"choices": [{"delta": {"content": "a"}}]},
+        {"choices": None, "error": "overloaded"},
+    ],
+)
+def test_what_only_looks_like_a_time_or_a_completion_is_not_read_as_one(tmp_path, row):
+    with pytest.raises(SoupError, match="2 rows could not be read"):
+        window_of(tmp_path, lines([row] * 2))
 
 
 def test_other_models_outputs_are_left_out(tmp_path):

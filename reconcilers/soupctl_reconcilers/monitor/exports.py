@@ -12,6 +12,9 @@ from soupctl_reconcilers.records.problems import ReadError
 _OUTPUT_KEYS = ("output", "completion", "response", "answer", "messages")
 _TIME_KEYS = ("timestamp", "time", "startTime", "start_time", "created", "created_at", "createdAt")
 _MODEL_KEYS = ("model", "providedModelName", "provided_model_name")
+_ROLES = ("system", "user", "assistant")
+_UNIX_TIMES = (1e9, 1e10)
+"""From 2001 to 2286. Any other number is a duration, or a date with no separators."""
 _NAME_IT = "name the key that holds it in `field`"
 
 Json = dict[str, Any]
@@ -49,12 +52,12 @@ def _recognised(row: Json) -> Iterator[Output]:
                 for scope in resource.get(f"scope{signal}", ()):
                     for item in scope.get(items, ()):
                         yield from _telemetry(item)
-    elif isinstance(row.get("data"), list):
+    elif isinstance(row.get("data"), list) and row.keys().isdisjoint(_OUTPUT_KEYS):
         for item in row["data"]:
             yield from _recognised(item)
     elif "attributes" in row and row.keys() & {"context", "spanId", "span_id", "body"}:
         yield from _telemetry(row)
-    elif "choices" in row:
+    elif _is_completion(row):
         yield from _answers(row, row)
     elif row.keys() & {"traceId", "trace_id"} and str(row.get("type", "")).isupper():
         if row["type"] == "GENERATION" and row["output"] is not None:  # Langfuse.
@@ -77,7 +80,12 @@ def _at(row: Json, field: str) -> Iterator[Output]:
 
 
 def _answers(value: Any, row: Json) -> Iterator[Output]:
-    time = next((_seconds(row[key]) for key in _TIME_KEYS if row.get(key) not in (None, "")), None)
+    stamps = [row[key] for key in _TIME_KEYS if row.get(key) not in (None, "")]
+    time = next(filter(None, map(_seconds, stamps)), None)
+    if stamps and not time:
+        raise ReadError(
+            "this row's time cannot be read", "log a `timestamp` in ISO 8601 or Unix time"
+        )
     model = next((row[key] for key in _MODEL_KEYS if row.get(key)), None)
     for message in _messages(value):
         yield Output(message_text(message), time, model, bool(message.get("refusal")))
@@ -89,18 +97,23 @@ def _messages(value: Any) -> list[Json]:
     if isinstance(value, str) and value.startswith(("{", "[")):
         with suppress(ValueError):
             data = json.loads(value)
-    if isinstance(data, dict) and _any_has(data.get("choices"), "message", "text"):
+    if _is_completion(data):
         return [choice.get("message") or {"content": choice["text"]} for choice in data["choices"]]
-    if _any_has(data, "role"):
+    if any(turn.get("role") in _ROLES for turn in _objects(data)):
         return [[turn for turn in data if turn.get("role") == "assistant"][-1]]
     if isinstance(data, dict) and data.get("role") == "assistant":
         return [data]
     return [{"content": value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}]
 
 
-def _any_has(items: Any, *keys: str) -> bool:
-    listed = items if isinstance(items, list) else ()
-    return any(isinstance(item, dict) and item.keys() & keys for item in listed)
+def _is_completion(data: Any) -> bool:
+    """A quiz has `choices` too, and they may have a `text`."""
+    choices = _objects(data.get("choices")) if isinstance(data, dict) else ()
+    return any("message" in each or {"text", "finish_reason"} <= each.keys() for each in choices)
+
+
+def _objects(items: Any) -> list[Json]:
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
 
 
 def _telemetry(item: Json) -> Iterator[Output]:
@@ -164,14 +177,14 @@ def _call_text(call: Json) -> str:
     return json.dumps({"name": call["name"], "arguments": arguments}, ensure_ascii=False)
 
 
-def _seconds(value: Any) -> float:
+def _seconds(value: Any) -> float | None:
     """ISO 8601, in UTC unless it says otherwise, or Unix time in any unit down to nanoseconds."""
     with suppress(ValueError, TypeError, OverflowError):
         for per_second in (1, 1e3, 1e6, 1e9):
-            if 0 <= float(value) / per_second < 1e11:
+            if _UNIX_TIMES[0] <= float(value) / per_second < _UNIX_TIMES[1]:
                 return float(value) / per_second
     try:
         moment = datetime.fromisoformat(value)
     except (ValueError, TypeError):
-        raise ReadError("this row's time cannot be read", "use ISO 8601 or Unix time") from None
+        return None
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
