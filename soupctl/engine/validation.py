@@ -80,6 +80,6 @@ def _schema_at(schema: type[Schema], path: FieldPath) -> type[Schema]:
 
 
 def _shown(value: object) -> str:
-    if isinstance(value, str):
-        return f"`{value[:60]}`"
+    if isinstance(value, str | int | float):
+        return f"`{str(value)[:60]}`"
     return "a mapping" if isinstance(value, dict) else "a list" if value else "empty"

@@ -156,7 +156,7 @@ def test_other_methods_and_sources(convert, text, expected):
         (SOUP + "task: ppo", ["task: ppo", "run.yaml:3"]),
         (SOUP + "modality: vision", ["modality: vision"]),
         (SOUP + "training: {lr: fast}", ["write a number", "run.yaml:3"]),
-        (SOUP + "training: {lora: {r: 0}}", ["`rank` cannot be", "run.yaml:3"]),
+        (SOUP + "training: {lora: {r: 0}}", ["`rank` cannot be `0`", "run.yaml:3"]),
         (AXOLOTL.replace("adapter: qlora", ""), ["no LoRA adapter"]),
         (FACTORY + "finetuning_type: full", ["finetuning_type: full"]),
         (FACTORY.replace("rows", "absent"), ["gives `absent` no"]),
