@@ -82,7 +82,11 @@ def apply(
     from soupctl.engine import operations
     from soupctl.views import plans, progress
 
+    shown: Plan | None = None
+
     def approve(found: "Plan") -> bool:
+        nonlocal shown
+        shown = found
         say([*plans.render(found), ""], aside=output != "text")
         question = "Apply this plan?" if found.resource_changes else "Repair from recorded copies?"
         return confirm(question, auto_approve or saved is not None)
@@ -97,5 +101,5 @@ def apply(
             repair=repair,
             lock_timeout=lock_timeout,
         )
-    emit_report(output, outcome)
+    emit_report(output, outcome, above=shown)
     return outcome.exit_code

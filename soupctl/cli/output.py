@@ -34,14 +34,14 @@ def emit(output: str, document: dict[str, Any], lines: Callable[[], Iterable[str
     )
 
 
-def emit_report(output: str, report: "Report") -> None:
+def emit_report(output: str, report: "Report", above: "Report | None" = None) -> None:
     from soupctl.views import markdown, plans
 
     complain(report.errors)
     emit(
         output,
         report.to_json(),
-        lambda: (markdown if output == "markdown" else plans).render(report),
+        lambda: markdown.render(report) if output == "markdown" else plans.render(report, above),
     )
 
 

@@ -28,12 +28,14 @@ SIGNS = {
 }
 
 
-def render(report: Report) -> list[str]:
+def render(report: Report, above: Report | None = None) -> list[str]:
+    """`above` has just been shown, so what it found blocked or unchecked is not said again."""
+    said = {*above.blocked, *above.unchecked} if above else set()
     changes = report.resource_changes if isinstance(report, Plan) else ()
     sections = [
         list(_changes(changes)),
         *(
-            list(_remarks(title, colour, remarks))
+            list(_remarks(title, colour, tuple(r for r in remarks if r not in said)))
             for title, colour, remarks in remark_groups(report)
         ),
         _earlier(report.already_pending) if isinstance(report, Plan) else [],

@@ -57,6 +57,14 @@ def test_since_blames_a_branch_for_a_licence_that_blocks_a_release(applied):
     assert (result.code, result.addresses("blocked")) == (4, {"release/router"})
 
 
+def test_apply_says_once_what_is_blocked(applied):
+    applied.edit("gate/quality", {"checks.0.max": 0.001})
+    for _ in ("with a verdict to record", "with nothing to do"):
+        result = applied.run("apply", "--auto-approve")
+        assert (result.code, result.out.count("is above the maximum")) == (4, 1)
+        assert "2 blocked" in result.out.splitlines()[-1]
+
+
 def test_markdown_has_a_verdict_changes_scores_and_a_graph(applied):
     applied.edit("gate/quality", {"checks.0.maxDropFromRelease": 9})
     applied.edit("adapter/router", {"train.seed": 1})
