@@ -171,6 +171,16 @@ def test_what_cannot_be_converted_is_refused_at_its_line(here, text, messages):
     assert all(message in result.err for message in messages), result.err
 
 
+@pytest.mark.parametrize(
+    ("formatting", "said"), [("openai", "messages: turns"), ("ShareGPT", "mean `sharegpt`")]
+)
+def test_llama_factorys_formatting_is_understood_or_refused(here, formatting, said):
+    entry = {"file_name": "r.json", "formatting": formatting, "columns": {"messages": "turns"}}
+    (here / "dataset_info.json").write_text(json.dumps({"rows": entry}))
+    (here / "run.yaml").write_text(FACTORY + "dataset_dir: .")
+    assert said in cli("convert", "run.yaml").text
+
+
 def test_manifests_go_to_standard_output_and_out_overwrites_nothing(here):
     (here / "run.yaml").write_text(SOUP + "output: out")
     result = cli("convert", "run.yaml")

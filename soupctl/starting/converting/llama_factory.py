@@ -7,6 +7,7 @@ from soupctl.starting.converting.conversion import Conversion
 
 _STAGES = {"sft": "sft", "pt": "pretrain", "dpo": "dpo", "kto": "kto"}
 _LOSSES = {"sigmoid": "dpo", "hinge": "dpo", "ipo": "dpo", "orpo": "orpo"}
+_AS_TURNS = {"alpaca": False, "sharegpt": True, "openai": True}
 _PARTS = {
     **{part: part for part in ("prompt", "messages", "history", "system", "tools")},
     **{part: part for part in ("chosen", "rejected")},
@@ -86,7 +87,7 @@ def _datasets(into: Conversion, method: str) -> None:
 
 def _columns(info: Config, name: str, method: str) -> dict[str, str]:
     """Empty where they have their usual names, which are recognised."""
-    as_turns = info.text(f"{name}.formatting") == "sharegpt"
+    as_turns = info.choice(f"{name}.formatting", _AS_TURNS, "alpaca")
     paired = info.flag(f"{name}.ranking")
     if method == "pretrain":
         return {"text": info.text(f"{name}.columns.prompt") or "instruction"}
