@@ -1,5 +1,6 @@
 """kind: Adapter"""
 
+from pathlib import PureWindowsPath
 from typing import Self
 
 from pydantic import model_validator
@@ -46,6 +47,14 @@ class AdapterSpec(ResourceSpec):
 
     def committed_files(self) -> tuple[str, ...]:
         return self.recipe.committed_files()
+
+    def public(self) -> Self:
+        if self.import_ is None or self.import_.repository:
+            return self
+        path = PureWindowsPath(self.import_.source)  # It knows the roots of both systems.
+        if not (path.root or ".." in path.parts):
+            return self
+        return self.model_copy(update={"import_": Import(source=path.name or ".")})
 
     @model_validator(mode="after")
     def _one_recipe(self) -> Self:

@@ -42,3 +42,7 @@ class ResourceSpec(Spec):
     def committed_files(self) -> tuple[str, ...]:
         """The paths and globs that it reads from git. A build is dirty if they differ from HEAD."""
         return ()
+
+    def public(self) -> "ResourceSpec":
+        """Without paths of this machine, since a build's spec is attested in its release."""
+        return self

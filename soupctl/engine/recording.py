@@ -45,7 +45,7 @@ def record(
         build = Build(
             kind=spec.kind,
             identity=entry.identity,
-            spec=spec.model_dump(mode="json", by_alias=True, exclude_defaults=True),
+            spec=spec.public().model_dump(mode="json", by_alias=True, exclude_defaults=True),
             inputs=inputs,
             outputs=outputs,
             provenance=_provenance(step, built, circumstances, store),

@@ -66,7 +66,10 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
             for digest in outputs.artifacts().values() if outputs else ():
                 context.store.put_file(store.path(digest))
         inputs = {role: material.address for role, material in materials.items()}
-        node = Node(address, reconciler.schema.model_validate(build.spec), inputs)
+        spec = reconciler.schema.model_validate(build.spec)
+        if (declared := workspace.graph.nodes.get(address)) and declared.spec.public() == spec:
+            spec = declared.spec  # It has the paths that a record leaves out.
+        node = Node(address, spec, inputs)
         resource = Resource[Any, Any](node, upstream, prior=None, replace=True)
         again: Built = executor.run(
             Job("build", resource, reconciler.resolve(resource, context), context)

@@ -1,11 +1,13 @@
 """An adapter made elsewhere is adopted, pinned, gated and released like any other."""
 
+import base64
 import json
 import shutil
 
 import pytest
 
 from tests.harness import WEIGHTS, flip_a_byte
+from tests.releases.reading import FIRST, predicate
 
 
 def test_an_import_is_released_with_its_own_weights_and_claims_no_training(
@@ -31,6 +33,17 @@ def test_an_import_is_released_with_its_own_weights_and_claims_no_training(
     assert definition["internalParameters"]["importedFrom"] == "vendor"
     assert "dataset" not in {each["name"] for each in definition["resolvedDependencies"]}
     assert "trainedRows" not in (release / "bom.cdx.json").read_text()
+
+
+def test_a_release_does_not_say_where_on_the_machine_an_import_was(applied, tmp_path):
+    source = shutil.copytree(applied / FIRST, tmp_path / "planted/vendor")
+    applied.declare("adapter/bought", {"model": "tiny", "import": {"source": str(source)}})
+    applied.duplicate("release/router", "release/bought", {"adapter": "bought", "ungated": True})
+    applied.apply()
+    provenance = predicate(applied / "dist/bought/1.0.0", "provenance")
+    [record] = provenance["runDetails"]["byproducts"]
+    assert "planted" not in json.dumps(provenance) + base64.b64decode(record["content"]).decode()
+    applied.ok("reproduce", "adapter/bought")
 
 
 def test_an_altered_source_is_drift_and_an_absent_one_is_not(pair):
