@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -22,6 +22,8 @@ from soupctl_reconcilers.records.record import Message, Record, Row
 T = TypeVar("T")
 
 _SCORED_PASSAGE = 1024
+_REMEMBERED_BYTES = 256_000_000
+_BYTES_AROUND_A_SEQUENCE = 500
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,35 @@ class Question:
     answer_length: int
 
 
+class _Recent:
+    """The latest examples, so that a row is tokenised once for preflight, training and scoring."""
+
+    def __init__(self) -> None:
+        self._examples: OrderedDict[bytes, Example] = OrderedDict()
+        self._bytes = 0
+
+    def get(self, key: bytes, make: Callable[[], Example]) -> Example:
+        if key in self._examples:
+            self._examples.move_to_end(key)
+            return self._examples[key]
+        self._examples[key] = example = make()
+        self._bytes += self._size(example)
+        while self._bytes > _REMEMBERED_BYTES:
+            self._bytes -= self._size(self._examples.popitem(last=False)[1])
+        return example
+
+    @staticmethod
+    def _size(example: Example) -> int:
+        return sum(s.ids.nbytes + s.trained.nbytes + _BYTES_AROUND_A_SEQUENCE for s in example)
+
+
 class Encoder:
     def __init__(self, base: Base) -> None:
         self.tokenizer = load_tokenizer(base)
         declared = {*declared_stops(base), self.tokenizer.eos_token_id} - {None}
         self.stops = sorted(stop for stop in declared if self.decode([stop]))
         self._base = base
-        self._examples: dict[bytes, Example] = {}
+        self._recent = _Recent()
 
     def example(self, record: Record) -> Example:
         """All that there is to predict in a conversation or in raw text."""
@@ -49,9 +73,7 @@ class Encoder:
     def answers(self, record: Record, skipped: int = 0) -> Example:
         """A conversation in which the assistant's turns are trained, bar the first `skipped`."""
         key = hashlib.sha256(json.dumps([record, skipped]).encode()).digest()
-        if key not in self._examples:
-            self._examples[key] = self._example(self._chat.turns(record)[skipped:])
-        return self._examples[key]
+        return self._recent.get(key, lambda: self._example(self._chat.turns(record)[skipped:]))
 
     def reply(self, record: Record, turns: list[Message]) -> Example:
         """The record's `messages` as a prompt, and then these turns, which alone are trained."""
