@@ -328,6 +328,12 @@ def _written(part: Schema, **choice: Any) -> dict[str, Any]:
 
 
 class Execution(Schema):
+    processes: int = provenance(
+        "Processes on one machine that share each batch, with a GPU each if there are GPUs.",
+        1,
+        ge=1,
+        le=1024,
+    )
     checkpoint_steps: int = provenance("Steps between checkpoints.", 50, ge=1)
     pack_tokens: int | None = provenance(
         "Tokens in one pass of the model, beyond the prefix that its rows share. It is lowered if "
@@ -339,7 +345,8 @@ class Execution(Schema):
         "Compute activations again rather than keep them. Omitted: only if nothing else fits.", None
     )
     memory_gb: float | None = provenance(
-        "The memory to fit into, in units of 10^9 bytes. Omitted: what the device has free.",
+        "The memory to fit into, in units of 10^9 bytes: of each GPU, or on a CPU of all "
+        "`processes` together. Omitted: what the device has free.",
         None,
         gt=0,
         le=10**6,

@@ -12,7 +12,7 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.training import Execution, Lora, Train
 from soupctl_reconcilers import host
 from soupctl_reconcilers.bases import model_folder
-from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.llm import capacity
 from soupctl_reconcilers.llm.anatomy import inherited, read_anatomy
 from soupctl_reconcilers.llm.footprint import Device, Footprint, Lengths, gigabytes
@@ -47,6 +47,8 @@ class Estimator:
         steps = self.spec.steps(self.spec.epoch_rows(sizes))
         figures: dict[str, float] = {"steps": steps}
         words = [f"{count(steps, 'step')} over {count(sum(sizes), 'row')}"]
+        if (processes := self.execution.processes) > 1:
+            words[0] += f" in {processes:,} processes"
 
         footprint = self._footprint(lengths or Lengths.bound(self.spec))
         if footprint is None:
@@ -89,6 +91,8 @@ class Estimator:
     def _footprint(self, lengths: Lengths) -> Footprint | None:
         if self.model is None or self.context.purpose is Purpose.OFFLINE:
             return None
+        if self.context.site is Site.CLIENT:  # Its memory and speed say nothing of a worker's.
+            return None
         anatomy = read_anatomy(
             model_folder(self.model.source, self.model.commit, self.context.root)
         )
@@ -110,7 +114,8 @@ class Estimator:
         if precision == "auto":
             native = capacity.has_bf16() if is_cpu else accelerator != "mps"
             precision = "bf16" if native else "fp32"
-        return Device(is_cpu, precision, capacity.free_memory() if is_cpu else None)
+        free = capacity.free_memory() if is_cpu else None
+        return Device(is_cpu, precision, free, self.execution.processes)
 
     def _seconds_per_step(self, lengths: Lengths | None, checkpointing: bool) -> float | None:
         """Rows that are not tokenised yet are measured by their size instead."""
@@ -146,8 +151,10 @@ class Estimator:
         return "lengths", self.model and self.model.digest, rows, settings
 
     def _rate_key(self, checkpointing: bool) -> tuple[object, ...]:
-        spec = self.spec
-        machine = platform.node(), host.platform_name(), os.environ.get("OMP_NUM_THREADS")
+        spec, processes = self.spec, self.execution.processes
+        # Several processes are given their threads by the executor, which `plan` cannot see.
+        threads = os.environ.get("OMP_NUM_THREADS") if processes == 1 else None
+        machine = platform.node(), host.platform_name(), processes, threads
         work = spec.method, spec.generations, spec.max_new_tokens, self._shape().use_dora
         numbers = self._device().precision, spec.quantization
         return "rate", self.model and self.model.files_digest, machine, work, numbers, checkpointing

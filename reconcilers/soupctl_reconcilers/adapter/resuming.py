@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 
 from soupctl_reconcilers.contract import Context, Site
+from soupctl_reconcilers.llm import team
 from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.store.mirror import Mirror
 
 
 def open_checkpoints(run: str, inputs: Iterable[str], context: Context) -> Checkpoints:
-    """A worker's go to the store as well, since its successor will have another disk."""
+    """A worker's go to the store as well, since its successor will have another disk.
+
+    Its first process fetches them for all, before it tells the others where to resume.
+    """
     folder = context.cache.checkpoints(run, inputs)
-    if context.site is not Site.WORKER:
+    if context.site is not Site.WORKER or not team.current().leads:
         return Checkpoints(folder)
     mirror = Mirror(context.store, folder.name)
     mirror.restore(folder)

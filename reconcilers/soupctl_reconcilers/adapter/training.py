@@ -6,7 +6,7 @@ from itertools import chain, islice
 from math import ceil
 from typing import TYPE_CHECKING, Any
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.identity import canonical, digest_json, identity
 from soupctl_crds.training import Lora, Method, Train
 from soupctl_reconcilers import host
@@ -51,6 +51,7 @@ class Facts:
 
 class Training(Recipe[Facts]):
     def resolve(self, resource: Adapter, context: Context) -> Facts:
+        _require_a_row_for_each_process(resource)
         facts = _reward_facts(resource, context) if _train(resource).rewards else Facts()
         if not (_datasets(resource) and _is_pending(resource, self.identify(resource, facts))):
             return facts
@@ -74,7 +75,8 @@ class Training(Recipe[Facts]):
         return facts.findings
 
     def propose(self, resource: Adapter, facts: Facts) -> Proposal:
-        proposal, estimate = Proposal(Work.TRAIN, needs=tuple(resource.upstream)), facts.estimate
+        processes, estimate = resource.spec.execution.processes, facts.estimate
+        proposal = Proposal(Work.TRAIN, needs=tuple(resource.upstream), processes=processes)
         if estimate is None:
             return proposal
         return replace(
@@ -188,6 +190,16 @@ def _variant(lora: Lora) -> str | None:
 def _is_pending(resource: Adapter, inputs: Mapping[str, str | None]) -> bool:
     known = {role: digest for role, digest in inputs.items() if digest}
     return len(known) < len(inputs) or not resource.is_current(identity(resource.spec, known))
+
+
+def _require_a_row_for_each_process(resource: Adapter) -> None:
+    processes, rows = resource.spec.execution.processes, _train(resource).batch_size
+    if processes > rows:
+        raise SoupError(
+            f"{processes:,} processes cannot share a batch of {count(rows, 'row')}",
+            "lower `processes`: `batchSize` counts the rows of all of them together",
+            field=("spec", "execution", "processes"),
+        )
 
 
 def _require_rows(resource: Adapter) -> None:

@@ -8,11 +8,11 @@ from pathlib import Path
 _CGROUPS = Path("/sys/fs/cgroup")
 
 
-def free_memory() -> int | None:
-    """What this process may grow to, within the limit of its container."""
+def free_memory(processes: int = 1) -> int | None:
+    """What so many running processes like this one may grow to, within their container's limit."""
     bounds = _container_limits()
     if available := _kilobytes("/proc/meminfo", "MemAvailable"):
-        bounds.append(available + _kilobytes("/proc/self/status", "RssAnon"))
+        bounds.append(available + processes * _kilobytes("/proc/self/status", "RssAnon"))
     with suppress(AttributeError, ValueError, OSError):  # Windows has no sysconf.
         bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     return min(bounds, default=None)

@@ -12,6 +12,8 @@ from soupctl_reconcilers.llm.anatomy import Anatomy
 
 _RUNTIME = 0.75e9
 """Python with torch and the libraries around it; on a GPU, the runtime's context and workspaces."""
+_LAUNCHER = 0.25e9
+"""`torch.distributed.run`, which imports torch."""
 _SLACK = 1.15
 """What the allocator holds, for each byte of activations that is in use."""
 _QUANTIZED_WIDTH = {"4bit": 0.52, "8bit": 1.0}
@@ -59,6 +61,8 @@ class Device:
     precision: str
     free: int | None
     """Bytes, counting what this process holds already."""
+    processes: int = 1
+    """They share a CPU's memory, but have a GPU each."""
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,12 @@ class Footprint:
     def peak(self, budget: int, checkpointing: bool) -> int:
         working = max(self._activations(budget, checkpointing), self._sampling())
         training = self._adapter() + _SLACK * working
-        return round(_RUNTIME + self._weights() + max(training, self._loading()))
+        each = _RUNTIME + self._weights() + max(training, self._loading())
+        return round(self._copies * each + _LAUNCHER if self._copies > 1 else each)
+
+    @property
+    def _copies(self) -> int:
+        return self.device.processes if self.device.is_cpu else 1
 
     @property
     def _width(self) -> int:
@@ -121,8 +130,12 @@ class Footprint:
         return stored if converts and self.device.is_cpu else 0
 
     def _adapter(self) -> float:
-        """In fp32: the weights, their gradients, AdamW's two moments, and a parent as reference."""
-        return 4 * self.anatomy.trainable(self.lora) * (5 if self.spec.parent else 4)
+        """In fp32: the weights, their gradients, and AdamW's two moments.
+
+        A parent is kept as the reference, and processes add up their gradients in a copy.
+        """
+        copies = 4 + bool(self.spec.parent) + (self.device.processes > 1)
+        return 4 * self.anatomy.trainable(self.lora) * copies
 
     def _activations(self, budget: int, checkpointing: bool) -> float:
         anatomy, (tokens, trained) = self.anatomy, self._largest_pack(budget)
@@ -161,6 +174,8 @@ class Footprint:
         return 2 * self._width * tokens * self.anatomy.layers * self.anatomy.keys
 
     def _advice(self, execution: Execution) -> Iterator[str]:
+        if self._copies > 1:
+            yield "lower `execution.processes`"
         if execution.activation_checkpointing is False:
             yield "allow `activationCheckpointing`"
         if self.spec.quantization != "4bit":

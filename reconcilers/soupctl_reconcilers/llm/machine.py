@@ -40,11 +40,11 @@ def pack_tokens() -> int:
     return footprint.pack_tokens(device() == "cpu")
 
 
-def free_memory() -> int | None:
-    """Counting what this process holds already."""
+def free_memory(processes: int) -> int | None:
+    """Counting what this process holds already, and on a CPU what the others like it do."""
     if device() == "cuda":
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
-    return capacity.free_memory()
+    return capacity.free_memory(processes)
 
 
 @cache

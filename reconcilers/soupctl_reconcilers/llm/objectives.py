@@ -25,6 +25,7 @@ from soupctl_reconcilers.llm.packs import (
     packs_of_groups,
 )
 from soupctl_reconcilers.llm.sequence import Ids, Tokens
+from soupctl_reconcilers.llm.team import ALONE, Team
 from soupctl_reconcilers.records.record import Record
 
 RewardFunction = Callable[[str, Record], float]
@@ -41,9 +42,13 @@ class Objective:
     budget: int
     as_reference: Callable[[], AbstractContextManager[object]]
     reward: RewardFunction | None = None
+    team: Team = ALONE
 
     def parts(self, batch: Sequence[Lesson]) -> Iterator[Tensor]:
-        """Their sum is the batch's loss. Each is back-propagated before the next is computed."""
+        """Their sum over the team is the batch's loss, and one process may have none.
+
+        Each is back-propagated before the next is computed.
+        """
         match self.spec.method:
             case "sft" | "pretrain":
                 return self._imitation(batch)
@@ -64,7 +69,8 @@ class Objective:
 
     def _imitation(self, batch: Sequence[Lesson]) -> Iterator[Tensor]:
         labels = self.weight(batch)
-        for pack in self._packs([sequence for lesson in batch for sequence in lesson.good]):
+        sequences = [sequence for lesson in batch for sequence in lesson.good]
+        for pack in self._packs(self.team.share(sequences, len)):
             surprise, balance = self._policy(pack)
             yield (surprise + balance).sum() / labels
 
@@ -98,16 +104,21 @@ class Objective:
         """KTO's estimate of the KL from the reference: each prompt, with its neighbour's answer."""
         lasts = [lesson.sequences[-1] for lesson in batch]
         crossed = [_crossed(b, a, self.course.limit) for a, b in pairwise([lasts[-1], *lasts])]
-        gaps = (self._reference(pack) - self._policy(pack)[0] for pack in self._packs(crossed))
-        return max(0.0, sum(float(gap.sum()) for gap in gaps) / len(batch))
+        own = self._packs(self.team.share(crossed, len))
+        gaps = (self._reference(pack) - self._policy(pack)[0] for pack in own)
+        return max(0.0, self.team.total(sum(float(gap.sum()) for gap in gaps)) / len(batch))
 
     def _grpo(self, batch: Sequence[Lesson]) -> Iterator[Tensor]:
         """The value is the KL penalty less the mean reward; the gradient is GRPO's."""
-        spec = self.spec
-        sequences, rewards = self._explore(batch)
+        spec, team = self.spec, self.team
+        own = team.share(batch, lambda lesson: len(lesson.good[0]) + spec.max_new_tokens)
+        sequences, rewards = self._explore(own)
+        labels = team.total(_labels(sequences))
+        mean_reward = team.total(float(rewards.sum())) / (len(batch) * spec.generations)
+        if not sequences:
+            return
         spread = rewards.std(1, keepdim=True) + _SPREAD_FLOOR
         advantages = ((rewards - rewards.mean(1, keepdim=True)) / spread).flatten().float()
-        labels, mean_reward = _labels(sequences), float(rewards.mean())
         for pack in self._packs(sequences):
             reference = -self._reference(pack) if spec.beta else None
             surprise, balance = self._policy(pack)
@@ -135,7 +146,7 @@ class Objective:
                 outputs.update(zip(rows, decoder.decode([prompts[i] for i in rows]), strict=True))
         rewards = [self._score(outputs[i], lesson) for i, lesson in enumerate(asked)]
         sequences = [_answered(prompt, outputs[i]) for i, prompt in enumerate(prompts)]
-        return sequences, torch.tensor(rewards, dtype=torch.float64).view(len(batch), -1)
+        return sequences, torch.tensor(rewards, dtype=torch.float64).view(-1, spec.generations)
 
     def _score(self, ids: list[int], lesson: Lesson) -> float:
         assert self.reward is not None
@@ -149,9 +160,12 @@ class Objective:
         return packs(self.model, sequences, self.layout, self.budget)
 
     def _answers(self, batch: Sequence[Lesson]) -> Iterator[tuple[Pack, "_Answers"]]:
-        groups = [lesson.sequences for lesson in batch]
+        own = self.team.share(batch, lambda lesson: sum(map(len, lesson.sequences)))
+        if not own:
+            return
+        groups = [lesson.sequences for lesson in own]
         for members, pack in packs_of_groups(self.model, groups, self.layout, self.budget):
-            yield pack, _Answers.of([batch[member] for member in members], pack)
+            yield pack, _Answers.of([own[member] for member in members], pack)
 
     def _policy(self, pack: Pack) -> tuple[Tensor, Tensor | float]:
         """Each trained token's cross-entropy, and a mixture of experts' weighted router loss."""

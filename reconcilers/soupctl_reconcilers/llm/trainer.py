@@ -23,6 +23,7 @@ from soupctl_reconcilers.llm import lora, machine, schedule
 from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.lessons import Lesson
 from soupctl_reconcilers.llm.objectives import Objective
+from soupctl_reconcilers.llm.team import Team
 from soupctl_reconcilers.progress import Progress, Stopped
 
 Curve = list[tuple[int, float]]
@@ -39,9 +40,9 @@ class Validation:
     def loss(self) -> float:
         objective, size = self.objective, self.objective.spec.batch_size
         objective.model.eval()
-        torch.manual_seed(objective.spec.seed)
+        torch.manual_seed(objective.spec.seed + objective.team.rank)
         batches = [self.lessons[at : at + size] for at in range(0, len(self.lessons), size)]
-        means = [sum(map(float, objective.parts(batch))) for batch in batches]
+        means = [objective.team.total(sum(map(float, objective.parts(batch)))) for batch in batches]
         return fmean(means, [objective.weight(batch) for batch in batches])
 
 
@@ -70,7 +71,10 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
             train_dataset=Dataset.from_dict({"lesson": np.arange(len(self._lessons))}),
             processing_class=objective.course.encoder.tokenizer,
             optimizers=_optimizer(objective.model, spec, steps),
-            callbacks=[_Supervisor(progress, execution.checkpoint_steps), *validators],
+            callbacks=[
+                _Supervisor(progress, objective.team, execution.checkpoint_steps),
+                *validators,
+            ],
         )
         self.remove_callback(PrinterCallback)
 
@@ -87,15 +91,17 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
         )
 
     def training_step(self, model: PeftModel, inputs: dict[str, Any], *_: object) -> torch.Tensor:
-        """Accumulates over the batch's packs, whose number varies from step to step."""
+        """Accumulates over the batch's packs, whose number varies by step and by process."""
         model.train()
+        seed, team = self._objective.spec.seed, self._objective.team
         # Seeding each step makes dropout and sampling the same after a resume.
-        torch.manual_seed(self._objective.spec.seed + 1_000_003 * (self.state.global_step + 1))
+        torch.manual_seed(seed + 1_000_003 * (self.state.global_step + 1) + team.rank)
         total = torch.zeros((), device=self.args.device)
         for loss in self._objective.parts(inputs["lessons"]):
             self.accelerator.backward(loss)
             total += loss.detach()
-        return total
+        team.add_up_gradients(lora.trainable(model))
+        return total.fill_(team.total(float(total)))
 
     def _collate(self, batch: list[dict[str, int]]) -> dict[str, Any]:
         return {"lessons": [self._lessons[row["lesson"]] for row in batch]}
@@ -104,6 +110,8 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
         return self._order
 
     def _save_checkpoint(self, *_: object) -> None:
+        if not self._objective.team.leads:
+            return
         files = {
             lora.WEIGHTS: lora.weights_file(self.model),
             OPTIMIZER_NAME: _serialised(self.optimizer.state_dict()),
@@ -147,8 +155,8 @@ class _Validator(TrainerCallback):  # type: ignore[misc]
 class _Supervisor(TrainerCallback):  # type: ignore[misc]
     """After each step: refuses a diverged run, reports, and decides to save or to stop."""
 
-    def __init__(self, progress: Progress, checkpoint_steps: int) -> None:
-        self._progress, self._checkpoint_steps = progress, checkpoint_steps
+    def __init__(self, progress: Progress, team: Team, checkpoint_steps: int) -> None:
+        self._progress, self._team, self._checkpoint_steps = progress, team, checkpoint_steps
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" not in logs:
@@ -158,7 +166,8 @@ class _Supervisor(TrainerCallback):  # type: ignore[misc]
             raise _diverged("the loss or its gradient", step)
         self._progress.advance("train", step, state.max_steps, f"loss {loss:.3f}")
         if step < state.max_steps:
-            stop = control.should_training_stop = self._progress.stop_requested()
+            stop = self._team.total(self._progress.stop_requested()) > 0
+            control.should_training_stop = stop
             control.should_save = stop or step % self._checkpoint_steps == 0
 
 

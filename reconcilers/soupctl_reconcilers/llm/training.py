@@ -12,7 +12,7 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.llm import lora, machine
+from soupctl_reconcilers.llm import lora, machine, team
 from soupctl_reconcilers.llm.anatomy import inherited, read_anatomy
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
@@ -24,7 +24,7 @@ from soupctl_reconcilers.llm.loading import borrow, require_bitsandbytes
 from soupctl_reconcilers.llm.objectives import Objective, RewardFunction
 from soupctl_reconcilers.llm.packs import Layout
 from soupctl_reconcilers.llm.trainer import Curve, PackedTrainer, Validation
-from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.progress import Progress, Stopped
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice
 
@@ -89,13 +89,16 @@ def fitted(
     base: Base, spec: Train, execution: Execution, lengths: Lengths, parent: Path | None
 ) -> Execution:
     """The settings with which the run fits into memory. Raises if there are none."""
+    team.require_devices(execution.processes)
     if (anatomy := read_anatomy(base.folder)) is None:
         return execution
     shape = (
         inherited((parent / lora.CONFIG).read_bytes(), spec.lora.dropout) if parent else spec.lora
     )
+    together = team.current()
+    free = together.leaders(machine.free_memory(together.size))
     device = Device(
-        machine.device() == "cpu", machine.precision(spec.precision), machine.free_memory()
+        machine.device() == "cpu", machine.precision(spec.precision), free, execution.processes
     )
     fit = Footprint(anatomy, spec, shape, lengths, device).fit(execution)
     changes: dict[str, object] = {}
@@ -122,8 +125,12 @@ def train(
     base_revision: str | None,
     progress: Progress,
 ) -> Trained:
-    """Writes the adapter's two files into `output`. The caller removes `checkpoints` afterwards."""
-    started = time.monotonic()
+    """Writes the adapter's two files into `output`. The caller removes `checkpoints` afterwards.
+
+    Of several processes, the first does that. The others raise `Stopped` after the last step.
+    """
+    started, together = time.monotonic(), team.current()
+    assert together.size == execution.processes, "the executor started other processes than asked"
     datasets, planned = _prepare(base, materials, spec)
     asked, execution = execution, fitted(base, spec, execution, planned.lengths, materials.parent)
     budget = execution.pack_tokens or machine.pack_tokens()
@@ -140,7 +147,7 @@ def train(
     objective = _objective(model, course, materials, layout, budget)
     validation = _validation(objective, materials.holdout)
 
-    if resumed_from := checkpoints.newest():
+    if resumed_from := together.leaders(checkpoints.newest() if together.leads else None):
         progress.note(f"resuming from step {resumed_from:,}")
     progress.advance("train", resumed_from or 0, planned.steps)
     trainer = PackedTrainer(
@@ -153,6 +160,8 @@ def train(
     )
     stepping = time.monotonic()
     curve, validation_curve = trainer.fit(resumed_from)
+    if not together.leads:
+        raise Stopped
     seconds_per_step = (time.monotonic() - stepping) / (planned.steps - (resumed_from or 0))
 
     config = lora.config_file(objective.model, base_name, base_revision)
@@ -217,7 +226,9 @@ def _objective(
         adapted = lora.attach(model, spec.lora, spec.seed)
     follows_parent = has_reference and materials.parent
     reference = lora.as_it_is_now(adapted) if follows_parent else adapted.disable_adapter
-    return Objective(adapted, spec, course, layout, budget, reference, materials.reward)
+    return Objective(
+        adapted, spec, course, layout, budget, reference, materials.reward, team.current()
+    )
 
 
 def _validation(objective: Objective, holdout: Choice | None) -> Validation | None:
