@@ -13,6 +13,7 @@ from pydantic.alias_generators import to_camel
 from soupctl_crds.diagnostics import FieldPath
 
 T = TypeVar("T")
+DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
 class Tier(StrEnum):
@@ -134,7 +135,7 @@ class FieldError(ValueError):
 
 
 def _dns_label(name: str) -> str:
-    if re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+    if re.fullmatch(DNS_LABEL, name):
         return name
     like = re.sub(r"[^a-z0-9]+", "-", name.lower())[:63].strip("-") or "router"
     raise FieldError(
