@@ -149,11 +149,25 @@ def _write_new(path: Path, text: str) -> None:
 
 
 @app.command()
-def schema() -> None:
+def schema(
+    crds: Annotated[
+        bool, typer.Option("--crds", help="Print Kubernetes CustomResourceDefinitions instead.")
+    ] = False,
+    policy: Annotated[
+        bool, typer.Option("--policy", help="Print that of the file for `verify --policy` instead.")
+    ] = False,
+) -> None:
     """Print the JSON Schema of a manifest, for editors."""
-    from soupctl.starting.schema import json_schema
+    from soupctl.engine.manifests import SCHEMAS
+    from soupctl.starting.crds import definition
+    from soupctl.starting.schema import json_schema, policy_schema
 
-    say([json_schema()])
+    if crds and policy:
+        raise SoupError("a policy is not a Kubernetes resource", "give `--crds` or `--policy`")
+    if crds:
+        say(["---\n".join(map(definition, SCHEMAS.values())).rstrip()])
+    else:
+        say([policy_schema() if policy else json_schema()])
 
 
 @app.command()

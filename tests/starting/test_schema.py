@@ -1,4 +1,4 @@
-"""The JSON Schema that editors read."""
+"""What `soupctl schema` prints."""
 
 import json
 import re
@@ -6,8 +6,11 @@ import re
 import pytest
 from jsonschema import Draft7Validator
 
+from soupctl.engine.manifests import SCHEMAS
 from tests.harness import REPOSITORY, cli
+from tests.reference import CRD_FOLDER
 from tests.starting.reading import documents
+from tests.starting.samples import MISTAKES, SHORTHANDS, manifest
 
 
 @pytest.fixture(scope="module")
@@ -15,14 +18,6 @@ def validator():
     schema = cli("schema").json
     Draft7Validator.check_schema(schema)
     return Draft7Validator(schema)
-
-
-def manifest(kind, spec):
-    return {"apiVersion": "soupctl.dev/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec}
-
-
-def training(**fields):
-    return manifest("Adapter", {"model": "m", "gates": "g", "train": {"dataset": "d"} | fields})
 
 
 def test_every_example_is_accepted(validator):
@@ -33,35 +28,12 @@ def test_every_example_is_accepted(validator):
             validator.validate(document)
 
 
-@pytest.mark.parametrize(
-    "document",
-    [
-        training(dataset=["a", {"name": "b", "weight": 2}], lora={"targetModules": "q_proj"}),
-        training(dataset={"name": "b"}, rewards="numeric", **{"from": "first"}),
-        training(rewards=["exactMatch", "r.py:score", {"builtin": "regex", "pattern": "x"}]),
-        manifest("Adapter", {"model": "m", "import": {"source": "old"}}),
-        manifest("Dataset", {"source": ["a.csv"], "keep": "region", "checks": {"forbid": "email"}}),
-        manifest("Release", {"adapter": "a", "version": 1.1, "sign": {"publicKey": "k"}}),
-        manifest("Environment", None),
-    ],
-)
+@pytest.mark.parametrize("document", SHORTHANDS)
 def test_shorthands_are_accepted(validator, document):
-    assert validator.is_valid(document)
+    validator.validate(document)
 
 
-@pytest.mark.parametrize(
-    "document",
-    [
-        training(learning_rate=0.1),
-        training(lora={"rnak": 8}),
-        training(lora={"rank": 0}),
-        training(dataset=[{"name": "b", "wieght": 2}]),
-        training(method="ppo"),
-        training() | {"sepc": {}},
-        manifest("Modle", {"source": "m"}),
-        manifest("Model", {}),
-    ],
-)
+@pytest.mark.parametrize("document", [*MISTAKES, manifest("Modle", {"source": "m"})])
 def test_mistakes_are_rejected(validator, document):
     assert not validator.is_valid(document)
 
@@ -71,3 +43,28 @@ def test_init_points_each_document_at_the_schema(here, validator):
     for document in (here / "manifests/router.yaml").read_text().split("---\n"):
         name = re.match(r"# yaml-language-server: \$schema=(.+)", document)[1]
         assert json.loads((here / "manifests" / name).read_text()) == validator.schema
+
+
+def test_the_policy_schema_accepts_the_manuals_policy_and_rejects_mistakes():
+    schema = cli("schema", "--policy").json
+    Draft7Validator.check_schema(schema)
+    validator = Draft7Validator(schema)
+    manual = (REPOSITORY / "docs/releases.md").read_text(encoding="utf-8")
+    [policy] = documents(re.search(r"```yaml\n(signers:.*?)```", manual, re.DOTALL)[1])
+    validator.validate(policy)
+    for mistake in ({}, {"signer": []}, {"signers": []}, policy | {"source": {"clean": "very"}}):
+        assert not validator.is_valid(mistake)
+
+
+def test_the_printed_definitions_are_the_committed_ones():
+    committed = [path.read_text(encoding="utf-8") for path in sorted(CRD_FOLDER.iterdir())]
+    printed = documents(cli("schema", "--crds").out)
+    printed.sort(key=lambda definition: definition["metadata"]["name"])
+    assert printed == documents("---\n".join(committed)), "run `make docs`"
+    assert {definition["spec"]["names"]["kind"] for definition in printed} == set(SCHEMAS)
+
+
+def test_one_schema_is_printed_at_a_time():
+    result = cli("schema", "--crds", "--policy")
+    assert (result.code, result.out) == (1, "")
+    assert "`--crds` or `--policy`" in result.err

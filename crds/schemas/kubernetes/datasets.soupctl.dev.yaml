@@ -1,0 +1,254 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: datasets.soupctl.dev
+spec:
+  group: soupctl.dev
+  scope: Namespaced
+  names:
+    kind: Dataset
+    singular: dataset
+    plural: datasets
+    categories:
+    - soupctl
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        description: Rows to train on or to score, identified by their content whatever the file format.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+          spec:
+            description: The desired state. No controller acts on it.
+            type: object
+            required:
+            - source
+            properties:
+              lifecycle:
+                description: Guards against accidents.
+                type: object
+                properties:
+                  preventDestroy:
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    type: boolean
+              source:
+                description: A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `s3://BUCKET/KEY`, or a list of them.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+              revision:
+                description: A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                minLength: 1
+              format:
+                description: Only where the file's extension does not say. `json` covers JSON Lines, `csv` covers TSV.
+                type: string
+                enum:
+                - json
+                - csv
+                - xlsx
+                - parquet
+                - text
+              encoding:
+                description: For text with no byte-order mark that is neither UTF-8 nor Windows-1252.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+              sheet:
+                description: Only where a workbook has several sheets of rows.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+              columns:
+                description: Only where the layout is not recognised.
+                type: object
+                properties:
+                  prompt:
+                    description: The user's turn, or a list of turns.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  input:
+                    description: Text that follows the prompt after a blank line.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  completion:
+                    description: The answer.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  messages:
+                    description: A whole conversation, in place of `prompt`.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  system:
+                    description: Each row's own system prompt.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  history:
+                    description: Earlier turns, as pairs of a prompt and an answer.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  tools:
+                    description: The schemas of the tools on offer.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  chosen:
+                    description: The better answer of a pair.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  rejected:
+                    description: The worse answer of a pair.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  label:
+                    description: 'Whether the answer is desirable: true or false.'
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  text:
+                    description: Raw text, with no turns.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+              keep:
+                description: Further columns to keep, for slices, rewards and scorers. Others are ignored.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+              system:
+                description: A system prompt for every row that has none of its own.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                minLength: 1
+              holdout:
+                description: 'The share of rows kept back for gates, by a hash of the first user turn. Default: `0`.'
+                type: number
+                minimum: 0
+                maximum: 1
+                exclusiveMaximum: true
+              pinned:
+                description: 'Whether other records at the same source are drift, and not a change. Omitted: true if a source is remote or outside the workspace.'
+                type: boolean
+              checks:
+                description: A failure blocks the plan.
+                type: object
+                properties:
+                  minRows:
+                    description: The fewest rows.
+                    type: integer
+                    minimum: 1
+                  minCharacters:
+                    description: The shortest row, over all its turns.
+                    type: integer
+                    minimum: 1
+                  maxCharacters:
+                    description: The longest row, over all its turns.
+                    type: integer
+                    minimum: 1
+                  maxEmptyAnswers:
+                    description: How many rows may have a blank answer.
+                    type: integer
+                    minimum: 0
+                  maxDuplicates:
+                    description: How many rows may repeat an earlier one.
+                    type: integer
+                    minimum: 0
+                  maxRefusals:
+                    description: How many rows may have an answer that opens with a refusal, in English.
+                    type: integer
+                    minimum: 0
+                  forbid:
+                    description: Personal data and secrets that no row may hold.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      type: string
+                      enum:
+                      - email
+                      - phone
+                      - cardNumber
+                      - apiKey
+                    pattern: ^(email|phone|cardNumber|apiKey)$
+                    minimum: 1
+                    maximum: 0
+                    not:
+                      enum:
+                      - true
+                      - false
+              license:
+                description: The licence of the data. A Hub dataset's is read from its card if omitted.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                minLength: 1

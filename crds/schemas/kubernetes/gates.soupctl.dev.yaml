@@ -1,0 +1,273 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: gates.soupctl.dev
+spec:
+  group: soupctl.dev
+  scope: Namespaced
+  names:
+    kind: Gate
+    singular: gate
+    plural: gates
+    categories:
+    - soupctl
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        description: Checks that an adapter must pass before release. It runs once for each adapter naming it.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+          spec:
+            description: The desired state. No controller acts on it.
+            type: object
+            required:
+            - checks
+            properties:
+              lifecycle:
+                description: Guards against accidents.
+                type: object
+                properties:
+                  preventDestroy:
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    type: boolean
+              checks:
+                description: All must pass.
+                type: array
+                minItems: 1
+                items:
+                  type: object
+                  required:
+                  - name
+                  - metric
+                  properties:
+                    name:
+                      description: Names the check in reports and attestations.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                    metric:
+                      description: How rows are scored.
+                      type: string
+                      enum:
+                      - exactMatch
+                      - contains
+                      - regex
+                      - numeric
+                      - tokenF1
+                      - jsonValid
+                      - jsonSchema
+                      - toolCall
+                      - python
+                      - judge
+                      - multipleChoice
+                      - loss
+                      - perplexity
+                      - preferenceAccuracy
+                      - forgetting
+                      - overRefusal
+                      - underRefusal
+                      - modeCollapse
+                      - repetition
+                      - memorisation
+                      - stopRate
+                    dataset:
+                      description: "Scores all its rows. Omitted: the holdout of the adapter's own dataset."
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                    maxRows:
+                      description: Scores a stable sample of this size.
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000000000
+                    maxNewTokens:
+                      description: 'Where generation is cut off. Omitted: a little past the longest expected answer, and no sooner than 256 for a metric that allows other wording.'
+                      type: integer
+                      minimum: 1
+                      maximum: 100000000
+                    ignore:
+                      description: For `exactMatch` and `contains`. White space around an answer never counts.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      items:
+                        type: string
+                        enum:
+                        - case
+                        - spacing
+                        - punctuation
+                        - articles
+                      pattern: ^(case|spacing|punctuation|articles)$
+                      minimum: 1
+                      maximum: 0
+                      not:
+                        enum:
+                        - true
+                        - false
+                    text:
+                      description: "What `contains` looks for. Omitted: each row's expected answer."
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      minLength: 1
+                    pattern:
+                      description: What `regex` searches each answer for.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    tolerance:
+                      description: 'How far a `numeric` answer may be from the expected one. Default: `0`.'
+                      type: number
+                      minimum: 0
+                    schemaFile:
+                      description: The JSON Schema for `jsonSchema`.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    scorer:
+                      description: 'For `python`: a file that defines `score(output, expected, row)`, or `FILE:FUNCTION`.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    judge:
+                      description: 'For `judge`: who grades, and by what.'
+                      type: object
+                      required:
+                      - url
+                      - model
+                      - prompt
+                      properties:
+                        url:
+                          description: The API's base, as in `https://HOST/v1`. It is sent the rows, and is never attested.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        model:
+                          description: The model that grades. Attested.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                        prompt:
+                          description: What makes an answer good. Attested.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                        scale:
+                          description: 'It grades from 0 to this; scores are divided by it. Default: `1`.'
+                          type: integer
+                          minimum: 1
+                          maximum: 100
+                        apiKeyEnv:
+                          description: 'The environment variable that holds the key. Omitted: no key is sent.'
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        retries:
+                          description: 'How often to try again after a broken connection, a 429 or a 5xx. Default: `4`.'
+                          type: integer
+                          minimum: 0
+                          maximum: 10
+                    choices:
+                      description: 'For `multipleChoice`: the answers on offer in every row.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      items:
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                    choicesColumn:
+                      description: "For `multipleChoice`: a kept column with each row's own list of answers."
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    words:
+                      description: 'For `memorisation`: how many words in a row count as recited. Default: `12`.'
+                      type: integer
+                      minimum: 1
+                      maximum: 1000000
+                    min:
+                      description: The lowest score that passes.
+                      type: number
+                    max:
+                      description: The highest score that passes.
+                      type: number
+                    minGainOverBase:
+                      description: How much better than the base the score must be. The gain must also be distinguishable from zero.
+                      type: number
+                      minimum: 0
+                    maxDropFromBase:
+                      description: How much worse than the base the score may be.
+                      type: number
+                      minimum: 0
+                    maxDropFromRelease:
+                      description: How much worse the score may be than that of what the adapter's Release last published.
+                      type: number
+                      minimum: 0
+                    sliceBy:
+                      description: A kept column. Each of its values gets a score, which is attested under that value.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    worstSlice:
+                      description: The worst score that any slice, or any figure of `toolCall`, may have.
+                      type: number
+                    confidence:
+                      description: Thresholds apply to the unfavourable end of this interval, as in `0.95`.
+                      type: number
+                      minimum: 0.5
+                      maximum: 0.9999
+                    severity:
+                      description: 'With `warn`, a failure is reported and attested, and blocks nothing. Default: `block`.'
+                      type: string
+                      enum:
+                      - block
+                      - warn
+                    lowerIsBetter:
+                      description: 'For `contains`, `regex`, `python` and `judge`: which way gains and drops run. Default: `false`.'
+                      type: boolean
