@@ -47,6 +47,7 @@ def apply(
     release: bool = True,
     repair: bool = False,
     lock_timeout: float = 0,
+    parallelism: int | None = None,
     approve: Callable[[Plan], bool] = lambda plan: True,
 ) -> Outcome:
     """Builds what is pending. A resource that fails is among the result's `errors`."""
@@ -59,6 +60,7 @@ def apply(
         saved=Path(saved_plan) if saved_plan else None,
         repair=repair,
         lock_timeout=lock_timeout,
+        parallelism=parallelism,
     )
 
 

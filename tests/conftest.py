@@ -13,13 +13,14 @@ def _isolated(tmp_path_factory):
     """Nothing of the user's is read, and nothing can reach a cloud's metadata address."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "GIT_", "GITHUB_", "SOUPCTL_SIGNING")):
+            if name.startswith(("AWS_", "GIT_", "GITHUB_", "KUBE", "SOUPCTL_SIGNING")):
                 patch.delenv(name)
         settings = {
             "XDG_CONFIG_HOME": str(tmp_path_factory.mktemp("config")),
             "SOUPCTL_IN_PROCESS": "1",  # So that torch is imported once for the whole suite.
             "AWS_EC2_METADATA_DISABLED": "true",
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            "KUBECONFIG": os.devnull,
             "GIT_CONFIG_GLOBAL": os.devnull,
             "GIT_CONFIG_NOSYSTEM": "1",
             **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},

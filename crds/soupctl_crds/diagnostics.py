@@ -75,6 +75,10 @@ class RefusedError(SoupError):
     """A policy says no."""
 
 
+class DriftError(SoupError):
+    """Drift that only the machine which was to do the work could see."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a word that is not among the choices: the nearest one, or else the list."""
     by_spelling = {_letters(choice): choice for choice in sorted(choices)}

@@ -1,6 +1,6 @@
 """What all manifests share."""
 
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from soupctl_crds.fields import Name, Schema, cosmetic, policy
 
@@ -32,6 +32,10 @@ class Spec(Schema):
     """The `spec` of a manifest."""
 
     kind: ClassVar[str]
+
+    def written(self) -> dict[str, Any]:
+        """As the shortest manifest would have it."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
 class ResourceSpec(Spec):

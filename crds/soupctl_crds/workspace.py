@@ -1,11 +1,12 @@
 """kind: Workspace"""
 
 import re
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, model_validator
 
-from soupctl_crds.fields import FieldError, Place, provenance
+from soupctl_crds.fields import FieldError, Place, Schema, provenance
+from soupctl_crds.kubernetes import Kubernetes
 from soupctl_crds.manifest import Spec
 
 
@@ -13,6 +14,10 @@ def store_location(place: str) -> str:
     if "://" in place and not re.match(r"s3://[^/]", place):
         raise FieldError(f"`{place}` cannot hold a store", "name a folder or `s3://BUCKET/PREFIX`")
     return place
+
+
+class Executor(Schema):
+    kubernetes: Kubernetes | None = provenance("Run each as a Job.", None)
 
 
 class WorkspaceSpec(Spec):
@@ -24,3 +29,16 @@ class WorkspaceSpec(Spec):
         "A folder, or `s3://BUCKET/PREFIX`. Whoever can write to it is trusted as a builder.",
         ".soupctl/store",
     )
+    executor: Executor = provenance(
+        "Where training and scoring run. Omitted: on the machine that runs `apply`.", Executor
+    )
+
+    @model_validator(mode="after")
+    def _workers_reach_the_store(self) -> Self:
+        if self.executor.kubernetes and not self.store.startswith("s3://"):
+            raise FieldError(
+                "a Job cannot reach a store that is a folder",
+                "set `store: s3://BUCKET/PREFIX`; `soupctl store copy` moves what you have",
+                "executor",
+            )
+        return self

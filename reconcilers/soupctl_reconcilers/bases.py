@@ -4,7 +4,7 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
-from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.contract import Context, Site
 from soupctl_reconcilers.hub import Repository
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.outputs import ModelOutputs
@@ -19,9 +19,11 @@ def open_base(model: ModelOutputs, context: Context) -> Base:
     """Fails if the files were touched since this run hashed them, as a long apply allows."""
     folder = model_folder(model.source, model.commit, context.root)
     paths = {name: folder / name for name in model.files}
-    if not all(map(Path.is_file, paths.values())):
+    if context.site is Site.WORKER:
+        folder = context.store.checkout(model.files)
+    elif not all(map(Path.is_file, paths.values())):
         raise SoupError(f"{model.source} is not on this machine", "`soupctl apply` fetches it")
-    if (
+    elif (
         files_digest(folder, context.cache.digests(paths.values()), context.cache)
         != model.files_digest
     ):
@@ -29,6 +31,15 @@ def open_base(model: ModelOutputs, context: Context) -> Base:
     digest = model.chat_template_digest
     template = context.store.read(digest).decode() if digest else None
     return Base(folder, model.digest, template, model.trust_remote_code)
+
+
+def share_base(model: ModelOutputs, context: Context) -> None:
+    """So that a worker needs neither the workspace nor the Hub."""
+    absent = [name for name, digest in model.files.items() if not context.store.has(digest)]
+    folder = open_base(model, context).folder if absent else Path()
+    for done, name in enumerate(absent):
+        context.progress.advance("upload", done, len(absent), name)
+        context.store.put_file(folder / name)
 
 
 def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:

@@ -46,6 +46,11 @@ class Work(StrEnum):
         """It needs the training stack, and so runs wherever the executor puts it."""
         return self in (Work.TRAIN, Work.EVALUATE)
 
+    @property
+    def is_bookkeeping(self) -> bool:
+        """It takes moments, and so does doing it again."""
+        return self in (Work.NONE, Work.RECORD, Work.REUSE, Work.JUDGE)
+
 
 class Purpose(Enum):
     OFFLINE = auto()
@@ -238,6 +243,8 @@ class Built:
     """Given by a `reusable` kind, for the record that the engine keeps of each of its builds."""
     checkpoints: Path | None = None
     """Their folder, which is of no more use once the build is on record."""
+    record: str | None = None
+    """Given by an executor whose worker has put the build on record already."""
 
 
 class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
@@ -253,6 +260,8 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
     """Any build with the same identity will do, so the engine looks in the store first."""
     lives_in_store: ClassVar[bool] = False
     """Without the store that it was built into, there is nothing to check it against."""
+    examines_machine: ClassVar[bool] = False
+    """It is about the machine that computes, so its `preflight` and `build` belong there."""
 
     def expand(self, address: str, spec: SpecT, catalog: Catalog) -> Iterable[Node[SpecT]]:
         """The nodes of one manifest. Pure."""
@@ -293,6 +302,14 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
     @abstractmethod
     def build(self, resource: Resource[SpecT, OutputsT], facts: FactsT, context: Context) -> Built:
         """Does the work and puts its artifacts in the store. Idempotent."""
+
+    def share(self, outputs: OutputsT, context: Context) -> None:
+        """Puts in the store what a worker elsewhere needs of this input, beyond its artifacts."""
+        return
+
+    def admit(self, address: str, outputs: OutputsT) -> Iterable[Finding]:
+        """On such a worker: the drift that forbids this machine to build on this input."""
+        return ()
 
     def salvage(self, spec: SpecT, outputs: OutputsT, context: Context) -> Iterable[str]:
         """Copies into the cache whatever blobs it can find outside the store.

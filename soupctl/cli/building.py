@@ -1,4 +1,4 @@
-"""plan, apply"""
+"""plan, apply, and the worker of an apply"""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -74,6 +74,13 @@ def apply(
     selectors: Selectors = None,
     replace: Replace = None,
     no_release: NoRelease = False,
+    parallelism: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            help="Train and score this many at once. Omitted: 1, or 10 on Kubernetes.",
+        ),
+    ] = None,
     lock_timeout: LockTimeout = 0,
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,
@@ -96,6 +103,15 @@ def apply(
             saved=saved,
             repair=repair,
             lock_timeout=lock_timeout,
+            parallelism=parallelism,
         )
     emit_report(output, outcome)
     return outcome.exit_code
+
+
+@app.command(hidden=True)
+def worker(store: str, order: str) -> int:
+    """What a Job's pod runs."""
+    from soupctl.executors.kubernetes.worker import carry_out
+
+    return carry_out(store, order)

@@ -49,7 +49,8 @@ def lock(
 
     with errors_as(output):
         if update:
-            pins = repin(directory, update, reason, lock_timeout)
+            with progress.reporter() as reporter:
+                pins = repin(directory, update, reason, lock_timeout, reporter)
             updated = [{"address": address, **pin.plain()} for address, pin in pins.items() if pin]
             emit(output, {"updated": updated}, lambda: maintenance.repinned(pins))
         elif reason:

@@ -18,6 +18,7 @@ from soupctl_reconcilers.outputs import Score
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
 from soupctl_reconcilers.store.files import remove
 from soupctl_reconcilers.store.inventory import Inventory, digests_in
+from soupctl_reconcilers.store.mirror import Mirror, mirrored
 from soupctl_reconcilers.store.store import BlobError
 
 _CACHED = ("blobs", "checkouts", "checkpoints", "scratch", "set-aside")
@@ -29,6 +30,8 @@ class Garbage:
     """The size of each."""
     cached: list[str]
     """Paths in this machine's cache."""
+    checkpoints: list[str]
+    """The runs whose workers left one in the store."""
     affected_releases: list[str] = field(default_factory=list)
     purged: list[str] = field(default_factory=list)
 
@@ -52,13 +55,16 @@ def collect(
             if purge
             else _unused(workspace, inventory, cutoff)
         )
-        if not (garbage.blobs or garbage.cached or garbage.purged) or not approve(garbage):
+        is_empty = not (garbage.blobs or garbage.cached or garbage.checkpoints or garbage.purged)
+        if is_empty or not approve(garbage):
             return garbage, False
         for digest in garbage.purged:
             workspace.store.name(f"purged/{hex_of(digest)}", digest)
         inventory.delete(set(garbage.blobs))
         for path in garbage.cached:
             remove(workspace.cache.folder / path)
+        for run in garbage.checkpoints:
+            Mirror(workspace.store, run).delete()
         for leftover in workspace.store.backend.list("tmp"):
             if leftover.modified < time.time() - 86_400:
                 workspace.store.backend.delete(leftover.key)
@@ -81,7 +87,9 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
         for path in _cached(workspace)
         if (workspace.cache.folder / path).lstat().st_mtime <= cutoff and _key(path) not in live
     ]
-    return Garbage({d: blob.size for d, blob in inventory.blobs.items() if d not in live}, cached)
+    sizes = {digest: blob.size for digest, blob in inventory.blobs.items() if digest not in live}
+    stale = [run for run, written in mirrored(workspace.store).items() if written <= cutoff]
+    return Garbage(sizes, cached, stale)
 
 
 def _derived(workspace: Workspace, inventory: Inventory, snapshot: str) -> Garbage:
@@ -89,12 +97,17 @@ def _derived(workspace: Workspace, inventory: Inventory, snapshot: str) -> Garba
     found = derived_from(snapshot, inventory, _scores(inventory), locked)
     sizes = {d: inventory.blobs[d].size for d in found.blobs & inventory.blobs.keys()}
 
-    def is_tainted(path: str) -> bool:
-        inputs = workspace.cache.folder / path / CHECKPOINT_INPUTS
-        return not inputs.is_file() or bool(digests_in(inputs.read_bytes()) & found.digests)
+    def is_tainted(inputs: bytes | None) -> bool:
+        return inputs is None or bool(digests_in(inputs) & found.digests)
 
-    cached = list(filter(is_tainted, _cached(workspace)))
-    return Garbage(sizes, cached, found.releases, sorted(found.blobs))
+    def inputs_of(path: str) -> bytes | None:
+        file = workspace.cache.folder / path / CHECKPOINT_INPUTS
+        return file.read_bytes() if file.is_file() else None
+
+    store = workspace.store
+    cached = [path for path in _cached(workspace) if is_tainted(inputs_of(path))]
+    runs = [run for run in mirrored(store) if is_tainted(Mirror(store, run).inputs())]
+    return Garbage(sizes, cached, runs, found.releases, sorted(found.blobs))
 
 
 def _scores(inventory: Inventory) -> dict[str, Score]:

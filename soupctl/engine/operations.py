@@ -1,6 +1,5 @@
 """Plan, apply and drift, from a folder to a result."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import fields, replace
@@ -19,7 +18,6 @@ from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
 
 if TYPE_CHECKING:
     from soupctl.engine.reporting import Reporter
-    from soupctl.executors.executor import Executor
 
 
 def load(directory: Path) -> Workspace:
@@ -93,12 +91,16 @@ def apply(
     saved: Path | None = None,
     repair: bool = False,
     lock_timeout: float = 0,
+    parallelism: int | None = None,
 ) -> Outcome:
+    from soupctl.engine import delegation
     from soupctl.engine.hold import hold
     from soupctl.engine.run import Run
     from soupctl.engine.saved import SavedPlan
     from soupctl.engine.workspace import find_root
 
+    if parallelism is not None and parallelism < 1:
+        raise SoupError(f"the parallelism cannot be {parallelism}", "give 1 or more")
     reviewed = SavedPlan.read(saved) if saved else None
     if reviewed and (repair or replace(scope, without_kinds=()) != Scope()):
         raise SoupError(
@@ -121,17 +123,12 @@ def apply(
             shared = {field.name: getattr(found, field.name) for field in fields(Report)}
             return Outcome(**shared, repaired=repaired)
         _require(approve(found))
-        with closing(default_executor()) as executor:
+        settings = workspace.manifests.settings
+        width = delegation.width(settings, parallelism, survey.pending)
+        with closing(delegation.open_executor(settings, width)) as executor:
             approved = (reviewed or found).resource_changes
-            outcome = Run(planner, executor, reporter, approved).carry_out(survey)
+            outcome = Run(planner, executor, reporter, approved).carry_out(survey, width)
         return replace(outcome, repaired=repaired)
-
-
-def default_executor() -> "Executor":
-    from soupctl.executors.executor import InProcess
-    from soupctl.executors.local import LocalWorker
-
-    return InProcess() if os.environ.get("SOUPCTL_IN_PROCESS") == "1" else LocalWorker()
 
 
 def _repair(

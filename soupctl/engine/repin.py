@@ -1,23 +1,28 @@
 """`lock --update`: accepts a source as it is now, and says why in the lock."""
 
+from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from soupctl.engine import recording
 from soupctl.engine.assessor import accepted_name
+from soupctl.engine.delegation import is_delegated, job_for, open_executor
 from soupctl.engine.hold import hold
 from soupctl.engine.lockfile import Entry, Lock, Repin
 from soupctl.engine.operations import load
 from soupctl.engine.planner import Planner
+from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
 from soupctl.engine.scope import Scope, match
 from soupctl.engine.step import Step
 from soupctl.engine.workspace import find_root
+from soupctl.executors.executor import InProcess
 from soupctl_crds.diagnostics import RefusedError, SoupError
-from soupctl_reconcilers.contract import RESTORE_LOCK, Purpose
+from soupctl_reconcilers.contract import RESTORE_LOCK, Built, Purpose
 from soupctl_reconcilers.registry import reconciler_of
 
 
 def repin(
-    directory: Path, addresses: list[str], reason: str, timeout: float
+    directory: Path, addresses: list[str], reason: str, timeout: float, reporter: Reporter
 ) -> dict[str, Repin | None]:
     """None for an address whose pin was right already."""
     if not reason.strip():
@@ -43,21 +48,21 @@ def repin(
         if errors := [error for step in steps for error in step.errors]:
             raise SoupError.of(errors)
         return {
-            step.address: _accept(step, before[step.address], planner, reason) for step in steps
+            step.address: _accept(step, before[step.address], planner, reason, reporter)
+            for step in steps
         }
 
 
-def _accept(step: Step, before: Step, planner: Planner, reason: str) -> Repin | None:
-    reconciler, context = reconciler_of(step.address), planner.assessor.context
+def _accept(
+    step: Step, before: Step, planner: Planner, reason: str, reporter: Reporter
+) -> Repin | None:
+    context = planner.assessor.context
     if step.locked and step.resource.prior is None:
         raise SoupError(f"the entry of {step.address} in the lock was edited", RESTORE_LOCK)
     if step.proposal.refusals:
         raise RefusedError(f"{step.address}: {'; '.join(step.proposal.refusals)}")
     context.store.initialise()
-    reconciler.preflight(step.resource, step.facts, context)
-    entry = recording.record(
-        step, reconciler.build(step.resource, step.facts, context), None, context
-    )
+    entry = recording.record(step, _build(step, planner, reporter), None, context)
     old = step.locked.entry if step.locked else None
     if old and (old.identity, old.outputs) == (entry.identity, entry.outputs):
         return None
@@ -68,6 +73,17 @@ def _accept(step: Step, before: Step, planner: Planner, reason: str) -> Repin | 
         {step.moved_from or step.address: None, step.address: entry.with_build(update=update)}
     )
     return update
+
+
+def _build(step: Step, planner: Planner, reporter: Reporter) -> Built:
+    progress = ResourceProgress(step.address, reporter, Interruption())
+    context = replace(planner.assessor.context, progress=progress)
+    settings = planner.workspace.manifests.settings
+    executor = open_executor(settings) if is_delegated(step, context) else InProcess()
+    with closing(executor):
+        executor.run(job_for("preflight", step, context))
+        built: Built = executor.run(job_for("build", step, context))
+    return built
 
 
 def _pin(entry: Entry) -> str:

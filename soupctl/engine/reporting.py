@@ -29,7 +29,7 @@ class Interruption:
 
     def __init__(self) -> None:
         self.requested = False
-        self._patient = False
+        self._patient: set[int] = set()
 
     @contextmanager
     def watched(self) -> Iterator[None]:
@@ -44,15 +44,16 @@ class Interruption:
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
-        self._patient = True
+        """Only the main thread is ever interrupted; any other has to ask."""
+        self._patient.add(thread := threading.get_ident())
         try:
             yield
         finally:
-            self._patient = False
+            self._patient.discard(thread)
 
     def _on_signal(self, *_: object) -> None:
         again, self.requested = self.requested, True
-        if again or not self._patient:
+        if again or threading.get_ident() not in self._patient:
             raise KeyboardInterrupt
 
     def raise_if_requested(self) -> None:

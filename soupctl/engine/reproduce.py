@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl.engine.lockfile import Lock
-from soupctl.engine.operations import default_executor, load
+from soupctl.engine.operations import load
 from soupctl.engine.planner import Planner
 from soupctl.engine.reasons import differences
 from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
@@ -14,6 +14,7 @@ from soupctl.engine.results import Reason
 from soupctl.engine.scope import Scope
 from soupctl.engine.step import Locked
 from soupctl.executors.executor import Job
+from soupctl.executors.pool import Pool
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers import __version__, host
 from soupctl_reconcilers.builds import Material, read_build
@@ -53,7 +54,7 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
         build.provenance.materials,
     )
 
-    with workspace.cache.scratch() as folder, closing(default_executor()) as executor:
+    with workspace.cache.scratch() as folder, closing(Pool()) as executor:
         folder.mkdir()
         cache, progress = Cache(folder), ResourceProgress(address, reporter, Interruption())
         context = Context(
@@ -68,9 +69,9 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
         inputs = {role: material.address for role, material in materials.items()}
         node = Node(address, reconciler.schema.model_validate(build.spec), inputs)
         resource = Resource[Any, Any](node, upstream, prior=None, replace=True)
-        again: Built = executor.run(
-            Job("build", resource, reconciler.resolve(resource, context), context)
-        )
+        facts = reconciler.resolve(resource, context)
+        processes = reconciler.check(resource, facts, None).processes
+        again: Built = executor.run(Job("build", resource, facts, context, processes))
         identical = again.outputs.artifacts() == recorded.artifacts()
         distance = {} if identical else reconciler.distance(recorded, again.outputs, context)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from soupctl.engine.graph import Graph, expand
 from soupctl.engine.manifests import Manifests
 from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.progress import Silent
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store, open_store
@@ -42,7 +42,8 @@ class Workspace:
         nowhere = str(self.cache.folder / "no-store")
         offline = purpose is Purpose.OFFLINE
         store = open_store(nowhere, self.root, self.cache) if offline else self.store
-        return Context(self.root, self.cache, store, purpose, Silent())
+        site = Site.CLIENT if self.manifests.settings.executor.kubernetes else Site.LOCAL
+        return Context(self.root, self.cache, store, purpose, Silent(), site=site)
 
 
 def find_root(start: Path) -> Path:

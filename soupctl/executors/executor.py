@@ -1,10 +1,15 @@
 """What the engine asks of a place to compute, and the simplest such place."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
+from soupctl.executors.provenance import Circumstances
 from soupctl_reconcilers.contract import AnyResource, Context
 from soupctl_reconcilers.registry import reconciler_of
+
+SIGNING_VARIABLES = ("SOUPCTL_SIGNING_", "COSIGN_", "SIGSTORE_", "ACTIONS_ID_TOKEN_")
+"""No process that runs a model or the workspace's code has variables that begin like this."""
 
 
 @dataclass(frozen=True)
@@ -16,23 +21,34 @@ class Job:
     facts: Any
     context: Context
     processes: int = 1
+    peak_bytes: float | None = None
+    identity: str | None = None
+    circumstances: Circumstances | None = None
+    """For a worker that may outlive this run, and so must put its build on record itself."""
+
+    @property
+    def address(self) -> str:
+        return self.resource.node.address
 
     def run(self) -> Any:
-        step = getattr(reconciler_of(self.resource.node.address), self.step)
+        step = getattr(reconciler_of(self.address), self.step)
         return step(self.resource, self.facts, self.context)
 
 
-class Executor(Protocol):
+class Executor(ABC):
+    @abstractmethod
     def run(self, job: Job) -> Any: ...
 
-    def close(self) -> None: ...
+    def attach(self, job: Job) -> None:
+        """Sees out the same work, if a run that died has left it going."""
+        return
+
+    def close(self) -> None:
+        return
 
 
-class InProcess:
+class InProcess(Executor):
     """For debuggers and profilers. A trainer that the kernel kills takes soupctl with it."""
 
     def run(self, job: Job) -> Any:
         return job.run()
-
-    def close(self) -> None:
-        pass

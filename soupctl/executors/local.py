@@ -1,19 +1,18 @@
 """Runs jobs in one child process, so that torch is imported once and its crashes are survived."""
 
-import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from soupctl.executors.executor import Job
+from soupctl.executors.executor import Executor, Job
 from soupctl.executors.pipes import Children, HungUpError, Pipes, obituary
 
-_FOR_SIGNING = ("SOUPCTL_SIGNING_", "COSIGN_", "SIGSTORE_", "ACTIONS_ID_TOKEN_")
 
-
-class LocalWorker:
-    def __init__(self) -> None:
+class LocalWorker(Executor):
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(self, job: Job) -> Any:
@@ -40,11 +39,7 @@ class LocalWorker:
             [sys.executable, "-P", "-m", "soupctl.executors.worker"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={
-                name: value
-                for name, value in os.environ.items()
-                if not name.startswith(_FOR_SIGNING)
-            },
+            env=self._environment,
             start_new_session=True,
         )
         assert process.stdout is not None

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from soupctl.executors.executor import Job
+from soupctl.executors.executor import Executor, Job
 from soupctl.executors.pipes import Children, HungUpError, Pipes, obituary
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.progress import Progress, Stopped
@@ -27,7 +27,7 @@ _ON_THIS_MACHINE_ONLY = {
 }
 
 
-class Torchrun:
+class Torchrun(Executor):
     """Each job gets processes of its own. Any thread may close it, and that is final."""
 
     def __init__(self, environment: Mapping[str, str]) -> None:

@@ -38,6 +38,8 @@ def garbage(found: "Garbage") -> list[str]:
     if rest := len(found.blobs) - len(largest):
         lines.append(f"  and {rest:,} smaller")
     total = f"{count(len(found.blobs), 'blob')} ({size(sum(found.blobs.values()))})"
+    if found.checkpoints:
+        total += f" and {count(len(found.checkpoints), 'checkpoint')}"
     lines.append(
         f"To delete: {total} from the store, and {count(len(found.cached), 'item')} from the cache."
     )

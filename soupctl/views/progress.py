@@ -1,82 +1,94 @@
-"""Progress on standard error: a live bar on a terminal, and plain lines anywhere else."""
+"""Progress on standard error: live bars on a terminal, and plain lines anywhere else."""
 
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
+from math import inf
 from typing import TYPE_CHECKING
 
 from soupctl.views.text import duration, plain
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
+    from rich.progress import Progress, TaskID
 
 _SECONDS_BETWEEN_LINES = 10
-_UNITS = {"train": "step", "generate": "row", "score": "row", "download": "file", "copy": "blob"}
+_UNITS = {
+    "train": "step",
+    "generate": "row",
+    "score": "row",
+    "download": "file",
+    "upload": "file",
+    "copy": "blob",
+}
+
+
+@dataclass
+class _Task:
+    activity: str
+    since: float
+    first: int
+    """How much was done already when it was first heard of."""
+    last_line: float = -inf
+
+    def state(self, done: int, total: int, detail: str) -> str:
+        words = [f"{_UNITS.get(self.activity, self.activity)} {done:,}/{total:,}", detail]
+        if self.first < done < total:
+            each = (time.monotonic() - self.since) / (done - self.first)
+            words.append(f"{duration(each * (total - done))} left")
+        return ", ".join(filter(None, words))
 
 
 class Lines:
+    """Resources that are built side by side report from their own threads."""
+
     def __init__(self) -> None:
-        self._task: tuple[str, str] | None = None
-        self._began = (0.0, 0)
-        self._last_line = 0.0
+        self._tasks: dict[str, _Task] = {}
+        self._mutex = threading.Lock()
 
     def note(self, address: str, message: str) -> None:
-        self._task = None
-        self._write(f"{address}: {message}")
+        with self._mutex:
+            self._tasks.pop(address, None)
+            self._write(address, message)
 
     def advance(self, address: str, activity: str, done: int, total: int, detail: str) -> None:
-        now = time.monotonic()
-        if self._task != (address, activity):
-            self._task, self._began, self._last_line = (address, activity), (now, done), -1e9
-        since, first = self._began
-        left = (
-            f"{duration((now - since) / (done - first) * (total - done))} left"
-            if first < done < total
-            else ""
-        )
-        state = ", ".join(
-            filter(None, (f"{_UNITS.get(activity, activity)} {done:,}/{total:,}", detail, left))
-        )
-        self._show(
-            address,
-            state,
-            done,
-            total,
-            due=done > first and (done == total or now - self._last_line >= _SECONDS_BETWEEN_LINES),
-        )
+        with self._mutex:
+            if address not in self._tasks or self._tasks[address].activity != activity:
+                self._tasks[address] = _Task(activity, time.monotonic(), done)
+            self._show(address, self._tasks[address].state(done, total, detail), done, total)
 
-    def _show(self, address: str, state: str, done: int, total: int, *, due: bool) -> None:
-        if due:
-            self._last_line = time.monotonic()
-            self._write(f"{address}: {state}")
+    def _show(self, address: str, state: str, done: int, total: int) -> None:
+        task, now = self._tasks[address], time.monotonic()
+        if done > task.first and (done == total or now - task.last_line >= _SECONDS_BETWEEN_LINES):
+            task.last_line = now
+            self._write(address, state)
 
-    def _write(self, line: str) -> None:
-        print(plain(line), file=sys.stderr, flush=True)
+    def _write(self, address: str, message: str) -> None:
+        print(plain(f"{address}: {message}"), file=sys.stderr, flush=True)
 
 
-class Bar(Lines):
-    def __init__(self, bar: "Progress") -> None:
+class Bars(Lines):
+    """One for each resource that is at work, below the lines."""
+
+    def __init__(self, bars: "Progress") -> None:
         super().__init__()
-        self._bar = bar
-        self._row = bar.add_task("", visible=False, state="")
+        self._bars = bars
+        self._rows: dict[str, TaskID] = {}
 
-    def _show(self, address: str, state: str, done: int, total: int, *, due: bool) -> None:
-        self._bar.start()
-        self._bar.update(
-            self._row,
-            description=address,
-            completed=done,
-            total=total,
-            state=plain(state),
-            visible=True,
-        )
+    def _show(self, address: str, state: str, done: int, total: int) -> None:
+        self._bars.start()
+        if address not in self._rows:
+            self._rows[address] = self._bars.add_task(address, state="")
+        self._bars.update(self._rows[address], completed=done, total=total, state=plain(state))
 
-    def _write(self, line: str) -> None:
-        self._bar.update(self._row, visible=False)
-        self._bar.console.print(
-            plain(line), markup=False, highlight=False, emoji=False, soft_wrap=True
-        )
+    def _write(self, address: str, message: str) -> None:
+        if address in self._rows:
+            self._bars.remove_task(self._rows.pop(address))
+            self._bars.refresh()
+        line = plain(f"{address}: {message}")
+        self._bars.console.print(line, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
@@ -94,7 +106,7 @@ def reporter() -> Iterator[Lines]:
     )
     bar = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
     try:
-        yield Bar(bar)
+        yield Bars(bar)
     finally:
         if bar.live.is_started:
             bar.stop()

@@ -15,6 +15,7 @@ from soupctl_reconcilers.contract import (
     Purpose,
     Reconciler,
     Resource,
+    Site,
     Work,
 )
 from soupctl_reconcilers.environment import pins
@@ -34,6 +35,7 @@ class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutput
     outputs = EnvironmentOutputs
     implicit = ("default",)
     pinned = True
+    examines_machine = True
 
     def resolve(self, resource: Environment, context: Context) -> Facts:
         prior, spec = resource.prior, resource.spec
@@ -41,6 +43,8 @@ class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutput
             return Facts(due=True)
         known = prior.outputs.pins
         outdated = [name for name, pin in known.items() if pins.is_outdated(pin, spec)]
+        if context.site is Site.CLIENT:  # Only a worker can tell whether its own pin is outdated.
+            return Facts(due=resource.needed and bool(outdated or not known))
         if outdated and host.platform_name() in outdated and host.has_training_stack():
             return Facts(due=True)
         return Facts(due=resource.needed and not known)
@@ -52,6 +56,8 @@ class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutput
 
     def observe(self, resource: Environment, facts: Facts, context: Context) -> Iterable[Finding]:
         assert resource.prior is not None
+        if context.site is Site.CLIENT:
+            return ()
         known = resource.prior.outputs.pins
         computing = context.purpose is Purpose.APPLY and resource.needed
         watching = context.purpose is Purpose.DRIFT and host.platform_name() in known
@@ -73,6 +79,9 @@ class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutput
 
     def build(self, resource: Environment, facts: Facts, context: Context) -> Built:
         known = dict(resource.prior.outputs.pins) if resource.prior else {}
-        if host.has_training_stack():
+        if facts.due and host.has_training_stack():
             known[host.platform_name()] = pins.take(resource.spec)
         return Built(EnvironmentOutputs(pins=known))
+
+    def admit(self, address: str, outputs: EnvironmentOutputs) -> Iterable[Finding]:
+        return pins.differences(address, outputs.pins)

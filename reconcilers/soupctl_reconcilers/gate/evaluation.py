@@ -36,7 +36,9 @@ class Evaluation:
     def measure(self, due: Measurement) -> Readings:
         task, store = self._task(due, reread=True), self.context.store
         adapter = self.gate.input("adapter", AdapterOutputs)
-        base = self._score(due, task, "base", None)
+        # Gates that run side by side share the base's score, so only one of them computes it.
+        with store.lease(due.key_for(self.model.digest, None), (), self.context.progress):
+            base = self._score(due, task, "base", None)
         ours = self._score(
             due, task, "adapter", (adapter.digest, store.checkout(adapter.files)), base
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.answers import read_text, schema_test
+from soupctl_reconcilers.bases import model_folder
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
     Built,
@@ -18,6 +19,7 @@ from soupctl_reconcilers.contract import (
     Finding,
     Node,
     Proposal,
+    Purpose,
     Reconciler,
     State,
     Work,
@@ -38,6 +40,7 @@ from soupctl_reconcilers.workspace_code import require_function
 class Facts:
     baseline: Baseline | None
     measurements: tuple[Measurement, ...]
+    estimate: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def due(self) -> list[Measurement]:
@@ -67,7 +70,8 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
         for check in resource.spec.checks:
             with _blamed_on(resource.spec, check):
                 measurements.append(look_up(resource, check, found, context))
-        return Facts(found, tuple(measurements))
+        facts = Facts(found, tuple(measurements))
+        return replace(facts, estimate=_estimate(resource, context)) if facts.due else facts
 
     def identify(self, resource: Gate, facts: Facts) -> Mapping[str, str | None]:
         adapter = resource.known("adapter", AdapterOutputs)
@@ -100,8 +104,8 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
     def check(self, resource: Gate, facts: Facts, identity: str | None) -> Proposal:
         notices = tuple(each for c in resource.spec.checks for each in verdict.impossible(c))
         if facts.due:
-            needs = tuple(resource.upstream)
-            return Proposal(Work.EVALUATE, _size(facts.due), needs=needs, notices=notices)
+            scoring = Proposal(Work.EVALUATE, _size(facts.due), needs=tuple(resource.upstream))
+            return replace(scoring, notices=notices, estimate=facts.estimate)
         outputs, prior = _verdict(facts), resource.prior
         warned = (result for result in outputs.checks if result.status == "warned")
         notices += tuple(f"check `{result.name}` warns: {result.detail}" for result in warned)
@@ -155,6 +159,17 @@ def _verdict(facts: Facts) -> GateOutputs:
     assert len(results) == len(facts.measurements)
     passed = not any(result.blocks for result in results)
     return GateOutputs(passed=passed, checks=results, baseline=facts.baseline)
+
+
+def _estimate(gate: Gate, context: Context) -> dict[str, float]:
+    from soupctl_reconcilers.llm.anatomy import read_anatomy
+    from soupctl_reconcilers.llm.footprint import scoring_peak
+
+    model = gate.known("model", ModelOutputs)
+    if model is None or context.purpose is Purpose.OFFLINE:
+        return {}
+    anatomy = read_anatomy(model_folder(model.source, model.commit, context.root))
+    return {"peak_bytes": scoring_peak(anatomy)} if anatomy else {}
 
 
 def _size(due: list[Measurement]) -> str:

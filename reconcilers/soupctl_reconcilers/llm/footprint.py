@@ -186,6 +186,13 @@ class Footprint:
         yield "raise `execution.memoryGb` to try it regardless"
 
 
+def scoring_peak(anatomy: Anatomy) -> int:
+    """In fp32, which is the most: the weights, their files, and one full batch of generation."""
+    weights = anatomy.parameters * (4 + anatomy.stored_width)
+    cache = 2 * 4 * DECODED_TOKENS * anatomy.layers * anatomy.keys
+    return round(_RUNTIME + weights + _SLACK * cache)
+
+
 def pack_tokens(on_cpu: bool) -> int:
     """Enough tokens in one pass to keep the device's matrix units busy."""
     return 512 if on_cpu else 2048

@@ -9,7 +9,7 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.model import ModelSpec
-from soupctl_reconcilers.bases import model_folder
+from soupctl_reconcilers.bases import model_folder, share_base
 from soupctl_reconcilers.contract import (
     Built,
     Context,
@@ -111,6 +111,9 @@ class ModelReconciler(Reconciler[ModelSpec, Facts, ModelOutputs]):
         if facts.template:
             context.store.put(facts.template)
         return Built(facts.outputs or _read(resource, facts, context))
+
+    def share(self, outputs: ModelOutputs, context: Context) -> None:
+        share_base(outputs, context)
 
     def describe(self, resource: Model, facts: Facts, context: Context) -> dict[str, Any]:
         folder = facts.outputs and model_folder(facts.outputs.source, facts.commit, context.root)

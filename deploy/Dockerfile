@@ -1,0 +1,22 @@
+# The image of a Kubernetes worker. From a clone of soupctl:
+#
+#   docker build --file deploy/Dockerfile --tag IMAGE .
+#
+# To recreate a locked environment, first run `soupctl -C WORKSPACE env export > requirements.txt`,
+# and add `--build-arg PYTHON=$(soupctl -C WORKSPACE env export --python)`.
+ARG PYTHON=3.12
+FROM python:${PYTHON}-slim
+
+# Triton compiles its launchers when they are first used.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && rm -rf /var/lib/apt/lists/*
+
+RUN --mount=type=bind,target=/source \
+    if [ -f /source/requirements.txt ]; then versions="--requirement /source/requirements.txt"; \
+    else versions="--constraint /source/constraints.txt"; fi \
+    && pip install --no-cache-dir $versions "/source[train,qlora]"
+
+RUN useradd --uid 65532 --no-create-home worker
+USER 65532
+ENTRYPOINT ["soupctl"]

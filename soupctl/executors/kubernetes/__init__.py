@@ -1,0 +1,1 @@
+"""Each training and evaluation as a Kubernetes Job. All data moves through the store."""

@@ -1,0 +1,109 @@
+"""The executor: an order into the store, a Job to carry it out, and its reply checked."""
+
+import threading
+import time
+from contextlib import suppress
+
+from soupctl.executors.executor import Executor, Job
+from soupctl.executors.kubernetes.cluster import Cluster, ClusterError
+from soupctl.executors.kubernetes.manifest import SETTINGS, digest_of, manifest, name_of
+from soupctl.executors.kubernetes.orders import Order, Reply, files_of
+from soupctl.executors.kubernetes.watch import Queue, StuckError, Watch, ending_of
+from soupctl_crds.diagnostics import DriftError, SoupError
+from soupctl_crds.identity import short
+from soupctl_crds.kubernetes import Kubernetes
+from soupctl_reconcilers.builds import read_build
+from soupctl_reconcilers.contract import Built
+from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.store import IN_USE, Condition
+
+
+class KubernetesJobs(Executor):
+    def __init__(self, settings: Kubernetes) -> None:
+        self._settings = settings
+        self._cluster = Cluster(settings.namespace)
+        self._queue = Queue(settings.scheduling_timeout_seconds)
+        self._sharing = threading.Lock()
+        self._was_rehearsed = False
+
+    def run(self, job: Job) -> Built | None:
+        if job.step == "preflight":
+            return self._rehearse(job)
+        name, order = name_of(job), self._place_order(job)
+        while not self._cluster.create(manifest(self._settings, job, order)):
+            self.attach(job)
+        job.context.progress.note(f"started Job {self._settings.namespace}/{name}")
+        failure = self._watch(job)
+        reply = Reply.to(order, job.context.store)
+        if reply is None:  # The Job is left to be looked at.
+            raise failure or SoupError(f"Job {name} ended without a reply", "check its image")
+        with suppress(ClusterError):  # It expires anyway.
+            self._cluster.delete(name)
+        return _checked(reply, job)
+
+    def attach(self, job: Job) -> None:
+        """One that is not what would be started now is stopped, and leaves its checkpoint."""
+        name, progress = name_of(job), job.context.progress
+        if (found := self._cluster.job(name)) is None:
+            return
+        annotations = (found.metadata and found.metadata.annotations) or {}
+        is_alike = annotations.get(SETTINGS) == digest_of(self._settings, job)
+        if is_alike and not (job.resource.replace or ending_of(found)):
+            progress.note(f"attached to Job {self._settings.namespace}/{name}")
+            if failure := self._watch(job):
+                progress.note(str(failure))
+        self._cluster.delete(name)
+        while (
+            (found := self._cluster.job(name))
+            and found.metadata
+            and found.metadata.deletion_timestamp
+        ):
+            if progress.stop_requested():
+                raise Stopped
+            time.sleep(0.5)
+
+    def _rehearse(self, job: Job) -> None:
+        """The resource's own preflight needs the training stack, so it is left to the worker."""
+        files_of(job)
+        if not self._was_rehearsed:
+            self._was_rehearsed = True
+            self._cluster.create(manifest(self._settings, job, order="none"), dry_run=True)
+
+    def _place_order(self, job: Job) -> str:
+        settings, store = self._settings, job.context.store
+        with self._sharing:  # Many adapters have one base, which is to be uploaded once.
+            for source in job.resource.upstream.values():
+                reconciler_of(source.address).share(source.outputs, job.context)
+        where = {"namespace": settings.namespace, "job": name_of(job), "image": settings.image}
+        order = store.put(Order.of(job, where).model_dump_json(by_alias=True).encode())
+        if job.identity:
+            store.append(IN_USE, job.identity, order)
+        return order
+
+    def _watch(self, job: Job) -> SoupError | None:
+        try:
+            return Watch(self._cluster, name_of(job), self._queue, job.context.progress).wait()
+        except (StuckError, Stopped, KeyboardInterrupt):
+            with suppress(ClusterError):
+                self._cluster.delete(name_of(job))
+            raise
+
+
+def _checked(reply: Reply, job: Job) -> Built:
+    """Every byte that the worker says it stored is hashed here, before anything rests on it."""
+    if reply.drift:
+        raise DriftError.of(reply.drift)
+    if reply.outputs is None:
+        raise SoupError.of(reply.errors)
+    store, remedy = job.context.store, f"apply again with `--replace {job.address}`"
+    outputs = reconciler_of(job.address).outputs.model_validate(reply.outputs)
+    for name, digest in outputs.artifacts().items():
+        if (condition := store.condition(digest, reread=True)[0]) is not Condition.INTACT:
+            message = f"{name}, which the worker stored as {short(digest)}, is {condition}"
+            raise SoupError(message, remedy)
+    if job.circumstances:
+        build = read_build(store, reply.record) if reply.record else None
+        if not build or (build.identity, build.outputs) != (job.identity, reply.outputs):
+            raise SoupError("the worker's record is of another build than was asked for", remedy)
+    return Built(outputs, record=reply.record)

@@ -1,0 +1,114 @@
+"""What a Job's pod runs: one order from the store, and its reply."""
+
+import os
+import signal
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from soupctl.executors import provenance
+from soupctl.executors.executor import SIGNING_VARIABLES, Job
+from soupctl.executors.kubernetes.orders import Event, Order, Reply, Versioned
+from soupctl.executors.pool import Pool
+from soupctl_crds.diagnostics import Diagnostic, SoupError, some
+from soupctl_crds.identity import identity
+from soupctl_reconcilers import __version__
+from soupctl_reconcilers.contract import AnyResource, Built, Context, Purpose, Site
+from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.mirror import Mirror
+from soupctl_reconcilers.store.store import open_store
+
+STOPPED = 128 + signal.SIGTERM
+"""The exit code after which the Job starts another pod."""
+
+
+class _Log:
+    def __init__(self) -> None:
+        self.is_stopping = False
+        self._last = 0.0
+
+    def note(self, message: str) -> None:
+        self._write(Event(note=message))
+
+    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
+        if done == total or time.monotonic() - self._last >= 1:
+            self._last = time.monotonic()
+            self._write(Event(advance=(activity, done, total, detail)))
+
+    def stop_requested(self) -> bool:
+        return self.is_stopping
+
+    def _write(self, event: Event) -> None:
+        print(event.model_dump_json(exclude_none=True), flush=True)
+
+
+def carry_out(location: str, order: str) -> int:
+    log = _Log()
+    signal.signal(signal.SIGTERM, lambda *_: setattr(log, "is_stopping", True))
+    with tempfile.TemporaryDirectory(prefix="soupctl-") as folder:
+        root, cache = Path(folder, "workspace"), Cache(Path(folder))
+        store = open_store(location, root, cache)
+        # A pod may be evicted between its reply and its exit.
+        if (reply := Reply.to(order, store)) is None:
+            try:
+                context = Context(root, cache, store, Purpose.APPLY, log, site=Site.WORKER)
+                reply = _answer(_read(store.read(order)), context)
+            except Stopped:
+                return STOPPED
+            except (SoupError, OSError) as error:
+                if log.is_stopping:
+                    return STOPPED
+                reply = Reply(errors=SoupError.from_any(error).diagnostics)
+            reply.send(order, store)
+        return int(reply.outputs is None)
+
+
+def _read(data: bytes) -> Order:
+    if keys := sorted(name for name in os.environ if name.startswith(SIGNING_VARIABLES)):
+        raise SoupError(
+            f"the worker was given {some(keys)}, and nothing for signing belongs there",
+            "take it out of the Secrets in `executor.kubernetes.secrets`, and replace that key",
+        )
+    if (wanted := Versioned.model_validate_json(data).soupctl) != __version__:
+        raise SoupError(
+            f"the worker's image has soupctl {__version__}, and this is {wanted}",
+            "build the image again from this version",
+        )
+    return Order.model_validate_json(data)
+
+
+def _answer(order: Order, context: Context) -> Reply:
+    resource, reconciler = order.resource(), reconciler_of(order.address)
+    if drift := _drift(resource):
+        return Reply(drift=drift)
+    context.store.export(order.files, context.root)
+    facts = reconciler.resolve(resource, context)
+    inputs = {role: str(digest) for role, digest in reconciler.identify(resource, facts).items()}
+    if order.identity and identity(resource.spec, inputs) != order.identity:
+        message = "the worker was given other inputs than were planned"
+        raise SoupError(message, "a file was edited during the run: apply again")
+
+    job = Job("build", resource, facts, context, order.processes)
+    with closing(Pool()) as pool:
+        pool.run(replace(job, step="preflight"))
+        built: Built = pool.run(job)
+
+    record = None
+    if order.circumstances:
+        built = replace(built, details=(built.details or {}) | {"kubernetes": order.executor})
+        record = provenance.keep(resource, inputs, built, order.circumstances, context.store)
+    if built.checkpoints:
+        Mirror(context.store, built.checkpoints.name).delete()
+    return Reply(outputs=provenance.stored_outputs(built), record=record)
+
+
+def _drift(resource: AnyResource) -> tuple[Diagnostic, ...]:
+    return tuple(
+        Diagnostic(f"on the worker, {found.detail}", found.remedy, address=source.address)
+        for source in resource.upstream.values()
+        for found in reconciler_of(source.address).admit(source.address, source.outputs)
+    )

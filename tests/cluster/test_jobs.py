@@ -1,0 +1,216 @@
+"""Training and scoring as Jobs, with a real control plane and a real MinIO."""
+
+import json
+import signal
+import sys
+
+import pytest
+
+from tests.cluster.fleet import Fleet, address_of, until
+from tests.harness import WEIGHTS
+from tests.releases.reading import FIRST, predicate
+
+WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"
+PIN = ("--target", "environment/default")
+
+
+@pytest.fixture
+def fleet(tmp_path, kubelet, minio, tiny_model, monkeypatch):
+    fleet = Fleet(tmp_path / "fleet", kubelet, minio)
+    fleet.declare_router(tiny_model)
+    monkeypatch.setenv("KUBECONFIG", str(fleet.kubeconfig))
+    monkeypatch.setenv("SOUPCTL_LEASE_SECONDS", "3")
+    return fleet
+
+
+def add_seven(workspace):
+    for seed in range(1, 8):
+        workspace.duplicate("adapter/router", f"adapter/a{seed}", {"train.seed": seed, "gates": []})
+
+
+def weights(workspace):
+    adapters = {a: e for a, e in workspace.entries.items() if a.startswith("adapter/")}
+    return {address: entry["outputs"]["files"] for address, entry in adapters.items()}
+
+
+def test_eight_adapters_have_the_bytes_of_a_local_run_though_apply_is_killed_half_way(
+    fleet, declared
+):
+    for workspace in (fleet, declared):
+        add_seven(workspace)
+        workspace.write("marks.py", "def score(output, expected, row):\n    return 1\n")
+        scorer = {"name": "own", "metric": "python", "scorer": "marks.py", "min": 1, "maxRows": 4}
+        checks = [*workspace.spec("gate/quality")["checks"], scorer]
+        workspace.edit("gate/quality", {"checks": checks})
+    fleet.configure(
+        resources={"requests": {"cpu": 1}, "limits": {"nvidia.com/gpu": 1}},
+        nodeSelector={"pool": "test"},
+        tolerations=[{"key": "spot", "operator": "Exists"}],
+    )
+    arguments = ("apply", "--auto-approve", "--parallelism", "3")
+
+    killed = fleet.spawn(*arguments, prelude=WITHOUT_TORCH, env={"SOUPCTL_SIGNING_X": "planted"})
+    until(lambda: len(fleet.pods("adapter/")) >= 4, killed)
+    killed.kill()
+    killed.communicate()
+    assert 1 <= len(weights(fleet)) < 8
+    again = fleet.spawn(*arguments, prelude=WITHOUT_TORCH)
+    _, log = again.communicate()
+
+    assert again.returncode == 0, log
+    assert "attached to Job" in log
+    assert "step 3/3" in log
+    declared.apply()
+    assert weights(fleet) == weights(declared)
+    assert len({files[WEIGHTS] for files in weights(fleet).values()}) == 8
+    assert sorted(map(address_of, fleet.pods("adapter/"))) == sorted(weights(fleet))
+    [there, here] = (w.show("gate/quality/router")["checks"] for w in (fleet, declared))
+    assert [check["value"] for check in there] == [check["value"] for check in here]
+    assert len(fleet.pods("gate/")) == 1
+    assert not [name for pod in fleet.pods() for name in pod.environment if "SIGNING" in name]
+
+    fleet.ok("verify", fleet / FIRST, "--key", fleet / "keys/release.pub")
+    [pod] = fleet.pods("adapter/router")
+    identity = fleet.entries["adapter/router"]["identity"].removeprefix("sha256:")
+    assert pod.name.startswith(f"soupctl-adapter-{identity[:20]}")
+    run = predicate(fleet / FIRST, "provenance")["buildDefinition"]["internalParameters"]
+    assert run["kubernetes"]["job"] == pod.name.rpartition("-")[0]
+    assert pod.manifest["spec"]["tolerations"][0] == {"key": "spot", "operator": "Exists"}
+    assert fleet.is_settled()
+    assert fleet.drift().code == 0
+    fleet.edit("workspace/main", {"executor": None})
+    assert fleet.is_settled()
+
+
+def test_a_pre_empted_job_resumes_from_its_checkpoint_in_the_store(fleet, declared):
+    for workspace in (fleet, declared):
+        workspace.edit("adapter/router", {"train.maxSteps": 60})
+
+    def garbage():
+        return fleet.ok("gc", "--dry-run", "--keep-days", "0", "-o", "json").json
+
+    run = fleet.spawn("apply", "--auto-approve", "--target", "adapter/router")
+    [pod] = until(lambda: [pod for pod in fleet.pods("adapter/") if "advance" in pod.log], run)
+    fleet.kubelet.evict(fleet.namespace, pod.name)
+    _, log = run.communicate()
+
+    assert run.returncode == 0, log
+    assert "resuming from step" in log
+    assert [pod.process.returncode for pod in fleet.pods("adapter/")] == [143, 0]
+    declared.apply("--target", "adapter/router")
+    assert weights(fleet) == weights(declared)
+    assert garbage()["checkpoints"] == []
+    assert fleet.jobs() == []
+
+
+def test_the_pin_is_the_workers_and_the_worker_holds_itself_to_it(fleet):
+    def pinned():
+        [pin] = fleet.entries["environment/default"]["outputs"]["pins"].values()
+        return pin["packages"]["kernels"]
+
+    fleet.declare("environment/default", {"packages": ["kernels"]})
+    fleet.configure(image=fleet.image_with("kernels", "1.0"))
+    fleet.apply(*PIN)
+    assert pinned() == "1.0"
+    assert fleet.drift(*PIN).code == 0
+
+    fleet.configure(image=fleet.image_with("kernels", "2.0"))
+    [drift] = fleet.apply(expect=3).json["resource_drift"]
+    assert drift["address"] == "environment/default"
+    assert "on the worker, kernels: expected 1.0, found 2.0" in drift["detail"]
+    assert "adapter/router" not in fleet.entries
+
+    fleet.ok("lock", "--update", "environment/default", "--reason", "A new image")
+    assert pinned() == "2.0"
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"nodeSelector": {"pool": "none"}}, ["cannot be scheduled", "node affinity/selector"]),
+        ({"serviceAccount": "absent"}, ["cannot be scheduled", "absent", "`serviceAccount`"]),
+        ({"image": "registry.invalid/absent"}, ["cannot pull its image", "imagePullSecrets"]),
+        ({"secrets": "absent"}, ["cannot start", "absent", "not found"]),
+        ({"namespace": "default"}, ["cannot create a Job", "deploy/rbac.yaml"]),
+        ({"resources": {"requests": {"nvidia.com/gpu": 1}}}, ["Limit must be set"]),
+    ],
+)
+def test_a_job_that_cannot_run_says_why_and_is_taken_back(fleet, settings, expected):
+    fleet.configure(schedulingTimeoutSeconds=2, **settings)
+    error = fleet.failure(*PIN)
+    assert [words for words in expected if words not in error] == [], error
+    assert fleet.jobs() == []
+
+
+def test_a_job_that_runs_out_of_memory_says_so_and_is_not_retried(fleet):
+    run = fleet.spawn("apply", "--auto-approve", "-o", "json")
+    [pod] = until(lambda: fleet.pods("adapter/"), run)
+    fleet.kubelet.oom_kill(fleet.namespace, pod.name)
+    [error] = json.loads(run.communicate()[0])["errors"]
+    assert (run.returncode, error["address"]) == (1, "adapter/router")
+    assert "ran out of memory" in error["message"]
+    assert "resources.limits.memory" in error["remedy"]
+    assert fleet.pods("adapter/") == [pod]
+
+
+def test_a_worker_without_the_store_fails_with_its_log(fleet):
+    fleet.configure(secrets=[])
+    result = fleet.apply(*PIN, expect=1)
+    assert "no credentials for s3://" in result.err
+    assert "kubectl logs" in result.json["errors"][0]["remedy"]
+
+    fleet.configure(secrets="store")
+    fleet.apply(*PIN)
+
+
+def test_a_worker_refuses_a_signing_key(fleet):
+    fleet.add_secret("everything", SOUPCTL_SIGNING_KEY="planted-key")
+    fleet.configure(secrets=["store", "everything"])
+    error = fleet.failure(*PIN)
+    assert "SOUPCTL_SIGNING_KEY" in error
+    assert "planted-key" not in error
+
+
+def test_sigterm_leaves_no_job_behind(fleet):
+    fleet.apply(*PIN)
+    fleet.configure(resources={"limits": {"nvidia.com/gpu": 3}})
+    fleet.edit("adapter/router", {"execution.processes": 2})
+    run = fleet.spawn("apply", "--auto-approve")
+    [job] = until(fleet.jobs, run)
+    run.send_signal(signal.SIGTERM)
+    assert "interrupted" in "".join(run.communicate())
+    assert fleet.jobs() == []
+    [container] = job["spec"]["template"]["spec"]["containers"]
+    assert container["resources"]["limits"] == {"nvidia.com/gpu": "6"}
+
+
+FORGER = """\
+#!{python}
+import pathlib, sys
+from soupctl.executors.kubernetes.orders import Reply
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.store import blob_key, open_store
+
+_, _, location, order = sys.argv
+store = open_store(location, pathlib.Path(), Cache(pathlib.Path()))
+digest = store.put(b"weights")
+store.backend.bucket.write(blob_key(digest), {stored!r})
+Reply(outputs={{"digest": digest, "files": {{"weights": digest}}}}).send(order, store)
+"""
+
+
+@pytest.mark.parametrize(
+    ("stored", "expected"), [(b"garbled", "is altered"), (b"weights", "of another build")]
+)
+def test_a_result_that_is_not_what_it_claims_is_never_recorded(fleet, stored, expected):
+    fleet.apply(*PIN)
+    fleet.write("bin/soupctl", FORGER.format(python=sys.executable, stored=stored)).chmod(0o755)
+    fleet.kubelet.images["faulty"] = {"PATH": str(fleet / "bin")}
+    fleet.configure(image="faulty")
+    assert expected in fleet.failure()
+    assert "adapter/router" not in fleet.entries
+
+
+def test_a_worker_of_another_version_refuses(fleet, monkeypatch):
+    monkeypatch.setattr("soupctl.executors.kubernetes.orders.__version__", "99.0")
+    assert "and this is 99.0" in fleet.failure(*PIN)
