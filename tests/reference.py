@@ -80,6 +80,8 @@ def commands():
 
 def _commands(group, path):
     for name, command in group.commands.items():
+        if command.hidden:
+            continue
         if hasattr(command, "commands"):
             yield from _commands(command, f"{path} {name}")
             continue

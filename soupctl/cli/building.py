@@ -11,6 +11,7 @@ from soupctl.cli.options import (
     Directory,
     LockTimeout,
     NoRelease,
+    Parallelism,
     Replace,
     ReportFormat,
     ReportOutput,
@@ -74,13 +75,7 @@ def apply(
     selectors: Selectors = None,
     replace: Replace = None,
     no_release: NoRelease = False,
-    parallelism: Annotated[
-        int | None,
-        typer.Option(
-            metavar="N",
-            help="Train and score this many at once. Omitted: 1, or 10 on Kubernetes.",
-        ),
-    ] = None,
+    parallelism: Parallelism = None,
     lock_timeout: LockTimeout = 0,
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,

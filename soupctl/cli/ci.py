@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from soupctl.cli.options import HERE, Directory, Format, Output
+from soupctl.cli.options import HERE, Directory, Format, Output, Parallelism
 from soupctl.cli.output import complain, emit, emit_report, errors_as, say
 from soupctl_crds.diagnostics import SoupError
 
@@ -90,6 +90,7 @@ def apply(
             metavar="REASON", help="Pin this machine's environment first.", show_default=False
         ),
     ] = "",
+    parallelism: Parallelism = None,
     directory: Directory = HERE,
 ) -> int:
     """Apply without asking, and push the lock whatever came of it."""
@@ -109,13 +110,14 @@ def apply(
         raise SoupError("no branch is checked out", "name the one for the lock with `--branch`")
 
     def applied() -> Outcome:
-        if pin:
-            nodes = operations.load(root).graph.nodes
-            repin(
-                root, [address for address in nodes if address.startswith("environment/")], pin, 0
-            )
         with progress.reporter() as reporter:
-            return operations.apply(root, Scope(), approve=lambda _: True, reporter=reporter)
+            if pin:
+                nodes = operations.load(root).graph.nodes
+                environments = [address for address in nodes if address.startswith("environment/")]
+                repin(root, environments, pin, 0, reporter)
+            return operations.apply(
+                root, Scope(), approve=lambda _: True, reporter=reporter, parallelism=parallelism
+            )
 
     outcome, _ = _reported(applied, Outcome, directory)
     if commit := push_lock(root, branch, before, plans.verdict(outcome)):

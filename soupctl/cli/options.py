@@ -64,6 +64,12 @@ Targets = Annotated[
         autocompletion=addresses,
     ),
 ]
+Parallelism = Annotated[
+    int | None,
+    typer.Option(
+        metavar="N", help="Train and score this many at once. Omitted: 1, or 10 on Kubernetes."
+    ),
+]
 Selectors = Annotated[
     list[str] | None,
     typer.Option("--selector", "-l", metavar="KEY=VALUE", help="Only resources with these labels."),

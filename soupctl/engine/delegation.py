@@ -2,14 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from importlib.util import find_spec
 from typing import Literal
 
 from soupctl.engine.step import Step
 from soupctl.executors.executor import Executor, Job
 from soupctl.executors.pool import Pool
 from soupctl.executors.provenance import Circumstances
-from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.workspace import WorkspaceSpec
 from soupctl_reconcilers.contract import Context, Site
 from soupctl_reconcilers.registry import reconciler_of
@@ -26,11 +24,6 @@ def width(settings: WorkspaceSpec, asked: int | None, pending: Iterable[Step]) -
 
 def open_executor(settings: WorkspaceSpec, width: int = 1) -> Executor:
     if kubernetes := settings.executor.kubernetes:
-        if not find_spec("kubernetes"):
-            raise SoupError(
-                "`executor.kubernetes` needs the Kubernetes client, which is not installed",
-                'in a clone of soupctl, run `pip install ".[kubernetes]"`',
-            )
         from soupctl.executors.kubernetes.jobs import KubernetesJobs
 
         return KubernetesJobs(kubernetes)

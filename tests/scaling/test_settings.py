@@ -39,7 +39,6 @@ def test_plan_needs_no_cluster_and_apply_says_what_it_lacks(declared, minio, mon
     on_kubernetes(declared, minio.new_bucket())
     assert declared.plan().work["adapter/router"] == "train"
     assert "set KUBECONFIG" in declared.apply(expect=1).text
-    assert ".[kubernetes]" in declared.run_without(["kubernetes"], "apply", "--auto-approve").text
 
     kubeconfig = declared.write("kubeconfig", "token: [planted")
     monkeypatch.setenv("KUBECONFIG", str(kubeconfig))

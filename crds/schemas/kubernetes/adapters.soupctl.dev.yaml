@@ -771,6 +771,11 @@ spec:
                 description: How to run it. Never part of the identity.
                 type: object
                 properties:
+                  processes:
+                    description: 'Processes on one machine that share each batch, with a GPU each if there are GPUs. Default: `1`.'
+                    type: integer
+                    minimum: 1
+                    maximum: 1024
                   checkpointSteps:
                     description: 'Steps between checkpoints. Default: `50`.'
                     type: integer
@@ -783,7 +788,7 @@ spec:
                     description: 'Compute activations again rather than keep them. Omitted: only if nothing else fits.'
                     type: boolean
                   memoryGb:
-                    description: 'The memory to fit into, in units of 10^9 bytes. Omitted: what the device has free.'
+                    description: 'The memory to fit into, in units of 10^9 bytes: of each GPU, or on a CPU of all `processes` together. Omitted: what the device has free.'
                     type: number
                     maximum: 1000000
                     minimum: 0

@@ -41,3 +41,130 @@ spec:
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
+              executor:
+                description: 'Where training and scoring run. Omitted: on the machine that runs `apply`.'
+                type: object
+                properties:
+                  kubernetes:
+                    description: Run each as a Job.
+                    type: object
+                    required:
+                    - namespace
+                    - image
+                    properties:
+                      namespace:
+                        description: Where the Jobs run, in kubectl's current context.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                      image:
+                        description: It has this version of soupctl with its training stack, and a numeric non-root user.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      serviceAccount:
+                        description: 'Of the pods. It needs no rights. Default: `default`.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      resources:
+                        description: 'For each process: a Job asks for these times `execution.processes`.'
+                        type: object
+                        properties:
+                          requests:
+                            description: 'As in `{cpu: 4, memory: 16Gi}`.'
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                          limits:
+                            description: 'As in `{nvidia.com/gpu: 1}`.'
+                            type: object
+                            additionalProperties:
+                              x-kubernetes-preserve-unknown-fields: true
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                      nodeSelector:
+                        description: Labels that the node must have.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      tolerations:
+                        description: Taints that the node may have.
+                        type: array
+                        items:
+                          type: object
+                          properties:
+                            key:
+                              description: "The taint's key. Omitted: any."
+                              x-kubernetes-preserve-unknown-fields: true
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                            operator:
+                              description: "How to match the taint's value. Default: `Equal`."
+                              type: string
+                              enum:
+                              - Equal
+                              - Exists
+                            value:
+                              description: The value, for `Equal`.
+                              x-kubernetes-preserve-unknown-fields: true
+                              minProperties: 1
+                              maxProperties: 0
+                              minItems: 1
+                              maxItems: 0
+                            effect:
+                              description: "The taint's effect. Omitted: any."
+                              type: string
+                              enum:
+                              - NoSchedule
+                              - PreferNoSchedule
+                              - NoExecute
+                            tolerationSeconds:
+                              description: How long to bear a `NoExecute`.
+                              type: integer
+                              minimum: 0
+                      secrets:
+                        description: Secrets whose keys become the worker's variables, such as the store's `AWS_*`.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      imagePullSecrets:
+                        description: Secrets for the image's registry.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      schedulingTimeoutSeconds:
+                        description: 'How long a Job may wait for a node while no other Job of the run has one. Default: `600`.'
+                        type: integer
+                        minimum: 1

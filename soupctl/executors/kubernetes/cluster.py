@@ -11,7 +11,6 @@ from typing import Any
 from kubernetes import client, config
 from kubernetes.client import ApiException, V1Job, V1Pod
 from urllib3.exceptions import HTTPError
-from yaml import YAMLError
 
 from soupctl_crds.diagnostics import SoupError
 
@@ -88,7 +87,7 @@ class Cluster:
     def log(self, pod: str) -> Iterator[str]:
         """Its lines, each after a timestamp, from the first until the container ends."""
         with self._call("read a pod's log"):
-            response = self._core.read_namespaced_pod_log(
+            response: Any = self._core.read_namespaced_pod_log(
                 pod,
                 self.namespace,
                 follow=True,
@@ -122,17 +121,16 @@ def _configuration() -> client.Configuration:
     """kubectl's current context or, failing that, the account of the pod that this runs in."""
     configuration = client.Configuration()
     files = os.environ.get("KUBECONFIG") or str(Path.home() / ".kube" / "config")
+    remedy = "set KUBECONFIG, so that `kubectl get jobs` works"
+    has_file = any(Path(file).is_file() for file in files.split(os.pathsep))
+    if not (has_file or "KUBERNETES_SERVICE_HOST" in os.environ):
+        raise ClusterError(f"there is no cluster to run on: {files} is no file", remedy)
     try:
-        if any(Path(file).is_file() for file in files.split(os.pathsep)):
+        if has_file:
             config.load_kube_config(files, client_configuration=configuration, persist_config=False)
-        elif "KUBERNETES_SERVICE_HOST" in os.environ:
-            config.load_incluster_config(configuration)
         else:
-            remedy = "set KUBECONFIG, so that `kubectl get jobs` works"
-            raise ClusterError(f"there is no cluster to run on: {files} does not exist", remedy)
-    except (config.ConfigException, YAMLError, TypeError, AttributeError, ValueError):
-        # The library's own message may quote the file, which holds credentials.
-        remedy = "mend it, so that `kubectl get jobs` works"
+            config.load_incluster_config(configuration)
+    except Exception:  # It raises many types, and may quote the file, which holds credentials.
         raise ClusterError(f"{files} has no usable current context", remedy) from None
     configuration.connection_pool_maxsize, configuration.retries = _CONNECTIONS, 0
     return configuration

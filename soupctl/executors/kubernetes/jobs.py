@@ -29,7 +29,8 @@ class KubernetesJobs(Executor):
 
     def run(self, job: Job) -> Built | None:
         if job.step == "preflight":
-            return self._rehearse(job)
+            self._rehearse(job)
+            return None
         name, order = name_of(job), self._place_order(job)
         while not self._cluster.create(manifest(self._settings, job, order)):
             self.attach(job)
