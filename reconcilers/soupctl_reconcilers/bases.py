@@ -2,13 +2,14 @@
 
 from pathlib import Path
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.contract import Context, Site
 from soupctl_reconcilers.hub import Repository
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.store import BlobError, Store, blob_key
 
 
 def model_folder(source: str, commit: str | None, root: Path) -> Path:
@@ -20,7 +21,7 @@ def open_base(model: ModelOutputs, context: Context) -> Base:
     folder = model_folder(model.source, model.commit, context.root)
     paths = {name: folder / name for name in model.files}
     if context.site is Site.WORKER:
-        folder = context.store.checkout(model.files)
+        folder = _from_store(model, context.store)
     elif not all(map(Path.is_file, paths.values())):
         raise SoupError(f"{model.source} is not on this machine", "`soupctl apply` fetches it")
     elif (
@@ -31,6 +32,17 @@ def open_base(model: ModelOutputs, context: Context) -> Base:
     digest = model.chat_template_digest
     template = context.store.read(digest).decode() if digest else None
     return Base(folder, model.digest, template, model.trust_remote_code)
+
+
+def _from_store(model: ModelOutputs, store: Store) -> Path:
+    try:
+        return store.checkout(model.files)
+    except BlobError:
+        lost = [blob_key(digest) for digest in model.files.values() if not store.is_at_hand(digest)]
+        raise SoupError(
+            f"the store's copy of {model.public_name} is damaged",
+            f"delete {some(lost)} from {store.location}, and `apply` will upload it again",
+        ) from None
 
 
 def share_base(model: ModelOutputs, context: Context) -> None:
