@@ -86,7 +86,7 @@ spec:
                       - underRefusal
                       - modeCollapse
                       - repetition
-                      - memorisation
+                      - memorization
                       - stopRate
                     dataset:
                       description: "Scores all its rows. Omitted: the holdout of the adapter's own dataset."
@@ -225,7 +225,7 @@ spec:
                       minItems: 1
                       maxItems: 0
                     words:
-                      description: 'For `memorisation`: how many words in a row count as recited. Default: `12`.'
+                      description: 'For `memorization`: how many words in a row count as recited. Default: `12`.'
                       type: integer
                       minimum: 1
                       maximum: 1000000
