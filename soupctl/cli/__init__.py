@@ -6,39 +6,63 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from pkgutil import resolve_name
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from soupctl.cli import (
-    building,
-    ci,
-    diff,
-    drawing,
-    drift,
-    environment,
-    looking,
-    starting,
-    state,
-    verify,
-)
 from soupctl.cli.output import complain
 from soupctl.views.text import terminal_width
 from soupctl_crds.diagnostics import RefusedError, SoupError
 from soupctl_reconcilers import __version__
 
 _UNWRAPPED = 1000
+_COMMANDS = {
+    "starting:app": None,
+    "building:app": None,
+    "drift:app": None,
+    "verify:app": None,
+    "looking:app": None,
+    "drawing:app": None,
+    "diff:app": None,
+    "state:app": None,
+    "ci:app": "ci",
+    "environment:app": "env",
+    "state:store": "store",
+}
+"""In the order of `--help`, each with the name of its group unless it is at the top level."""
+
+
+class _LazyGroup(TyperGroup):
+    """Reads through `_COMMANDS` only as far as the command that was asked for."""
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self._unread = iter(_COMMANDS.items())
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        self._read(until=cmd_name)
+        return super().get_command(ctx, cmd_name)
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        self._read()
+        return super().list_commands(ctx)
+
+    def _read(self, until: str | None = None) -> None:
+        while until not in self.commands and (unread := next(self._unread, None)):
+            source, group = unread
+            parent = typer.Typer(rich_markup_mode=None)
+            parent.add_typer(resolve_name(f"{__name__}.{source}"), name=group)
+            self.commands.update(typer.main.get_group(parent).commands)
+
 
 app = typer.Typer(
+    cls=_LazyGroup,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for commands in (starting, building, drift, verify, looking, drawing, diff, state):
-    app.add_typer(commands.app)
-app.add_typer(ci.app, name="ci")
-app.add_typer(environment.app, name="env")
-app.add_typer(state.store, name="store")
 
 
 def _version(asked: bool) -> None:
