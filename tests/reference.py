@@ -74,7 +74,8 @@ def commands():
 
 
 def _commands(group, path):
-    for name, command in group.commands.items():
+    for name in group.list_commands(None):
+        command = group.get_command(None, name)
         if hasattr(command, "commands"):
             yield from _commands(command, f"{path} {name}")
             continue
