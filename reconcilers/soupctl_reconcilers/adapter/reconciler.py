@@ -7,8 +7,6 @@ from typing import Any
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.merging import Import, Merge
-from soupctl_reconcilers.adapter.importing import Importing
-from soupctl_reconcilers.adapter.merging import Merging, require_mergeable
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.adapter.training import Training
 from soupctl_reconcilers.contract import (
@@ -21,7 +19,6 @@ from soupctl_reconcilers.contract import (
     Reconciler,
     grouped,
 )
-from soupctl_reconcilers.energy import metered
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 
 
@@ -35,9 +32,11 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
         self, address: str, spec: AdapterSpec, catalog: Catalog
     ) -> Iterable[Node[AdapterSpec]]:
         parents = [catalog.spec(parent, AdapterSpec) for parent in spec.sources("adapter")]
-        for index, parent in enumerate(parents if spec.merge else ()):
-            assert spec.merge is not None
-            require_mergeable(spec.merge, index, _declared_variant(parent))
+        if spec.merge:
+            from soupctl_reconcilers.adapter.merging import require_mergeable
+
+            for index, parent in enumerate(parents):
+                require_mergeable(spec.merge, index, _declared_variant(parent))
         bases = (parent.inputs["model"] for parent in parents if parent.model != spec.model)
         return [Node(address, spec, spec.inputs | grouped("base", bases))]
 
@@ -62,6 +61,8 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
         _recipe(resource).preflight(resource, facts, context)
 
     def build(self, resource: Adapter, facts: Any, context: Context) -> Built:
+        from soupctl_reconcilers.energy import metered
+
         with metered() as energy:
             built = _recipe(resource).build(resource, facts, context)
         return replace(built, details=(built.details or {}) | {"energy": energy or None})
@@ -88,8 +89,12 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
 def _recipe(resource: Adapter) -> Recipe[Any]:
     match resource.spec.recipe:
         case Merge() as merge:
+            from soupctl_reconcilers.adapter.merging import Merging
+
             return Merging(merge)
         case Import() as source:
+            from soupctl_reconcilers.adapter.importing import Importing
+
             return Importing(source)
         case _:
             return Training()
