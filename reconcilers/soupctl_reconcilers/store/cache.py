@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypeVar
 
 from soupctl_crds.identity import digest_bytes, hex_of
@@ -16,13 +17,16 @@ from soupctl_reconcilers import __version__
 from soupctl_reconcilers.store.files import hash_file, staging
 
 T = TypeVar("T")
+Stamp = tuple[int, ...]
 CHECKPOINT_INPUTS = "inputs.json"
+_encode_key = json.JSONEncoder(sort_keys=True).encode
 
 
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._connections: dict[int, sqlite3.Connection] = {}
+        self._digests: dict[Stamp, str] = {}
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Path]]:
         return Cache, (self.folder,)
@@ -52,15 +56,26 @@ class Cache:
     def digest(self, path: Path, *, reread: bool = False) -> str:
         return self.digests([path], reread=reread)[path]
 
+    def digest_if_file(self, path: Path, *, reread: bool = False) -> str | None:
+        try:
+            stat = path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        if not S_ISREG(stat.st_mode):
+            return None
+        known = None if reread else self._recall_digest(_stamp(stat))
+        return known or self.digest(path, reread=True)
+
     def digests(self, paths: Iterable[Path], *, reread: bool = False) -> dict[Path, str]:
         """Unless `reread`, a file with the same size, times and inode is taken to be unchanged."""
         stamps = {path: _stamp(path.stat()) for path in paths}
-        found = {path: None if reread else self.recall("file", stamps[path]) for path in stamps}
+        found = {path: None if reread else self._recall_digest(stamps[path]) for path in stamps}
         unknown = [path for path in stamps if found[path] is None]
         began = time.time_ns()
         for path, digest in zip(unknown, _hash_files(unknown), strict=True):
             found[path] = digest
             if _has_settled(path.stat(), began):
+                self._digests[stamps[path]] = digest
                 self.remember("file", stamps[path], value=digest)
         return {path: str(digest) for path, digest in found.items()}
 
@@ -90,8 +105,14 @@ class Cache:
             self.keep(staged, digest := digest_bytes(data))
         return digest
 
+    def _recall_digest(self, stamp: Stamp) -> str | None:
+        """The database is asked once: adapters share blobs, and a plan may walk several times."""
+        if stamp not in self._digests and (digest := self.recall("file", stamp)):
+            self._digests.setdefault(stamp, digest)
+        return self._digests.get(stamp)
+
     def _key(self, key: tuple[object, ...]) -> tuple[str]:
-        return (digest_bytes(json.dumps([self._salt, key], sort_keys=True).encode()),)
+        return (digest_bytes(_encode_key([self._salt, key]).encode()),)
 
     @cached_property
     def _salt(self) -> tuple[str, int]:
@@ -115,7 +136,7 @@ def _connect(database: Path) -> sqlite3.Connection:
     return connection
 
 
-def _stamp(stat: os.stat_result) -> tuple[int, ...]:
+def _stamp(stat: os.stat_result) -> Stamp:
     return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 

@@ -42,6 +42,13 @@ def write_atomically(target: Path, data: bytes) -> None:
         settle(staged, target)
 
 
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Not every file system has hard links.
+        shutil.copyfile(source, target)
+
+
 def sweep(folder: Path) -> None:
     """Removes what a killed process left half written. The caller is the folder's only writer."""
     for path in folder.glob(f"{STAGING}*"):

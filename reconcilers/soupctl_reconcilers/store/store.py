@@ -21,7 +21,7 @@ from soupctl_crds.identity import digest_bytes, digest_json, hex_of, short
 from soupctl_reconcilers.progress import Progress
 from soupctl_reconcilers.store.backend import Backend
 from soupctl_reconcilers.store.cache import Cache
-from soupctl_reconcilers.store.files import hash_file, remove
+from soupctl_reconcilers.store.files import hash_file, link_or_copy, remove
 from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
@@ -60,8 +60,7 @@ class Store:
     @cached_property
     def id(self) -> str | None:
         """None until something is written."""
-        header = self.backend.read("store.json")
-        return None if header is None else self._parse_header(header)
+        return self._read_id()
 
     def reach(self) -> None:
         """Fails once if the store is unreachable or too new, and not once for each resource."""
@@ -71,7 +70,7 @@ class Store:
         if self.id is None:
             header = {"format_version": FORMAT_VERSION, "id": secrets.token_hex(16)}
             self.backend.create("store.json", json.dumps(header).encode())
-            del self.id
+            self.id = self._read_id()
         assert self.id is not None
         return self.id
 
@@ -84,15 +83,17 @@ class Store:
     def condition(self, digest: str, *, reread: bool = False) -> tuple[Condition, str | None]:
         """The state of the store's own copy of a blob, and the digest that it really has."""
         key = blob_key(digest)
-        if (version := self.backend.stat(key)) is None:
-            return Condition.GONE, None
         if path := self.backend.local(key):
-            found: str | None = self.cache.digest(path, reread=reread)
-        else:
+            found = self.cache.digest_if_file(path, reread=reread)
+        elif version := self.backend.stat(key):
             memo = ("object", self.location, key, version)
             if reread or (found := self.cache.recall(*memo)) is None:
                 found = self._download(digest)
                 self.cache.remember(*memo, value=found)
+        else:
+            found = None
+        if found is None:
+            return Condition.GONE, None
         return (Condition.INTACT if found == digest else Condition.ALTERED), found
 
     def has(self, digest: str) -> bool:
@@ -115,10 +116,12 @@ class Store:
 
     def path(self, digest: str, *, reread: bool = False) -> Path:
         """A local file that has this digest: the store's own, the cache's, or a fresh download."""
-        own, cached = self.backend.local(blob_key(digest)), self.cache.blob(digest)
-        for path in (own, cached):
-            if path and path.is_file() and self.cache.digest(path, reread=reread) == digest:
-                return path
+        own = self.backend.local(blob_key(digest))
+        if own and self.cache.digest_if_file(own, reread=reread) == digest:
+            return own
+        cached = self.cache.blob(digest)
+        if self.cache.digest_if_file(cached, reread=reread) == digest:
+            return cached
         if own is None and self._download(digest) == digest:
             return cached
         raise BlobError(
@@ -140,20 +143,22 @@ class Store:
 
     def checkout(self, files: Mapping[str, str]) -> Path:
         """A folder in the cache with these blobs under these names, every byte hashed just now."""
-        folder = self.cache.folder / "checkouts" / hex_of(digest_json(dict(files)))
-        paths = [path for path in folder.rglob("*") if path.is_file()]
-        if {path.relative_to(folder).as_posix(): hash_file(path) for path in paths} != files:
-            remove(folder)
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with self.cache.scratch() as staged:
-                self.export(files, staged)
-                staged.replace(folder)
+        from filelock import FileLock
+
+        name = hex_of(digest_json(dict(files)))
+        folder = self.cache.folder / "checkouts" / name
+        with FileLock(self.cache.folder / "locks" / name):
+            present = self.cache.digests(filter(Path.is_file, folder.rglob("*")), reread=True)
+            if {path.relative_to(folder).as_posix(): present[path] for path in present} != files:
+                remove(folder)
+                folder.parent.mkdir(parents=True, exist_ok=True)
+                with self.cache.scratch() as staged:
+                    self._lay_out(files, staged, share=True)
+                    staged.replace(folder)
         return folder
 
     def export(self, files: Mapping[str, str], folder: Path) -> None:
-        for name, digest in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(self.path(digest, reread=True), folder / name)
+        self._lay_out(files, folder, share=False)
 
     def append(self, name: str, key: str, digest: str) -> None:
         self.backend.create(f"lists/{name}/{hex_of(key)}/{hex_of(digest)}", b"")
@@ -196,6 +201,14 @@ class Store:
     def is_leased(self, identity: str) -> bool:
         return self.backend.is_leased(f"leases/{hex_of(identity)}")
 
+    def _lay_out(self, files: Mapping[str, str], folder: Path, *, share: bool) -> None:
+        """Only a download is ever shared: an edit through the link must not reach an only copy."""
+        for name, digest in files.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            is_download = self.backend.local(blob_key(digest)) is None
+            place = link_or_copy if share and is_download else shutil.copyfile
+            place(self.path(digest, reread=True), folder / name)
+
     def _download(self, digest: str) -> str | None:
         """The digest of what the store holds under this one. The cache keeps it if they agree."""
         with self.cache.scratch() as staged:
@@ -205,7 +218,9 @@ class Store:
                 self.cache.keep(staged, digest)
         return found
 
-    def _parse_header(self, data: bytes) -> str:
+    def _read_id(self) -> str | None:
+        if (data := self.backend.read("store.json")) is None:
+            return None
         try:
             header = json.loads(data)
             if (version := header["format_version"]) <= FORMAT_VERSION:
