@@ -95,8 +95,7 @@ class Assessor:
         reconciler.validate(resource.spec, self.context.root)
         facts = self._resolve(resource)
         inputs = reconciler.identify(resource, facts)
-        known = {role: digest for role, digest in inputs.items() if digest}
-        found = identity(resource.spec, known) if len(known) == len(inputs) else None
+        found = _identity_of(step, inputs)
         observed = reconciler.observe(resource, facts, self.context) if resource.prior else ()
         return replace(
             step,
@@ -182,6 +181,14 @@ class Assessor:
     @cached_property
     def _checkout(self) -> Checkout:
         return Checkout(self.workspace.root)
+
+
+def _identity_of(step: Step, inputs: Mapping[str, str | None]) -> str | None:
+    spec, prior = step.resource.spec, step.resource.prior
+    if step.locked and prior and (prior.inputs, prior.spec) == (inputs, spec):
+        return step.locked.entry.identity  # `read_prior` has just worked it out from these.
+    known = {role: digest for role, digest in inputs.items() if digest}
+    return identity(spec, known) if len(known) == len(inputs) else None
 
 
 def accepted_name(moved: tuple[str, str]) -> str:

@@ -30,7 +30,10 @@ def read_prior(address: str, entry: Entry, store: Store) -> Prior[Any, Any] | No
 
 def blobs_of(address: str, entry: Entry) -> dict[str, str]:
     """Everything that the entry keeps in the store, by a name fit for messages."""
-    outputs: Outputs = reconciler_of(address).outputs.model_validate(entry.outputs)
+    return _blobs(reconciler_of(address).outputs.model_validate(entry.outputs), entry)
+
+
+def _blobs(outputs: Outputs, entry: Entry) -> dict[str, str]:
     artifacts = outputs.artifacts()
     return artifacts | ({"the build record": entry.build.record} if entry.build.record else {})
 
@@ -47,15 +50,17 @@ def inspect(
         detail = "its entry in soupctl.lock was edited: it disagrees with its own identity"
         yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
     elif prior.here:
-        yield from _inspect_blobs(address, entry, context.store, reread)
+        yield from _inspect_blobs(address, entry, prior.outputs, context.store, reread)
     elif reconciler_of(address).lives_in_store and context.purpose is not Purpose.OFFLINE:
         remedy = "share a store, or waive it with `drift --skip KIND`"
         yield Finding(State.NOT_HERE, "not here: it was built into another store", remedy)
 
 
-def _inspect_blobs(address: str, entry: Entry, store: Store, reread: bool) -> Iterator[Finding]:
+def _inspect_blobs(
+    address: str, entry: Entry, outputs: Outputs, store: Store, reread: bool
+) -> Iterator[Finding]:
     intact = True
-    for name, digest in blobs_of(address, entry).items():
+    for name, digest in _blobs(outputs, entry).items():
         condition, found = store.condition(digest, reread=reread)
         if condition is Condition.INTACT:
             continue
