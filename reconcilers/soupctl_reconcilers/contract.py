@@ -284,6 +284,12 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
     ) -> Proposal:
         """Decides on the work, and gives the verdict of policy. Pure."""
 
+    def estimate(
+        self, resource: Resource[SpecT, OutputsT], proposal: Proposal, context: Context
+    ) -> Proposal:
+        """Adds its cost to work that makes something, once no stored build can take its place."""
+        return proposal
+
     def preflight(
         self, resource: Resource[SpecT, OutputsT], facts: FactsT, context: Context
     ) -> None:

@@ -55,7 +55,7 @@ class Assessor:
         try:
             step = replace(step, findings=tuple(self._inspect(step)))
             step = self._consult(step)
-            return self._apply_policy(self._avoid_work(step))
+            return self._apply_policy(self._estimate(self._avoid_work(step)))
         except (SoupError, OSError) as error:
             return replace(step, errors=self.diagnose(error, node), proposal=Proposal())
 
@@ -155,6 +155,12 @@ class Assessor:
         clean_only = step.address in self._clean_only
         spec, store = step.resource.spec, self.context.store
         return find_build(step.address, spec, found, locked, store, clean_only=clean_only)
+
+    def _estimate(self, step: Step) -> Step:
+        if not step.work.makes:
+            return step
+        proposal = reconciler_of(step.address).estimate(step.resource, step.proposal, self.context)
+        return replace(step, proposal=proposal)
 
     def _apply_policy(self, step: Step) -> Step:
         refusals = list(step.proposal.refusals)

@@ -25,6 +25,9 @@ class Recipe(ABC, Generic[FactsT]):
     def propose(self, resource: Adapter, facts: FactsT) -> Proposal:
         """The work that it takes, given that the lock's build will not do."""
 
+    def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
+        return proposal
+
     def preflight(self, resource: Adapter, facts: FactsT, context: Context) -> None:
         """An input that is itself an adapter may not exist yet."""
         return

@@ -57,6 +57,9 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
             else _recipe(resource).propose(resource, facts)
         )
 
+    def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
+        return _recipe(resource).estimate(resource, proposal, context)
+
     def preflight(self, resource: Adapter, facts: Any, context: Context) -> None:
         _recipe(resource).preflight(resource, facts, context)
 

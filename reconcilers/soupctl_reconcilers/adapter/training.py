@@ -27,7 +27,7 @@ from soupctl_reconcilers.records.snapshot import Tally, read_rows
 from soupctl_reconcilers.store.store import BlobError
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.adapter.estimates import Estimate, Estimator
+    from soupctl_reconcilers.adapter.estimates import Estimator
     from soupctl_reconcilers.llm.training import Materials, Trained
 
 _CURVE_POINTS = 500
@@ -46,16 +46,14 @@ class Facts:
     digests: Mapping[str, str | None] = field(default_factory=dict)
     """Of those functions, and of the kept columns that they read."""
     findings: tuple[Finding, ...] = ()
-    estimate: "Estimate | None" = None
 
 
 class Training(Recipe[Facts]):
     def resolve(self, resource: Adapter, context: Context) -> Facts:
         facts = _reward_facts(resource, context) if _train(resource).rewards else Facts()
-        if not (_datasets(resource) and _is_pending(resource, self.identify(resource, facts))):
-            return facts
-        _require_rows(resource)
-        return replace(facts, estimate=_estimator(resource, context).estimate())
+        if _datasets(resource):
+            _require_rows(resource)
+        return facts
 
     def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
         spec, model = _train(resource), resource.known("model", ModelOutputs)
@@ -74,9 +72,12 @@ class Training(Recipe[Facts]):
         return facts.findings
 
     def propose(self, resource: Adapter, facts: Facts) -> Proposal:
-        proposal, estimate = Proposal(Work.TRAIN, needs=tuple(resource.upstream)), facts.estimate
-        if estimate is None:
+        return Proposal(Work.TRAIN, needs=tuple(resource.upstream))
+
+    def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
+        if not _datasets(resource):
             return proposal
+        estimate = _estimator(resource, context).estimate()
         return replace(
             proposal, summary=estimate.summary, estimate=estimate.figures, notices=estimate.notices
         )
@@ -183,11 +184,6 @@ def _parent(resource: Adapter) -> AdapterOutputs | None:
 
 def _variant(lora: Lora) -> str | None:
     return "DoRA" if lora.use_dora else "modules trained whole" if lora.modules_to_save else None
-
-
-def _is_pending(resource: Adapter, inputs: Mapping[str, str | None]) -> bool:
-    known = {role: digest for role, digest in inputs.items() if digest}
-    return len(known) < len(inputs) or not resource.is_current(identity(resource.spec, known))
 
 
 def _require_rows(resource: Adapter) -> None:
