@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 from stat import S_ISREG
@@ -17,7 +17,6 @@ from soupctl_reconcilers import __version__
 from soupctl_reconcilers.store.files import hash_file, staging
 
 T = TypeVar("T")
-Stamp = tuple[int, ...]
 CHECKPOINT_INPUTS = "inputs.json"
 _encode_key = json.JSONEncoder(sort_keys=True).encode
 
@@ -26,24 +25,17 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._connections: dict[int, sqlite3.Connection] = {}
-        self._digests: dict[Stamp, str] = {}
 
     def __reduce__(self) -> tuple[type["Cache"], tuple[Path]]:
         return Cache, (self.folder,)
 
     def recall(self, *key: object) -> Any:
         """The JSON value remembered under the key, or None."""
-        with suppress(sqlite3.Error):
-            for (value,) in self._memos.execute(
-                "SELECT value FROM memos WHERE key = ?", self._key(key)
-            ):
-                return json.loads(value)
-        return None
+        rows = self._execute("SELECT value FROM memos WHERE key = ?", self._key(key))
+        return json.loads(rows[0][0]) if rows else None
 
     def remember(self, *key: object, value: object) -> None:
-        with suppress(sqlite3.Error):
-            row = (*self._key(key), json.dumps(value))
-            self._memos.execute("INSERT OR REPLACE INTO memos VALUES (?, ?)", row)
+        self._execute("REPLACE INTO memos VALUES (?, ?)", self._key(key), json.dumps(value))
 
     def memo(self, *key: object, compute: Callable[[], T]) -> T:
         """`compute()`, once for each key. Its result must survive a round trip through JSON."""
@@ -63,20 +55,19 @@ class Cache:
             return None
         if not S_ISREG(stat.st_mode):
             return None
-        known = None if reread else self._recall_digest(_stamp(stat))
+        known = None if reread else self._recall_digest(stat)
         return known or self.digest(path, reread=True)
 
     def digests(self, paths: Iterable[Path], *, reread: bool = False) -> dict[Path, str]:
         """Unless `reread`, a file with the same size, times and inode is taken to be unchanged."""
-        stamps = {path: _stamp(path.stat()) for path in paths}
-        found = {path: None if reread else self._recall_digest(stamps[path]) for path in stamps}
-        unknown = [path for path in stamps if found[path] is None]
+        stats = {path: path.stat() for path in paths}
+        found = {path: None if reread else self._recall_digest(stats[path]) for path in stats}
+        unknown = [path for path in stats if found[path] is None]
         began = time.time_ns()
         for path, digest in zip(unknown, _hash_files(unknown), strict=True):
             found[path] = digest
             if _has_settled(path.stat(), began):
-                self._digests[stamps[path]] = digest
-                self.remember("file", stamps[path], value=digest)
+                self._remember_digest(stats[path], digest)
         return {path: str(digest) for path, digest in found.items()}
 
     def scratch(self) -> AbstractContextManager[Path]:
@@ -105,39 +96,54 @@ class Cache:
             self.keep(staged, digest := digest_bytes(data))
         return digest
 
-    def _recall_digest(self, stamp: Stamp) -> str | None:
-        """The database is asked once: adapters share blobs, and a plan may walk several times."""
-        if stamp not in self._digests and (digest := self.recall("file", stamp)):
-            self._digests.setdefault(stamp, digest)
-        return self._digests.get(stamp)
+    def _recall_digest(self, stat: os.stat_result) -> str | None:
+        if (stamp := self._stamp(stat)) not in self._files:  # Another process may know by now.
+            query = "SELECT stamp, digest FROM files WHERE inode = ?"
+            self._files.update(self._execute(query, _inode(stat)))
+        return self._files.get(stamp)
 
-    def _key(self, key: tuple[object, ...]) -> tuple[str]:
-        return (digest_bytes(_encode_key([self._salt, key]).encode()),)
+    def _remember_digest(self, stat: os.stat_result, digest: str) -> None:
+        self._files[stamp := self._stamp(stat)] = digest
+        self._execute("REPLACE INTO files VALUES (?, ?, ?)", _inode(stat), stamp, digest)
 
     @cached_property
-    def _salt(self) -> tuple[str, int]:
-        # The inode keeps a cache that arrives in a pull request from being believed.
-        return __version__, self.folder.stat().st_ino
+    def _files(self) -> dict[str, str]:
+        """Digests by stamp. A plan wants nearly all of them, and one query is much the cheapest."""
+        return dict(self._execute("SELECT stamp, digest FROM files"))
 
-    @property
-    def _memos(self) -> sqlite3.Connection:
-        """One connection for each thread."""
-        if (thread := threading.get_ident()) not in self._connections:
-            self._connections[thread] = _connect(self.folder / "memos.db")
-        return self._connections[thread]
+    def _stamp(self, stat: os.stat_result) -> str:
+        return f"{self._salt} {_inode(stat)} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+    def _key(self, key: tuple[object, ...]) -> str:
+        return digest_bytes(_encode_key([self._salt, key]).encode())
+
+    @cached_property
+    def _salt(self) -> str:
+        # The inode keeps a cache that arrives in a pull request from being believed.
+        return f"{__version__} {self.folder.stat().st_ino}"
+
+    def _execute(self, statement: str, *values: str) -> list[Any]:
+        """On this thread's connection. A database that is damaged or busy knows nothing."""
+        try:
+            if (thread := threading.get_ident()) not in self._connections:
+                self._connections[thread] = _connect(self.folder / "memos.db")
+            return self._connections[thread].execute(statement, values).fetchall()
+        except sqlite3.Error:
+            return []
 
 
 def _connect(database: Path) -> sqlite3.Connection:
     connection = sqlite3.connect(database, isolation_level=None, check_same_thread=False)
     connection.executescript(
         "PRAGMA synchronous = OFF;"
-        "CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID"
+        "CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;"
+        "CREATE TABLE IF NOT EXISTS files (inode TEXT PRIMARY KEY, stamp, digest) WITHOUT ROWID"
     )
     return connection
 
 
-def _stamp(stat: os.stat_result) -> Stamp:
-    return stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+def _inode(stat: os.stat_result) -> str:
+    return f"{stat.st_dev}:{stat.st_ino}"
 
 
 def _has_settled(stat: os.stat_result, when: int) -> bool:

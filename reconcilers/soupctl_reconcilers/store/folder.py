@@ -5,7 +5,6 @@ import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from soupctl_reconcilers.progress import Progress, Stopped
@@ -13,9 +12,9 @@ from soupctl_reconcilers.store.backend import Listing
 from soupctl_reconcilers.store.files import settle, staging, sync
 
 
-@dataclass(frozen=True)
 class FolderBackend:
-    root: Path
+    def __init__(self, root: Path) -> None:
+        self.root = root
 
     def local(self, key: str) -> Path:
         return self.root / key
