@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
@@ -79,8 +79,7 @@ def cosmetic(description: str, default: Any = ..., **bounds: Any) -> Any:
     return _declare(Tag(Tier.COSMETIC), description, default, bounds)
 
 
-@dataclass(frozen=True)
-class Declared:
+class Declared(NamedTuple):
     attribute: str
     key: str
     tag: Tag
@@ -113,7 +112,7 @@ def references(
     """Every address that a spec names, and where. It reads the YAML, which need not be valid."""
     if not isinstance(written, dict):
         return
-    for key, field in declared(schema).items():
+    for key, field in _referring(schema).items():
         value = written.get(key, field.default)
         items = enumerate(value) if isinstance(value, list) else [(None, value)]
         for index, item in items:
@@ -122,6 +121,16 @@ def references(
                 yield place, f"{field.tag.refers_to}/{item}"
             elif field.nested:
                 yield from references(field.nested, item, place)
+
+
+@cache
+def _referring(schema: type[Schema]) -> dict[str, Declared]:
+    """The fields that hold a reference, however deep."""
+    return {
+        key: field
+        for key, field in declared(schema).items()
+        if field.tag.refers_to or (field.nested and _referring(field.nested))
+    }
 
 
 class FieldError(ValueError):

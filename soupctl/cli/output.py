@@ -35,14 +35,13 @@ def emit(output: str, document: dict[str, Any], lines: Callable[[], Iterable[str
 
 
 def emit_report(output: str, report: "Report") -> None:
-    from soupctl.views import markdown, plans
+    if output == "markdown":
+        from soupctl.views.markdown import render
+    else:
+        from soupctl.views.plans import render
 
     complain(report.errors)
-    emit(
-        output,
-        report.to_json(),
-        lambda: (markdown if output == "markdown" else plans).render(report),
-    )
+    emit(output, report.to_json(), lambda: render(report))
 
 
 @contextmanager

@@ -3,17 +3,14 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from soupctl.engine import integrity
-from soupctl.engine.git import Checkout
 from soupctl.engine.lockfile import Entry, Lock
-from soupctl.engine.reuse import find_build
 from soupctl.engine.step import Locked, Step
 from soupctl.engine.workspace import Workspace
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.identity import digest_json, hex_of, identity, policy_of
-from soupctl_reconcilers.builds import Origin
 from soupctl_reconcilers.contract import (
     AnyResource,
     Context,
@@ -28,6 +25,10 @@ from soupctl_reconcilers.contract import (
 from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.registry import reconciler_of
 
+if TYPE_CHECKING:
+    from soupctl.engine.git import Checkout
+    from soupctl_reconcilers.builds import Origin
+
 
 @dataclass
 class Assessor:
@@ -41,11 +42,11 @@ class Assessor:
 
     def assess(self, node: Node[Any], locked: Locked | None, steps: Mapping[str, Step]) -> Step:
         """`steps` holds at least the node's inputs."""
-        address = node.address
+        address, store = node.address, self.context.store
         resource = Resource(
             node,
             {role: steps[source].as_upstream() for role, source in node.inputs.items()},
-            integrity.read_prior(address, locked.entry, self.context.store) if locked else None,
+            integrity.read_prior(address, locked.entry, store, node.spec) if locked else None,
             peers=dict(self._peers(node)),
             needed=address in self.needed,
             replace=address in self.replace,
@@ -67,7 +68,7 @@ class Assessor:
         place = self.workspace.manifests.place
         return tuple(place(each, node.manifest, node.address) for each in found.diagnostics)
 
-    def origin(self, address: str) -> tuple[Origin, bytes]:
+    def origin(self, address: str) -> tuple["Origin", bytes]:
         """The git state of the manifests and the data that a build of this resource uses."""
         graph, files = self.workspace.graph, set[str]()
         for node in (graph.nodes[used] for used in graph.with_inputs([address])):
@@ -148,9 +149,13 @@ class Assessor:
             proposal = replace(proposal, work=Work.FETCH, summary="take it from a verified release")
         elif prior.spec != resource.spec and policy_of(prior.spec) != policy_of(resource.spec):
             proposal = replace(proposal, work=Work.RECORD)
-        return replace(step, proposal=proposal, ready=step.locked.entry.declared_as(resource.spec))
+        entry = step.locked.entry
+        ready = entry if prior.spec is resource.spec else entry.declared_as(resource.spec)
+        return replace(step, proposal=proposal, ready=ready)
 
     def _find_build(self, step: Step, found: str, standing: Entry | None) -> Entry | None:
+        from soupctl.engine.reuse import find_build
+
         locked = standing or self._by_identity.get(found)
         clean_only = step.address in self._clean_only
         spec, store = step.resource.spec, self.context.store
@@ -163,7 +168,7 @@ class Assessor:
         return replace(step, proposal=proposal)
 
     def _apply_policy(self, step: Step) -> Step:
-        refusals = list(step.proposal.refusals)
+        refusals = []
         resource, store = step.resource, self.context.store
         replaced = resource.prior and not resource.is_current(step.identity)
         if replaced and resource.spec.lifecycle.prevent_destroy and step.work is not Work.FETCH:
@@ -174,7 +179,10 @@ class Assessor:
         must_be_clean = step.work.makes and step.address in self._clean_only
         if must_be_clean and not self.origin(step.address)[0].clean:
             refusals.append("its release has `requireCleanTree`: commit its manifests and data")
-        return replace(step, proposal=replace(step.proposal, refusals=tuple(refusals)))
+        if not refusals:
+            return step
+        proposal = replace(step.proposal, refusals=(*step.proposal.refusals, *refusals))
+        return replace(step, proposal=proposal)
 
     @cached_property
     def _clean_only(self) -> set[str]:
@@ -185,7 +193,9 @@ class Assessor:
         return {entry.identity: entry for entry in self.lock.entries.values()}
 
     @cached_property
-    def _checkout(self) -> Checkout:
+    def _checkout(self) -> "Checkout":
+        from soupctl.engine.git import Checkout
+
         return Checkout(self.workspace.root)
 
 

@@ -8,17 +8,23 @@ from pydantic import ValidationError
 
 from soupctl.engine.lockfile import Entry
 from soupctl_crds.identity import identity, short
+from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import RESTORE_LOCK, Context, Finding, Prior, Purpose, State
 from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.store import Condition, Store
 
 
-def read_prior(address: str, entry: Entry, store: Store) -> Prior[Any, Any] | None:
-    """None if the entry is not one that soupctl wrote."""
+def read_prior(
+    address: str, entry: Entry, store: Store, likely: ResourceSpec | None = None
+) -> Prior[Any, Any] | None:
+    """None if the entry is not one that soupctl wrote. If it records `likely`, that is its spec."""
     reconciler = reconciler_of(address)
     try:
-        spec = entry.parsed_spec(reconciler.schema)
+        if likely and entry.declared_as(likely) == entry:
+            spec = likely
+        else:
+            spec = entry.parsed_spec(reconciler.schema)
         outputs = reconciler.outputs.model_validate(entry.outputs)
     except ValidationError:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from soupctl.engine.validation import validated
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError, suggest
@@ -23,19 +23,20 @@ if TYPE_CHECKING:
 
 MAX_BYTES = 1 << 20
 _NAME = ("metadata", "name")
+_KINDS = (*map(str.title, KINDS), WorkspaceSpec.kind)
 
 
 class _Schemas(Mapping[str, type[Spec]]):
     """By kind, as manifests spell it. Looking one up imports that kind alone."""
 
     def __iter__(self) -> Iterator[str]:
-        return iter((*map(str.title, KINDS), WorkspaceSpec.kind))
+        return iter(_KINDS)
 
     def __len__(self) -> int:
-        return len(KINDS) + 1
+        return len(_KINDS)
 
     def __getitem__(self, kind: str) -> type[Spec]:
-        if kind not in iter(self):
+        if kind not in _KINDS:
             raise KeyError(kind)
         return WorkspaceSpec if kind == WorkspaceSpec.kind else reconciler_of(kind.lower()).schema
 
@@ -57,8 +58,7 @@ class Source:
         return YamlFile(self.name, self.data)
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     source: Source
     document: int
 
@@ -66,8 +66,7 @@ class Position:
         return self.source.yaml.locate(self.document, path)
 
 
-@dataclass(frozen=True)
-class Manifest:
+class Manifest(NamedTuple):
     address: str
     labels: dict[str, str]
     spec: Spec

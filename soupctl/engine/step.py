@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from soupctl.engine.lockfile import Entry
 from soupctl.engine.reasons import explain
@@ -12,8 +12,7 @@ from soupctl_reconcilers.contract import AnyResource, Finding, Proposal, Upstrea
 from soupctl_reconcilers.outputs import Outputs
 
 
-@dataclass(frozen=True)
-class Locked:
+class Locked(NamedTuple):
     """A lock entry and the address that it is under, which differs from the node's in a move."""
 
     address: str

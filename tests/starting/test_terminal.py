@@ -88,3 +88,8 @@ def test_help_imports_nothing_heavy():
     script = "import sys; from soupctl.cli import main; main(['--help']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"soupctl.engine", "soupctl.starting", "ruamel.yaml", "torch"} & set(loaded)
+
+
+def test_a_misspelt_command_gets_a_suggestion_from_among_all_of_them():
+    result = cli("stor")
+    assert (result.code, "Did you mean 'store'" in result.err) == (1, True)

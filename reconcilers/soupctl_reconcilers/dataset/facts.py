@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from soupctl_crds.dataset import DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, count, some
@@ -35,8 +35,7 @@ Pin = Prior[DatasetSpec, DatasetOutputs]
 _ORIGIN = {"source", "revision"}
 
 
-@dataclass(frozen=True)
-class Facts:
+class Facts(NamedTuple):
     outputs: DatasetOutputs | None = None
     """None until the source can be fetched."""
     survey: Survey | None = None

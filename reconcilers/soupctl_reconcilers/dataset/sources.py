@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from soupctl_crds.dataset import HUB, DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
@@ -41,8 +42,7 @@ class Sources:
         return None if None in self.licenses else " AND ".join(sorted(map(str, self.licenses)))
 
 
-@dataclass(frozen=True)
-class Finder:
+class Finder(NamedTuple):
     root: Path
     cache: Cache
     reread: bool = False
