@@ -79,8 +79,8 @@ def commands():
 
 
 def _commands(group, path):
-    for name, command in group.commands.items():
-        if command.hidden:
+    for name in group.list_commands(None):
+        if (command := group.get_command(None, name)).hidden:
             continue
         if hasattr(command, "commands"):
             yield from _commands(command, f"{path} {name}")

@@ -1,5 +1,6 @@
 """Carries out an approved plan."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -32,6 +33,7 @@ class Run:
         self.executor, self.reporter = executor, reporter
         self._approved = {change.address: change.work for change in approved}
         self._interruption = Interruption()
+        self._assessing = threading.Lock()
         self._ledger = recording.Ledger(planner.lock)
         self._repairer = Repairer(planner.workspace, planner.lock, self.assessor.context)
         self._origins: dict[str, tuple[Origin, bytes]] = {}
@@ -160,7 +162,8 @@ class Run:
 
     def _reassess(self, planned: Step) -> Step:
         """Its inputs are known by now, and someone else may have done the work meanwhile."""
-        step = self.assessor.assess(planned.resource.node, planned.locked, self._steps)
+        with self._assessing:
+            step = self.assessor.assess(planned.resource.node, planned.locked, self._steps)
         if step.errors:
             raise SoupError.of(step.errors)
         costly = step.work.makes or step.work is Work.PUBLISH

@@ -35,9 +35,7 @@ class SavedPlan:
     def of(cls, planner: Planner, survey: Survey, scope: Scope) -> "SavedPlan":
         basis = {
             address: {
-                "manifest": digest_json(
-                    step.resource.spec.model_dump(mode="json", by_alias=True, exclude_defaults=True)
-                ),
+                "manifest": digest_json(step.resource.spec.written()),
                 **{f"input `{role}`": digest for role, digest in step.inputs.items() if digest},
                 **step.proposal.rests_on,
             }
