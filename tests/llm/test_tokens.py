@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.llm.tokens import marked
+from soupctl_reconcilers.llm.tokens import Encoder, marked
 from tests.llm.runs import chat
 from tests.tiny import CHAT_TEMPLATE
 
@@ -98,3 +98,12 @@ def test_a_failing_template_cannot_quote_the_row(base):
     with pytest.raises(SoupError) as raised:
         marked(edited(base, "message.content", "raise_exception(message.content)"), TOOL_USE)
     assert "be brief" not in str(raised.value)
+
+
+def test_only_the_latest_rows_stay_tokenised(base, monkeypatch):
+    monkeypatch.setattr("soupctl_reconcilers.llm.tokens._REMEMBERED_BYTES", 2000)
+    encoder, rows = Encoder(base), [chat(f"question {i}", "billing") for i in range(10)]
+    first, *_, last = map(encoder.answers, rows)
+    assert encoder.answers(rows[-1]) is last
+    (again,) = encoder.answers(rows[0])
+    assert (again is first[0], again.ids.tolist()) == (False, first[0].ids.tolist())
