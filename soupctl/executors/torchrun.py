@@ -66,7 +66,7 @@ class _Launch:
     def __init__(self, size: int, environment: Mapping[str, str], resources: ExitStack) -> None:
         self._size, self._resources = size, resources
         self._pids: dict[int, int] = {}
-        self._ranks = Children([])
+        self._ranks, self._killed = Children([]), False
         temporary = TemporaryDirectory(prefix="soupctl-", ignore_cleanup_errors=True)
         folder = Path(resources.enter_context(temporary))
         self._log, address = folder / "log", folder / "socket"
@@ -92,6 +92,8 @@ class _Launch:
     def perform(self, job: Job) -> Any:
         pipes = dict(self._admit(job.context.progress) for _ in range(self._size))
         self._ranks = Children([pipes[rank] for rank in range(self._size)])
+        if self._killed:  # Just now, before the ranks could be found.
+            raise Stopped
         try:
             return self._ranks.perform(job)
         except HungUpError as lost:
@@ -99,6 +101,7 @@ class _Launch:
 
     def kill(self) -> None:
         """Ranks that have no job yet leave by themselves, once they find the socket closed."""
+        self._killed = True
         self._launcher.kill()
         self._kill_ranks()
 

@@ -9,6 +9,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import psutil
@@ -151,12 +152,15 @@ from soupctl.executors.torchrun import Torchrun
 from tests.scaling import ranks
 Torchrun(os.environ).run(ranks.job(ranks.Idle, pathlib.Path({str(tmp_path)!r})))
 """
-    with subprocess.Popen([sys.executable, "-c", script], env=environment()) as soupctl:
+    with TemporaryDirectory() as short:  # A socket's path may not be as long as `tmp_path`.
+        settings = environment() | {"TMPDIR": short}
+        soupctl = subprocess.Popen([sys.executable, "-c", script], env=settings)
         wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 2 or soupctl.poll() is not None)
         everyone = launched(soupctl.pid)
         soupctl.kill()
-    assert len(everyone) == 3
-    wait_for(lambda: all(map(is_gone, everyone)))
+        soupctl.wait()
+        assert len(everyone) == 3
+        wait_for(lambda: all(map(is_gone, everyone)))
 
 
 def test_closing_from_another_thread_ends_the_launch(tmp_path):

@@ -101,7 +101,7 @@ def join(rank: int, size: int, meeting_place: Path) -> None:
     """Waits for the others. This process's own GPU must be the first that it sees."""
     global _joined
     require_devices(size)
-    store = dist.FileStore(str(meeting_place), size)
+    store = dist.FileStore(str(meeting_place), size)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_PATIENCE)
     _joined = Team(rank, size, dist.new_group(backend="nccl") if _has_gpus() else None)
 
