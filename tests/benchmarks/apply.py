@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from tests.benchmarks.plan import adapters, tofu_resources
-from tests.benchmarks.timing import SOUPCTL, peer
+from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer
 
 SIZES = (100, 300, 1000)
 ROUNDS = 3
@@ -31,6 +31,7 @@ def seconds(command, root, forget):
 
 
 def main(folder):
+    compile_as_pip_would()
     for count in SIZES:
         _, root = adapters(folder / str(count), count)
         command = [SOUPCTL, "apply", "--auto-approve"]

@@ -4,7 +4,6 @@ One adapter is trained. The others get builds made up from it, which are the sam
 A FOLDER keeps the workspaces for the next run.
 """
 
-import compileall
 import os
 import subprocess
 import sys
@@ -18,11 +17,10 @@ from soupctl.engine.scope import Scope
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.builds import BUILDS, read_build
 from soupctl_reconcilers.contract import Purpose, Work
-from tests.benchmarks.timing import peer, race
-from tests.harness import REPOSITORY, WEIGHTS, Workspace
+from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer, race
+from tests.harness import WEIGHTS, Workspace
 from tests.tiny import routing_rows, write_tiny_model
 
-SOUPCTL = [sys.executable, "-m", "soupctl"]
 ADAPTER = """\
 apiVersion: soupctl.dev/v1
 kind: Dataset
@@ -62,8 +60,8 @@ def adapters(root, count, ballast=0):
             workspace.declare("dataset/large", {"source": "data/large.txt"})
         workspace.apply("--target", "adapter/adapter-0")
         make_up_builds(workspace)
-    subprocess.run([*SOUPCTL, "apply", "--auto-approve"], cwd=root, check=True, capture_output=True)
-    return [*SOUPCTL, "plan", "--detailed-exitcode"], root
+    subprocess.run([SOUPCTL, "apply", "--auto-approve"], cwd=root, check=True, capture_output=True)
+    return [SOUPCTL, "plan", "--detailed-exitcode"], root
 
 
 def make_up_builds(workspace):
@@ -105,11 +103,9 @@ def tofu_resources(tofu, root, count):
 
 
 def main(folder):
-    # pip compiles what it installs, dvc included. A checkout may be kept from writing bytecode.
-    for package in ("soupctl", "crds", "reconcilers"):
-        compileall.compile_dir(REPOSITORY / package, quiet=1)
+    compile_as_pip_would()
     commands = {
-        "soupctl --help": ([*SOUPCTL, "--help"], folder),
+        "soupctl --help": ([SOUPCTL, "--help"], folder),
         **{f"soupctl plan, {n:,} adapters": adapters(folder / str(n), n) for n in (100, 300, 1000)},
         "soupctl plan, 100 adapters, 1 GB model, 100 MB dataset": adapters(
             folder / "large", 100, 10**9

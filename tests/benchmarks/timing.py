@@ -1,5 +1,6 @@
 """Times whole commands, taking turns so that a busy moment hits all of them alike."""
 
+import compileall
 import os
 import shutil
 import statistics
@@ -16,6 +17,12 @@ SOUPCTL = str(Path(sys.executable).with_name("soupctl"))
 class Timing:
     seconds: float
     megabytes: float
+
+
+def compile_as_pip_would():
+    """The peers have bytecode, and a checkout may be kept from writing its own."""
+    for package in ("soupctl", "crds", "reconcilers"):
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
 
 
 def peer(name):

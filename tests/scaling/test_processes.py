@@ -8,7 +8,6 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
 from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
@@ -20,8 +19,6 @@ import torch
 from soupctl.executors.rank import own_gpu_first
 from soupctl.executors.torchrun import Torchrun
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.adapter.training import Training
-from soupctl_reconcilers.contract import Site
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.team import Team
@@ -214,12 +211,3 @@ def test_on_a_cpu_memory_must_hold_a_copy_for_each_process(declared):
     declared.edit(ROUTER, {"execution.processes": 3, "execution.memoryGb": 2 * one / 1e9})
     assert 3 * one < planned(declared)["estimate"]["peak_bytes"] < 4 * one
     assert "lower `execution.processes`" in declared.apply(expect=1).err
-
-
-def test_work_that_runs_elsewhere_is_estimated_in_steps_alone(declared, monkeypatch):
-    assert "peak_bytes" in planned(declared)["estimate"]
-    resolve = Training.resolve
-    monkeypatch.setattr(
-        Training, "resolve", lambda self, r, c: resolve(self, r, replace(c, site=Site.CLIENT))
-    )
-    assert planned(declared)["estimate"] == {"steps": 3}

@@ -8,6 +8,7 @@ import pytest
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
 from soupctl_reconcilers.store.store import open_store
+from tests.training.tasks import planned
 
 KUBERNETES = {"namespace": "ml", "image": "registry.invalid/worker"}
 
@@ -37,7 +38,7 @@ def test_settings_that_cannot_work_are_refused(workspace, store, settings, expec
 
 def test_plan_needs_no_cluster_and_apply_says_what_it_lacks(declared, minio, monkeypatch):
     on_kubernetes(declared, minio.new_bucket())
-    assert declared.plan().work["adapter/router"] == "train"
+    assert planned(declared)["estimate"] == {"steps": 3}  # This machine's memory says nothing.
     assert "set KUBECONFIG" in declared.apply(expect=1).text
 
     kubeconfig = declared.write("kubeconfig", "token: [planted")

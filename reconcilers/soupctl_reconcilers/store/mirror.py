@@ -26,12 +26,9 @@ class Mirror:
             self.store.backend.delete(self._key(name))
 
     def restore(self, folder: Path) -> None:
-        """Each file appears whole, since every rank of a run does this at once."""
         for name in self._names():
-            with self.store.cache.scratch() as staged:
-                if self.store.backend.download(self._key(name), staged):
-                    (folder / name).parent.mkdir(exist_ok=True)
-                    staged.replace(folder / name)
+            (folder / name).parent.mkdir(exist_ok=True)
+            self.store.backend.download(self._key(name), folder / name)
 
     def inputs(self) -> bytes | None:
         return self.store.backend.read(self._key(CHECKPOINT_INPUTS))
