@@ -35,14 +35,15 @@ def emit(output: str, document: dict[str, Any], lines: Callable[[], Iterable[str
 
 
 def emit_report(output: str, report: "Report", above: "Report | None" = None) -> None:
-    from soupctl.views import markdown, plans
-
     complain(report.errors)
-    emit(
-        output,
-        report.to_json(),
-        lambda: markdown.render(report) if output == "markdown" else plans.render(report, above),
-    )
+    if output == "markdown":
+        from soupctl.views import markdown
+
+        say(markdown.render(report))
+    else:
+        from soupctl.views import plans
+
+        emit(output, report.to_json(), lambda: plans.render(report, above))
 
 
 @contextmanager

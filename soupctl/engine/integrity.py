@@ -8,17 +8,23 @@ from pydantic import ValidationError
 
 from soupctl.engine.lockfile import Entry
 from soupctl_crds.identity import identity, short
+from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import RESTORE_LOCK, Context, Finding, Prior, Purpose, State
 from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.store import Condition, Store
 
 
-def read_prior(address: str, entry: Entry, store: Store) -> Prior[Any, Any] | None:
-    """None if the entry is not one that soupctl wrote."""
+def read_prior(
+    address: str, entry: Entry, store: Store, likely: ResourceSpec | None = None
+) -> Prior[Any, Any] | None:
+    """None if the entry is not one that soupctl wrote. If it records `likely`, that is its spec."""
     reconciler = reconciler_of(address)
     try:
-        spec = entry.parsed_spec(reconciler.schema)
+        if likely and entry.declared_as(likely) == entry:
+            spec = likely
+        else:
+            spec = entry.parsed_spec(reconciler.schema)
         outputs = reconciler.outputs.model_validate(entry.outputs)
     except ValidationError:
         return None
@@ -30,7 +36,10 @@ def read_prior(address: str, entry: Entry, store: Store) -> Prior[Any, Any] | No
 
 def blobs_of(address: str, entry: Entry) -> dict[str, str]:
     """Everything that the entry keeps in the store, by a name fit for messages."""
-    outputs: Outputs = reconciler_of(address).outputs.model_validate(entry.outputs)
+    return _blobs(reconciler_of(address).outputs.model_validate(entry.outputs), entry)
+
+
+def _blobs(outputs: Outputs, entry: Entry) -> dict[str, str]:
     artifacts = outputs.artifacts()
     return artifacts | ({"the build record": entry.build.record} if entry.build.record else {})
 
@@ -47,15 +56,17 @@ def inspect(
         detail = "its entry in soupctl.lock was edited: it disagrees with its own identity"
         yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
     elif prior.here:
-        yield from _inspect_blobs(address, entry, context.store, reread)
+        yield from _inspect_blobs(address, entry, prior.outputs, context.store, reread)
     elif reconciler_of(address).lives_in_store and context.purpose is not Purpose.OFFLINE:
         remedy = "share a store, or waive it with `drift --skip KIND`"
         yield Finding(State.NOT_HERE, "not here: it was built into another store", remedy)
 
 
-def _inspect_blobs(address: str, entry: Entry, store: Store, reread: bool) -> Iterator[Finding]:
+def _inspect_blobs(
+    address: str, entry: Entry, outputs: Outputs, store: Store, reread: bool
+) -> Iterator[Finding]:
     intact = True
-    for name, digest in blobs_of(address, entry).items():
+    for name, digest in _blobs(outputs, entry).items():
         condition, found = store.condition(digest, reread=reread)
         if condition is Condition.INTACT:
             continue

@@ -17,7 +17,7 @@ from soupctl.engine.scope import Scope
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.builds import BUILDS, read_build
 from soupctl_reconcilers.contract import Purpose, Work
-from tests.benchmarks.timing import SOUPCTL, peer, race
+from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer, race
 from tests.harness import WEIGHTS, Workspace
 from tests.tiny import routing_rows, write_tiny_model
 
@@ -103,6 +103,7 @@ def tofu_resources(tofu, root, count):
 
 
 def main(folder):
+    compile_as_pip_would()
     commands = {
         "soupctl --help": ([SOUPCTL, "--help"], folder),
         **{f"soupctl plan, {n:,} adapters": adapters(folder / str(n), n) for n in (100, 300, 1000)},

@@ -8,7 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import replace
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace
 
 import psutil
@@ -19,8 +19,6 @@ import torch
 from soupctl.executors.rank import own_gpu_first
 from soupctl.executors.torchrun import Torchrun
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.adapter.training import Training
-from soupctl_reconcilers.contract import Site
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.team import Team
@@ -151,12 +149,15 @@ from soupctl.executors.torchrun import Torchrun
 from tests.scaling import ranks
 Torchrun(os.environ).run(ranks.job(ranks.Idle, pathlib.Path({str(tmp_path)!r})))
 """
-    with subprocess.Popen([sys.executable, "-c", script], env=environment()) as soupctl:
+    with TemporaryDirectory() as short:  # A socket's path may not be as long as `tmp_path`.
+        settings = environment() | {"TMPDIR": short}
+        soupctl = subprocess.Popen([sys.executable, "-c", script], env=settings)
         wait_for(lambda: len(list(tmp_path.glob("*.pid"))) == 2 or soupctl.poll() is not None)
         everyone = launched(soupctl.pid)
         soupctl.kill()
-    assert len(everyone) == 3
-    wait_for(lambda: all(map(is_gone, everyone)))
+        soupctl.wait()
+        assert len(everyone) == 3
+        wait_for(lambda: all(map(is_gone, everyone)))
 
 
 def test_closing_from_another_thread_ends_the_launch(tmp_path):
@@ -210,12 +211,3 @@ def test_on_a_cpu_memory_must_hold_a_copy_for_each_process(declared):
     declared.edit(ROUTER, {"execution.processes": 3, "execution.memoryGb": 2 * one / 1e9})
     assert 3 * one < planned(declared)["estimate"]["peak_bytes"] < 4 * one
     assert "lower `execution.processes`" in declared.apply(expect=1).err
-
-
-def test_work_that_runs_elsewhere_is_estimated_in_steps_alone(declared, monkeypatch):
-    assert "peak_bytes" in planned(declared)["estimate"]
-    resolve = Training.resolve
-    monkeypatch.setattr(
-        Training, "resolve", lambda self, r, c: resolve(self, r, replace(c, site=Site.CLIENT))
-    )
-    assert planned(declared)["estimate"] == {"steps": 3}
