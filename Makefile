@@ -21,9 +21,9 @@ demo: install
 	$(BIN)/soupctl -C build/demo/quickstart apply --auto-approve
 	cd build/demo/quickstart && $(BIN)/soupctl verify dist/router/1.0.0 --key keys/release.pub
 
-# One process for each of two cores, each importing torch once.
+# One process for each of two cores, each importing torch once. The many others reuse bytecode.
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .

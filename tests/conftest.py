@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -6,6 +7,12 @@ import pytest
 from tests.harness import Workspace
 from tests.servers import S3_PASSWORD, S3_USER, Hub, Minio
 from tests.tiny import write_tiny_model
+
+
+def pytest_runtest_setup():
+    """Loading a base collects garbage, which is slow if it has all of torch to walk through."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

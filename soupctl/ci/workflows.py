@@ -42,6 +42,7 @@ def write_workflows(
         "VERSION": __version__,
         "BRANCH": branch,
         "RUNNER": runner,
+        "TRAIN": "false" if workspace.manifests.settings.executor.kubernetes else "true",
         "DIRECTORY": checkout.prefix.rstrip("/") or ".",
     }
     files = {ACTION: next(filter(Path.is_file, _ACTIONS)).read_text("utf-8")}
@@ -100,6 +101,8 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
     if "://" not in workspace.manifests.settings.store:
         yield "A shared store: a Workspace with `store: s3://...`, then `soupctl store copy`."
     yield "The secrets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and the variable AWS_REGION."
+    if workspace.manifests.settings.executor.kubernetes:
+        yield "A step in the apply workflow that logs in to the cluster."
     for node in workspace.graph:
         match node.spec:
             case ReleaseSpec():

@@ -87,7 +87,7 @@ def apply(
     pin: Annotated[
         str,
         typer.Option(
-            metavar="REASON", help="Pin this machine's environment first.", show_default=False
+            metavar="REASON", help="Pin the environment first.", show_default=False
         ),
     ] = "",
     parallelism: Parallelism = None,

@@ -191,9 +191,13 @@ def test_ci_init_names_the_logins_keys_and_logs_that_its_workflows_lack(declared
     declared.edit("gate/quality", {"checks.0.metric": "judge", "checks.0.judge": judge})
     declared.edit("release/router", {"publish": ["oci://registry.invalid/team", "hf://team"]})
     declared.declare("monitor/live", {"release": "router", "source": "logs/*.jsonl"})
+    executor = {"kubernetes": {"namespace": "ml", "image": "worker"}}
+    declared.declare("workspace/main", {"store": "s3://team", "executor": executor})
     declared.commit()
     said = declared.ok("ci", "init", "--source", "git+ssh://git@example.invalid/soupctl.git").out
     assert all(need in said for need in ("JUDGE_KEY", "docker login", "HF_TOKEN", "monitor/live"))
+    assert "logs in to the cluster" in said
+    assert 'train: "false"' in (declared / ".github/workflows/soupctl-apply.yml").read_text()
 
 
 def test_a_merge_that_changes_only_the_lock_is_applied(applied):

@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       pin:
-        description: To pin this runner's environment first, say why.
+        description: To pin the environment first, say why.
 
 permissions:
   contents: write
@@ -28,7 +28,7 @@ jobs:
           source: __SOURCE__
           version: __VERSION__
           directory: __DIRECTORY__
-          train: "true"
+          train: __TRAIN__
       - run: soupctl ci apply --pin "$PIN"
         working-directory: __DIRECTORY__
         env:
