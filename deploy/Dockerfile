@@ -17,6 +17,9 @@ RUN --mount=type=bind,target=/source \
     else versions="--constraint /source/constraints.txt"; fi \
     && pip install --no-cache-dir $versions "/source[train,qlora]"
 
+# Where some clusters, GKE among them, mount the GPU's driver.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib
+
 RUN useradd --uid 65532 --no-create-home worker
 USER 65532
 ENTRYPOINT ["soupctl"]

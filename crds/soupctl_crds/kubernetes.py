@@ -60,7 +60,7 @@ class Kubernetes(Schema):
     image: Annotated[str, AfterValidator(_image)] = provenance(
         "It has this version of soupctl with its training stack, and a numeric non-root user."
     )
-    service_account: ObjectName = provenance("Of the pods. It needs no rights.", "default")
+    service_account_name: ObjectName = provenance("Of the pods. It needs no rights.", "default")
     resources: Resources = provenance(
         "For each process: a Job asks for these times `execution.processes`.", Resources
     )
@@ -70,6 +70,8 @@ class Kubernetes(Schema):
         "Secrets whose keys become the worker's variables, such as the store's `AWS_*`.", ()
     )
     image_pull_secrets: OneOrMore[ObjectName] = provenance("Secrets for the image's registry.", ())
-    scheduling_timeout_seconds: int = provenance(
-        "How long a Job may wait for a node while no other Job of the run has one.", 600, ge=1
+    start_timeout_seconds: int = provenance(
+        "How long a Job may wait for a node and its image, while none of the run's is running.",
+        1200,
+        ge=1,
     )

@@ -51,7 +51,20 @@ def share_base(model: ModelOutputs, context: Context) -> None:
     folder = open_base(model, context).folder if absent else Path()
     for done, name in enumerate(absent):
         context.progress.advance("upload", done, len(absent), name)
-        context.store.put_file(folder / name)
+        if context.cache.digest(folder / name) == model.files[name]:
+            context.store.put_file(folder / name)
+        else:
+            context.store.put(_as_pinned(folder / name, model.files[name]))
+
+
+def _as_pinned(path: Path, digest: str) -> bytes:
+    """A text file that git checked out with other line ends than it was pinned with."""
+    unix = path.read_bytes().replace(b"\r\n", b"\n")
+    for data in (unix, unix.replace(b"\n", b"\r\n")):
+        if digest_bytes(data) == digest:
+            return data
+    remedy = "pin the model again with `soupctl lock --update`"
+    raise SoupError(f"{path.name} was pinned with mixed line ends, which this copy lacks", remedy)
 
 
 def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:

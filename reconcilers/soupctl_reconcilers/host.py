@@ -31,8 +31,12 @@ def platform_name() -> str:
     """System, processor and accelerator, as in `linux-x86_64-cuda`."""
     machine = platform.machine().lower()
     processor = {"amd64": "x86_64", "aarch64": "arm64"}.get(machine, machine)
-    runtime = _runtime()
-    return f"{platform.system().lower()}-{processor}-{runtime.split()[0] if runtime else 'cpu'}"
+    return f"{platform.system().lower()}-{processor}-{accelerator()}"
+
+
+def accelerator() -> str:
+    """`cuda`, `hip`, `mps` or `cpu`."""
+    return (_runtime() or "cpu").split()[0]
 
 
 def installed(packages: Iterable[str]) -> Pin:

@@ -1,13 +1,13 @@
 """S3 and its look-alikes. This is the only home of obstore, which is imported on first use."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
 from soupctl_crds.diagnostics import SoupError
@@ -15,6 +15,8 @@ from soupctl_crds.diagnostics import SoupError
 if TYPE_CHECKING:
     from obstore import ObjectMeta, PutMode
     from obstore.store import S3Store
+
+T = TypeVar("T")
 
 _ATTEMPTS = 3
 _CREDENTIALS = (
@@ -75,33 +77,39 @@ class Bucket:
 
     def upload(self, key: str, source: Path) -> None:
         """Streams the file in parts. The client retries each part, and this retries the whole."""
-        for attempts_left in reversed(range(_ATTEMPTS)):
-            try:
-                with self._errors("upload", key):
-                    self._client.put(key, source, chunk_size=16 << 20, max_concurrency=4)
-                return
-            except S3Error:
-                if not attempts_left:
-                    raise
+        self._persist(
+            "upload",
+            key,
+            lambda: self._client.put(key, source, chunk_size=16 << 20, max_concurrency=4),
+        )
 
     def write(self, key: str, data: bytes) -> None:
         with self._errors("write", key):
             self._client.put(key, data)
 
     def write_if(self, key: str, data: bytes, *, etag: str | None) -> bool:
-        """Writes only if the object still has this tag or, given None, does not exist."""
+        """Writes only if the object still has this tag or, given None, does not exist.
+
+        After a lost answer it may say False of its own write.
+        """
         from obstore import exceptions
 
         mode: PutMode = {"e_tag": etag} if etag else "create"
-        with self._errors("write", key), _absence():
-            try:
-                self._client.put(key, data, mode=mode)
-            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-                return False
-            return True
-        if etag is None:
+
+        def attempt() -> bool | None:
+            with _absence():
+                try:
+                    self._client.put(key, data, mode=mode)
+                except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                    return False
+                return True
+            return None
+
+        # The client never repeats such a write, and MinIO drops a connection after refusing one.
+        written = self._persist("write", key, attempt)
+        if written is None and etag is None:
             raise S3Error(f"the bucket of {self.url} does not exist", "create it")
-        return False
+        return bool(written)
 
     def delete(self, key: str) -> None:
         with self._errors("delete", key), _absence():
@@ -142,6 +150,13 @@ class Bucket:
                 },
             },
         )
+
+    def _persist(self, doing: str, key: str, attempt: Callable[[], T]) -> T:
+        for _ in range(_ATTEMPTS - 1):
+            with suppress(S3Error), self._errors(doing, key):
+                return attempt()
+        with self._errors(doing, key):
+            return attempt()
 
     @contextmanager
     def _errors(self, doing: str, key: str) -> Iterator[None]:

@@ -86,9 +86,7 @@ def apply(
     ] = None,
     pin: Annotated[
         str,
-        typer.Option(
-            metavar="REASON", help="Pin the environment first.", show_default=False
-        ),
+        typer.Option(metavar="REASON", help="Pin the environment first.", show_default=False),
     ] = "",
     parallelism: Parallelism = None,
     directory: Directory = HERE,

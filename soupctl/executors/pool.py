@@ -31,7 +31,7 @@ class Seats:
 
     @classmethod
     def of_this_machine(cls, width: int) -> "Seats":
-        accelerator = host.platform_name().rpartition("-")[2]
+        accelerator = host.accelerator()
         if width == 1 or accelerator == "mps":
             return cls(1)
         if accelerator != "cpu" and (gpus := _gpus()):

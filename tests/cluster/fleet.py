@@ -1,6 +1,7 @@
 """A workspace whose work runs on the test cluster, with no more rights than soupctl ships."""
 
 import json
+import os
 import time
 
 from tests.cluster.kubelet import IMAGE
@@ -37,7 +38,7 @@ class Fleet(Workspace):
         kubernetes = {
             "namespace": self.namespace,
             "image": IMAGE,
-            "serviceAccount": "soupctl-worker",
+            "serviceAccountName": "soupctl-worker",
             "secrets": "store",
         }
         self.declare(
@@ -61,6 +62,12 @@ class Fleet(Workspace):
         metadata.write_text(f"Name: {package}\nVersion: {version}\n")
         self.kubelet.images[image] = {"PYTHONPATH": str(folder)}
         return image
+
+    def image_running(self, script):
+        """An image in which `soupctl` is this script."""
+        self.write("bin/soupctl", script).chmod(0o755)
+        self.kubelet.images[self.namespace] = {"PATH": f"{self / 'bin'}{os.pathsep}{os.defpath}"}
+        return self.namespace
 
     def pods(self, address=""):
         """Those that were ever started."""

@@ -83,6 +83,14 @@ class Kubelet:
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod}}
         self.cluster.create(f"/api/v1/namespaces/{namespace}/pods/{pod}/eviction", eviction)
 
+    def evict_for_shortage(self, namespace, pod, message):
+        """As a kubelet does when its node runs short."""
+        condition = {"type": "DisruptionTarget", "status": "True", "message": message}
+        status = {"reason": "Evicted", "message": message, "conditions": [condition]}
+        path = f"/api/v1/namespaces/{namespace}/pods/{pod}/status"
+        self.cluster.api.patch(path, json={"status": status}, headers=PATCH).raise_for_status()
+        self.find(namespace, pod).kill()
+
     def oom_kill(self, namespace, pod):
         self.find(namespace, pod).kill("OOMKilled")
 

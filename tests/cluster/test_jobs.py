@@ -3,9 +3,15 @@
 import json
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 
+import psutil
 import pytest
+from kubernetes.client.rest import RESTClientObject
+from urllib3.exceptions import ProtocolError
 
+from soupctl.executors.kubernetes import watch
 from tests.cluster.fleet import Fleet, address_of, until
 from tests.harness import WEIGHTS
 from tests.releases.reading import FIRST, predicate
@@ -51,14 +57,16 @@ def test_eight_adapters_have_the_bytes_of_a_local_run_though_apply_is_killed_hal
 
     killed = fleet.spawn(*arguments, prelude=WITHOUT_TORCH, env={"SOUPCTL_SIGNING_X": "planted"})
     until(lambda: len(fleet.pods("adapter/")) >= 4, killed)
+    (slow := fleet.pods("adapter/")[-1]).process.send_signal(signal.SIGSTOP)
     killed.kill()
     killed.communicate()
     assert 1 <= len(weights(fleet)) < 8
     again = fleet.spawn(*arguments, prelude=WITHOUT_TORCH)
+    assert any(f"{address_of(slow)}: attached to Job" in line for line in again.stderr)
+    slow.process.send_signal(signal.SIGCONT)
     _, log = again.communicate()
 
     assert again.returncode == 0, log
-    assert "attached to Job" in log
     assert "step 3/3" in log
     declared.apply()
     assert weights(fleet) == weights(declared)
@@ -84,7 +92,10 @@ def test_eight_adapters_have_the_bytes_of_a_local_run_though_apply_is_killed_hal
 
 def test_a_pre_empted_job_resumes_from_its_checkpoint_in_the_store(fleet, declared):
     for workspace in (fleet, declared):
-        workspace.edit("adapter/router", {"train.maxSteps": 60})
+        workspace.edit("adapter/router", {"train.maxSteps": 100})
+    fleet.apply("--target", "model/tiny")
+    config = (fleet / "models/tiny/config.json").read_bytes()
+    fleet.write("models/tiny/config.json", config.replace(b"\n", b"\r\n"))  # As git on Windows.
 
     def garbage():
         return fleet.ok("gc", "--dry-run", "--keep-days", "0", "-o", "json").json
@@ -128,7 +139,10 @@ def test_the_pin_is_the_workers_and_the_worker_holds_itself_to_it(fleet):
     ("settings", "expected"),
     [
         ({"nodeSelector": {"pool": "none"}}, ["cannot be scheduled", "node affinity/selector"]),
-        ({"serviceAccount": "absent"}, ["cannot be scheduled", "absent", "`serviceAccount`"]),
+        (
+            {"serviceAccountName": "absent"},
+            ["cannot be scheduled", "absent", "`serviceAccountName`"],
+        ),
         ({"image": "registry.invalid/absent"}, ["cannot pull its image", "imagePullSecrets"]),
         ({"secrets": "absent"}, ["cannot start", "absent", "not found"]),
         ({"namespace": "default"}, ["cannot create a Job", "deploy/rbac.yaml"]),
@@ -136,7 +150,7 @@ def test_the_pin_is_the_workers_and_the_worker_holds_itself_to_it(fleet):
     ],
 )
 def test_a_job_that_cannot_run_says_why_and_is_taken_back(fleet, settings, expected):
-    fleet.configure(schedulingTimeoutSeconds=2, **settings)
+    fleet.configure(startTimeoutSeconds=1, **settings)
     error = fleet.failure(*PIN)
     assert [words for words in expected if words not in error] == [], error
     assert fleet.jobs() == []
@@ -204,9 +218,7 @@ Reply(outputs={{"digest": digest, "files": {{"weights": digest}}}}).send(order, 
 )
 def test_a_result_that_is_not_what_it_claims_is_never_recorded(fleet, stored, expected):
     fleet.apply(*PIN)
-    fleet.write("bin/soupctl", FORGER.format(python=sys.executable, stored=stored)).chmod(0o755)
-    fleet.kubelet.images["faulty"] = {"PATH": str(fleet / "bin")}
-    fleet.configure(image="faulty")
+    fleet.configure(image=fleet.image_running(FORGER.format(python=sys.executable, stored=stored)))
     assert expected in fleet.failure()
     assert "adapter/router" not in fleet.entries
 
@@ -214,3 +226,42 @@ def test_a_result_that_is_not_what_it_claims_is_never_recorded(fleet, stored, ex
 def test_a_worker_of_another_version_refuses(fleet, monkeypatch):
     monkeypatch.setattr("soupctl.executors.kubernetes.orders.__version__", "99.0")
     assert "and this is 99.0" in fleet.failure(*PIN)
+
+
+def test_a_pod_that_keeps_filling_its_node_is_not_replaced_for_ever(fleet, monkeypatch):
+    def evict():
+        [pod] = until(fleet.pods)
+        fleet.kubelet.evict_for_shortage(fleet.namespace, pod.name, "low on ephemeral-storage")
+
+    monkeypatch.setattr(watch, "_MOST_SHORTAGES", 1)  # Each replacement takes 10 s or more.
+    fleet.configure(image=fleet.image_running("#!/bin/sh\nexec sleep 600\n"))
+    with ThreadPoolExecutor() as pool:
+        pool.submit(evict)
+        error = fleet.failure(*PIN)
+    assert "was evicted 1 time: low on ephemeral-storage" in error
+    assert fleet.jobs() == []
+
+
+def test_an_api_server_that_is_away_for_a_moment_fails_nothing(fleet, monkeypatch):
+    request, calls = RESTClientObject.request, count()
+
+    def unreliable(*arguments, **options):
+        if next(calls) in (1, 3):  # After the dry run: a creation, and a reading.
+            raise ProtocolError("Connection aborted")
+        return request(*arguments, **options)
+
+    monkeypatch.setattr(RESTClientObject, "request", unreliable)
+    assert "trying again" in fleet.apply(*PIN).err
+    assert len(fleet.pods()) == 1
+
+
+def test_a_pod_that_is_stopped_as_it_starts_leaves_at_once_to_be_replaced(fleet):
+    run = fleet.spawn("apply", "--auto-approve")
+    [pod] = until(lambda: fleet.pods("adapter/"), run)
+    until(psutil.Process(pod.process.pid).children)
+    pod.process.terminate()
+    status = pod.process.wait()
+    run.terminate()
+    run.communicate()
+    assert status == 143
+    assert "advance" not in pod.log

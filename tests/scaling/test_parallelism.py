@@ -126,7 +126,7 @@ def seat_of(note):
 
 
 def test_each_job_has_a_gpu_to_itself(sit, monkeypatch):
-    monkeypatch.setattr(pool.host, "platform_name", lambda: "linux-x86_64-cuda")
+    monkeypatch.setattr(pool.host, "accelerator", lambda: "cuda")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
     monkeypatch.setenv("SOUPCTL_SIGNING_KEY", "planted")
     (first, _), (second, _), (third, waited) = sit("first"), sit("second"), sit("third")

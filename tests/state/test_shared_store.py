@@ -157,3 +157,9 @@ def test_no_refresh_needs_no_credentials_and_other_commands_say_that_they_do(sha
     assert shared.plan("--no-refresh", "--detailed-exitcode").code == 0
     for result in (shared.plan(), shared.drift()):
         assert (result.code, result.err.count("no credentials")) == (1, 1)
+
+
+def test_a_write_that_was_refused_does_not_fail_the_next(minio):
+    bucket = Bucket(minio.new_bucket())
+    written = [bucket.write_if(f"key-{n // 4}", b"", etag=None) for n in range(120)]
+    assert written == [True, False, False, False] * 30

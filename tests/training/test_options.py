@@ -133,3 +133,10 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_records_nothing(studio, tra
     assert "not finite" in studio.apply(expect=1).err
     assert ROUTER not in studio.entries
     assert studio.plan().work == {ROUTER: "train"}
+
+
+def test_a_gpu_that_torch_cannot_use_is_refused_rather_than_left_idle(declared, monkeypatch):
+    monkeypatch.setattr("soupctl_reconcilers.host.accelerator", lambda: "cuda")
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
+    assert "has a GPU, and torch cannot use it" in declared.apply(expect=1).err

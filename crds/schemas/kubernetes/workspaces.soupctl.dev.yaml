@@ -67,7 +67,7 @@ spec:
                         maxProperties: 0
                         minItems: 1
                         maxItems: 0
-                      serviceAccount:
+                      serviceAccountName:
                         description: 'Of the pods. It needs no rights. Default: `default`.'
                         x-kubernetes-preserve-unknown-fields: true
                         minProperties: 1
@@ -164,7 +164,7 @@ spec:
                           maxProperties: 0
                           minItems: 1
                           maxItems: 0
-                      schedulingTimeoutSeconds:
-                        description: 'How long a Job may wait for a node while no other Job of the run has one. Default: `600`.'
+                      startTimeoutSeconds:
+                        description: "How long a Job may wait for a node and its image, while none of the run's is running. Default: `1200`."
                         type: integer
                         minimum: 1

@@ -109,7 +109,7 @@ class Estimator:
         return self.spec.lora
 
     def _device(self) -> Device:
-        accelerator = host.platform_name().rpartition("-")[2]
+        accelerator = host.accelerator()
         is_cpu, precision = accelerator == "cpu", str(self.spec.precision)
         if precision == "auto":
             native = capacity.has_bf16() if is_cpu else accelerator != "mps"

@@ -85,8 +85,10 @@ class Training(Recipe[Facts]):
         )
 
     def preflight(self, resource: Adapter, facts: Facts, context: Context) -> None:
+        from soupctl_reconcilers.llm.machine import require_usable
         from soupctl_reconcilers.llm.training import fitted, preflight
 
+        require_usable(host.accelerator())
         spec, materials = _train(resource), _materials(resource, facts, context)
         base = open_base(resource.input("model", ModelOutputs), context)
         found = preflight(base, materials, spec)

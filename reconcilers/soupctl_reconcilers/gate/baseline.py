@@ -13,7 +13,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_json, hex_of
 from soupctl_reconcilers.builds import RELEASED, read_build
-from soupctl_reconcilers.contract import Context, Resource
+from soupctl_reconcilers.contract import Context, Resource, Site
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
 from soupctl_reconcilers.store.files import hash_file
@@ -68,7 +68,9 @@ def checkout(gate: Gate, baseline: Baseline, model: str, context: Context) -> Pa
     if not all(map(store.is_at_hand, files.values())):
         raise SoupError(
             f"release {baseline.version} is to be compared with, and no copy of it is at hand",
-            "share a store, or fetch it into a folder that it is published to",
+            "copy the store that it was built into with `soupctl store copy`"
+            if context.site is Site.WORKER
+            else "share a store, or fetch it into a folder that it is published to",
         )
     return store.checkout(files)
 

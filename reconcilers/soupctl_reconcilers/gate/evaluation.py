@@ -27,6 +27,9 @@ class Evaluation:
 
     def rehearse(self, due: Measurement) -> None:
         """Fails if the check is bound to. It needs no adapter, and loads no weights."""
+        from soupctl_reconcilers.llm.machine import require_usable
+
+        require_usable(host.accelerator())
         task = self._task(due, reread=False)
         if due.baseline and not self._from_another_base(due):
             baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)

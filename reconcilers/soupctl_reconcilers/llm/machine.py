@@ -7,6 +7,7 @@ from typing import Literal
 
 import torch
 
+from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm import capacity, footprint
 
 Precision = Literal["fp32", "bf16"]
@@ -19,6 +20,15 @@ def device() -> str:
     if torch.cuda.is_available():
         return "cuda"
     return "mps" if torch.backends.mps.is_available() else "cpu"
+
+
+def require_usable(accelerator: str) -> None:
+    """Else a run would crawl along on the CPU, under a pin that says otherwise."""
+    if accelerator in ("cuda", "hip") and device() == "cpu":
+        raise SoupError(
+            "this machine has a GPU, and torch cannot use it",
+            "check the driver and LD_LIBRARY_PATH, or for the CPU set CUDA_VISIBLE_DEVICES=-1",
+        )
 
 
 def precision(asked: Precision | Literal["auto"]) -> Precision:

@@ -1,7 +1,6 @@
 """The executor: an order into the store, a Job to carry it out, and its reply checked."""
 
 import threading
-import time
 from contextlib import suppress
 
 from soupctl.executors.executor import Executor, Job
@@ -23,7 +22,7 @@ class KubernetesJobs(Executor):
     def __init__(self, settings: Kubernetes) -> None:
         self._settings = settings
         self._cluster = Cluster(settings.namespace)
-        self._queue = Queue(settings.scheduling_timeout_seconds)
+        self._queue = Queue(settings.start_timeout_seconds)
         self._sharing = threading.Lock()
         self._was_rehearsed = False
 
@@ -31,11 +30,12 @@ class KubernetesJobs(Executor):
         if job.step == "preflight":
             self._rehearse(job)
             return None
-        name, order = name_of(job), self._place_order(job)
-        while not self._cluster.create(manifest(self._settings, job, order)):
+        name, watch = name_of(job), self._watch(job)
+        wanted = manifest(self._settings, job, order := self._place_order(job))
+        while not watch.patiently(lambda: self._cluster.create(wanted)):
             self.attach(job)
         job.context.progress.note(f"started Job {self._settings.namespace}/{name}")
-        failure = self._watch(job)
+        failure = self._see_out(name, watch)
         reply = Reply.to(order, job.context.store)
         if reply is None:  # The Job is left to be looked at.
             raise failure or SoupError(f"Job {name} ended without a reply", "check its image")
@@ -45,24 +45,17 @@ class KubernetesJobs(Executor):
 
     def attach(self, job: Job) -> None:
         """One that is not what would be started now is stopped, and leaves its checkpoint."""
-        name, progress = name_of(job), job.context.progress
-        if (found := self._cluster.job(name)) is None:
+        name, watch, progress = name_of(job), self._watch(job), job.context.progress
+        if (found := watch.patiently(lambda: self._cluster.job(name))) is None:
             return
         annotations = (found.metadata and found.metadata.annotations) or {}
         is_alike = annotations.get(SETTINGS) == digest_of(self._settings, job)
         if is_alike and not (job.resource.replace or ending_of(found)):
             progress.note(f"attached to Job {self._settings.namespace}/{name}")
-            if failure := self._watch(job):
+            if failure := self._see_out(name, watch):
                 progress.note(str(failure))
-        self._cluster.delete(name)
-        while (
-            (found := self._cluster.job(name))
-            and found.metadata
-            and found.metadata.deletion_timestamp
-        ):
-            if progress.stop_requested():
-                raise Stopped
-            time.sleep(0.5)
+        watch.patiently(lambda: self._cluster.delete(name))
+        watch.until_gone()
 
     def _rehearse(self, job: Job) -> None:
         """The resource's own preflight needs the training stack, so it is left to the worker."""
@@ -82,12 +75,15 @@ class KubernetesJobs(Executor):
             store.append(IN_USE, job.identity, order)
         return order
 
-    def _watch(self, job: Job) -> SoupError | None:
+    def _watch(self, job: Job) -> Watch:
+        return Watch(self._cluster, name_of(job), self._queue, job.context.progress)
+
+    def _see_out(self, name: str, watch: Watch) -> SoupError | None:
         try:
-            return Watch(self._cluster, name_of(job), self._queue, job.context.progress).wait()
+            return watch.until_ended()
         except (StuckError, Stopped, KeyboardInterrupt):
             with suppress(ClusterError):
-                self._cluster.delete(name_of(job))
+                self._cluster.delete(name)
             raise
 
 

@@ -24,8 +24,12 @@ class LogStream:
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
-    def close(self, *, drain: bool) -> None:
+    def finish(self) -> None:
+        """The container has ended, so one more reading gets all that there is."""
         self._is_last.set()
+
+    def close(self, *, drain: bool) -> None:
+        self.finish()
         self._thread.join(_SECONDS_TO_DRAIN if drain else 0)
         self._is_muted = True
 

@@ -27,7 +27,7 @@ def name_of(job: Job) -> str:
 
 
 def digest_of(settings: Kubernetes, job: Job) -> str:
-    pod = settings.model_dump(mode="json", exclude={"scheduling_timeout_seconds"})
+    pod = settings.model_dump(mode="json", exclude={"start_timeout_seconds"})
     return digest_json([pod, job.processes])
 
 
@@ -68,7 +68,7 @@ def _pod(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
     return {
         "restartPolicy": "Never",
         "terminationGracePeriodSeconds": _SECONDS_TO_CHECKPOINT,
-        "serviceAccountName": settings.service_account,
+        "serviceAccountName": settings.service_account_name,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},

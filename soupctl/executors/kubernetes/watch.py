@@ -2,25 +2,29 @@
 
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
-from kubernetes.client import V1ContainerState, V1Job, V1Pod
+from kubernetes.client import V1Job
 
 from soupctl.executors.kubernetes.cluster import Cluster, UnreachableError
 from soupctl.executors.kubernetes.logs import LogStream
-from soupctl.executors.kubernetes.manifest import CONTAINER
-from soupctl_crds.diagnostics import SoupError
+from soupctl.executors.kubernetes.pods import Obstacle, Pod, setting, unscheduled
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_reconcilers.progress import Progress, Stopped
 
-_SETTINGS = "`executor.kubernetes.{}`".format
+T = TypeVar("T")
+
 _OUTAGE_SECONDS = 300
+_FAULT_SECONDS = 60
+"""How long the kubelet may keep trying, since a registry can fail once."""
 _LONGEST_PAUSE = 5
-_CANNOT_PULL = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
+_MOST_SHORTAGES = 3
 
 
 class StuckError(SoupError):
-    """The Job has not failed, but it is not going to run."""
+    """The Job has not failed, but it is not going to finish."""
 
 
 @dataclass
@@ -28,38 +32,53 @@ class Queue:
     """A pod that waits behind others of the same run is not stuck, however long they take."""
 
     patience: float
-    last_moved: float = field(default_factory=time.monotonic)
-
-    def has_stalled(self, since: float) -> bool:
-        return time.monotonic() - max(since, self.last_moved) > self.patience
+    last_ran: float = field(default_factory=time.monotonic)
 
 
 class Watch:
     def __init__(self, cluster: Cluster, name: str, queue: Queue, progress: Progress) -> None:
         self._cluster, self._name, self._queue, self._progress = cluster, name, queue, progress
-        self._began = time.monotonic()
         self._logs: dict[str, LogStream] = {}
         self._news = threading.Event()
         self._said: set[str] = set()
+        self._shortages: dict[str, str] = {}
+        self._waiting_since = self._sound_until = time.monotonic()
         self._failure: SoupError | None = None
 
-    def wait(self) -> SoupError | None:
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Sits out an API server that is restarting."""
+        began = time.monotonic()
+        while True:
+            try:
+                return call()
+            except UnreachableError as error:
+                if time.monotonic() - began > _OUTAGE_SECONDS:
+                    raise
+                self._say("outage", f"{error}; trying again")
+                self._sleep(1)
+
+    def until_ended(self) -> SoupError | None:
         """Returns how the Job failed, if it did."""
-        pause, answered, has_ended = 0.1, time.monotonic(), False
+        pause, has_ended = 0.1, False
+        self._waiting_since = self._sound_until = time.monotonic()
         try:
-            while True:
-                try:
-                    if has_ended := self._look():
-                        return self._failure
-                    answered = time.monotonic()
-                except UnreachableError as error:
-                    if time.monotonic() - answered > _OUTAGE_SECONDS:
-                        raise
-                    self._say(f"{error}; trying again")
+            while not (has_ended := self.patiently(self._look)):
                 pause = 0.1 if self._sleep(pause) else min(1.3 * pause, _LONGEST_PAUSE)
+            return self._failure
         finally:
             for log in self._logs.values():
                 log.close(drain=has_ended)
+
+    def until_gone(self) -> None:
+        """For a Job that was deleted, whose pod may be saving a checkpoint."""
+        began = time.monotonic()
+        while (job := self.patiently(lambda: self._cluster.job(self._name))) and _is_deleted(job):
+            if (waited := time.monotonic() - began) > self._queue.patience + _OUTAGE_SECONDS:
+                remedy = "if its node is dead, delete its pod with `kubectl delete pod --force`"
+                raise SoupError(f"the earlier Job {self._name} does not stop", remedy)
+            if waited > _LONGEST_PAUSE:
+                self._say("stopping", f"waiting for the earlier Job {self._name} to stop")
+            self._sleep(0.3)
 
     def _sleep(self, seconds: float) -> bool:
         """True if it was cut short by the end of a log."""
@@ -74,73 +93,78 @@ class Watch:
     def _look(self) -> bool:
         """Whether the Job has ended."""
         job = self._cluster.job(self._name)
-        if job is None or job.metadata is None or job.metadata.deletion_timestamp:
+        if job is None or job.metadata is None or _is_deleted(job):
             self._failure = SoupError(f"Job {self._name} was deleted", "apply again to resume")
             return True
         uid = str(job.metadata.uid)
-        pods = self._cluster.pods(uid)
+        pods = sorted(map(Pod, self._cluster.pods(uid)), key=lambda pod: pod.created)
         for pod in pods:
             self._listen_to(pod)
         if ending := ending_of(job):
             self._failure = None if ending == "Complete" else self._cause_of_failure(pods)
             return True
-        self._require_headway(uid, pods)
+        self._require_room()
+        self._require_headway(self._obstacle(uid, pods))
         return False
 
-    def _listen_to(self, pod: V1Pod) -> None:
-        name, state = _name(pod), _state(pod)
-        if (state.running or state.terminated) and name not in self._logs:
-            self._logs[name] = LogStream(self._cluster, name, self._progress, self._news)
-        if why := _condition(pod, "DisruptionTarget", "True"):
-            self._say(f"pod {name} was pre-empted ({why}); another will resume its work")
+    def _listen_to(self, pod: Pod) -> None:
+        if (pod.state.running or pod.state.terminated) and pod.name not in self._logs:
+            self._logs[pod.name] = LogStream(self._cluster, pod.name, self._progress, self._news)
+        if pod.state.terminated:
+            self._logs[pod.name].finish()
+        if pod.shortage:
+            self._shortages[pod.name] = pod.shortage
+        if why := pod.disruption:
+            self._say(pod.name, f"pod {pod.name} was pre-empted ({why}); another will resume")
 
-    def _require_headway(self, uid: str, pods: list[V1Pod]) -> None:
-        live = [pod for pod in pods if pod.status and pod.status.phase in ("Pending", "Running")]
-        for waiting in filter(None, (_state(pod).waiting for pod in live)):
-            why = waiting.message or waiting.reason
-            if waiting.reason in _CANNOT_PULL:
-                remedy = f"check {_SETTINGS('image')} and {_SETTINGS('imagePullSecrets')}"
-                raise StuckError(f"Job {self._name} cannot pull its image: {why}", remedy)
-            if waiting.reason in _CANNOT_START:
-                remedy = f"check {_SETTINGS('secrets')}, and that the image has a numeric USER"
-                raise StuckError(f"Job {self._name} cannot start: {why}", remedy)
-        if any(pod.spec and pod.spec.node_name for pod in live):
-            self._queue.last_moved = time.monotonic()
-        elif live:
-            why = _condition(live[0], "PodScheduled", "False")
-            self._wait_for_room(why, "`resources`, `nodeSelector` and `tolerations`")
-        else:
-            self._wait_for_room(self._cluster.warning(uid), "`serviceAccount`, and the quota")
+    def _obstacle(self, uid: str, pods: list[Pod]) -> Obstacle | None:
+        if live := [pod for pod in pods if pod.is_live]:
+            return live[-1].obstacle()
+        why = self._cluster.warning(uid)
+        if self._logs and not why:  # After a pre-emption, the controller waits up to six minutes.
+            return None
+        return unscheduled(why, "`serviceAccountName`, and the namespace's quota")
 
-    def _wait_for_room(self, why: str | None, settings: str) -> None:
-        if why:
-            self._say(f"waiting to be scheduled: {why}", once="waiting")
-        # After a pre-emption, the Job's controller itself waits for up to six minutes.
-        if (why or not self._logs) and self._queue.has_stalled(self._began):
+    def _require_room(self) -> None:
+        """Kubernetes would replace for ever a pod that itself fills its node."""
+        if len(self._shortages) >= _MOST_SHORTAGES:
+            why = list(self._shortages.values())[-1]
             raise StuckError(
-                f"Job {self._name} cannot be scheduled: {why or 'it was given no node'}",
-                f"check {settings}, or raise {_SETTINGS('schedulingTimeoutSeconds')}",
+                f"Job {self._name} was evicted {count(len(self._shortages), 'time')}: {why}",
+                f"ask for more `memory` or `ephemeral-storage` in {setting('resources.requests')}",
             )
 
-    def _cause_of_failure(self, pods: list[V1Pod]) -> SoupError:
-        ends = [end for pod in pods if (end := _state(pod).terminated)]
-        last = max(ends, key=lambda end: str(end.finished_at), default=None)
-        if last and last.reason == "OOMKilled":
+    def _require_headway(self, obstacle: Obstacle | None) -> None:
+        now, queue = time.monotonic(), self._queue
+        if obstacle is None:
+            queue.last_ran = self._sound_until = now
+            return
+        if not obstacle.is_fault:
+            self._sound_until = now
+        message = ": ".join(filter(None, (f"Job {self._name} {obstacle.what}", obstacle.why)))
+        waited = now - max(self._waiting_since, queue.last_ran)
+        # However short the timeout, the cluster is given a moment to say why.
+        patience = queue.patience if obstacle.why else max(queue.patience, _FAULT_SECONDS)
+        if waited > patience or now - self._sound_until > _FAULT_SECONDS:
+            raise StuckError(message, obstacle.remedy)
+        if obstacle.why and now - self._waiting_since > _LONGEST_PAUSE:
+            self._say(obstacle.what, f"waiting: {message}")
+
+    def _cause_of_failure(self, pods: list[Pod]) -> SoupError:
+        if pods and pods[-1].ran_out_of_memory:
             return SoupError(
                 f"Job {self._name} ran out of memory",
-                f"raise {_SETTINGS('resources.limits.memory')} or lower `execution.packTokens`, "
+                f"raise {setting('resources.limits.memory')} or lower `execution.packTokens`, "
                 "then apply again to resume",
             )
-        said = [pod.status.message for pod in pods if pod.status and pod.status.message]
-        why = last and (last.message or f"its worker ended with status {last.exit_code}")
-        return SoupError(
-            f"Job {self._name} failed: {next(iter(said), why) or 'its pod is gone'}",
-            f"see `kubectl logs --namespace {self._cluster.namespace} job/{self._name}`",
-        )
+        if not (pods and (why := pods[-1].epitaph)):
+            return SoupError(f"Job {self._name} lost its pod", "apply again to resume")
+        logs = f"kubectl logs --namespace {self._cluster.namespace} {pods[-1].name}"
+        return SoupError(f"Job {self._name} failed: {why}", f"see `{logs}`, then apply again")
 
-    def _say(self, message: str, once: str | None = None) -> None:
-        if (once or message) not in self._said:
-            self._said.add(once or message)
+    def _say(self, subject: str, message: str) -> None:
+        if subject not in self._said:
+            self._said.add(subject)
             self._progress.note(message)
 
 
@@ -150,17 +174,5 @@ def ending_of(job: V1Job) -> str | None:
     return next(ends, None)
 
 
-def _name(pod: V1Pod) -> str:
-    return str(pod.metadata and pod.metadata.name)
-
-
-def _state(pod: V1Pod) -> V1ContainerState:
-    statuses = (pod.status and pod.status.container_statuses) or ()
-    ours = (status.state for status in statuses if status.name == CONTAINER)
-    return next(ours, None) or V1ContainerState()
-
-
-def _condition(pod: V1Pod, kind: str, status: str) -> str | None:
-    conditions = (pod.status and pod.status.conditions) or ()
-    found = (c.message or c.reason for c in conditions if (c.type, c.status) == (kind, status))
-    return next(found, None)
+def _is_deleted(job: V1Job) -> bool:
+    return bool(job.metadata and job.metadata.deletion_timestamp)

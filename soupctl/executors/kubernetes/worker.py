@@ -42,13 +42,19 @@ class _Log:
     def stop_requested(self) -> bool:
         return self.is_stopping
 
+    def stop(self, *_: object) -> None:
+        """Before the first step there is nothing to save, and a download could take too long."""
+        self.is_stopping = True
+        if not self._last:
+            raise SystemExit(STOPPED)
+
     def _write(self, event: Event) -> None:
         print(event.model_dump_json(exclude_none=True), flush=True)
 
 
 def carry_out(location: str, order: str) -> int:
     log = _Log()
-    signal.signal(signal.SIGTERM, lambda *_: setattr(log, "is_stopping", True))
+    signal.signal(signal.SIGTERM, log.stop)
     with tempfile.TemporaryDirectory(prefix="soupctl-") as folder:
         root, cache = Path(folder, "workspace"), Cache(Path(folder))
         store = open_store(location, root, cache)
