@@ -48,7 +48,10 @@ def _from_store(model: ModelOutputs, store: Store) -> Path:
 def share_base(model: ModelOutputs, context: Context) -> None:
     """So that a worker needs neither the workspace nor the Hub."""
     absent = [name for name, digest in model.files.items() if not context.store.has(digest)]
-    folder = open_base(model, context).folder if absent else Path()
+    if not absent:
+        return
+    folder = open_base(model, context).folder
+    context.progress.note(f"uploading {model.public_name} to the store")
     for done, name in enumerate(absent):
         context.progress.advance("upload", done, len(absent), name)
         if context.cache.digest(folder / name) == model.files[name]:
