@@ -5,14 +5,14 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from soupctl.engine import operations
+from soupctl.engine.config.scope import Scope
 from soupctl.engine.reporting import Unwatched
 from soupctl.engine.results import DriftReport, Outcome, Plan, Report
-from soupctl.engine.scope import Scope
+from soupctl.operations import loop
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.release.verification.verdict import Verification
+    from soupctl_reconcilers.artifacts.verification.verifier import Verification
 
 StrPath = str | PathLike[str]
 ReportT = TypeVar("ReportT", bound=Report)
@@ -31,7 +31,7 @@ def plan(
     """What `apply` would do. Drift and refusals are in the result; errors raise `SoupError`."""
     scope = Scope(tuple(targets), tuple(selectors), replace=tuple(replace))
     return _sound(
-        operations.plan(
+        loop.plan(
             Path(directory), scope, refresh=refresh, out=Path(out) if out else None, since=since
         )
     )
@@ -52,7 +52,7 @@ def apply(
 ) -> Outcome:
     """Builds what is pending. A resource that fails is among the result's `errors`."""
     without = () if release else ("release",)
-    return operations.apply(
+    return loop.apply(
         Path(directory),
         Scope(tuple(targets), tuple(selectors), without, tuple(replace)),
         approve=approve,
@@ -72,7 +72,7 @@ def drift(
     skip: Iterable[str] = (),
 ) -> DriftReport:
     """Reads every byte again. All is well only if the result's `exit_code` is 0."""
-    return _sound(operations.drift(Path(directory), Scope(tuple(targets), tuple(selectors)), skip))
+    return _sound(loop.drift(Path(directory), Scope(tuple(targets), tuple(selectors)), skip))
 
 
 def verify(
@@ -87,12 +87,12 @@ def verify(
     dest: StrPath | None = None,
 ) -> "Verification":
     """Checks a release in a folder, a registry, S3 or the Hub. See the result's `verified`."""
-    from soupctl._verifying import expectations, named_signer
-    from soupctl_reconcilers.release.verification import verdict
+    from soupctl.operations.verify import expectations, named_signer
+    from soupctl_reconcilers.artifacts.verification import verifier
 
     signer = named_signer(_path(key), identity, issuer, _path(trust_config))
     expected = expectations(signer, _path(policy), _path(base))
-    return verdict.verify(fspath(release), expected, _path(dest))
+    return verifier.verify(fspath(release), expected, _path(dest))
 
 
 def _path(given: StrPath | None) -> Path | None:

@@ -8,9 +8,9 @@ from functools import partial
 import typer.main
 
 from soupctl.cli import app
-from soupctl.engine.manifests import SCHEMAS
-from soupctl.starting.crds import definition, name_of
-from soupctl.starting.schema import json_schema, policy_schema
+from soupctl.engine.config.manifests import SCHEMAS
+from soupctl.schemas.json_schema import json_schema, policy_schema
+from soupctl.schemas.kubernetes import definition, name_of
 from soupctl_crds.fields import Schema, declared
 from soupctl_crds.manifest import Lifecycle, Metadata
 from tests.harness import REPOSITORY

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Outputs
-from soupctl_reconcilers.progress import Progress
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store
 

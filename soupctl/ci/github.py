@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_reconcilers.web import PostError, request_json
+from soupctl_reconcilers.clients.http import PostError, request_json
 
 _PAGE = 100
 

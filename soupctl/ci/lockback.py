@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from soupctl.engine import lockfile
-from soupctl.engine.git import Checkout
-from soupctl.engine.lockfile import Entries, Lock
+from soupctl.engine.config.git import Checkout
+from soupctl.engine.state import lockfile
+from soupctl.engine.state.lockfile import Entries, Lock
 from soupctl_crds.diagnostics import SoupError
 
 _ATTEMPTS = 5

@@ -9,8 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from soupctl.engine.git import Checkout
-from soupctl.engine.workspace import Workspace
+from soupctl.engine.config.git import Checkout
+from soupctl.engine.config.workspace import Workspace
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.monitor import MonitorSpec

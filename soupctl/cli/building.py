@@ -50,12 +50,12 @@ def plan(
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
     """Show what would be built, and why. Changes nothing."""
-    from soupctl.engine import operations
     from soupctl.engine.results import Exit
+    from soupctl.operations import loop
 
     with errors_as(output):
         scope = scope_of(targets, selectors, replace, no_release)
-        found = operations.plan(directory, scope, refresh=not no_refresh, out=out, since=since)
+        found = loop.plan(directory, scope, refresh=not no_refresh, out=out, since=since)
     emit_report(output, found)
     pending = detailed_exitcode and found.resource_changes
     return found.exit_code or (Exit.CHANGES if pending else Exit.OK)
@@ -81,7 +81,7 @@ def apply(
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
     """Train, gate, sign and publish what the plan shows, and record it in the lock."""
-    from soupctl.engine import operations
+    from soupctl.operations import loop
     from soupctl.views import plans, progress
 
     shown: Plan | None = None
@@ -94,7 +94,7 @@ def apply(
         return confirm(question, auto_approve or saved is not None)
 
     with errors_as(output), progress.reporter() as reporter:
-        outcome = operations.apply(
+        outcome = loop.apply(
             directory,
             scope_of(targets, selectors, replace, no_release),
             approve=approve,

@@ -45,7 +45,7 @@ def init(
 ) -> None:
     """Write three GitHub workflows and their action, and say what they need."""
     from soupctl.ci.workflows import write_workflows
-    from soupctl.engine.operations import load
+    from soupctl.operations.loop import load
 
     with errors_as(output):
         setup = write_workflows(load(directory), source, branch, runner, force=force)
@@ -56,18 +56,18 @@ def init(
 @app.command()
 def plan(directory: Directory = HERE) -> int:
     """Plan a GitHub pull request, into the job's summary and one comment."""
+    from soupctl.ci.confinement import require_confined
     from soupctl.ci.github import Board, PullRequest
-    from soupctl.engine import operations
-    from soupctl.engine.confinement import require_confined
+    from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import Plan
-    from soupctl.engine.scope import Scope
+    from soupctl.operations import loop
 
     pull = PullRequest.of_this_job()
 
     def planned() -> Plan:
         if pull.is_fork:
             require_confined(directory)
-        return operations.plan(directory, Scope(), refresh=not pull.is_fork, since=pull.base)
+        return loop.plan(directory, Scope(), refresh=not pull.is_fork, since=pull.base)
 
     found, markdown = _reported(planned, Plan, directory)
     if not pull.is_fork:
@@ -93,13 +93,13 @@ def apply(
 ) -> int:
     """Apply without asking, and push the lock whatever came of it."""
     from soupctl.ci.lockback import push_lock
-    from soupctl.engine import operations
-    from soupctl.engine.git import Checkout
-    from soupctl.engine.lockfile import Lock
-    from soupctl.engine.repin import repin
+    from soupctl.engine.config.git import Checkout
+    from soupctl.engine.config.scope import Scope
+    from soupctl.engine.config.workspace import find_root
     from soupctl.engine.results import Outcome
-    from soupctl.engine.scope import Scope
-    from soupctl.engine.workspace import find_root
+    from soupctl.engine.state.lockfile import Lock
+    from soupctl.operations import loop
+    from soupctl.operations.repin import repin
     from soupctl.views import plans, progress
 
     root = find_root(directory)
@@ -110,10 +110,10 @@ def apply(
     def applied() -> Outcome:
         with progress.reporter() as reporter:
             if pin:
-                nodes = operations.load(root).graph.nodes
+                nodes = loop.load(root).graph.nodes
                 environments = [address for address in nodes if address.startswith("environment/")]
                 repin(root, environments, pin, 0, reporter)
-            return operations.apply(
+            return loop.apply(
                 root, Scope(), approve=lambda _: True, reporter=reporter, parallelism=parallelism
             )
 
@@ -132,13 +132,13 @@ def drift(
 ) -> int:
     """Check for drift, and keep one GitHub issue open for as long as there is any."""
     from soupctl.ci.github import Board
-    from soupctl.engine import operations
+    from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
-    from soupctl.engine.scope import Scope
+    from soupctl.operations import loop
     from soupctl.views import plans
 
     found, markdown = _reported(
-        lambda: operations.drift(directory, Scope(), skip or ()), DriftReport, directory
+        lambda: loop.drift(directory, Scope(), skip or ()), DriftReport, directory
     )
     board = Board(f"drift {_prefix(directory)}")
     try:
@@ -174,6 +174,6 @@ def _reported(
 
 
 def _prefix(directory: Path) -> str:
-    from soupctl.engine.git import Checkout
+    from soupctl.engine.config.git import Checkout
 
     return Checkout(directory.absolute()).prefix

@@ -21,7 +21,7 @@ def diff(
     output: Output = Format.TEXT,
 ) -> None:
     """Compare two adapters: their specs, their scores and each layer."""
-    from soupctl.diffing import diff
+    from soupctl.operations.diff import diff
 
     with errors_as(output):
         found = diff(directory, first, second)

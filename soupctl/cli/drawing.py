@@ -30,7 +30,7 @@ def graph(
     ] = Drawing.TREE,
 ) -> None:
     """Draw what depends on what, as a tree or, with -o, as Mermaid or DOT."""
-    from soupctl.engine import inspection
+    from soupctl.operations import inspection
 
     with errors_as(output):
         rows = inspection.status(directory, scope_of(targets, selectors))
@@ -52,8 +52,8 @@ def report(
     output: Output = Format.TEXT,
 ) -> None:
     """Write one self-contained HTML page on the workspace. It quotes regressed rows."""
-    from soupctl.engine.overview import overview
-    from soupctl.engine.workspace import find_root
+    from soupctl.engine.config.workspace import find_root
+    from soupctl.operations.report import overview
     from soupctl.views.html import page
 
     with errors_as(output):

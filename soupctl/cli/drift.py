@@ -17,8 +17,8 @@ from soupctl.cli.output import complain, emit_report, errors_as
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
-    from soupctl.cli.webhooks import Webhook
     from soupctl.engine.results import DriftReport
+    from soupctl.views.webhooks import Webhook
 
 app = typer.Typer()
 
@@ -42,15 +42,15 @@ def drift(
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
     """Read every byte again, and compare it with the lock. Changes nothing."""
-    from soupctl.cli.webhooks import Webhook
-    from soupctl.engine import operations
     from soupctl.engine.results import DriftReport
+    from soupctl.operations import loop
+    from soupctl.views.webhooks import Webhook
 
     with errors_as(output):
         webhooks = [Webhook(url) for url in notify or ()]
         kinds = [kind for listed in skip or () for kind in listed.split(",")]
         try:
-            report = operations.drift(directory, scope_of(targets, selectors), kinds)
+            report = loop.drift(directory, scope_of(targets, selectors), kinds)
         except (SoupError, OSError) as error:
             _notify(webhooks, DriftReport(errors=SoupError.from_any(error).diagnostics))
             raise

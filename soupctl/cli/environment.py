@@ -53,8 +53,8 @@ def export(
     output: Output = Format.TEXT,
 ) -> None:
     """Print a requirements file that recreates the locked environment."""
-    from soupctl_reconcilers import host
     from soupctl_reconcilers.environment.pins import requirements
+    from soupctl_reconcilers.hardware import host
 
     with errors_as(output):
         address, spec, pins = _environment(directory, name)
@@ -71,8 +71,8 @@ def export(
 def _environment(
     directory: Path, name: str | None
 ) -> "tuple[str, EnvironmentSpec, dict[str, Pin]]":
-    from soupctl.engine.lockfile import Lock
-    from soupctl.engine.operations import load
+    from soupctl.engine.state.lockfile import Lock
+    from soupctl.operations.loop import load
     from soupctl_reconcilers.contract import RESTORE_LOCK
     from soupctl_reconcilers.outputs import EnvironmentOutputs
 

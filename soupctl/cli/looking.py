@@ -19,7 +19,7 @@ def status(
     selectors: Selectors = None, directory: Directory = HERE, output: Output = Format.TEXT
 ) -> None:
     """List every resource with its state."""
-    from soupctl.engine import inspection
+    from soupctl.operations import inspection
 
     with errors_as(output):
         rows = inspection.status(directory, scope_of(None, selectors))
@@ -37,7 +37,7 @@ def show(
     output: Output = Format.TEXT,
 ) -> None:
     """Describe one resource."""
-    from soupctl.engine import inspection
+    from soupctl.operations import inspection
     from soupctl_reconcilers.adapter.training import Training
 
     with errors_as(output):
@@ -55,7 +55,7 @@ def show(
 @app.command()
 def history(address: Address, directory: Directory = HERE, output: Output = Format.TEXT) -> None:
     """List a resource's past identities and scores, from the git log of the lock."""
-    from soupctl.engine.history import history
+    from soupctl.operations.history import history
 
     with errors_as(output):
         versions = history(directory, address)

@@ -10,7 +10,7 @@ import typer
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
-    from soupctl.engine.scope import Scope
+    from soupctl.engine.config.scope import Scope
 
 
 class Format(StrEnum):
@@ -30,8 +30,8 @@ def _or_the_global_one(context: typer.Context, directory: Path) -> Path:
 
 def addresses(context: typer.Context) -> list[str]:
     """For shell completion, which has nowhere to show an error."""
-    from soupctl.engine.lockfile import Lock
-    from soupctl.engine.workspace import Workspace
+    from soupctl.engine.config.workspace import Workspace
+    from soupctl.engine.state.lockfile import Lock
 
     found: set[str] = set()
     with suppress(SoupError, OSError):
@@ -96,7 +96,7 @@ LockTimeout = Annotated[
 def scope_of(
     targets: Targets, selectors: Selectors, replace: Replace = None, no_release: bool = False
 ) -> "Scope":
-    from soupctl.engine.scope import Scope
+    from soupctl.engine.config.scope import Scope
 
     without = ("release",) if no_release else ()
     return Scope(tuple(targets or ()), tuple(selectors or ()), without, tuple(replace or ()))

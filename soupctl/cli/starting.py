@@ -56,8 +56,8 @@ def init(
     output: Output = Format.TEXT,
 ) -> None:
     """Write a small working workspace and a key pair."""
-    from soupctl.starting.own_data import from_data
-    from soupctl.starting.templates import from_template
+    from soupctl.scaffold.own_data import from_data
+    from soupctl.scaffold.templates import from_template
 
     root = directory / folder
     with errors_as(output):
@@ -113,8 +113,8 @@ def convert(
     output: Output = Format.TEXT,
 ) -> None:
     """Turn a Soup, Axolotl or LLaMA-Factory config into manifests."""
-    from soupctl.starting.converting import tools
-    from soupctl.starting.drafts import render
+    from soupctl.convert import tools
+    from soupctl.scaffold.drafts import render
 
     with errors_as(output):
         conversion = tools.convert(config)
@@ -158,9 +158,9 @@ def schema(
     ] = False,
 ) -> None:
     """Print the JSON Schema of a manifest, for editors."""
-    from soupctl.engine.manifests import SCHEMAS
-    from soupctl.starting.crds import definition
-    from soupctl.starting.schema import json_schema, policy_schema
+    from soupctl.engine.config.manifests import SCHEMAS
+    from soupctl.schemas.json_schema import json_schema, policy_schema
+    from soupctl.schemas.kubernetes import definition
 
     if crds and policy:
         raise SoupError("a policy is not a Kubernetes resource", "give `--crds` or `--policy`")
@@ -185,8 +185,8 @@ def keygen(
     output: Output = Format.TEXT,
 ) -> None:
     """Make a signing key pair. The private key goes to your config folder."""
-    from soupctl.engine.workspace import find_root
-    from soupctl_reconcilers.release.signing import keys
+    from soupctl.engine.config.workspace import find_root
+    from soupctl_reconcilers.artifacts.signing import keys
 
     try:
         root = find_root(directory)
@@ -204,10 +204,10 @@ def keygen(
 @app.command()
 def validate(directory: Directory = HERE, output: Output = Format.TEXT) -> int:
     """Check the manifests and local data, and report every problem."""
-    from soupctl.engine import operations
+    from soupctl.operations import loop
 
     with errors_as(output):
-        report = operations.validate(directory)
+        report = loop.validate(directory)
     complain(report.errors)
     problems = len(report.errors) + len(report.blocked)
     verdict = (

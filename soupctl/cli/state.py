@@ -20,7 +20,7 @@ from soupctl.views import maintenance, progress
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
-    from soupctl.engine.gc import Garbage
+    from soupctl.operations.gc import Garbage
 
 app = typer.Typer()
 store = typer.Typer(help="Look after the store.", no_args_is_help=True)
@@ -44,8 +44,8 @@ def lock(
     output: Output = Format.TEXT,
 ) -> None:
     """Resolve a merge conflict in the lock or, with --update, accept drift in a source."""
-    from soupctl.engine.conflicts import resolve_conflicts
-    from soupctl.engine.repin import repin
+    from soupctl.operations.conflicts import resolve_conflicts
+    from soupctl.operations.repin import repin
 
     with errors_as(output):
         if update:
@@ -82,7 +82,7 @@ def gc(
     output: Output = Format.TEXT,
 ) -> None:
     """Delete from the store what no branch, tag or release needs."""
-    from soupctl.engine.gc import collect
+    from soupctl.operations.gc import collect
 
     def approve(garbage: "Garbage") -> bool:
         say(maintenance.garbage(garbage), aside=output != "text")
@@ -102,8 +102,8 @@ def gc(
 @app.command()
 def reproduce(address: Address, directory: Directory = HERE, output: Output = Format.TEXT) -> int:
     """Build an adapter again from its recorded inputs, and compare the bytes."""
-    from soupctl.engine.reproduce import reproduce
     from soupctl.engine.results import Exit
+    from soupctl.operations.reproduce import reproduce
 
     with errors_as(output), progress.reporter() as reporter:
         found = reproduce(directory, address, reporter)
@@ -125,9 +125,9 @@ def copy(
     output: Output = Format.TEXT,
 ) -> None:
     """Copy a store into another, such as a bucket. The lock stays valid as it is."""
-    from soupctl.engine.hold import hold
-    from soupctl.engine.operations import load
     from soupctl.engine.reporting import Interruption, ResourceProgress
+    from soupctl.engine.state.hold import hold
+    from soupctl.operations.loop import load
     from soupctl.views.text import size
     from soupctl_reconcilers.store.copying import copy_store
     from soupctl_reconcilers.store.store import open_store

@@ -1,1 +1,1 @@
-"""Workspaces, plans, applies and the lock. It knows no kind by name."""
+"""The loop: load the config and the state, plan, apply, record. It knows no kind by name."""

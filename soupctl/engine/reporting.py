@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.events import Cancelled
 
 
 class Reporter(Protocol):
@@ -58,7 +58,7 @@ class Interruption:
 
     def raise_if_requested(self) -> None:
         if self.requested:
-            raise Stopped
+            raise Cancelled
 
 
 @dataclass(frozen=True)

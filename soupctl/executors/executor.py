@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from soupctl.executors.provenance import Circumstances
+from soupctl.executors.provenance import Invocation
 from soupctl_reconcilers.contract import AnyResource, Context
 from soupctl_reconcilers.registry import reconciler_of
 
@@ -23,7 +23,7 @@ class Job:
     processes: int = 1
     peak_bytes: float | None = None
     identity: str | None = None
-    circumstances: Circumstances | None = None
+    invocation: Invocation | None = None
     """For a worker that may outlive this run, and so must put its build on record itself."""
 
     @property

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from soupctl.executors.executor import Executor, Job
-from soupctl.executors.pipes import Children, HungUpError, Pipes, obituary
+from soupctl.executors.pipes import Children, HungUpError, Pipes, exit_error
 
 
 class LocalWorker(Executor):
@@ -22,7 +22,7 @@ class LocalWorker(Executor):
         except HungUpError:
             status = process.wait()
             self.close()
-            raise obituary("the trainer", status) from None
+            raise exit_error("the trainer", status) from None
 
     def close(self) -> None:
         if process := self._process:

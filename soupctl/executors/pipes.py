@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 from soupctl.executors.executor import Job
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.progress import Silent, Stopped
+from soupctl_reconcilers.events import Cancelled, Silent
 
 Message = tuple[str, Any]
 
@@ -69,7 +69,7 @@ class Children:
                         progress.advance(*arguments)
                     case 0, ("returned", value):
                         return value
-                    case child, ("raised", error) if child == 0 or not isinstance(error, Stopped):
+                    case child, ("raised", error) if child == 0 or not isinstance(error, Cancelled):
                         raise error
                     case child, ("closed", _):
                         raise HungUpError(child)
@@ -118,7 +118,7 @@ class Parent:
             try:
                 result = run(replace(job, context=replace(job.context, progress=self)))
                 self._pipes.send(("returned", result))
-            except (SoupError, Stopped, OSError) as error:
+            except (SoupError, Cancelled, OSError) as error:
                 self._pipes.send(("raised", error))
             except Exception as error:
                 traceback.print_exc()
@@ -140,7 +140,7 @@ class Parent:
                 self._stop.set()
 
 
-def obituary(who: str, status: int) -> SoupError:
+def exit_error(who: str, status: int) -> SoupError:
     if status == -getattr(signal, "SIGKILL", 9):
         return SoupError(
             f"{who} was killed, most likely for running out of memory",

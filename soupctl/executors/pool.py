@@ -14,23 +14,22 @@ from typing import Any
 from soupctl.executors.executor import SIGNING_VARIABLES, Executor, InProcess, Job
 from soupctl.executors.local import LocalWorker
 from soupctl.executors.torchrun import Torchrun
-from soupctl_reconcilers import host
-from soupctl_reconcilers.llm import capacity
-from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.hardware import capacity, host
 
 
 @dataclass(frozen=True)
-class Seats:
-    """What there is to share out. A job takes one seat for each of its processes."""
+class Slots:
+    """What there is to share out. A job takes one slot for each of its processes."""
 
     count: int
     gpus: Sequence[str] = ()
-    """By seat. A lone seat names none, and sees them all."""
+    """By slot. A lone slot names none, and sees them all."""
     memory: float = inf
-    """Only where the seats share it, as those of a CPU do."""
+    """Only where the slots share it, as those of a CPU do."""
 
     @classmethod
-    def of_this_machine(cls, width: int) -> "Seats":
+    def of_this_machine(cls, width: int) -> "Slots":
         accelerator = host.accelerator()
         if width == 1 or accelerator == "mps":
             return cls(1)
@@ -42,16 +41,16 @@ class Seats:
         threads = max(1, _cores() * len(taken) // self.count // processes)
         shared = {"OMP_NUM_THREADS": str(threads)} if self.count * processes > 1 else {}
         own = {k: v for k, v in os.environ.items() if not k.startswith(SIGNING_VARIABLES)}
-        visible = ",".join(self.gpus[seat] for seat in taken if self.gpus)
+        visible = ",".join(self.gpus[slot] for slot in taken if self.gpus)
         return shared | own | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
 
 
 @dataclass(eq=False)
-class _Tenant:
+class _Worker:
     """It stays on between jobs, so that torch is imported once, and so does its memory."""
 
     executor: Executor
-    seats: tuple[int, ...]
+    slots: tuple[int, ...]
     ranks: int
     holds: float = 0
     is_busy: bool = False
@@ -60,85 +59,85 @@ class _Tenant:
 class Pool(Executor):
     def __init__(self, width: int = 1) -> None:
         self._width = width
-        self._tenants: list[_Tenant] = []
+        self._workers: list[_Worker] = []
         self._changed = threading.Condition()
         self._is_closed = False
 
     def run(self, job: Job) -> Any:
-        with self._seated(job) as executor:
+        with self._leased(job) as executor:
             return executor.run(job)
 
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
-            self._evict(self._tenants)
+            self._evict(self._workers)
 
     @cached_property
-    def _seats(self) -> Seats:
-        return Seats.of_this_machine(self._width)
+    def _slots(self) -> Slots:
+        return Slots.of_this_machine(self._width)
 
     @contextmanager
-    def _seated(self, job: Job) -> Iterator[Executor]:
+    def _leased(self, job: Job) -> Iterator[Executor]:
         with self._changed:
-            if (tenant := self._admit(job)) is None:
+            if (worker := self._admit(job)) is None:
                 job.context.progress.note("waiting for a device, or for memory")
-            while tenant is None:
+            while worker is None:
                 self._changed.wait(0.2)
-                tenant = self._admit(job)
+                worker = self._admit(job)
         try:
-            yield tenant.executor
+            yield worker.executor
         finally:
             with self._changed:
-                tenant.is_busy = False
-                if tenant.ranks > 1:
-                    self._evict([tenant])
+                worker.is_busy = False
+                if worker.ranks > 1:
+                    self._evict([worker])
                 self._changed.notify_all()
 
-    def _admit(self, job: Job) -> _Tenant | None:
+    def _admit(self, job: Job) -> _Worker | None:
         """A job that needs more than there is gets the machine to itself."""
         if self._is_closed or job.context.progress.stop_requested():
-            raise Stopped
-        room, busy = self._seats, [tenant for tenant in self._tenants if tenant.is_busy]
-        free = [seat for seat in range(room.count) if not any(seat in t.seats for t in busy)]
-        wanted, peak = min(job.processes, room.count), self._peak(job)
-        if len(free) < wanted or (busy and _held(busy) + peak > room.memory):
+            raise Cancelled
+        machine, busy = self._slots, [worker for worker in self._workers if worker.is_busy]
+        free = [slot for slot in range(machine.count) if not any(slot in t.slots for t in busy)]
+        wanted, peak = min(job.processes, machine.count), self._peak(job)
+        if len(free) < wanted or (busy and _held(busy) + peak > machine.memory):
             return None
-        seats, ranks = tuple(free[:wanted]), job.processes if job.step == "build" else 1
-        idle = [tenant for tenant in self._tenants if not tenant.is_busy]
-        tenant = next((t for t in idle if (t.seats, t.ranks) == (seats, ranks)), None)
-        growth = max(0, peak - tenant.holds) if tenant else peak
-        if _held(self._tenants) + growth > room.memory:
+        slots, ranks = tuple(free[:wanted]), job.processes if job.step == "build" else 1
+        idle = [worker for worker in self._workers if not worker.is_busy]
+        worker = next((t for t in idle if (t.slots, t.ranks) == (slots, ranks)), None)
+        growth = max(0, peak - worker.holds) if worker else peak
+        if _held(self._workers) + growth > machine.memory:
             self._evict(idle)
-            tenant = None
-        if tenant is None:
-            self._evict([other for other in idle if set(other.seats) & set(seats)])
-            tenant = _Tenant(self._executor(seats, ranks), seats, ranks)
-            self._tenants.append(tenant)
-        tenant.holds, tenant.is_busy = max(tenant.holds, peak), True
-        return tenant
+            worker = None
+        if worker is None:
+            self._evict([other for other in idle if set(other.slots) & set(slots)])
+            worker = _Worker(self._executor(slots, ranks), slots, ranks)
+            self._workers.append(worker)
+        worker.holds, worker.is_busy = max(worker.holds, peak), True
+        return worker
 
     def _peak(self, job: Job) -> float:
         """Without an estimate, an equal share."""
-        if job.step == "preflight" or self._seats.memory == inf:
+        if job.step == "preflight" or self._slots.memory == inf:
             return 0
-        return job.peak_bytes or self._seats.memory / self._seats.count
+        return job.peak_bytes or self._slots.memory / self._slots.count
 
-    def _executor(self, seats: Sequence[int], ranks: int) -> Executor:
-        environment = self._seats.environment(seats, ranks)
+    def _executor(self, slots: Sequence[int], ranks: int) -> Executor:
+        environment = self._slots.environment(slots, ranks)
         if ranks > 1:
             return Torchrun(environment)
         if self._width == 1 and os.environ.get("SOUPCTL_IN_PROCESS") == "1":
             return InProcess()
         return LocalWorker(environment)
 
-    def _evict(self, tenants: Sequence[_Tenant]) -> None:
-        self._tenants = [tenant for tenant in self._tenants if tenant not in tenants]
-        for tenant in tenants:
-            tenant.executor.close()
+    def _evict(self, workers: Sequence[_Worker]) -> None:
+        self._workers = [worker for worker in self._workers if worker not in workers]
+        for worker in workers:
+            worker.executor.close()
 
 
-def _held(tenants: Sequence[_Tenant]) -> float:
-    return sum(tenant.holds for tenant in tenants)
+def _held(workers: Sequence[_Worker]) -> float:
+    return sum(worker.holds for worker in workers)
 
 
 def _cores() -> int:

@@ -10,8 +10,8 @@ from typing import Any
 
 from soupctl_crds.identity import canonical, identity
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.builds import BUILDS, Build, Material, Origin, Provenance, read_build
 from soupctl_reconcilers.contract import AnyResource, Built
+from soupctl_reconcilers.store.builds import BUILDS, Build, Material, Origin, Provenance, read_build
 from soupctl_reconcilers.store.store import Store
 
 
@@ -29,7 +29,7 @@ def _builder() -> str:
 
 
 @dataclass(frozen=True)
-class Circumstances:
+class Invocation:
     """What only the run that asks for a build knows of it."""
 
     origin: Origin
@@ -37,7 +37,7 @@ class Circumstances:
     builder: str = field(default_factory=_builder)
     started: str = field(default_factory=_now)
 
-    def without_patch(self) -> "Circumstances":
+    def without_patch(self) -> "Invocation":
         return replace(self, patch=b"")
 
 
@@ -51,13 +51,13 @@ def keep(
     resource: AnyResource,
     inputs: Mapping[str, str],
     built: Built,
-    circumstances: Circumstances,
+    invocation: Invocation,
     store: Store,
 ) -> str:
     """Returns the digest of the record."""
     spec = resource.spec
-    if circumstances.patch:
-        store.put(circumstances.patch)
+    if invocation.patch:
+        store.put(invocation.patch)
     build = Build(
         kind=spec.kind,
         identity=identity(spec, inputs),
@@ -65,11 +65,11 @@ def keep(
         inputs=dict(inputs),
         outputs=stored_outputs(built),
         provenance=Provenance(
-            builder=circumstances.builder,
+            builder=invocation.builder,
             soupctl=__version__,
-            started=circumstances.started,
+            started=invocation.started,
             finished=_now(),
-            origin=circumstances.origin,
+            origin=invocation.origin,
             materials=_materials(resource, store),
             details={k: value for k, value in (built.details or {}).items() if value is not None},
         ),

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from soupctl.executors.executor import Executor, Job
-from soupctl.executors.pipes import Children, HungUpError, Pipes, obituary
+from soupctl.executors.pipes import Children, HungUpError, Pipes, exit_error
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.progress import Progress, Stopped
+from soupctl_reconcilers.events import Cancelled, Progress
 
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 # torch's TCP store listens on every interface, so the processes meet through files instead.
@@ -39,14 +39,14 @@ class Torchrun(Executor):
         with ExitStack() as resources:
             with self._lock:
                 if self._closed:
-                    raise Stopped
+                    raise Cancelled
                 launch = _Launch(job.processes, self._environment, resources)
                 self._launches.add(launch)
             try:
                 return launch.perform(job)
             except SoupError:
                 if self._closed:
-                    raise Stopped from None
+                    raise Cancelled from None
                 raise
             finally:
                 with self._lock:
@@ -93,11 +93,11 @@ class _Launch:
         pipes = dict(self._admit(job.context.progress) for _ in range(self._size))
         self._ranks = Children([pipes[rank] for rank in range(self._size)])
         if self._killed:  # Just now, before the ranks could be found.
-            raise Stopped
+            raise Cancelled
         try:
             return self._ranks.perform(job)
         except HungUpError as lost:
-            raise self._obituary(lost.child) from None
+            raise self._exit_error(lost.child) from None
 
     def kill(self) -> None:
         """Ranks that have no job yet leave by themselves, once they find the socket closed."""
@@ -113,7 +113,7 @@ class _Launch:
     def _admit(self, progress: Progress) -> tuple[int, Pipes]:
         while self._launcher.poll() is None:
             if progress.stop_requested():
-                raise Stopped
+                raise Cancelled
             with suppress(TimeoutError), self._door.accept()[0] as connection:
                 pipes = Pipes(connection.makefile("rb"), connection.makefile("wb"))
                 self._resources.callback(_close, pipes)
@@ -131,14 +131,14 @@ class _Launch:
             with suppress(OSError):  # With whatever it forked, which would hold its socket open.
                 os.killpg(self._pids[rank], signal.SIGKILL)
 
-    def _obituary(self, rank: int) -> SoupError:
+    def _exit_error(self, rank: int) -> SoupError:
         """Only the launcher knows how a rank ended, and it says so once they all have."""
         self._kill_ranks()
         with suppress(subprocess.TimeoutExpired):
             self._launcher.wait(30)
         who, log = f"rank {rank} of {self._size} training processes", self._log.read_bytes()
         if status := re.search(rb"exitcode\s*: (-?\d+) \(pid: %d\)" % self._pids[rank], log):
-            return obituary(who, int(status[1]))
+            return exit_error(who, int(status[1]))
         return SoupError(f"{who} died", "apply again to resume")
 
 

@@ -6,7 +6,7 @@ from soupctl.views.text import paint, plain, table, transition
 from soupctl_crds.diagnostics import count, some
 
 if TYPE_CHECKING:
-    from soupctl.diffing import Diff
+    from soupctl.operations.diff import Diff
 
 _LAYERS_SHOWN = 20
 

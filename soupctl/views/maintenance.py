@@ -6,9 +6,9 @@ from soupctl.views.text import paint, plain, size, table, transition, value
 from soupctl_crds.diagnostics import count
 
 if TYPE_CHECKING:
-    from soupctl.engine.gc import Garbage
-    from soupctl.engine.lockfile import Repin
-    from soupctl.engine.reproduce import Reproduction
+    from soupctl.engine.state.lockfile import Repin
+    from soupctl.operations.gc import Garbage
+    from soupctl.operations.reproduce import Reproduction
 
 _LARGEST_SHOWN = 20
 

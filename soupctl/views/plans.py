@@ -72,7 +72,7 @@ def verdict(report: Report) -> str:
         rest.insert(0, f"{len(report.repaired):,} repaired")
     settled = f"{report.up_to_date:,} up to date"
     if not changes:
-        return f"{'Stopped' if report.errors else 'No changes'}. {', '.join([*rest, settled])}."
+        return f"{'Cancelled' if report.errors else 'No changes'}. {', '.join([*rest, settled])}."
     done = Counter(change.action for change in changes)
     added, deleted = done[Action.CREATE], done[Action.DELETE]
     changed = len(changes) - added - deleted

@@ -7,8 +7,8 @@ from soupctl.views.scores import checks, regressions, signals
 from soupctl.views.text import paint, plain, table, value
 
 if TYPE_CHECKING:
-    from soupctl.engine.history import Version
-    from soupctl.engine.inspection import Status
+    from soupctl.operations.history import Version
+    from soupctl.operations.inspection import Status
 
 __all__ = ["checks", "history", "show", "status", "tokens"]
 

@@ -19,12 +19,12 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from soupctl_crds.adapter import Execution, Train
+from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.scoring import Scorer
 from soupctl_reconcilers.llm.training import Materials, train
-from soupctl_reconcilers.progress import Silent
 from tests.benchmarks.workloads import (
     LEARNING_RATE,
     Clock,

@@ -10,13 +10,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from soupctl.engine import operations
-from soupctl.engine.lockfile import Lock
-from soupctl.engine.planner import Planner
-from soupctl.engine.scope import Scope
+from soupctl.engine.config.scope import Scope
+from soupctl.engine.plan.planner import Planner
+from soupctl.engine.state.lockfile import Lock
+from soupctl.operations import loop
 from soupctl_crds.identity import digest_json
-from soupctl_reconcilers.builds import BUILDS, read_build
 from soupctl_reconcilers.contract import Purpose, Work
+from soupctl_reconcilers.store.builds import BUILDS, read_build
 from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer, race
 from tests.harness import WEIGHTS, Workspace
 from tests.tiny import routing_rows, write_tiny_model
@@ -65,7 +65,7 @@ def adapters(root, count, ballast=0):
 
 
 def make_up_builds(workspace):
-    opened = operations.load(workspace.root)
+    opened = loop.load(workspace.root)
     store, lock = opened.store, Lock.read(workspace.root)
     real = read_build(store, lock.entries["adapter/adapter-0"].build.record)
     for step in Planner(opened, lock, Purpose.PLAN, Scope()).survey().pending:

@@ -17,11 +17,11 @@ from tests.benchmarks.workloads import ALPHA, LEARNING_RATE, RANK, Clock, Conver
 
 def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     from soupctl_crds.adapter import Execution, Train
+    from soupctl_reconcilers.events import Silent
     from soupctl_reconcilers.llm.base import Base
     from soupctl_reconcilers.llm.checkpoints import Checkpoints
     from soupctl_reconcilers.llm.schedule import row_order
     from soupctl_reconcilers.llm.training import Materials, train
-    from soupctl_reconcilers.progress import Silent
 
     spec = Train.model_validate(
         {

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import pytest
 
-from soupctl.starting.crds import definition
+from soupctl.schemas.kubernetes import definition
 from soupctl_crds.fields import OneOrMore, Schema, provenance
 from soupctl_crds.manifest import Spec
 from tests.harness import REPOSITORY, cli

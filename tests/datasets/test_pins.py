@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from soupctl_reconcilers.s3 import Bucket
+from soupctl_reconcilers.clients.s3 import Bucket
 from tests.datasets.reading import exchange, jsonl
 
 ADDRESS = "dataset/faq"

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.answers import is_json
 from soupctl_reconcilers.gate import statistics, verdict
 from soupctl_reconcilers.gate.metrics import METRICS
+from soupctl_reconcilers.grading.answers import is_json
 from soupctl_reconcilers.monitor import signals
 from soupctl_reconcilers.monitor.exports import Output
 from soupctl_reconcilers.outputs.gate import Readings, Score

@@ -7,9 +7,9 @@ import pytest
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
+from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.gate.metrics import judge, matching, probes, tools
 from soupctl_reconcilers.gate.metrics.metric import Task
-from soupctl_reconcilers.progress import Silent
 
 MARKERS = {
     "exactMatch": matching.exact_match,

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.adapter import Execution, Train
+from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.objectives import RewardFunction
 from soupctl_reconcilers.llm.training import Materials, Trained, train
-from soupctl_reconcilers.progress import Silent
 from soupctl_reconcilers.records.record import Row
 from tests.tiny import routing_rows
 

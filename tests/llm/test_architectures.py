@@ -9,6 +9,7 @@ from peft import PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from soupctl_crds.adapter import Lora
+from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.llm import lora
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.fallback import why_padded
@@ -16,7 +17,6 @@ from soupctl_reconcilers.llm.loading import borrow
 from soupctl_reconcilers.llm.packs import packs, token_losses
 from soupctl_reconcilers.llm.scoring import Scorer
 from soupctl_reconcilers.llm.tokens import encoder_for
-from soupctl_reconcilers.progress import Silent
 from tests.llm.runs import chat, routing, run
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}

@@ -7,10 +7,10 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import Cancelled, Silent
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.loading import borrow
 from soupctl_reconcilers.llm.scoring import Generation, Scorer
-from soupctl_reconcilers.progress import Silent, Stopped
 from tests.llm.runs import Watcher, chat, routing
 
 UNEVEN = [
@@ -73,9 +73,9 @@ def test_weights_are_loaded_once_and_scoring_leaves_them_untouched(base, router)
 
 def test_stops_when_asked(base):
     with Scorer(base, None) as scorer:
-        with pytest.raises(Stopped):
+        with pytest.raises(Cancelled):
             scorer.generate(routing(2), None, Watcher(stop_at=0))
-        with pytest.raises(Stopped):
+        with pytest.raises(Cancelled):
             scorer.losses(routing(2), Watcher(stop_at=0))
 
 

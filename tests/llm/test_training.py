@@ -10,11 +10,11 @@ import safetensors.torch
 import torch
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import Cancelled, Silent
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import within_resources
 from soupctl_reconcilers.llm.schedule import rate_factor
 from soupctl_reconcilers.llm.scoring import Scorer
-from soupctl_reconcilers.progress import Silent, Stopped
 from tests.llm.runs import Watcher, files, routing, run, spec
 
 # Ten rows in fours make three steps an epoch, the last of them short.
@@ -99,7 +99,7 @@ def test_the_rate_rises_then_falls_and_is_never_zero():
 
 @pytest.mark.parametrize("step", [1, 3, 7])
 def test_a_stopped_run_resumes_to_the_same_bytes(base, unbroken, tmp_path, step):
-    with pytest.raises(Stopped):
+    with pytest.raises(Cancelled):
         run(base, tmp_path, progress=Watcher(stop_at=step), **RESUMABLE)
     assert not (tmp_path / "adapter").exists()
     resumed = run(base, tmp_path, **RESUMABLE)

@@ -9,7 +9,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import soupctl
-from soupctl_reconcilers.s3 import Bucket
+from soupctl_reconcilers.clients.s3 import Bucket
 from tests.harness import REPOSITORY, Workspace, program
 from tests.loop.actions import TOKEN, Api, Runner, pull_request
 from tests.spine.test_release import private_half

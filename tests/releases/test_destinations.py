@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from soupctl_reconcilers.s3 import Bucket
+from soupctl_reconcilers.clients.s3 import Bucket
 from tests.harness import WEIGHTS, Workspace
 from tests.releases.reading import FIRST, RELEASE, contents, details, problems, verify
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from soupctl_reconcilers import energy
+from soupctl_reconcilers.hardware import energy
 from tests.releases.reading import FIRST, RELEASE, predicate
 
 

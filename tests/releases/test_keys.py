@@ -35,7 +35,7 @@ def test_on_a_terminal_the_password_is_asked_for_once(applied, monkeypatch):
     terminal = io.StringIO(f"{PASSWORD}\n")
     terminal.isatty = lambda: True
     monkeypatch.setattr("sys.stdin", terminal)
-    monkeypatch.setattr("soupctl_reconcilers.release.signing.keys.getpass", lambda _: input())
+    monkeypatch.setattr("soupctl_reconcilers.artifacts.signing.keys.getpass", lambda _: input())
     assert applied.apply().work == {RELEASE: "publish"}
 
 

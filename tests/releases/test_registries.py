@@ -6,8 +6,8 @@ import os
 import httpx2
 import pytest
 
-from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.destinations.oci.session import Session
+from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.clients.oci.session import Session
 from tests.harness import WEIGHTS, flip_a_byte
 from tests.releases.doubles import registry
 from tests.releases.reading import FIRST, RELEASE, contents, details, problems, run, succeed, verify

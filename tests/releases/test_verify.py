@@ -42,13 +42,17 @@ def test_dest_never_replaces_other_files(applied):
 
 @pytest.mark.parametrize("name", ["../escaped", "/escaped", "a\\..\\..\\escaped", "c:escaped"])
 def test_not_even_a_signed_name_may_leave_the_folder(applied, tmp_path, name):
+    from soupctl_reconcilers.artifacts import layout
+    from soupctl_reconcilers.artifacts.signing import bundles, signers
     from soupctl_reconcilers.outputs.release import Signer
-    from soupctl_reconcilers.release import layout
-    from soupctl_reconcilers.release.signing import bundles, signers
 
-    pen = signers.pen(Signer(public_key=(applied / "keys/release.pub").read_text()), applied.root)
+    sign_statement = signers.signer_for(
+        Signer(public_key=(applied / "keys/release.pub").read_text()), applied.root
+    )
     whole, listing = bundles.file_list({name: "0" * 64})
-    signature = pen(bundles.statement(layout.PREDICATE_TYPES["model.sig"], {"x": whole}, listing))
+    signature = sign_statement(
+        bundles.statement(layout.PREDICATE_TYPES["model.sig"], {"x": whole}, listing)
+    )
     applied.write(f"{FIRST}/model.sig", signature)
     result = verify(applied, applied / FIRST, "--dest", tmp_path / "dest")
     assert "cannot be a file of a release" in problems(result)

@@ -13,7 +13,7 @@ import psutil
 from soupctl.executors.executor import Job
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.progress import Silent, Stopped
+from soupctl_reconcilers.events import Cancelled, Silent
 from tests.tiny import routing_rows
 
 GRPO = {"method": "grpo", "rewards": ["exactMatch"], "generations": 3, "maxNewTokens": 8}
@@ -60,7 +60,7 @@ def train(base, folder, settings, processes=1, progress=None):
     materials = training.Materials(
         [rows[:9]], choose(rows[9:], rows[:9], 5), reward=lambda output, _: len(output) % 7
     )
-    with suppress(Stopped):
+    with suppress(Cancelled):
         trained = training.train(
             base,
             materials,

@@ -19,7 +19,7 @@ from soupctl.executors import pool
 from soupctl.executors.executor import Job
 from soupctl.views import progress
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.progress import Silent
+from soupctl_reconcilers.events import Silent
 
 MEETING = """\
 import os, pathlib, time

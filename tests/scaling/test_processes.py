@@ -19,10 +19,10 @@ import torch
 from soupctl.executors.rank import own_gpu_first
 from soupctl.executors.torchrun import Torchrun
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.team import Team
-from soupctl_reconcilers.progress import Stopped
 from tests.harness import REPOSITORY, WEIGHTS, Workspace
 from tests.llm.runs import Watcher, files
 from tests.scaling import ranks
@@ -166,7 +166,7 @@ def test_closing_from_another_thread_ends_the_launch(tmp_path):
         running = pool.submit(executor.run, ranks.job(ranks.Idle, tmp_path))
         wait_for(launched)
         executor.close()
-        assert isinstance(running.exception(), Stopped)
+        assert isinstance(running.exception(), Cancelled)
     assert launched() == []
 
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from soupctl.engine.lockfile import Lock
+from soupctl.engine.state.lockfile import Lock
 from tests.harness import WEIGHTS, flip_a_byte
 from tests.tiny import routing_rows
 
@@ -135,13 +135,13 @@ def test_an_altered_stored_adapter_is_drift_and_is_never_accepted(applied):
     ("damage", "words"),
     [
         (
-            lambda shelf: flip_a_byte(shelf / "1.0.0" / WEIGHTS),
+            lambda folder: flip_a_byte(folder / "1.0.0" / WEIGHTS),
             f"dist/router/1.0.0/{WEIGHTS} is altered",
         ),
-        (lambda shelf: (shelf / "1.0.0/extra.py").touch(), "extra.py was added"),
-        (lambda shelf: (shelf / "1.0.0/model.sig").unlink(), "model.sig is missing"),
-        (lambda shelf: shutil.rmtree(shelf.parent), "dist/router/1.0.0 is gone"),
-        (lambda shelf: (shelf / "current").write_text("6.6.6"), "which is no release"),
+        (lambda folder: (folder / "1.0.0/extra.py").touch(), "extra.py was added"),
+        (lambda folder: (folder / "1.0.0/model.sig").unlink(), "model.sig is missing"),
+        (lambda folder: shutil.rmtree(folder.parent), "dist/router/1.0.0 is gone"),
+        (lambda folder: (folder / "current").write_text("6.6.6"), "which is no release"),
     ],
 )
 def test_a_damaged_release_is_drift_that_repair_mends(applied, damage, words):

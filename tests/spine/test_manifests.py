@@ -2,7 +2,7 @@
 
 import pytest
 
-from soupctl.engine.manifests import SCHEMAS
+from soupctl.engine.config.manifests import SCHEMAS
 from soupctl_crds.fields import Tier, declared
 from soupctl_crds.manifest import Envelope
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import pytest
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
 
-from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.signing import bundles
+from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.artifacts.signing import bundles
 from tests.harness import WEIGHTS, cli, flip_a_byte, program
 from tests.tiny import routing_rows
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from jsonschema import Draft7Validator
 
-from soupctl.engine.manifests import SCHEMAS
+from soupctl.engine.config.manifests import SCHEMAS
 from tests.harness import REPOSITORY, cli
 from tests.reference import CRD_FOLDER
 from tests.starting.reading import documents

@@ -87,7 +87,7 @@ def test_no_color_switches_colour_off(here, monkeypatch):
 def test_help_imports_nothing_heavy():
     script = "import sys; from soupctl.cli import main; main(['--help']); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"soupctl.engine", "soupctl.starting", "ruamel.yaml", "torch"} & set(loaded)
+    assert not {"soupctl.engine", "soupctl.scaffold", "ruamel.yaml", "torch"} & set(loaded)
 
 
 def test_a_misspelt_command_gets_a_suggestion_from_among_all_of_them():

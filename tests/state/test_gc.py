@@ -2,8 +2,8 @@
 
 import shutil
 
-from soupctl.engine.workspace import Workspace
-from soupctl_reconcilers.progress import Silent
+from soupctl.engine.config.workspace import Workspace
+from soupctl_reconcilers.events import Silent
 from tests.tiny import routing_rows
 
 NOW = ("gc", "--keep-days", "0", "--auto-approve")

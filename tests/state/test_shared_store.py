@@ -8,9 +8,9 @@ import time
 
 import pytest
 
-from soupctl.engine.workspace import Workspace
-from soupctl_reconcilers.progress import Silent
-from soupctl_reconcilers.s3 import Bucket, S3Error
+from soupctl.engine.config.workspace import Workspace
+from soupctl_reconcilers.clients.s3 import Bucket, S3Error
+from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.store.store import blob_key
 from tests.harness import WEIGHTS
 from tests.servers import S3_PASSWORD

@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from soupctl_reconcilers.progress import Silent
+from soupctl_reconcilers.events import Silent
 from tests.harness import Workspace
 from tests.llm.runs import chat
 from tests.state.killing import states_at_each_write

@@ -136,7 +136,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_records_nothing(studio, tra
 
 
 def test_a_gpu_that_torch_cannot_use_is_refused_rather_than_left_idle(declared, monkeypatch):
-    monkeypatch.setattr("soupctl_reconcilers.host.accelerator", lambda: "cuda")
+    monkeypatch.setattr("soupctl_reconcilers.hardware.host.accelerator", lambda: "cuda")
     monkeypatch.setattr("torch.cuda.is_available", lambda: False)
     monkeypatch.setattr("torch.backends.mps.is_available", lambda: False)
     assert "has a GPU, and torch cannot use it" in declared.apply(expect=1).err

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.training import Execution, Lora, Train
-from soupctl_reconcilers import host
-from soupctl_reconcilers.bases import model_folder
 from soupctl_reconcilers.contract import Context, Purpose, Site
-from soupctl_reconcilers.llm import capacity
+from soupctl_reconcilers.hardware import capacity, host
+from soupctl_reconcilers.inputs.bases import model_folder
 from soupctl_reconcilers.llm.anatomy import inherited, read_anatomy
 from soupctl_reconcilers.llm.footprint import Device, Footprint, Lengths, gigabytes
 from soupctl_reconcilers.outputs import CONFIG, AdapterOutputs, DatasetOutputs, ModelOutputs

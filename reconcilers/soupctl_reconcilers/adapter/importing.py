@@ -10,9 +10,9 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.merging import Import
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
-from soupctl_reconcilers.bases import model_folder, open_base
+from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
-from soupctl_reconcilers.hub import Repository
+from soupctl_reconcilers.inputs.bases import model_folder, open_base
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 
 if TYPE_CHECKING:

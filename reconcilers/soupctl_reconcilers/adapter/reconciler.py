@@ -64,7 +64,7 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
         _recipe(resource).preflight(resource, facts, context)
 
     def build(self, resource: Adapter, facts: Any, context: Context) -> Built:
-        from soupctl_reconcilers.energy import metered
+        from soupctl_reconcilers.hardware.energy import metered
 
         with metered() as energy:
             built = _recipe(resource).build(resource, facts, context)

@@ -8,8 +8,8 @@ from pathlib import Path
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.training import Reward
-from soupctl_reconcilers import workspace_code
-from soupctl_reconcilers.answers import final_number, is_json, read_text
+from soupctl_reconcilers.grading import user_functions
+from soupctl_reconcilers.grading.answers import final_number, is_json, read_text
 from soupctl_reconcilers.records.record import Record
 
 _HINT = "mend it; a kept column must be in the reward's `columns`"
@@ -21,7 +21,7 @@ def read_sources(rewards: Sequence[Reward], root: Path) -> dict[str, str]:
         if reward.function:
             try:
                 sources[reward.file] = read_text(root, reward.file)
-                workspace_code.require_function(sources[reward.file], reward.file, reward.name)
+                user_functions.require_function(sources[reward.file], reward.file, reward.name)
             except SoupError as error:
                 raise error.at(("spec", "train", "rewards", index, "function")) from None
     return sources
@@ -40,7 +40,7 @@ def compiled(
 ) -> Callable[[str, Record], float]:
     """The weighted sum of the rewards."""
     functions = [
-        workspace_code.load(sources[reward.file], reward.file, reward.name, _HINT)
+        user_functions.load(sources[reward.file], reward.file, reward.name, _HINT)
         if reward.function
         else partial(_builtin, reward)
         for reward in rewards

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.identity import canonical, digest_json, identity
 from soupctl_crds.training import Lora, Method, Train
-from soupctl_reconcilers import host
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
-from soupctl_reconcilers.bases import open_base
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
+from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import (
     CONFIG,
     WEIGHTS,

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from soupctl_crds.dataset import DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, count, some
 from soupctl_crds.identity import short
+from soupctl_reconcilers.clients.hub import HubError, Repository
+from soupctl_reconcilers.clients.s3 import S3Error
 from soupctl_reconcilers.contract import (
     Context,
     Finding,
@@ -25,9 +27,7 @@ from soupctl_reconcilers.dataset.survey import (
     raw_digest,
     survey,
 )
-from soupctl_reconcilers.hub import HubError, Repository
 from soupctl_reconcilers.outputs import DatasetOutputs
-from soupctl_reconcilers.s3 import S3Error
 
 Dataset = Resource[DatasetSpec, DatasetOutputs]
 Pin = Prior[DatasetSpec, DatasetOutputs]

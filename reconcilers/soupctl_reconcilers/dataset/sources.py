@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from soupctl_crds.dataset import HUB, DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
-from soupctl_reconcilers.hub import Repository, card_license
-from soupctl_reconcilers.s3 import Bucket, S3Object
+from soupctl_reconcilers.clients.hub import Repository, card_license
+from soupctl_reconcilers.clients.s3 import Bucket, S3Object
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.files import hash_file
 

@@ -8,8 +8,8 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.dataset.sources import Sources
+from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.outputs import Data, DatasetOutputs, Split
-from soupctl_reconcilers.progress import Stopped
 from soupctl_reconcilers.records.fingerprints import Fingerprints
 
 PARSING = {"format", "encoding", "sheet", "columns", "keep"}
@@ -108,7 +108,7 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
             writer.write(batch)
             inspection.add(batch)
             if context.progress.stop_requested():
-                raise Stopped
+                raise Cancelled
     return Survey(
         digest=writer.all.digest,
         layout=str(reader.shape),

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.environment import EnvironmentSpec, package_of
-from soupctl_reconcilers import host
 from soupctl_reconcilers.contract import Finding, State, repin_remedy
+from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.outputs import Pin
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.environment import EnvironmentSpec
 from soupctl_crds.identity import digest_json, meaning_of
-from soupctl_reconcilers import host
 from soupctl_reconcilers.contract import (
     Built,
     Context,
@@ -19,6 +18,7 @@ from soupctl_reconcilers.contract import (
     Work,
 )
 from soupctl_reconcilers.environment import pins
+from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.outputs import EnvironmentOutputs
 
 Environment = Resource[EnvironmentSpec, EnvironmentOutputs]

@@ -6,12 +6,12 @@ from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.evidence import Evidence
 from soupctl_reconcilers.gate.metrics import METRICS, direction
 from soupctl_reconcilers.gate.metrics.metric import expected, with_answer
 from soupctl_reconcilers.gate.statistics import Weighted, compare, estimate
 from soupctl_reconcilers.outputs.gate import Comparison, Readings, Score
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import Store
 
 MAX_SLICES = 100

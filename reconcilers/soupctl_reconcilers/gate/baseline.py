@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_json, hex_of
-from soupctl_reconcilers.builds import RELEASED, read_build
 from soupctl_reconcilers.contract import Context, Resource, Site
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
+from soupctl_reconcilers.store.builds import RELEASED, read_build
 from soupctl_reconcilers.store.files import hash_file
 from soupctl_reconcilers.store.store import BlobError, Store
 

@@ -4,18 +4,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from soupctl_crds.diagnostics import count
-from soupctl_reconcilers import host
-from soupctl_reconcilers.bases import open_base
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.evidence import Evidence
 from soupctl_reconcilers.gate import baseline, scores
 from soupctl_reconcilers.gate.analysis import analyse, slices
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.lookup import Measurement
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Subject, Task
+from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import AdapterOutputs, EnvironmentOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Readings, Score
+from soupctl_reconcilers.store.evidence import Evidence
 
 
 class Evaluation:
@@ -88,12 +88,12 @@ class Evaluation:
         scored = metric.score(task, subject)
         if metric.above_base:
             scored = _above(scored, Evidence.read(store, base.evidence) if base else None)
-        circumstances = {
+        invocation = {
             "device": subject.scorer.device,
             "precision": subject.scorer.precision,
             "derivedFrom": [*(data.digest for data in due.pool.scored), *filter(None, [digest])],
         }
-        return scores.record(store, key, task, scored, pin, circumstances)
+        return scores.record(store, key, task, scored, pin, invocation)
 
 
 def _above(scored: Scored, base: Evidence | None) -> Scored:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.answers import read_text
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.gate import scores
 from soupctl_reconcilers.gate.analysis import analyse
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.rows import Pool
+from soupctl_reconcilers.grading.answers import read_text
 from soupctl_reconcilers.outputs import (
     AdapterOutputs,
     DatasetOutputs,

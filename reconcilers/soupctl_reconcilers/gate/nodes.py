@@ -4,9 +4,9 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import Check, GateSpec
-from soupctl_reconcilers import lineage
 from soupctl_reconcilers.contract import Catalog, Node, grouped
 from soupctl_reconcilers.gate import baseline
+from soupctl_reconcilers.inputs import lineage
 
 
 def node_for(address: str, spec: GateSpec, adapter: str, catalog: Catalog) -> Node[GateSpec]:

@@ -9,8 +9,6 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_crds.identity import digest_json
-from soupctl_reconcilers.answers import read_text, schema_test
-from soupctl_reconcilers.bases import model_folder
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
     Built,
@@ -30,10 +28,12 @@ from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.evaluation import Evaluation
 from soupctl_reconcilers.gate.lookup import Measurement, look_up
 from soupctl_reconcilers.gate.nodes import node_for
+from soupctl_reconcilers.grading.answers import read_text, schema_test
+from soupctl_reconcilers.grading.user_functions import require_function
+from soupctl_reconcilers.inputs.bases import model_folder
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
 from soupctl_reconcilers.store.store import BlobError
-from soupctl_reconcilers.workspace_code import require_function
 
 
 @dataclass(frozen=True)

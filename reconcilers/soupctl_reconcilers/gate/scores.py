@@ -7,12 +7,12 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import canonical, digest_bytes, digest_json, meaning_of
-from soupctl_reconcilers.builds import SCORES
-from soupctl_reconcilers.evidence import Evidence
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Task
 from soupctl_reconcilers.gate.statistics import Scale, estimate
 from soupctl_reconcilers.outputs import Pin, Score
+from soupctl_reconcilers.store.builds import SCORES
+from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Condition, Store
 
 _LARGEST_EXPONENT = 300
@@ -46,7 +46,7 @@ def is_stored(store: Store, key: str, score: Score) -> bool:
 
 
 def record(
-    store: Store, key: str, task: Task, scored: Scored, pin: Pin, circumstances: dict[str, Any]
+    store: Store, key: str, task: Task, scored: Scored, pin: Pin, invocation: dict[str, Any]
 ) -> Score:
     scale = METRICS[task.check.metric].scale
     _require_numbers(task, scored, scale)
@@ -54,7 +54,7 @@ def record(
         "check": method(task.check, task.file),
         "decoding": scored.decoding,
         "environment": pin.plain(),
-        **circumstances,
+        **invocation,
     }
     lines = [
         {"row": number, "record": record, "score": row.score, "weight": row.weight, **row.shown}
@@ -69,7 +69,7 @@ def record(
         parts={part: estimate(marks, scale) for part, marks in parts.items()} or None,
         evidence=store.put(Evidence(header, lines).encoded()),
         environment=pin.digest,
-        **circumstances,
+        **invocation,
     )
     store.append(SCORES, key, store.put(canonical(score.plain())))
     return score

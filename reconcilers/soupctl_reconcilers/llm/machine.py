@@ -8,7 +8,8 @@ from typing import Literal
 import torch
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.llm import capacity, footprint
+from soupctl_reconcilers.hardware import capacity
+from soupctl_reconcilers.llm import footprint
 
 Precision = Literal["fp32", "bf16"]
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}

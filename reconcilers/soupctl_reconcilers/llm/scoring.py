@@ -11,6 +11,7 @@ import torch
 from transformers import PreTrainedModel
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm import lora, machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
@@ -19,7 +20,6 @@ from soupctl_reconcilers.llm.fallback import why_padded
 from soupctl_reconcilers.llm.loading import borrow, context_length
 from soupctl_reconcilers.llm.packs import Layout, packs, token_losses
 from soupctl_reconcilers.llm.tokens import encode_rows, encoder_for, name_rows
-from soupctl_reconcilers.progress import Progress, Stopped
 from soupctl_reconcilers.records.record import Row
 
 _MARGIN = 8
@@ -122,4 +122,4 @@ class Scorer:
 
 def _stop_if_asked(progress: Progress) -> None:
     if progress.stop_requested():
-        raise Stopped
+        raise Cancelled

@@ -19,12 +19,12 @@ from trl import SFTConfig, SFTTrainer
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm import lora, machine, schedule
 from soupctl_reconcilers.llm.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.lessons import Lesson
 from soupctl_reconcilers.llm.objectives import Objective
 from soupctl_reconcilers.llm.team import Team
-from soupctl_reconcilers.progress import Progress, Stopped
 
 Curve = list[tuple[int, float]]
 
@@ -82,7 +82,7 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
         """Trains to the last step. Returns the loss of every step, and of every validation."""
         self.train(None if resume_from is None else str(self._checkpoints.path(resume_from)))
         if self.state.global_step < self.state.max_steps:
-            raise Stopped
+            raise Cancelled
         history = self.state.log_history
         key = self._validation.digest if self._validation else None
         return (

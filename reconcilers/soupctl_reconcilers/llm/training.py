@@ -12,6 +12,7 @@ from trl.trainer.utils import disable_dropout_in_model
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm import lora, machine, team
 from soupctl_reconcilers.llm.anatomy import inherited, read_anatomy
 from soupctl_reconcilers.llm.base import Base
@@ -24,7 +25,6 @@ from soupctl_reconcilers.llm.loading import borrow, require_bitsandbytes
 from soupctl_reconcilers.llm.objectives import Objective, RewardFunction
 from soupctl_reconcilers.llm.packs import Layout
 from soupctl_reconcilers.llm.trainer import Curve, PackedTrainer, Validation
-from soupctl_reconcilers.progress import Progress, Stopped
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice
 
@@ -127,7 +127,7 @@ def train(
 ) -> Trained:
     """Writes the adapter's two files into `output`. The caller removes `checkpoints` afterwards.
 
-    Of several processes, the first does that. The others raise `Stopped` after the last step.
+    Of several processes, the first does that. The others raise `Cancelled` after the last step.
     """
     started, together = time.monotonic(), team.current()
     assert together.size == execution.processes, "the executor started other processes than asked"
@@ -161,7 +161,7 @@ def train(
     stepping = time.monotonic()
     curve, validation_curve = trainer.fit(resumed_from)
     if not together.leads:
-        raise Stopped
+        raise Cancelled
     seconds_per_step = (time.monotonic() - stepping) / (planned.steps - (resumed_from or 0))
 
     config = lora.config_file(objective.model, base_name, base_revision)

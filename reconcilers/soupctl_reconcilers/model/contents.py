@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.bases import files_digest
+from soupctl_reconcilers.inputs.bases import files_digest
 from soupctl_reconcilers.store.cache import Cache
 
 _LOADED = (

@@ -9,7 +9,7 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.model import ModelSpec
-from soupctl_reconcilers.bases import model_folder, share_base
+from soupctl_reconcilers.clients.hub import Repository, card_license
 from soupctl_reconcilers.contract import (
     Built,
     Context,
@@ -21,8 +21,8 @@ from soupctl_reconcilers.contract import (
     State,
     Work,
 )
-from soupctl_reconcilers.hub import Repository, card_license
-from soupctl_reconcilers.model import contents, watch
+from soupctl_reconcilers.inputs.bases import model_folder, share_base
+from soupctl_reconcilers.model import contents, drift
 from soupctl_reconcilers.model.contents import Contents
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.store.cache import Cache
@@ -77,13 +77,13 @@ class ModelReconciler(Reconciler[ModelSpec, Facts, ModelOutputs]):
         if context.purpose is Purpose.OFFLINE:
             yield Finding(State.UNCHECKED, "its files were not looked at")
         elif facts.seen:
-            yield from watch.compare_files(address, pin, facts.seen)
+            yield from drift.compare_files(address, pin, facts.seen)
         elif not pin.commit:
             remedy = "put it there, or waive it with `drift --skip model`"
             yield Finding(State.NOT_HERE, f"not here: there is no folder {pin.source}", remedy)
         if pin.commit and context.purpose is Purpose.DRIFT:
             branch = resource.spec.revision or "main"
-            yield from watch.compare_with_hub(address, pin, branch, _absent(pin, facts))
+            yield from drift.compare_with_hub(address, pin, branch, _absent(pin, facts))
 
     def check(self, resource: Model, facts: Facts, identity: str | None) -> Proposal:
         outputs, prior = facts.outputs, resource.prior

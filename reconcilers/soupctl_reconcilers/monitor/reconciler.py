@@ -11,7 +11,6 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import LIKE_PRODUCTION, GateSpec
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
-from soupctl_reconcilers.answers import is_json, read_text, schema_test
 from soupctl_reconcilers.contract import (
     Built,
     Catalog,
@@ -25,6 +24,7 @@ from soupctl_reconcilers.contract import (
     State,
     Work,
 )
+from soupctl_reconcilers.grading.answers import is_json, read_text, schema_test
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from soupctl_reconcilers.answers import words
+from soupctl_reconcilers.grading.answers import words
 from soupctl_reconcilers.monitor.exports import Output
 from soupctl_reconcilers.records.patterns import is_refusal
 

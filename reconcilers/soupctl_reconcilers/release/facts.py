@@ -8,14 +8,14 @@ from pathlib import Path
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.identity import short
 from soupctl_crds.release import ReleaseSpec
-from soupctl_reconcilers.builds import read_build
+from soupctl_reconcilers.artifacts.destinations.destination import Destination, Presence
+from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
+from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import Context, Purpose, Resource
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.release import sealing, watch
-from soupctl_reconcilers.release.destinations.schemes import shelves
-from soupctl_reconcilers.release.destinations.shelf import Holding, Shelf
-from soupctl_reconcilers.release.signing import signers
+from soupctl_reconcilers.release import drift, sealing
+from soupctl_reconcilers.store.builds import read_build
 
 Release = Resource[ReleaseSpec, ReleaseOutputs]
 
@@ -59,41 +59,48 @@ def gather_facts(release: Release, context: Context) -> Facts:
     if context.purpose is Purpose.OFFLINE:
         facts.to_copy = new
         return facts
-    places = shelves(spec.publish, name, context.root)
-    for shelf in places:
-        with _noting_failure(shelf, facts):
-            facts.seal = facts.seal or watch.signed_seal(shelf, version, facts.signer)
-    for shelf in places:
-        if shelf.destination not in facts.unreachable:
-            with _noting_failure(shelf, facts):
-                _look_at(shelf, version, facts, context, shelf.destination in new, release.replace)
+    places = open_destinations(spec.publish, name, context.root)
+    for destination in places:
+        with _noting_failure(destination, facts):
+            facts.seal = facts.seal or drift.signed_seal(destination, version, facts.signer)
+    for destination in places:
+        if destination.url not in facts.unreachable:
+            with _noting_failure(destination, facts):
+                _look_at(
+                    destination, version, facts, context, destination.url in new, release.replace
+                )
     facts.to_copy += [place for place in new if place in facts.unreachable]
     return facts
 
 
 def _look_at(
-    shelf: Shelf, version: str, facts: Facts, context: Context, is_new: bool, replace: bool
+    destination: Destination,
+    version: str,
+    facts: Facts,
+    context: Context,
+    is_new: bool,
+    replace: bool,
 ) -> None:
     """Damage at a destination that the lock records is drift, which `observe` reports."""
     if facts.seal:
-        holding = shelf.holding(facts.seal, context.cache)
+        presence = destination.presence(facts.seal, context.cache)
     else:
-        holding = Holding.OTHER if shelf.has(version) else Holding.NOTHING
-    if holding is Holding.INTACT:
-        if shelf.current() != version:
-            facts.to_promote.append(shelf.destination)
-    elif is_new and holding is Holding.OTHER:
-        facts.occupied.append(shelf.occupied(version))
+        presence = Presence.OTHER if destination.has(version) else Presence.NOTHING
+    if presence is Presence.INTACT:
+        if destination.current() != version:
+            facts.to_promote.append(destination.url)
+    elif is_new and presence is Presence.OTHER:
+        facts.occupied.append(destination.occupied(version))
     elif is_new or replace:
-        facts.to_copy.append(shelf.destination)
+        facts.to_copy.append(destination.url)
 
 
 @contextmanager
-def _noting_failure(shelf: Shelf, facts: Facts) -> Iterator[None]:
+def _noting_failure(destination: Destination, facts: Facts) -> Iterator[None]:
     try:
         yield
     except SoupError as error:
-        facts.unreachable[shelf.destination] = error.diagnostics[0]
+        facts.unreachable[destination.url] = error.diagnostics[0]
 
 
 def _is_dirty(release: Release, context: Context) -> bool:

@@ -10,7 +10,10 @@ from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.release import ReleaseSpec
-from soupctl_reconcilers import lineage
+from soupctl_reconcilers.artifacts.destinations.destination import Destination
+from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
+from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
+from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
     Built,
@@ -25,15 +28,12 @@ from soupctl_reconcilers.contract import (
     Work,
     grouped,
 )
+from soupctl_reconcilers.inputs import lineage
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
-from soupctl_reconcilers.release import publishing, sealing, watch
-from soupctl_reconcilers.release.destinations.schemes import shelves
-from soupctl_reconcilers.release.destinations.shelf import Shelf
-from soupctl_reconcilers.release.documents.dossier import gather
+from soupctl_reconcilers.release import drift, publishing, sealing
+from soupctl_reconcilers.release.documents.contents import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
-from soupctl_reconcilers.release.licenses.review import is_licensed, review
-from soupctl_reconcilers.release.licenses.terms import require_exact_denials
-from soupctl_reconcilers.release.signing import signers
+from soupctl_reconcilers.release.license_review import is_licensed, review
 
 _RAISE = "raise the version"
 
@@ -95,11 +95,11 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             return
         put_here = prior.here and store.location.startswith(".soupctl/")
         wanted = [place for place in prior.outputs.destinations if place in resource.spec.publish]
-        for shelf in shelves(wanted, seal.name, context.root):
-            if not (failure := facts.unreachable.get(shelf.destination)):
+        for destination in open_destinations(wanted, seal.name, context.root):
+            if not (failure := facts.unreachable.get(destination.url)):
                 try:
-                    yield from watch.inspect_shelf(
-                        shelf, seal, facts.version, context, put_here=put_here
+                    yield from drift.inspect_destination(
+                        destination, seal, facts.version, context, put_here=put_here
                     )
                 except SoupError as error:
                     failure = error.diagnostics[0]
@@ -126,14 +126,16 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
 
     def preflight(self, resource: Release, facts: Facts, context: Context) -> None:
         due = [*facts.to_copy, *facts.to_promote] if facts.seal else resource.spec.publish
-        places = shelves(due, resource.node.name, context.root)
+        places = open_destinations(due, resource.node.name, context.root)
         if facts.seal is None:
-            signers.pen(facts.signer, context.root)
-        elif any(shelf.packages and shelf.destination in facts.to_copy for shelf in places):
-            from soupctl_reconcilers.release.endorsements import endorser
+            signers.signer_for(facts.signer, context.root)
+        elif any(
+            destination.packages and destination.url in facts.to_copy for destination in places
+        ):
+            from soupctl_reconcilers.artifacts.referrers import attester
 
-            signers.pen(endorser(facts.seal, facts.signer), context.root)
-        publishing.at_each(places, lambda shelf: shelf.prepare())
+            signers.signer_for(attester(facts.seal, facts.signer), context.root)
+        publishing.at_each(places, lambda destination: destination.prepare())
 
     def build(self, resource: Release, facts: Facts, context: Context) -> Built:
         assert facts.version is not None
@@ -149,18 +151,16 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 store.put_file(store.path(digest))
         ours = resource.prior.outputs if resource.prior and resource.replace else None
 
-        def deliver(shelf: Shelf) -> None:
-            if shelf.destination in facts.to_copy:
+        def deliver(destination: Destination) -> None:
+            if destination.url in facts.to_copy:
                 mend = (
-                    ours is not None
-                    and ours.seal == seal
-                    and shelf.destination in ours.destinations
+                    ours is not None and ours.seal == seal and destination.url in ours.destinations
                 )
-                publishing.copy(shelf, seal, facts.signer, context, mend=mend)
-            publishing.point(shelf, seal.version)
+                publishing.copy(destination, seal, facts.signer, context, mend=mend)
+            publishing.point(destination, seal.version)
 
         due = [place for place in spec.publish if place in (*facts.to_copy, *facts.to_promote)]
-        publishing.at_each(shelves(due, seal.name, context.root), deliver)
+        publishing.at_each(open_destinations(due, seal.name, context.root), deliver)
         return Built(_outputs(seal, spec))
 
     def _take_in(self, spec: ReleaseSpec, seal: Seal, context: Context) -> None:
@@ -179,7 +179,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
     ) -> Iterable[str]:
         seal = outputs.seal
         context.cache.put(seal.encoded())
-        places = shelves(
+        places = open_destinations(
             dict.fromkeys([*spec.publish, *outputs.destinations]), seal.name, context.root
         )
         # The manifest's signer decides, and not the lock's: the lock is not trusted on its own.
@@ -191,26 +191,32 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
         others = [sealing.sealed(store, locked.name, v) for v in versions if v != locked.version]
         signer = declared_signer(spec, context.root)
 
-        def mend(shelf: Shelf) -> None:
-            there = (s for s in others if s and shelf.has(s.version))
-            ours = (s for s in there if not watch.is_anothers(shelf, s, locked, context.cache))
+        def mend(destination: Destination) -> None:
+            there = (s for s in others if s and destination.has(s.version))
+            ours = (
+                s for s in there if not drift.is_anothers(destination, s, locked, context.cache)
+            )
             for seal in (locked, *ours):
-                if watch.faults(shelf, seal, context.cache, thorough=True):
-                    publishing.copy(shelf, seal, signer, context, mend=True)
-            publishing.point(shelf, locked.version)
+                if drift.faults(destination, seal, context.cache, thorough=True):
+                    publishing.copy(destination, seal, signer, context, mend=True)
+            publishing.point(destination, locked.version)
 
         wanted = [place for place in outputs.destinations if place in spec.publish]
-        publishing.at_each(shelves(wanted, locked.name, context.root), mend)
+        publishing.at_each(open_destinations(wanted, locked.name, context.root), mend)
 
     def describe(self, resource: Release, facts: Facts, context: Context) -> dict[str, Any]:
         if resource.prior is None:
             return {}
         seal = resource.prior.outputs.seal
-        places = shelves(resource.prior.outputs.destinations, seal.name, context.root)
-        folders = [shelf for shelf in places if not shelf.shared and shelf.has(seal.version)]
+        places = open_destinations(resource.prior.outputs.destinations, seal.name, context.root)
+        folders = [
+            destination
+            for destination in places
+            if not destination.shared and destination.has(seal.version)
+        ]
         return {
             "version": seal.version,
-            "locations": [shelf.label(seal.version) for shelf in places],
+            "locations": [destination.label(seal.version) for destination in places],
             **({"path": folders[0].location(seal.version)} if folders else {}),
         }
 

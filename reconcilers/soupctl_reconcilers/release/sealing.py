@@ -4,10 +4,10 @@ import json
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.builds import RELEASED
+from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.outputs import Seal
-from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.documents.dossier import Dossier
+from soupctl_reconcilers.release.documents.contents import Contents
+from soupctl_reconcilers.store.builds import RELEASED
 from soupctl_reconcilers.store.store import BlobError, Store
 
 
@@ -34,41 +34,41 @@ def register(store: Store, seal: Seal) -> Seal:
     return first
 
 
-def seal(dossier: Dossier, root: Path, store: Store) -> Seal:
+def seal(contents: Contents, root: Path, store: Store) -> Seal:
+    from soupctl_reconcilers.artifacts.signing import bundles, signers
     from soupctl_reconcilers.release.documents import bom, card, predicates
-    from soupctl_reconcilers.release.signing import bundles, signers
 
-    evidence = [digest for gate in dossier.gates.values() for digest in gate.artifacts().values()]
-    files = dict(dossier.adapter.outputs.files)
-    if dossier.model.chat_template_digest:
-        files[layout.CHAT_TEMPLATE] = dossier.model.chat_template_digest
+    evidence = [digest for gate in contents.gates.values() for digest in gate.artifacts().values()]
+    files = dict(contents.adapter.outputs.files)
+    if contents.model.chat_template_digest:
+        files[layout.CHAT_TEMPLATE] = contents.model.chat_template_digest
     for digest in (*files.values(), *evidence):
         store.put_file(store.path(digest, reread=True))
 
-    materials = bom.bill_of_materials(dossier)
-    files[layout.CARD] = store.put(card.model_card(dossier).encode())
+    materials = bom.bill_of_materials(contents)
+    files[layout.CARD] = store.put(card.model_card(contents).encode())
     files[layout.BOM] = store.put(json.dumps(materials, indent=2, sort_keys=True).encode() + b"\n")
-    pen = signers.pen(dossier.signer, root)
+    sign_statement = signers.signer_for(contents.signer, root)
 
     def sign(name: str, about: dict[str, str], predicate: object) -> None:
         statement = bundles.statement(layout.PREDICATE_TYPES[name], about, predicate)
-        files[name] = store.put(pen(statement))
+        files[name] = store.put(sign_statement(statement))
 
-    adapter = dossier.adapter.outputs.files
-    sign(layout.PROVENANCE, adapter, predicates.provenance(dossier, store.read(dossier.record)))
+    adapter = contents.adapter.outputs.files
+    sign(layout.PROVENANCE, adapter, predicates.provenance(contents, store.read(contents.record)))
     sign(layout.BOM_ATTESTATION, adapter, materials)
-    sign(layout.GATES, adapter, predicates.gates(dossier))
+    sign(layout.GATES, adapter, predicates.gates(contents))
     whole, listing = bundles.file_list(files)
-    sign(layout.SIGNATURE, {f"{dossier.name}@{dossier.version}": whole}, listing)
+    sign(layout.SIGNATURE, {f"{contents.name}@{contents.version}": whole}, listing)
 
-    store.append(RELEASED, dossier.adapter.build.identity, dossier.record)
+    store.append(RELEASED, contents.adapter.build.identity, contents.record)
     made = Seal(
-        name=dossier.name,
-        version=dossier.version,
-        adapter=dossier.adapter.outputs.digest,
+        name=contents.name,
+        version=contents.version,
+        adapter=contents.adapter.outputs.digest,
         files=files,
-        signer=dossier.signer,
-        keeps=sorted({dossier.record, *evidence}),
-        waived=dossier.review.waived,
+        signer=contents.signer,
+        keeps=sorted({contents.record, *evidence}),
+        waived=contents.review.waived,
     )
     return register(store, made)

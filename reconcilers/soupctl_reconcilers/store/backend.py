@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.events import Progress
 
 
 @dataclass(frozen=True)

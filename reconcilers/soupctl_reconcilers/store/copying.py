@@ -1,7 +1,7 @@
 """Copies one store into another, which afterwards answers for it in every lock."""
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.store.inventory import Inventory
 from soupctl_reconcilers.store.store import Store
 

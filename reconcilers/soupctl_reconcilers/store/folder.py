@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from soupctl_reconcilers.progress import Progress, Stopped
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.store.backend import Listing
 from soupctl_reconcilers.store.files import settle, staging, sync
 
@@ -75,7 +75,7 @@ class FolderBackend:
                 lock.acquire(blocking=False)
             except Timeout:
                 if progress.stop_requested():
-                    raise Stopped from None
+                    raise Cancelled from None
                 time.sleep(0.2)
         try:
             yield

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from soupctl_reconcilers.progress import Progress, Stopped
-from soupctl_reconcilers.s3 import Bucket, S3Error
+from soupctl_reconcilers.clients.s3 import Bucket, S3Error
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.store.backend import Listing
 
 
@@ -52,7 +52,7 @@ class S3Backend:
             progress.note(f"{holder} is building the same thing; waiting for it")
         while holder:
             if progress.stop_requested():
-                raise Stopped
+                raise Cancelled
             time.sleep(min(2, lease.seconds / 6))
             holder = lease.take()
         finished = threading.Event()

@@ -19,7 +19,7 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, hex_of, short
-from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.store.backend import Backend
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.files import hash_file, link_or_copy, remove

@@ -11,10 +11,10 @@ from soupctl.executors.kubernetes.watch import Queue, StuckError, Watch, ending_
 from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import short
 from soupctl_crds.kubernetes import Kubernetes
-from soupctl_reconcilers.builds import read_build
 from soupctl_reconcilers.contract import Built
-from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.store import IN_USE, Condition
 
 
@@ -81,7 +81,7 @@ class KubernetesJobs(Executor):
     def _see_out(self, name: str, watch: Watch) -> SoupError | None:
         try:
             return watch.until_ended()
-        except (StuckError, Stopped, KeyboardInterrupt):
+        except (StuckError, Cancelled, KeyboardInterrupt):
             with suppress(ClusterError):
                 self._cluster.delete(name)
             raise
@@ -99,7 +99,7 @@ def _checked(reply: Reply, job: Job) -> Built:
         if (condition := store.condition(digest, reread=True)[0]) is not Condition.INTACT:
             message = f"{name}, which the worker stored as {short(digest)}, is {condition}"
             raise SoupError(message, remedy)
-    if job.circumstances:
+    if job.invocation:
         build = read_build(store, reply.record) if reply.record else None
         if not build or (build.identity, build.outputs) != (job.identity, reply.outputs):
             raise SoupError("the worker's record is of another build than was asked for", remedy)

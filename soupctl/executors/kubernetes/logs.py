@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from soupctl.executors.kubernetes.cluster import Cluster, ClusterError, UnreachableError
 from soupctl.executors.kubernetes.orders import Event
-from soupctl_reconcilers.progress import Progress
+from soupctl_reconcilers.events import Progress
 
 _SECONDS_TO_DRAIN = 5
 

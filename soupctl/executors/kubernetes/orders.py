@@ -7,7 +7,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from soupctl.executors.executor import Job
-from soupctl.executors.provenance import Circumstances
+from soupctl.executors.provenance import Invocation
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers import __version__
 from soupctl_reconcilers.contract import AnyResource, Node, Prior, Resource, Upstream
@@ -63,7 +63,7 @@ class Order(Versioned):
     files: dict[str, str]
     """The blob of each workspace file that the spec names, such as a scorer."""
     processes: int
-    circumstances: Circumstances | None = None
+    invocation: Invocation | None = None
     executor: dict[str, str]
     """Where it runs, for the provenance."""
 
@@ -71,9 +71,9 @@ class Order(Versioned):
     def of(cls, job: Job, executor: dict[str, str]) -> Self:
         """Puts in the store whatever the order refers to."""
         resource, context = job.resource, job.context
-        node, prior, circumstances = resource.node, resource.prior, job.circumstances
-        if circumstances and circumstances.patch:
-            context.store.put(circumstances.patch)
+        node, prior, invocation = resource.node, resource.prior, job.invocation
+        if invocation and invocation.patch:
+            context.store.put(invocation.patch)
         return cls(
             soupctl=__version__,
             address=node.address,
@@ -95,7 +95,7 @@ class Order(Versioned):
             flags={flag: getattr(resource, flag) for flag in ("needed", "replace", "repin")},
             files={name: context.store.put_file(context.root / name) for name in files_of(job)},
             processes=job.processes,
-            circumstances=circumstances and circumstances.without_patch(),
+            invocation=invocation and invocation.without_patch(),
             executor=executor,
         )
 

@@ -12,7 +12,7 @@ from soupctl.executors.kubernetes.cluster import Cluster, UnreachableError
 from soupctl.executors.kubernetes.logs import LogStream
 from soupctl.executors.kubernetes.pods import Obstacle, Pod, setting, unscheduled
 from soupctl_crds.diagnostics import SoupError, count
-from soupctl_reconcilers.progress import Progress, Stopped
+from soupctl_reconcilers.events import Cancelled, Progress
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ class Watch:
         until = time.monotonic() + seconds
         while time.monotonic() < until and not self._news.wait(0.1):
             if self._progress.stop_requested():
-                raise Stopped
+                raise Cancelled
         woken = self._news.is_set()
         self._news.clear()
         return woken

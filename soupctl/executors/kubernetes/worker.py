@@ -16,7 +16,7 @@ from soupctl_crds.diagnostics import Diagnostic, SoupError, some
 from soupctl_crds.identity import identity
 from soupctl_reconcilers import __version__
 from soupctl_reconcilers.contract import AnyResource, Built, Context, Purpose, Site
-from soupctl_reconcilers.progress import Stopped
+from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.mirror import Mirror
@@ -63,7 +63,7 @@ def carry_out(location: str, order: str) -> int:
             try:
                 context = Context(root, cache, store, Purpose.APPLY, log, site=Site.WORKER)
                 reply = _answer(_read(store.read(order)), context)
-            except Stopped:
+            except Cancelled:
                 return STOPPED
             except (SoupError, OSError) as error:
                 if log.is_stopping:
@@ -104,9 +104,9 @@ def _answer(order: Order, context: Context) -> Reply:
         built: Built = pool.run(job)
 
     record = None
-    if order.circumstances:
+    if order.invocation:
         built = replace(built, details=(built.details or {}) | {"kubernetes": order.executor})
-        record = provenance.keep(resource, inputs, built, order.circumstances, context.store)
+        record = provenance.keep(resource, inputs, built, order.invocation, context.store)
     if built.checkpoints:
         Mirror(context.store, built.checkpoints.name).delete()
     return Reply(outputs=provenance.stored_outputs(built), record=record)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
-from soupctl.engine.overview import Portrait
+from soupctl.operations.report import ResourceReport
 from soupctl.views.html import charts
 from soupctl.views.html.markup import Markup, table, tag
 from soupctl.views.text import value
@@ -13,7 +13,7 @@ from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import State
 from soupctl_reconcilers.outputs import CheckResult, Seal
 
-Portraits = Mapping[str, Portrait]
+Resources = Mapping[str, ResourceReport]
 _TONES = {
     **dict.fromkeys(("ready", "passed", "verified"), "good"),
     **dict.fromkeys(("pending", "warned", "not checked"), "wary"),
@@ -28,23 +28,23 @@ _HEAD = (
 )
 
 
-def render(name: str, portraits: Portraits) -> str:
-    states = {a: (p.status.state, _TONES.get(p.status.state, "")) for a, p in portraits.items()}
+def render(name: str, resources: Resources) -> str:
+    states = {a: (p.status.state, _TONES.get(p.status.state, "")) for a, p in resources.items()}
     tally = Counter(state for state, _ in states.values())
     body = [
         tag("h1", name),
         tag("p", [_badge(state, f"{n:,} {state}") for state, n in tally.items()]),
     ]
-    if portraits:
-        body.append(charts.graph({a: p.status.inputs for a, p in portraits.items()}, states))
+    if resources:
+        body.append(charts.graph({a: p.status.inputs for a, p in resources.items()}, states))
     cards = {"release": _release, "gate": _gate, "adapter": _adapter}
     by_kind = defaultdict(list)
-    for address, portrait in portraits.items():
+    for address, resource in resources.items():
         kind = address.partition("/")[0]
-        by_kind[kind if kind in cards else ""].append(portrait)
+        by_kind[kind if kind in cards else ""].append(resource)
     for kind, card in cards.items():
         body += [tag("h2", f"{kind.title()}s")] * bool(by_kind[kind])
-        body += [_card(portrait, card(portrait, portraits)) for portrait in by_kind[kind]]
+        body += [_card(resource, card(resource, resources)) for resource in by_kind[kind]]
     rows = [
         (
             tag("span", p.status.address, id=p.status.address),
@@ -59,20 +59,20 @@ def render(name: str, portraits: Portraits) -> str:
     return f"{head}{tag('main', body)}</html>\n"
 
 
-def _card(portrait: Portrait, content: object) -> Markup:
-    status = portrait.status
+def _card(resource: ResourceReport, content: object) -> Markup:
+    status = resource.status
     heading = tag("h3", status.address.partition("/")[2], _badge(status.state))
     return tag(
         "section", heading, tag("p", status.detail, class_="faint"), content, id=status.address
     )
 
 
-def _release(portrait: Portrait, portraits: Portraits) -> object:
-    if "seal" not in portrait.shown:
+def _release(resource: ResourceReport, resources: Resources) -> object:
+    if "seal" not in resource.shown:
         return None
-    seal = Seal.model_validate(portrait.shown["seal"])
-    doubts = [doubt for doubt in portrait.doubts or () if doubt.state is not State.NOTICE]
-    state = "not checked" if doubts or portrait.doubts is None else "verified"
+    seal = Seal.model_validate(resource.shown["seal"])
+    doubts = [doubt for doubt in resource.doubts or () if doubt.state is not State.NOTICE]
+    state = "not checked" if doubts or resource.doubts is None else "verified"
     state = "drifted" if any(doubt.state is State.DRIFTED for doubt in doubts) else state
     facts: dict[str, object] = {
         "Signature": [_badge(state), [tag("div", doubt.detail) for doubt in doubts]],
@@ -81,18 +81,18 @@ def _release(portrait: Portrait, portraits: Portraits) -> object:
     }
     built = (
         p
-        for a, p in portraits.items()
+        for a, p in resources.items()
         if a.startswith("adapter/") and p.shown.get("digest") == seal.adapter
     )
     if adapter := next(built, None):
-        facts["Lineage"] = _lineage(adapter, portraits)
-    return tag("div", _facts(facts), _history(portrait), class_="columns")
+        facts["Lineage"] = _lineage(adapter, resources)
+    return tag("div", _facts(facts), _history(resource), class_="columns")
 
 
-def _lineage(portrait: Portrait, portraits: Portraits) -> Markup:
-    address, shown = portrait.status.address, portrait.shown
+def _lineage(resource: ResourceReport, resources: Resources) -> Markup:
+    address, shown = resource.status.address, resource.shown
     about = ", ".join(filter(None, (value(shown.get("digest", "")), shown.get("license"))))
-    sources = [_lineage(portraits[source], portraits) for source in portrait.status.inputs]
+    sources = [_lineage(resources[source], resources) for source in resource.status.inputs]
     return tag(
         "div",
         tag("a", address, href=f"#{address}"),
@@ -103,7 +103,7 @@ def _lineage(portrait: Portrait, portraits: Portraits) -> Markup:
     )
 
 
-def _history(release: Portrait) -> Markup | None:
+def _history(release: ResourceReport) -> Markup | None:
     scored = {past.identity: past for past in reversed(release.past) if past.checks}
     series = defaultdict(list)
     for index, version in enumerate(scored.values()):
@@ -114,9 +114,9 @@ def _history(release: Portrait) -> Markup | None:
     return charts.lines(series, ticks, "Scores by version") if series else None
 
 
-def _gate(portrait: Portrait, portraits: Portraits) -> object:
+def _gate(resource: ResourceReport, resources: Resources) -> object:
     rows = []
-    for check in map(CheckResult.model_validate, portrait.shown.get("checks", ())):
+    for check in map(CheckResult.model_validate, resource.shown.get("checks", ())):
         scores = {who: (score.value, score.interval) for who, score in check.scores.items()}
         bounds = [check.thresholds[name] for name in ("min", "max") if name in check.thresholds]
         span = "{:.3g} to {:.3g}".format(*check.interval) if check.interval else None
@@ -137,7 +137,7 @@ def _gate(portrait: Portrait, portraits: Portraits) -> object:
     scores_table = (
         table(("Check", "Score", "95% intervals", "Required", ""), rows) if rows else None
     )
-    return scores_table, [_regressions(each) for each in portrait.shown.get("regressions", ())]
+    return scores_table, [_regressions(each) for each in resource.shown.get("regressions", ())]
 
 
 def _regressions(found: dict[str, Any]) -> Markup:
@@ -165,26 +165,26 @@ def _regressions(found: dict[str, Any]) -> Markup:
     )
 
 
-def _adapter(portrait: Portrait, portraits: Portraits) -> object:
-    if not (run := portrait.shown.get("provenance")):
+def _adapter(resource: ResourceReport, resources: Resources) -> object:
+    if not (run := resource.shown.get("provenance")):
         return None
     details, origin = run["details"], run["origin"]
     commit = origin.get("commit", "")[:12] + (
         " with uncommitted changes" if origin.get("dirty") else ""
     )
     facts = {
-        "Digest": tag("code", value(portrait.shown["digest"])),
+        "Digest": tag("code", value(resource.shown["digest"])),
         "Built": f"{run['finished']} by {run['builder']}",
         "Commit": commit,
         "Device": ", ".join(str(details[key]) for key in ("device", "precision") if key in details),
-        "Dead layers": ", ".join(portrait.shown.get("deadLayers", ())),
+        "Dead layers": ", ".join(resource.shown.get("deadLayers", ())),
     }
     curves = {
         name: details[key]
         for name, key in (("training", "curve"), ("held out", "validationCurve"))
         if details.get(key)
     }
-    ends = {step: f"{step:,}" for step in (1, portrait.shown.get("steps", 1))}
+    ends = {step: f"{step:,}" for step in (1, resource.shown.get("steps", 1))}
     return tag(
         "div",
         _facts(facts),

@@ -7,9 +7,9 @@ from collections.abc import Callable
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Judge
+from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.gate.metrics.generated import Answers
 from soupctl_reconcilers.gate.metrics.metric import RowScore, Task, expected, last_answer
-from soupctl_reconcilers.progress import Stopped
 from soupctl_reconcilers.records.record import Row
 
 _AT_ONCE = 4
@@ -44,7 +44,7 @@ def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
         try:
             for reply in [pool.submit(_ask, judge, row, answer.text) for row, answer in asked]:
                 if task.progress.stop_requested():
-                    raise Stopped
+                    raise Cancelled
                 scores.append(reply.result())
                 task.progress.advance("judge", len(scores), len(answers))
         finally:
@@ -68,7 +68,7 @@ def _judge(task: Task) -> Judge:
 
 
 def _ask(judge: Judge, row: Row, answer: str) -> RowScore:
-    from soupctl_reconcilers.web import PostError, post_json
+    from soupctl_reconcilers.clients.http import PostError, post_json
 
     number, record = row
     case = {

@@ -8,9 +8,9 @@ from decimal import Decimal
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Ignorable
-from soupctl_reconcilers.answers import final_number, is_json, schema_test, words
 from soupctl_reconcilers.gate.metrics.generated import Marker, require_expected
 from soupctl_reconcilers.gate.metrics.metric import Task, last_answer
+from soupctl_reconcilers.grading.answers import final_number, is_json, schema_test, words
 
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b\s*", re.IGNORECASE)
 

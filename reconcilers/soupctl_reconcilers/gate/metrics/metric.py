@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_bytes
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.gate.statistics import Scale
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.progress import Progress
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.record import Message, Record, Row
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.answers import words
 from soupctl_reconcilers.gate.metrics.generated import Answers, Marker, require_expected
 from soupctl_reconcilers.gate.metrics.metric import RowScore, Task, expected
+from soupctl_reconcilers.grading.answers import words
 from soupctl_reconcilers.records.patterns import is_refusal
 from soupctl_reconcilers.records.prompts import fold
 

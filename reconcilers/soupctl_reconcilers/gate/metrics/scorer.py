@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from soupctl_reconcilers import workspace_code
 from soupctl_reconcilers.gate.metrics.generated import Answers
 from soupctl_reconcilers.gate.metrics.metric import RowScore, Task, expected
+from soupctl_reconcilers.grading import user_functions
 
 
 def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     assert task.check.file is not None
-    score = workspace_code.load(task.file, task.check.file[1], task.check.function)
+    score = user_functions.load(task.file, task.check.file[1], task.check.function)
     return lambda answers: [
         RowScore(score(answer.text, expected(record), record, f"row {number}"))
         for answer, (number, record) in zip(answers, task.conversations, strict=True)

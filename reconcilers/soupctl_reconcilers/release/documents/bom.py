@@ -17,42 +17,42 @@ from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
 from soupctl_crds.identity import digest_json, hex_of, short
+from soupctl_reconcilers.artifacts.licenses.table import terms_of
 from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, ModelOutputs, Pin
-from soupctl_reconcilers.release.documents.dossier import Dossier, Stage
-from soupctl_reconcilers.release.licenses.table import terms_of
+from soupctl_reconcilers.release.documents.contents import Contents, Stage
 
 _MODEL = ComponentType.MACHINE_LEARNING_MODEL
 _JOULES_PER_KWH = 3.6e6
 
 
-def bill_of_materials(dossier: Dossier) -> dict[str, Any]:
-    run, base = dossier.adapter.build.provenance, _base(dossier.model)
-    adapters = {stage.build.identity: _adapter(stage, dossier) for stage in dossier.lineage}
-    released = adapters[dossier.adapter.build.identity]
+def bill_of_materials(contents: Contents) -> dict[str, Any]:
+    run, base = contents.adapter.build.provenance, _base(contents.model)
+    adapters = {stage.build.identity: _adapter(stage, contents) for stage in contents.lineage}
+    released = adapters[contents.adapter.build.identity]
     bom = Bom(components=[adapter for adapter in adapters.values() if adapter is not released])
     bom.metadata.component = released
     bom.metadata.timestamp = datetime.fromisoformat(run.finished)
     tool = Component(type=ComponentType.APPLICATION, name="soupctl", version=run.soupctl)
     bom.metadata.tools.components.add(tool)
-    for stage in dossier.lineage:
-        parts = [base, *_training_data(stage, dossier)]
-        if stage is dossier.adapter:
-            parts += (_dataset("evaluation", *named) for named in dossier.gate_data.items())
-            parts += _environment(dossier.environment) if dossier.environment else []
+    for stage in contents.lineage:
+        parts = [base, *_training_data(stage, contents)]
+        if stage is contents.adapter:
+            parts += (_dataset("evaluation", *named) for named in contents.gate_data.items())
+            parts += _environment(contents.environment) if contents.environment else []
         bom.components.update(parts)
         parts += (adapters[parent.build.identity] for parent in stage.parents)
         bom.register_dependency(adapters[stage.build.identity], parts)
-    return _completed(json.loads(JsonV1Dot6(bom).output_as_string()), dossier)
+    return _completed(json.loads(JsonV1Dot6(bom).output_as_string()), contents)
 
 
-def _adapter(stage: Stage, dossier: Dossier) -> Component:
-    released, details = stage is dossier.adapter, stage.build.provenance.details
+def _adapter(stage: Stage, contents: Contents) -> Component:
+    released, details = stage is contents.adapter, stage.build.provenance.details
     reference = "adapter" if released else f"ancestor/{short(stage.build.identity)}"
     return Component(
         bom_ref=reference,
         type=_MODEL,
         name=stage.name,
-        version=dossier.version if released else None,
+        version=contents.version if released else None,
         hashes=_hashes(stage.outputs.digest),
         components=_files(reference, stage.outputs.files),
         properties=_properties(
@@ -65,10 +65,10 @@ def _adapter(stage: Stage, dossier: Dossier) -> Component:
     )
 
 
-def _training_data(stage: Stage, dossier: Dossier) -> list[Component]:
+def _training_data(stage: Stage, contents: Contents) -> list[Component]:
     use = (
         "training"
-        if stage is dossier.adapter
+        if stage is contents.adapter
         else f"ancestor/{short(stage.build.identity)}/training"
     )
     return [_dataset(use, name, data) for name, data in stage.datasets.items()]
@@ -81,14 +81,14 @@ def _environment(pin: Pin) -> list[Component]:
     return [python, *(_library(*package) for package in pin.packages.items())]
 
 
-def _completed(document: dict[str, Any], dossier: Dossier) -> dict[str, Any]:
+def _completed(document: dict[str, Any], contents: Contents) -> dict[str, Any]:
     """Adds what the library cannot express, then holds the whole to the strict schema."""
     for component in document["components"]:
         if component["type"] == "data":
             component["data"] = [{"type": "dataset", "name": component["name"]}]
     for tool in document["metadata"]["tools"]["components"]:
         tool.pop("bom-ref", None)
-    document["metadata"]["component"]["modelCard"] = _model_card(dossier)
+    document["metadata"]["component"]["modelCard"] = _model_card(contents)
     del document["serialNumber"]
     document["serialNumber"] = uuid.uuid5(uuid.NAMESPACE_OID, digest_json(document)).urn
     if problem := JsonStrictValidator(SchemaVersion.V1_6).validate_str(json.dumps(document)):
@@ -96,23 +96,23 @@ def _completed(document: dict[str, Any], dossier: Dossier) -> dict[str, Any]:
     return document
 
 
-def _model_card(dossier: Dossier) -> dict[str, Any]:
+def _model_card(contents: Contents) -> dict[str, Any]:
     energy = [
         _consumption(stage, reading)
-        for stage in dossier.lineage
+        for stage in contents.lineage
         for reading in stage.build.provenance.details.get("energy", ())
     ]
-    metrics = [metric for named in dossier.checks for metric in _metrics(*named)]
+    metrics = [metric for named in contents.checks for metric in _metrics(*named)]
     footprint = {"environmentalConsiderations": {"energyConsumptions": energy}}
     return {
         "modelParameters": {
             "task": "text-generation",
             "architectureFamily": "LoRA",
-            "datasets": [{"ref": f"training/{name}"} for name in dossier.adapter.datasets],
+            "datasets": [{"ref": f"training/{name}"} for name in contents.adapter.datasets],
         },
         "quantitativeAnalysis": {"performanceMetrics": metrics},
         **({"considerations": footprint} if energy else {}),
-        "properties": _plain_properties(dossier.adapter.settings),
+        "properties": _plain_properties(contents.adapter.settings),
     }
 
 

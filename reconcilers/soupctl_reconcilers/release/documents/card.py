@@ -4,23 +4,23 @@ import json
 import shlex
 
 from soupctl_crds.identity import short
+from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.outputs import CheckResult
-from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.documents.dossier import Dossier
+from soupctl_reconcilers.release.documents.contents import Contents
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """It accepts no other limits."""
 
 
-def model_card(dossier: Dossier) -> str:
+def model_card(contents: Contents) -> str:
     sections = (_front_matter, _lineage, _waivers, _gates, _verifying, _with_peft, _with_vllm)
     return (
-        "\n\n".join("\n".join(lines) for section in sections if (lines := section(dossier))) + "\n"
+        "\n\n".join("\n".join(lines) for section in sections if (lines := section(contents))) + "\n"
     )
 
 
-def _front_matter(dossier: Dossier) -> list[str]:
-    base = dossier.model.repository
+def _front_matter(contents: Contents) -> list[str]:
+    base = contents.model.repository
     return [
         "---",
         "library_name: peft",
@@ -29,16 +29,16 @@ def _front_matter(dossier: Dossier) -> list[str]:
         "tags: [lora, soupctl]",
         "---",
         "",
-        f"# {dossier.name} {dossier.version}",
+        f"# {contents.name} {contents.version}",
     ]
 
 
-def _lineage(dossier: Dossier) -> list[str]:
-    model, origin = dossier.model, dossier.adapter.build.provenance.origin
+def _lineage(contents: Contents) -> list[str]:
+    model, origin = contents.model, contents.adapter.build.provenance.origin
     at = f" at `{model.commit}`" if model.commit else ""
     rows = [("Base model", f"`{model.public_name}`{at}", model.digest, _cell(model.license))]
-    for stage in dossier.lineage:
-        if stage is not dossier.adapter:
+    for stage in contents.lineage:
+        if stage is not contents.adapter:
             made = f"`{stage.name}`: {stage.spec.recipe.method}"
             rows.append(("Adapter", made, stage.outputs.digest, ""))
         for name, data in stage.datasets.items():
@@ -50,7 +50,7 @@ def _lineage(dossier: Dossier) -> list[str]:
             ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
         )
     return [
-        f"A LoRA adapter for `{model.public_name}`. Method: {dossier.adapter.spec.recipe.method}.",
+        f"A LoRA adapter for `{model.public_name}`. Method: {contents.adapter.spec.recipe.method}.",
         "",
         "| Built from | | Digest | Licence |",
         "|---|---|---|---|",
@@ -61,24 +61,24 @@ def _lineage(dossier: Dossier) -> list[str]:
     ]
 
 
-def _waivers(dossier: Dossier) -> list[str]:
+def _waivers(contents: Contents) -> list[str]:
     lines = [
         f"- `{part['resource']}` ({_cell(part.get('license'))}): {_cell(part['waiver'])}"
-        for part in dossier.review.lineage
+        for part in contents.review.lineage
         if "waiver" in part
     ]
     return ["The publisher waived its licence policy for:", "", *lines] if lines else []
 
 
-def _gates(dossier: Dossier) -> list[str]:
-    if not dossier.gates:
+def _gates(contents: Contents) -> list[str]:
+    if not contents.gates:
         return ["## Gates", "", "None: this adapter was released ungated."]
     return [
         "## Gates",
         "",
         "| Check | Metric | Rows | Base | Adapter | Required | Status |",
         "|---|---|--:|--:|--:|---|---|",
-        *(_row(name, check) for name, check in dossier.checks),
+        *(_row(name, check) for name, check in contents.checks),
     ]
 
 
@@ -99,8 +99,8 @@ def _row(name: str, check: CheckResult) -> str:
     return f"| {' | '.join(cells)} |"
 
 
-def _verifying(dossier: Dossier) -> list[str]:
-    signer = dossier.signer
+def _verifying(contents: Contents) -> list[str]:
+    signer = contents.signer
     if signer.public_key:
         given, options = "with the publisher's public key at the path in `KEY`", '--key "$KEY"'
     else:
@@ -113,8 +113,8 @@ def _verifying(dossier: Dossier) -> list[str]:
     return ["## Verify", "", f"In this folder, {given}:", "", "```sh", command, "```"]
 
 
-def _with_peft(dossier: Dossier) -> list[str]:
-    model = dossier.model
+def _with_peft(contents: Contents) -> list[str]:
+    model = contents.model
     base = json.dumps(model.public_name) + (f', revision="{model.commit}"' if model.commit else "")
     base += ", trust_remote_code=True" if model.trust_remote_code else ""
     template = f'tokenizer.chat_template = open("{layout.CHAT_TEMPLATE}", encoding="utf-8").read()'
@@ -133,18 +133,18 @@ def _with_peft(dossier: Dossier) -> list[str]:
     ]
 
 
-def _with_vllm(dossier: Dossier) -> list[str]:
-    model, rank = dossier.model, dossier.adapter.outputs.rank or 1
+def _with_vllm(contents: Contents) -> list[str]:
+    model, rank = contents.model, contents.adapter.outputs.rank or 1
     limit = next((size for size in _VLLM_RANKS if size >= rank), rank)
     lines = [
         f"vllm serve {shlex.quote(model.public_name)}",
         model.commit and f"--revision {model.commit} --tokenizer-revision {model.commit}",
         model.trust_remote_code and "--trust-remote-code",
         model.chat_template_digest and f"--chat-template ./{layout.CHAT_TEMPLATE}",
-        f'--enable-lora --max-lora-rank {limit} --lora-modules {dossier.name}="$PWD"',
+        f'--enable-lora --max-lora-rank {limit} --lora-modules {contents.name}="$PWD"',
     ]
     command = " \\\n  ".join(str(line) for line in lines if line)
-    hint = f"Then ask for the model `{dossier.name}`."
+    hint = f"Then ask for the model `{contents.name}`."
     return ["## Serve with vLLM", "", "```sh", command, "```", "", hint]
 
 

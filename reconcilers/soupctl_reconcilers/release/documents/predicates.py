@@ -5,63 +5,63 @@ from collections.abc import Iterator
 from typing import Any
 
 from soupctl_crds.identity import hex_of, meaning_of
-from soupctl_reconcilers.release import layout
-from soupctl_reconcilers.release.documents.dossier import Dossier
+from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.release.documents.contents import Contents
 
 _CURVES = ("curve", "validationCurve")
 
 
-def provenance(dossier: Dossier, record: bytes) -> dict[str, Any]:
+def provenance(contents: Contents, record: bytes) -> dict[str, Any]:
     """SLSA v1. The store's record rides along, so that a fresh clone can take the build over."""
-    build, run = dossier.adapter.build, dossier.adapter.build.provenance
+    build, run = contents.adapter.build, contents.adapter.build.provenance
     return {
         "buildDefinition": {
             "buildType": layout.BUILD_TYPE,
             "externalParameters": {
-                "release": _release(dossier),
-                "method": dossier.adapter.spec.recipe.method,
+                "release": _release(contents),
+                "method": contents.adapter.spec.recipe.method,
                 "identity": build.identity,
-                "spec": meaning_of(dossier.adapter.spec),
+                "spec": meaning_of(contents.adapter.spec),
                 "inputs": build.inputs,
                 "source": run.origin.plain(),
             },
             "internalParameters": {k: v for k, v in run.details.items() if k not in _CURVES},
-            "resolvedDependencies": list(_dependencies(dossier)),
+            "resolvedDependencies": list(_dependencies(contents)),
         },
         "runDetails": {
             "builder": {"id": run.builder, "version": {"soupctl": run.soupctl}},
             "metadata": {
-                "invocationId": dossier.record,
+                "invocationId": contents.record,
                 "startedOn": run.started,
                 "finishedOn": run.finished,
             },
             "byproducts": [
-                _descriptor(layout.BUILD_RECORD, dossier.record)
+                _descriptor(layout.BUILD_RECORD, contents.record)
                 | {"mediaType": "application/json", "content": base64.b64encode(record).decode()}
             ],
         },
     }
 
 
-def gates(dossier: Dossier) -> dict[str, Any]:
+def gates(contents: Contents) -> dict[str, Any]:
     return {
-        "release": _release(dossier),
-        "ungated": not dossier.gates,
-        "gates": [{"name": name, **gate.plain()} for name, gate in sorted(dossier.gates.items())],
-        "licenses": dossier.review.attested(),
+        "release": _release(contents),
+        "ungated": not contents.gates,
+        "gates": [{"name": name, **gate.plain()} for name, gate in sorted(contents.gates.items())],
+        "licenses": contents.review.attested(),
     }
 
 
-def _release(dossier: Dossier) -> dict[str, Any]:
+def _release(contents: Contents) -> dict[str, Any]:
     return {
-        "name": dossier.name,
-        "version": dossier.version,
+        "name": contents.name,
+        "version": contents.version,
         "formatVersion": layout.FORMAT_VERSION,
     }
 
 
-def _dependencies(dossier: Dossier) -> Iterator[dict[str, Any]]:
-    origin, model = dossier.adapter.build.provenance.origin, dossier.model
+def _dependencies(contents: Contents) -> Iterator[dict[str, Any]]:
+    origin, model = contents.adapter.build.provenance.origin, contents.model
     if origin.commit:
         uri = {"uri": f"git+{origin.repository}"} if origin.repository else {}
         notes = {"dirty": origin.dirty}
@@ -77,8 +77,8 @@ def _dependencies(dossier: Dossier) -> Iterator[dict[str, Any]]:
     yield from (_descriptor(f"model/{file}", digest) for file, digest in model.files.items())
     if model.chat_template_digest:
         yield _descriptor(layout.CHAT_TEMPLATE, model.chat_template_digest)
-    for stage in dossier.lineage:
-        if stage is not dossier.adapter:
+    for stage in contents.lineage:
+        if stage is not contents.adapter:
             yield _descriptor(
                 "adapter", stage.outputs.digest, name=stage.name, method=stage.spec.recipe.method
             )

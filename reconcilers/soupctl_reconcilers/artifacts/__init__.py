@@ -1,0 +1,1 @@
+"""Signed releases, wherever they are: their layout, signing, verifying and destinations."""

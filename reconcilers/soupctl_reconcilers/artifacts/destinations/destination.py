@@ -1,0 +1,126 @@
+"""What every kind of destination implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import ClassVar
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing
+from soupctl_reconcilers.artifacts.layout import SIGNATURE
+from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.store.cache import Cache
+
+
+@dataclass(frozen=True)
+class Package:
+    """What a destination wraps a version in, where that has a digest of its own."""
+
+    name: str
+    digest: str
+    bundles: list[bytes]
+    """The statements that are attached to it, by anyone."""
+
+
+@dataclass(frozen=True)
+class Upload:
+    seal: Seal
+    folder: Path
+    """Holds the seal's files."""
+    attest: Callable[[Package], dict[str, bytes]]
+    """Signs the statements that a package still lacks. They come by predicate type."""
+    mend: bool
+    """Whether to replace a damaged copy."""
+    aside: Path
+    """A folder for what is replaced."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """What is at a location, and what it is filed as there, as far as the location says."""
+
+    label: str
+    listing: Listing
+    name: str | None = None
+    version: str | None = None
+
+
+class Presence(Enum):
+    NOTHING = auto()
+    """Or the part that an interrupted upload left."""
+    INTACT = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Destination(ABC):
+    """All versions of one release at one destination. Failing to reach it raises `SoupError`."""
+
+    url: str
+    name: str
+    root: Path = Path()
+
+    shared: ClassVar[bool] = True
+    """Every machine sees the same one."""
+    packages: ClassVar[bool] = False
+    """It has a `package` for each version, so that even a mere copy takes a signer."""
+
+    @classmethod
+    @abstractmethod
+    def look_up(cls, location: str) -> Reference:
+        """For `verify`: a version, or the one in force if the location names none."""
+
+    @abstractmethod
+    def listing(self, version: str) -> Listing:
+        """Empty if the version is not there."""
+
+    @abstractmethod
+    def current(self) -> str | None:
+        """The version in force, or else some words for what stands in its place."""
+
+    @abstractmethod
+    def prepare(self) -> None:
+        """Fails unless it can be written to."""
+
+    @abstractmethod
+    def put(self, upload: Upload) -> None:
+        """Can be repeated after a failure. The version counts as there only once it is whole."""
+
+    @abstractmethod
+    def promote(self, version: str) -> None: ...
+
+    def package(self, version: str) -> Package | None:
+        return None
+
+    def label(self, entry: str) -> str:
+        return f"{self.url}/{self.name}/{entry}"
+
+    def location(self, version: str) -> str:
+        """What `verify` takes, from any folder."""
+        return self.label(version)
+
+    def has(self, version: str) -> bool:
+        return bool(self.listing(version))
+
+    def open(self, version: str) -> Copy:
+        return Copy(self.listing(version))
+
+    def presence(self, seal: Seal, cache: Cache) -> Presence:
+        with self.open(seal.version) as copy:
+            found = copy.digests(seal.files, cache, reread=False)
+        if found == seal.files:
+            return Presence.INTACT
+        unfinished = SIGNATURE not in found and found.items() <= seal.files.items()
+        return Presence.NOTHING if unfinished else Presence.OTHER
+
+    def occupied(self, version: str) -> str:
+        return f"{self.label(version)} exists with other content"
+
+    def refusal(self, version: str) -> SoupError:
+        return SoupError(self.occupied(version), "raise the version, or remove that one")
+
+
+def read_pointer(data: bytes) -> str:
+    return data[:256].decode(errors="replace").strip()

@@ -1,0 +1,88 @@
+"""Releases in a folder: `NAME/VERSION/` for each, and `NAME/current` naming the one in force."""
+
+import os
+import shutil
+from pathlib import Path
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.release import is_version
+from soupctl_reconcilers.artifacts.destinations.copy import Listing
+from soupctl_reconcilers.artifacts.destinations.destination import (
+    Destination,
+    Reference,
+    Upload,
+    read_pointer,
+)
+from soupctl_reconcilers.artifacts.layout import CURRENT, SIGNATURE
+from soupctl_reconcilers.store.files import settle, staging, sweep, write_atomically
+
+
+def list_folder(folder: Path) -> Listing:
+    if not folder.is_dir():
+        return {".": None} if os.path.lexists(folder) else {}
+    listing: dict[str, Path | None] = {}
+    for parent, folders, names in os.walk(folder, onerror=_raise):
+        for path in (Path(parent, name) for name in (*folders, *names)):
+            if path.is_symlink() or not path.is_dir():
+                regular = path.is_file() and not path.is_symlink()
+                listing[path.relative_to(folder).as_posix()] = path if regular else None
+    return listing
+
+
+class FolderDestination(Destination):
+    shared = False
+
+    @classmethod
+    def look_up(cls, location: str) -> Reference:
+        folder = Path(location)
+        if not folder.is_dir():
+            remedy = "name a release, such as dist/router/1.0.0"
+            raise SoupError(f"there is no folder {location}", remedy)
+        current = None if (folder / SIGNATURE).exists() else _current(folder)
+        if current and is_version(current):
+            folder /= current
+        place = Path(os.path.abspath(folder))  # noqa: PTH100 - a link keeps the name it is filed by.
+        filed = (place.parent.name, place.name) if (place.parent / CURRENT).is_file() else ()
+        return Reference(str(folder), list_folder(folder), *filed)
+
+    @property
+    def path(self) -> Path:
+        return self.root / self.url / self.name
+
+    def location(self, version: str) -> str:
+        return str(self.path / version)
+
+    def listing(self, version: str) -> Listing:
+        return list_folder(self.path / version)
+
+    def current(self) -> str | None:
+        return _current(self.path)
+
+    def prepare(self) -> None:
+        nearest = next(path for path in (self.path, *self.path.parents) if path.exists())
+        if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+            message = f"cannot publish to {self.url}: {nearest} is not a writable folder"
+            raise SoupError(message, "name another")
+        sweep(self.path)
+
+    def put(self, upload: Upload) -> None:
+        """A damaged copy is set aside in the cache, since it may hold a file that someone added."""
+        version = upload.seal.version
+        with staging(self.path) as staged:
+            shutil.copytree(upload.folder, staged, copy_function=shutil.copyfile)
+            if os.path.lexists(self.path / version):
+                aside = upload.aside / f"{self.name}-{version}{staged.name}"
+                aside.parent.mkdir(exist_ok=True)
+                shutil.move(self.path / version, aside)
+            settle(staged, self.path / version)
+
+    def promote(self, version: str) -> None:
+        write_atomically(self.path / CURRENT, f"{version}\n".encode())
+
+
+def _current(folder: Path) -> str | None:
+    return read_pointer((folder / CURRENT).read_bytes()) if (folder / CURRENT).is_file() else None
+
+
+def _raise(error: OSError) -> None:
+    raise error

@@ -1,0 +1,166 @@
+"""`PATH/NAME:VERSION` for each version, with one layer a file, and the tag `current`."""
+
+import re
+from functools import cached_property, partial
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import canonical, short
+from soupctl_crds.release import is_version
+from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.artifacts.destinations.copy import Listing, RemoteFile
+from soupctl_reconcilers.artifacts.destinations.destination import (
+    Destination,
+    Package,
+    Reference,
+    Upload,
+)
+from soupctl_reconcilers.clients.oci.registry import (
+    DIGEST,
+    MANIFEST,
+    Descriptor,
+    Manifest,
+    Registry,
+    Stored,
+)
+from soupctl_reconcilers.outputs import CONFIG, WEIGHTS
+
+_MODELPACK = "application/vnd.cncf.model"
+_LAYER_KINDS = {WEIGHTS: "weight", CONFIG: "weight.config", layout.CHAT_TEMPLATE: "weight.config"}
+_FILE_PATH = "org.cncf.model.filepath"
+_TITLE = "org.opencontainers.image.title"
+_VERSION = "org.opencontainers.image.version"
+_EMPTY = b"{}"
+_REFERENCE = re.compile(
+    rf"(?P<parent>oci://[^/@]+(/[\w.-]+)*)/(?P<name>[\w.-]+)"
+    rf"(:(?P<tag>\w[\w.-]*))?(@(?P<digest>{DIGEST}))?",
+    re.ASCII,
+)
+
+
+class OciDestination(Destination):
+    packages = True
+
+    @classmethod
+    def look_up(cls, location: str) -> Reference:
+        if not (parts := _REFERENCE.fullmatch(location)):
+            raise SoupError("this is not an OCI reference", "write `oci://HOST/PATH/NAME:VERSION`")
+        destination, tag = cls(parts["parent"], parts["name"]), parts["tag"] or layout.CURRENT
+        listing = destination.listing(parts["digest"] or tag)
+        return Reference(location, listing, destination.name, tag if is_version(tag) else None)
+
+    def label(self, entry: str) -> str:
+        return f"{self.url}/{self.name}:{entry}"
+
+    def listing(self, version: str) -> Listing:
+        """Tools differ on which annotation names a file, so a layer must be named alike by both."""
+        if (stored := self._registry.manifest(version)) is None:
+            return {}
+        listing: dict[str, RemoteFile | None] = {}
+        for layer in stored.manifest.layers or ():
+            name = layer.annotation(_TITLE) or layer.digest
+            plain = layer.annotations == _names(name) and layer.media_type == _layer_type(name)
+            download = partial(self._registry.download, layer)
+            file = RemoteFile(layer.size, layer.digest, download, layer.digest)
+            listing[name] = file if plain and name not in listing else None
+        return listing or {stored.digest: None}
+
+    def current(self) -> str | None:
+        if (pointed := self._registry.manifest(layout.CURRENT)) is None:
+            return None
+        version = (pointed.manifest.annotations or {}).get(_VERSION, "")
+        same = is_version(version) and self._registry.manifest(version) == pointed
+        return version if same else f"manifest {short(pointed.digest)}"
+
+    def package(self, version: str) -> Package | None:
+        stored = self._registry.manifest(version)
+        return self._package(stored) if stored else None
+
+    def prepare(self) -> None:
+        self._registry.require_push()
+
+    def put(self, upload: Upload) -> None:
+        """The tag comes last, so whatever bears one has its blobs and its attestations."""
+        registry, seal = self._registry, upload.seal
+        config, manifest = _artifact(upload)
+        stored = Stored(manifest.encoded())
+        for name, digest in seal.files.items():
+            registry.upload(digest, upload.folder / name, again=upload.mend)
+        self._upload(f"{_MODELPACK}.config.v1+json", config)
+        registry.put_manifest(stored.digest, stored.data)
+        for predicate_type, bundle in upload.attest(self._package(stored)).items():
+            referrer = Manifest(
+                artifact_type=layout.BUNDLE_TYPE,
+                config=self._upload("application/vnd.oci.empty.v1+json", _EMPTY),
+                layers=[self._upload(layout.BUNDLE_TYPE, bundle)],
+                subject=Descriptor.of(MANIFEST, stored.data),
+                annotations={
+                    "dev.sigstore.bundle.content": "dsse-envelope",
+                    "dev.sigstore.bundle.predicateType": predicate_type,
+                },
+            )
+            registry.attach(referrer)
+        if not upload.mend and registry.manifest(seal.version) not in (None, stored):
+            raise self.refusal(seal.version)
+        registry.put_manifest(seal.version, stored.data)
+
+    def promote(self, version: str) -> None:
+        if (stored := self._registry.manifest(version)) is None:
+            raise self._registry.error(f"the tag {version} is gone")
+        self._registry.put_manifest(layout.CURRENT, stored.data)
+
+    def _package(self, stored: Stored) -> Package:
+        registry = self._registry
+        # Some registries list a referrer under its config's type, so each one is looked at.
+        referrers = (registry.manifest(entry.digest) for entry in registry.referrers(stored.digest))
+        bundles = [
+            registry.read(layer)
+            for referrer in filter(None, referrers)
+            for layer in referrer.manifest.layers or ()
+            if layer.media_type == layout.BUNDLE_TYPE and layer.size <= layout.MAX_BUNDLE_BYTES
+        ]
+        return Package(f"{registry.host}/{registry.repository}", stored.digest, bundles)
+
+    def _upload(self, media_type: str, data: bytes) -> Descriptor:
+        blob = Descriptor.of(media_type, data)
+        self._registry.upload(blob.digest, data)
+        return blob
+
+    @cached_property
+    def _registry(self) -> Registry:
+        host, _, path = f"{self.url}/{self.name}".removeprefix("oci://").partition("/")
+        return Registry(host, path)
+
+
+def _artifact(upload: Upload) -> tuple[bytes, Manifest]:
+    """Made of nothing but the seal, so that a version has one digest in every registry."""
+    seal = upload.seal
+    layers = [
+        Descriptor(
+            media_type=_layer_type(name),
+            digest=digest,
+            size=(upload.folder / name).stat().st_size,
+            annotations=_names(name),
+        )
+        for name, digest in sorted(seal.files.items())
+    ]
+    config = canonical(
+        {
+            "descriptor": {"name": seal.name, "version": seal.version},
+            "config": {"format": "safetensors"},
+            "modelfs": {"type": "layers", "diffIds": [layer.digest for layer in layers]},
+        }
+    )
+    return config, Manifest(
+        artifact_type=f"{_MODELPACK}.manifest.v1+json",
+        config=Descriptor.of(f"{_MODELPACK}.config.v1+json", config),
+        layers=layers,
+        annotations={_VERSION: seal.version},
+    )
+
+
+def _layer_type(name: str) -> str:
+    return f"{_MODELPACK}.{_LAYER_KINDS.get(name, 'doc')}.v1.raw"
+
+
+def _names(name: str) -> dict[str, str]:
+    return {_TITLE: name, _FILE_PATH: name}

@@ -1,0 +1,80 @@
+"""Releases in a bucket, laid out as in a folder."""
+
+from contextlib import suppress
+from functools import cached_property, partial
+
+from soupctl_crds.release import is_version
+from soupctl_reconcilers.artifacts.destinations.copy import Listing, RemoteFile
+from soupctl_reconcilers.artifacts.destinations.destination import (
+    Destination,
+    Reference,
+    Upload,
+    read_pointer,
+)
+from soupctl_reconcilers.artifacts.layout import CURRENT, PROVENANCE, SIGNATURE
+from soupctl_reconcilers.clients.s3 import Bucket, S3Error
+
+_PROBE = ".writable"
+
+
+class S3Destination(Destination):
+    @classmethod
+    def look_up(cls, location: str) -> Reference:
+        location = location.rstrip("/")
+        bucket = Bucket(location)
+        current = None if bucket.head(SIGNATURE) else _current(bucket)
+        if current and is_version(current):
+            location += f"/{current}"
+        parent, _, version = location.rpartition("/")
+        published = parent.count("/") > 2 and Bucket(parent).head(CURRENT)
+        filed = (parent.rpartition("/")[2], version) if published else ()
+        return Reference(location, _listing(Bucket(location), ""), *filed)
+
+    def listing(self, version: str) -> Listing:
+        return _listing(self._bucket, f"{version}/")
+
+    def current(self) -> str | None:
+        return _current(self._bucket)
+
+    def prepare(self) -> None:
+        self._bucket.write_if(_PROBE, b"", etag=None)
+        with suppress(S3Error):  # Publishing takes no right to delete.
+            self._bucket.delete(_PROBE)
+
+    def put(self, upload: Upload) -> None:
+        """No two seals have the same provenance, so writing that first settles a race."""
+        bucket, version, files = self._bucket, upload.seal.version, upload.seal.files
+        there = self.listing(version).keys()
+        key, claim = f"{version}/{PROVENANCE}", (upload.folder / PROVENANCE).read_bytes()
+        if upload.mend:
+            bucket.write(key, claim)
+            for name in there - files.keys():
+                bucket.delete(f"{version}/{name}")
+        elif not bucket.write_if(key, claim, etag=None) and claim not in (bucket.read(key) or ()):
+            raise self.refusal(version)
+        for name in (*sorted(files.keys() - {PROVENANCE, SIGNATURE}), SIGNATURE):
+            if upload.mend or name not in there:
+                bucket.upload(f"{version}/{name}", upload.folder / name)
+
+    def promote(self, version: str) -> None:
+        self._bucket.write(CURRENT, f"{version}\n".encode())
+
+    @cached_property
+    def _bucket(self) -> Bucket:
+        return Bucket(f"{self.url}/{self.name}")
+
+
+def _listing(bucket: Bucket, prefix: str) -> Listing:
+    return {
+        found.key.removeprefix(prefix): RemoteFile(
+            found.size,
+            f"{bucket.url}/{found.key} {found.etag} {found.modified}",
+            partial(bucket.download, found.key),
+        )
+        for found in bucket.list(prefix)
+    }
+
+
+def _current(bucket: Bucket) -> str | None:
+    pointer = bucket.read(CURRENT)
+    return read_pointer(pointer[0]) if pointer else None

@@ -1,0 +1,120 @@
+"""Signatures by an identity that Sigstore certifies and logs. This is the home of its client."""
+
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from cryptography import x509
+from sigstore import dsse, oidc
+from sigstore.errors import Error, VerificationError
+from sigstore.models import Bundle, ClientTrustConfig
+from sigstore.sign import SigningContext
+from sigstore.verify import Verifier, policy
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.artifacts.signing.bundles import (
+    BadBundleError,
+    SignStatement,
+    VerifyBundle,
+)
+from soupctl_reconcilers.outputs.release import Signer
+
+TOKEN = "SIGSTORE_ID_TOKEN"
+_logins: dict[str, oidc.IdentityToken] = {}
+
+logging.getLogger("sigstore").addHandler(logging.NullHandler())
+
+
+def signer_for(signer: Signer) -> SignStatement:
+    """Takes a fresh token, since one from before training has long expired.
+
+    Only the certificate authority knows which identity a token amounts to, so it is asked for a
+    certificate, and that is checked before anything is signed.
+    """
+    with _errors("read Sigstore's trust root"):
+        trust = _trust(signer, offline=False)
+        context = SigningContext.from_trust_config(trust)
+    with _errors("get an identity token"):
+        token = _token(trust)
+    with _errors("get a signing certificate", token), context.signer(token) as session:
+        certificate = session._signing_cert()
+    try:
+        _identity(signer).verify(certificate)
+    except VerificationError:
+        _logins.clear()
+        found = f"{_subject(certificate)} ({token.federated_issuer})"
+        raise SoupError(
+            f"the identity token is for {found}, but the release is signed by {signer.label}",
+            "run it as that identity, correct `sign.keyless`, or use `apply --no-release`",
+        ) from None
+
+    def sign(statement: bytes) -> bytes:
+        with _errors("sign through Sigstore", token):
+            return session.sign_dsse(dsse.Statement(statement)).to_json().encode()
+
+    return sign
+
+
+def verifier_for(signer: Signer) -> VerifyBundle:
+    """Offline: a bundle carries its own proof of being in the log."""
+    with _errors("read Sigstore's trust root"):
+        verifier = Verifier(trusted_root=_trust(signer, offline=True).trusted_root)
+
+    def open_bundle(bundle: bytes) -> tuple[str, bytes]:
+        try:
+            return verifier.verify_dsse(Bundle.from_json(bundle), _identity(signer))
+        except (Error, x509.ExtensionNotFound, x509.InvalidVersion) as error:
+            raise BadBundleError(f"was not signed by {signer.label}: {_cause(error)}") from None
+
+    return open_bundle
+
+
+def _trust(signer: Signer, *, offline: bool) -> ClientTrustConfig:
+    if signer.trust_config:
+        return ClientTrustConfig.from_json(signer.trust_config)
+    return ClientTrustConfig.production(offline=offline)
+
+
+def _identity(signer: Signer) -> policy.Identity:
+    if not (signer.identity and signer.issuer):  # The client takes no issuer to mean any.
+        raise SoupError("a keyless signer needs an identity and an issuer", "give both")
+    return policy.Identity(identity=signer.identity, issuer=signer.issuer)
+
+
+def _token(trust: ClientTrustConfig) -> oidc.IdentityToken:
+    if ambient := os.environ.get(TOKEN, "").strip() or oidc.detect_credential():
+        return oidc.IdentityToken(ambient)
+    if not (sys.stdin and sys.stdin.isatty()):
+        raise SoupError(
+            "there is no CI identity to sign with, and no terminal to log in on",
+            f"give the job one (on GitHub, `id-token: write`), set {TOKEN}, or use "
+            "`apply --no-release`",
+        )
+    provider = trust.signing_config.get_oidc_url()
+    if provider not in _logins or not _logins[provider].in_validity_period():
+        with redirect_stdout(sys.stderr):
+            _logins[provider] = oidc.Issuer(provider).identity_token()
+    return _logins[provider]
+
+
+def _subject(certificate: x509.Certificate) -> str:
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return ", ".join(str(name.value) for name in names)
+
+
+@contextmanager
+def _errors(doing: str, token: object = None) -> Iterator[None]:
+    try:
+        yield
+    except SoupError:
+        raise
+    except Exception as error:  # Its clients share no base class.
+        cause = _cause(error).replace(str(token), "[token]") if token else _cause(error)
+        remedy = "check the network, the job's identity and any trust config, then try again"
+        raise SoupError(f"cannot {doing}: {cause}", remedy) from None
+
+
+def _cause(error: BaseException) -> str:
+    return (str(error) or str(error.__cause__ or "") or type(error).__name__).splitlines()[0]

@@ -1,0 +1,125 @@
+"""What one signer attests of a copy, once every file and statement has been checked."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_bytes, digest_json
+from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.artifacts.destinations.copy import Copy, differences
+from soupctl_reconcilers.artifacts.signing import bundles, signers
+from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs, Seal
+from soupctl_reconcilers.outputs.release import Signer, is_file_name
+from soupctl_reconcilers.store.builds import Build
+
+_REQUIRED = {CONFIG, WEIGHTS, layout.CARD, layout.BOM, *layout.ATTESTATIONS}
+
+
+class RejectedError(Exception):
+    """Its arguments are the problems."""
+
+
+@dataclass(frozen=True)
+class Attested:
+    seal: Seal
+    predicates: dict[str, Any]
+    """By the attestation's file."""
+    record: bytes
+    build: Build
+    """The record, parsed."""
+
+    @property
+    def gates(self) -> list[dict[str, Any]]:
+        return list(self.predicates[layout.GATES]["gates"])
+
+    @property
+    def licenses(self) -> list[dict[str, Any]]:
+        return list(self.predicates[layout.GATES]["licenses"]["lineage"])
+
+
+def file_signature(copy: Copy, signer: Signer) -> dict[str, Any]:
+    """The statement of `model.sig`. Nothing else is read before this has been checked."""
+    return _open(layout.SIGNATURE, _read(copy, layout.SIGNATURE), signers.verifier_for(signer))
+
+
+def examine(copy: Copy, signer: Signer) -> Attested:
+    try:
+        files = _signed_files(copy, file_signature(copy, signer))
+        predicates = _predicates(copy, signers.verifier_for(signer), files)
+        return _attested(files, predicates, signer)
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise RejectedError("its statements are signed, but malformed") from None
+
+
+def _signed_files(copy: Copy, statement: dict[str, Any]) -> dict[str, str]:
+    resources = statement["predicate"]["resources"]
+    signed = {each["name"]: f"{each['algorithm']}:{each['digest']}" for each in resources}
+    if strays := [name for name in signed if not is_file_name(name)]:
+        raise RejectedError(*(f"`{name}` cannot be a file of a release" for name in strays))
+    found = copy.digests(signed)
+    del found[layout.SIGNATURE]
+    if faults := list(differences(signed, found)):
+        raise RejectedError(*faults)
+    if absent := sorted(_REQUIRED - signed.keys()):
+        raise RejectedError(*(f"{name} is missing" for name in absent))
+    whole = {"sha256": bundles.file_list(signed)[0]}
+    if [subject["digest"] for subject in statement["subject"]] != [whole]:
+        raise RejectedError(f"the subject of {layout.SIGNATURE} is not these files")
+    return signed | {layout.SIGNATURE: digest_bytes(_read(copy, layout.SIGNATURE))}
+
+
+def _predicates(
+    copy: Copy, verifier: bundles.VerifyBundle, files: dict[str, str]
+) -> dict[str, Any]:
+    subjects = bundles.subjects({name: files[name] for name in (CONFIG, WEIGHTS)})
+    predicates = {}
+    for name in layout.ATTESTATIONS:
+        statement = _open(name, _read(copy, name), verifier)
+        if statement["subject"] != subjects:
+            raise RejectedError(f"{name} is about other files than this adapter's")
+        predicates[name] = statement["predicate"]
+    if predicates[layout.BOM_ATTESTATION] != json.loads(_read(copy, layout.BOM)):
+        raise RejectedError(f"{layout.BOM} is not the BOM that is attested")
+    return predicates
+
+
+def _attested(files: dict[str, str], predicates: dict[str, Any], signer: Signer) -> Attested:
+    provenance, verdicts = predicates[layout.PROVENANCE], predicates[layout.GATES]
+    release, run = verdicts["release"], provenance["runDetails"]
+    if release["formatVersion"] > layout.FORMAT_VERSION:
+        raise SoupError("this release has a format newer than this soupctl", "upgrade soupctl")
+    if provenance["buildDefinition"]["externalParameters"]["release"] != release:
+        raise RejectedError("its attestations are about different releases")
+    if failed := [gate["name"] for gate in verdicts["gates"] if not gate["passed"]]:
+        raise RejectedError(*(f"it attests that gate `{name}` failed" for name in failed))
+    gates = map(GateOutputs.model_validate, verdicts["gates"])
+    evidence = (digest for gate in gates for digest in gate.artifacts().values())
+    seal = Seal(
+        name=release["name"],
+        version=release["version"],
+        adapter=digest_json({name: files[name] for name in (CONFIG, WEIGHTS)}),
+        files=files,
+        signer=signer,
+        keeps=sorted({run["metadata"]["invocationId"], *evidence}),
+        waived=[part["resource"] for part in verdicts["licenses"]["lineage"] if "waiver" in part],
+    )
+    [carried] = (each for each in run["byproducts"] if each["name"] == layout.BUILD_RECORD)
+    record = base64.b64decode(carried["content"])
+    return Attested(seal, predicates, record, Build.model_validate_json(record))
+
+
+def _read(copy: Copy, name: str) -> bytes:
+    if copy.size(name) > layout.MAX_BUNDLE_BYTES:
+        raise RejectedError(f"{name} is over the limit of 64 MiB")
+    if (path := copy.path(name)) is None:
+        raise RejectedError(f"{name} is missing, so nothing here is signed")
+    return path.read_bytes()
+
+
+def _open(name: str, bundle: bytes, verifier: bundles.VerifyBundle) -> dict[str, Any]:
+    try:
+        return bundles.open_statement(bundle, verifier, layout.PREDICATE_TYPES[name])
+    except bundles.BadBundleError as error:
+        raise RejectedError(f"{name} {error}") from None

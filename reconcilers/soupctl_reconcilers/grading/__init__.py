@@ -1,0 +1,1 @@
+"""Judging an answer, alike for gates, rewards and monitors."""

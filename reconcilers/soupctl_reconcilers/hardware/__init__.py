@@ -1,0 +1,1 @@
+"""This machine: its platform, devices, memory and energy. It imports no torch."""

@@ -1,0 +1,1 @@
+"""What several kinds need to know of their inputs: a base's files, an adapter's lineage."""

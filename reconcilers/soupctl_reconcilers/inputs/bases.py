@@ -1,0 +1,85 @@
+"""From a Model's outputs to the files on this machine, for the kinds that load it."""
+
+from pathlib import Path
+
+from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.identity import digest_bytes, digest_json
+from soupctl_reconcilers.clients.hub import Repository
+from soupctl_reconcilers.contract import Context, Site
+from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.outputs import ModelOutputs
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.store import BlobError, Store, blob_key
+
+
+def model_folder(source: str, commit: str | None, root: Path) -> Path:
+    return Repository(source.removeprefix("hf://")).folder(commit) if commit else root / source
+
+
+def open_base(model: ModelOutputs, context: Context) -> Base:
+    """Fails if the files were touched since this run hashed them, as a long apply allows."""
+    folder = model_folder(model.source, model.commit, context.root)
+    paths = {name: folder / name for name in model.files}
+    if context.site is Site.WORKER:
+        folder = _from_store(model, context.store)
+    elif not all(map(Path.is_file, paths.values())):
+        raise SoupError(f"{model.source} is not on this machine", "`soupctl apply` fetches it")
+    elif (
+        files_digest(folder, context.cache.digests(paths.values()), context.cache)
+        != model.files_digest
+    ):
+        raise SoupError(f"{model.source} differs from its pin", "`soupctl drift` says how")
+    digest = model.chat_template_digest
+    template = context.store.read(digest).decode() if digest else None
+    return Base(folder, model.digest, template, model.trust_remote_code)
+
+
+def _from_store(model: ModelOutputs, store: Store) -> Path:
+    try:
+        return store.checkout(model.files)
+    except BlobError:
+        lost = [blob_key(digest) for digest in model.files.values() if not store.is_at_hand(digest)]
+        raise SoupError(
+            f"the store's copy of {model.public_name} is damaged",
+            f"delete {some(lost)} from {store.location}, and `apply` will upload it again",
+        ) from None
+
+
+def share_base(model: ModelOutputs, context: Context) -> None:
+    """So that a worker needs neither the workspace nor the Hub."""
+    absent = [name for name, digest in model.files.items() if not context.store.has(digest)]
+    if not absent:
+        return
+    folder = open_base(model, context).folder
+    context.progress.note(f"uploading {model.public_name} to the store")
+    for done, name in enumerate(absent):
+        context.progress.advance("upload", done, len(absent), name)
+        if context.cache.digest(folder / name) == model.files[name]:
+            context.store.put_file(folder / name)
+        else:
+            context.store.put(_as_pinned(folder / name, model.files[name]))
+
+
+def _as_pinned(path: Path, digest: str) -> bytes:
+    """A text file that git checked out with other line ends than it was pinned with."""
+    unix = path.read_bytes().replace(b"\r\n", b"\n")
+    for data in (unix, unix.replace(b"\n", b"\r\n")):
+        if digest_bytes(data) == digest:
+            return data
+    remedy = "pin the model again with `soupctl lock --update`"
+    raise SoupError(f"{path.name} was pinned with mixed line ends, which this copy lacks", remedy)
+
+
+def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:
+    """Folds CRLF in text files, so that a checkout on Windows holds the same model."""
+
+    def folded(path: Path) -> str:
+        if path.suffix in (".safetensors", ".model"):
+            return digests[path]
+        return cache.memo(
+            "folded",
+            digests[path],
+            compute=lambda: digest_bytes(path.read_bytes().replace(b"\r\n", b"\n")),
+        )
+
+    return digest_json({path.relative_to(folder).as_posix(): folded(path) for path in digests})

@@ -1,1 +1,0 @@
-"""Releases as CNCF ModelPack artifacts in an OCI registry."""

@@ -1,0 +1,120 @@
+"""Everything that a release says about itself, gathered from the store's own records."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.contract import AnyResource
+from soupctl_reconcilers.outputs import (
+    AdapterOutputs,
+    CheckResult,
+    DatasetOutputs,
+    GateOutputs,
+    ModelOutputs,
+    Pin,
+)
+from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.release.license_review import Review, review
+from soupctl_reconcilers.store.builds import Build, read_build
+from soupctl_reconcilers.store.store import Store
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One adapter of the lineage, with what it was made from."""
+
+    name: str
+    build: Build
+    spec: AdapterSpec
+    outputs: AdapterOutputs
+    datasets: dict[str, DatasetOutputs]
+    parents: list["Stage"]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """With defaults written out, and `auto` as it was resolved."""
+        details = self.build.provenance.details
+        resolved = {"precision": details.get("precision"), "steps": self.outputs.steps}
+        return self.spec.recipe.settings() | {
+            name: value for name, value in resolved.items() if value
+        }
+
+    def ancestors(self) -> Iterator["Stage"]:
+        for parent in self.parents:
+            yield parent
+            yield from parent.ancestors()
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    version: str
+    record: str
+    adapter: Stage
+    model: ModelOutputs
+    gate_data: dict[str, DatasetOutputs]
+    gates: dict[str, GateOutputs]
+    signer: Signer
+    review: Review
+
+    @property
+    def lineage(self) -> list[Stage]:
+        """The adapter, then each of its ancestors once."""
+        stages = (self.adapter, *self.adapter.ancestors())
+        return list({stage.build.identity: stage for stage in stages}.values())
+
+    @property
+    def checks(self) -> list[tuple[str, CheckResult]]:
+        """Each under the name `GATE/CHECK`."""
+        gates = sorted(self.gates.items())
+        return [(f"{name}/{check.name}", check) for name, gate in gates for check in gate.checks]
+
+    @property
+    def environment(self) -> Pin | None:
+        pin = self.adapter.build.provenance.details.get("environment")
+        return Pin.model_validate(pin) if pin else None
+
+
+def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> Contents:
+    """Inputs are described as they were at the build, and licences as they are declared now."""
+    record = release.upstream["adapter"].build
+    assert record is not None
+    build = read_build(store, record)
+    if AdapterOutputs.model_validate(build.outputs) != release.input("adapter", AdapterOutputs):
+        raise SoupError("the adapter is not the one on record", "`soupctl drift` says more")
+    licenses = {
+        data.train.digest: data.license
+        for data in release.inputs("trained", DatasetOutputs).values()
+    }
+    model = ModelOutputs.model_validate(build.provenance.materials["model"].outputs)
+    scored = release.inputs("dataset", DatasetOutputs)
+    return Contents(
+        name=release.node.name,
+        version=version,
+        record=record,
+        adapter=_stage(release.node.name, build, licenses),
+        model=model.model_copy(update={"license": release.input("model", ModelOutputs).license}),
+        gate_data={name: data.public() for name, data in scored.items()},
+        gates=release.inputs("gate", GateOutputs),
+        signer=signer,
+        review=review(release, sealing=True),
+    )
+
+
+def _stage(name: str, build: Build, licenses: Mapping[str, str | None]) -> Stage:
+    datasets, parents = {}, []
+    for material in build.provenance.materials.values():
+        kind, _, called = material.address.partition("/")
+        if material.build:
+            parents.append(_stage(called, material.build, licenses))
+        elif kind == "dataset":
+            data = DatasetOutputs.model_validate(material.outputs)
+            declared = licenses.get(data.train.digest, data.license)
+            datasets[called] = data.model_copy(update={"license": declared})
+    spec, outputs = (
+        AdapterSpec.model_validate(build.spec),
+        AdapterOutputs.model_validate(build.outputs),
+    )
+    return Stage(name, build, spec, outputs, datasets, parents)

@@ -1,1 +1,0 @@
-"""What the licences of a lineage permit. None of this is legal advice."""

@@ -1,0 +1,1 @@
+"""`convert`: manifests from the config of another trainer."""

@@ -1,0 +1,1 @@
+"""Carries out a plan, and records what came of it."""

@@ -1,0 +1,66 @@
+"""Puts back bytes with a recorded digest. It never accepts other bytes in their place."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from soupctl.engine.config.workspace import Workspace
+from soupctl.engine.plan.step import Step
+from soupctl.engine.state.integrity import blobs_of, read_prior, was_purged
+from soupctl.engine.state.lockfile import Entry, Lock
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.builds import BUILDS
+from soupctl_reconcilers.store.store import BlobError, Condition
+
+
+class Repairer:
+    def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
+        self.workspace, self.lock, self.context = workspace, lock, context
+        self._vouched: set[str] | None = None
+
+    def repair(self, steps: Iterable[Step]) -> None:
+        """Mends what it can. Whatever it cannot is still drift in the next plan."""
+        for step in steps:
+            assert step.locked is not None
+            assert step.resource.prior is not None
+            self._restore(step.address, step.locked.entry)
+            spec, outputs = step.resource.spec, step.resource.prior.outputs
+            with suppress(BlobError):
+                reconciler_of(step.address).repair(spec, outputs, self.context)
+
+    def take_over(self, address: str, entry: Entry) -> Entry:
+        """Brings a build of another store into this one, on the word of a signed release."""
+        store, record = self.context.store, entry.build.record or ""
+        if not ((store.has(record) or record in self._salvage()) and self._restore(address, entry)):
+            raise SoupError(
+                "it was built into another store, and no verified release of it is at hand",
+                f"fetch its release or share a store; or train anew with `--replace {address}`, "
+                "under a new version if it was released",
+            )
+        store.append(BUILDS, entry.identity, record)
+        return entry.with_build(store=store.initialise())
+
+    def _restore(self, address: str, entry: Entry) -> bool:
+        store, whole = self.context.store, True
+        for digest in blobs_of(address, entry).values():
+            intact = store.condition(digest, reread=True)[0] is Condition.INTACT
+            if intact or was_purged(digest, entry, store):
+                continue
+            self._salvage()
+            try:
+                store.put_file(store.path(digest, reread=True))
+            except BlobError:
+                whole = False
+        return whole
+
+    def _salvage(self) -> set[str]:
+        """Fills the cache, where the store looks too. Returns the records that are vouched for."""
+        if self._vouched is None:
+            self._vouched = set()
+            for node in self.workspace.graph:
+                entry = self.lock.entries.get(node.address)
+                if entry and (prior := read_prior(node.address, entry, self.context.store)):
+                    reconciler = reconciler_of(node.address)
+                    self._vouched.update(reconciler.salvage(node.spec, prior.outputs, self.context))
+        return self._vouched

@@ -1,0 +1,1 @@
+"""What is declared: the checkout, its manifests, their graph, and a command's scope in it."""

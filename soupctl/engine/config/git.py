@@ -1,0 +1,180 @@
+"""What git knows about a workspace. This is the only home of GitPython."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_bytes
+from soupctl_reconcilers.store.builds import Origin
+
+if TYPE_CHECKING:
+    from git import Git
+
+_AUTHOR = {"NAME": "soupctl", "EMAIL": "soupctl@example.invalid"}
+_DIFF = ("-c", "core.bigFileThreshold=16m", "diff", "--no-ext-diff", "--no-color", "--full-index")
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    date: str
+    author: str
+    subject: str
+
+
+class Checkout:
+    """Paths are relative to the workspace, which may lie anywhere in the repository, or in none."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._git = _open(root)
+
+    @property
+    def top(self) -> Path | None:
+        """The repository's root."""
+        return Path(self._text("rev-parse", "--show-toplevel")).resolve() if self._git else None
+
+    @property
+    def prefix(self) -> str:
+        """The way from there to the workspace, with a slash at its end unless it is empty."""
+        return self._text("rev-parse", "--show-prefix")
+
+    @property
+    def branch(self) -> str | None:
+        return self._text("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)) or None
+
+    def origin(self, files: Iterable[str]) -> tuple[Origin, bytes]:
+        """The commit, and how these files differ from it. They may be globs."""
+        commit = self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
+        if not (commit and (top := self.top)):
+            return Origin(), b""
+        inside = sorted(
+            f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top)
+        )
+        patch = b""
+        if paths := [f":({magic}){file}" for file in inside for magic in ("literal", "glob")]:
+            patch = self._run(*_DIFF, "HEAD", "--", *paths)
+            new = self._text("ls-files", "-z", "--others", "--", *paths)
+            for name in filter(None, new.split("\0")):
+                patch += self._run(*_DIFF, "--no-index", "--", os.devnull, name, ok=(0, 1))
+        remote = self._text("config", "remote.origin.url", ok=(0, 1))
+        origin = Origin(
+            repository=_public_url(remote),
+            branch=self.branch,
+            commit=commit,
+            dirty=bool(patch),
+            patch=digest_bytes(patch) if patch else None,
+        )
+        return origin, patch
+
+    def tips(self) -> list[str]:
+        """The commit of every branch, tag and stash, here and on remotes, and of HEAD."""
+        return sorted(set(self._text("rev-list", "--all", "--no-walk").split()))
+
+    def log(self, file: str) -> Iterator[Commit]:
+        """The commits that changed the file, the oldest first."""
+        if self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)):
+            listing = self._text("log", "--reverse", "--format=%H%x00%cI%x00%an%x00%s", "--", file)
+            yield from (Commit(*line.split("\0")) for line in listing.split("\n") if line)
+
+    def commit_of(self, ref: str) -> str:
+        asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        if commit := self._text(*asked, ok=(0, 1, 128)):
+            return commit
+        raise SoupError(f"git knows no commit `{ref}` here", "name a branch, a tag or a commit")
+
+    def file_at(self, commit: str, file: str) -> bytes | None:
+        listed = self._text("ls-tree", commit, "--", file).split()
+        return self._run("cat-file", "blob", listed[2]) if listed else None
+
+    def staged(self, file: str, stage: int) -> bytes | None:
+        """In a merge, stage 1 is the common ancestor, 2 is ours and 3 is theirs."""
+        return self._run("cat-file", "blob", f":{stage}:./{file}", ok=(0, 128)) or None
+
+    def fork_point(self, ref: str) -> str:
+        if base := self._text("merge-base", self.commit_of(ref), "HEAD", ok=(0, 1)):
+            return base
+        raise SoupError(f"HEAD has no history in common with `{ref}`", "fetch more of it")
+
+    def changed_since(self, commit: str) -> list[str]:
+        """In the working tree, new files included."""
+        names = self._text("diff", "--name-only", "--no-renames", "--relative", "-z", commit)
+        names += "\0" + self._text("ls-files", "-z", "--others", "--exclude-standard")
+        return list(filter(None, names.split("\0")))
+
+    def export(self, commit: str, folder: str, target: Path) -> None:
+        """Writes out the folder's regular files as they are in that commit."""
+        import io
+        import tarfile
+
+        if self._text("ls-tree", commit, "--", folder):
+            with tarfile.open(fileobj=io.BytesIO(self._run("archive", commit, folder))) as archive:
+                archive.extractall(target, filter(tarfile.TarInfo.isfile, archive), filter="data")
+
+    def fetch(self, branch: str) -> str:
+        self._run("fetch", "--quiet", "origin", f"refs/heads/{branch}")
+        return self.commit_of("FETCH_HEAD")
+
+    def commit_file(self, parent: str, file: str, data: bytes, message: str) -> str:
+        """A commit that changes one file, made without touching the working tree or the index."""
+        from tempfile import TemporaryDirectory
+
+        assert self._git is not None
+        author = {
+            f"GIT_{role}_{key}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for key, value in _AUTHOR.items()
+        }
+        with (
+            TemporaryDirectory() as folder,
+            self._git.custom_environment(GIT_INDEX_FILE=f"{folder}/index", **author),
+        ):
+            Path(folder, "blob").write_bytes(data)
+            blob = self._text("hash-object", "-w", "--no-filters", f"{folder}/blob")
+            self._run("read-tree", parent)
+            self._run("update-index", "--add", "--cacheinfo", f"100644,{blob},{self.prefix}{file}")
+            return self._text("commit-tree", self._text("write-tree"), "-p", parent, "-m", message)
+
+    def push(self, commit: str, branch: str) -> None:
+        self._run("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}")
+
+    def _text(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> str:
+        return self._run(*arguments, ok=ok).decode(errors="replace").strip()
+
+    def _run(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> bytes:
+        if self._git is None:
+            return b""
+        status, output, errors = self._git.execute(
+            ["git", *arguments],
+            with_extended_output=True,
+            with_exceptions=False,
+            stdout_as_string=False,
+            strip_newline_in_stdout=False,
+        )
+        if status not in ok:
+            raise SoupError(f"git failed: {errors}", "mend the repository, then try again")
+        return bytes(output)
+
+
+def _open(root: Path) -> "Git | None":
+    if not any((folder / ".git").exists() for folder in (root, *root.parents)):
+        return None
+    try:
+        from git import Git
+    except ImportError:
+        message = "the workspace is in a git repository, but `git` cannot be run"
+        raise SoupError(message, "install git") from None
+    return Git(root)
+
+
+def _public_url(remote: str) -> str | None:
+    """Without credentials, and not at all if it is a path on this machine."""
+    if url := re.fullmatch(r"(https?|ssh|git)://(?:.*@)?([^?#]+).*", remote):
+        return f"{url[1]}://{url[2]}"
+    if scp := re.fullmatch(r"[^/@]+@([\w.-]+):/?(.+)", remote):
+        return f"ssh://{scp[1]}/{scp[2]}"
+    return None

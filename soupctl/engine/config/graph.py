@@ -1,0 +1,71 @@
+"""The resources of a workspace, in the order in which they can be built."""
+
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from heapq import heappop, heappush
+from typing import Any
+
+from soupctl.engine.config.manifests import BrokenManifestError, Manifests
+from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_reconcilers.contract import Node
+from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
+
+
+class Graph:
+    def __init__(self, nodes: Iterable[Node[Any]]) -> None:
+        """Leaves out a node if one of its inputs is absent. Raises `CycleError`."""
+        given = {node.address: node for node in nodes}
+        self.nodes: dict[str, Node[Any]] = {}
+        sorter = TopologicalSorter({a: node.inputs.values() for a, node in given.items()})
+        sorter.prepare()
+        ready: list[tuple[str, tuple[int, str]]] = []
+        while sorter.is_active():
+            for address in sorter.get_ready():
+                # Work on one model is kept together, so that a run loads each just once.
+                model = given[address].inputs.get("model", "") if address in given else ""
+                heappush(ready, (model, reading_order(address)))
+            _, (_, address) = heappop(ready)
+            node = given.get(address)
+            if node and all(source in self.nodes for source in node.inputs.values()):
+                self.nodes[address] = node
+            sorter.done(address)
+
+    def __iter__(self) -> Iterator[Node[Any]]:
+        return iter(self.nodes.values())
+
+    def with_inputs(self, addresses: Iterable[str]) -> set[str]:
+        """The addresses, and all that they depend on."""
+        found: set[str] = set()
+        pending = list(addresses)
+        while pending:
+            if (address := pending.pop()) not in found:
+                found.add(address)
+                pending += self.nodes[address].inputs.values()
+        return found
+
+
+def reading_order(address: str) -> tuple[int, str]:
+    return list(KINDS).index(kind_of(address)), address
+
+
+def expand(manifests: Manifests) -> tuple[Graph, list[Diagnostic]]:
+    """The graph of whatever can be expanded, and the problems with the rest."""
+    nodes: dict[str, Node[Any]] = {}
+    problems = []
+    for address, manifest in manifests.valid.items():
+        try:
+            expanded = reconciler_of(address).expand(address, manifest.spec, manifests)
+            nodes |= {node.address: node for node in expanded}
+        except SoupError as error:
+            problems += [manifests.place(found, address) for found in error.diagnostics]
+        except BrokenManifestError:
+            continue
+    while True:
+        try:
+            return Graph(nodes.values()), problems
+        except CycleError as error:
+            cycle = error.args[1][::-1]
+            found = Diagnostic(
+                f"a cycle: {' needs '.join(cycle)}", "remove one of these references"
+            )
+            problems.append(manifests.place(found, nodes.pop(cycle[0]).manifest))

@@ -1,0 +1,102 @@
+"""Saved plans: what was reviewed, and every fact that it rests on."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from soupctl.engine.config.scope import Scope
+from soupctl.engine.plan.planner import Planner, Survey
+from soupctl.engine.results import Change, Remark
+from soupctl.engine.state.lockfile import NAME
+from soupctl_crds.diagnostics import Location, SoupError
+from soupctl_crds.identity import digest_json
+from soupctl_reconcilers.store.files import write_atomically
+
+FORMAT_VERSION = 1
+MAX_BYTES = 64 << 20
+_PLAN_AGAIN = "plan again"
+
+
+@dataclass(frozen=True)
+class SavedPlan:
+    scope: Scope
+    lock: dict[str, str]
+    """A digest of each entry."""
+    store: str
+    basis: dict[str, dict[str, str]]
+    """For each address, the digests of its manifest and of its inputs."""
+    resource_changes: tuple[Change, ...]
+
+    @classmethod
+    def of(cls, planner: Planner, survey: Survey, scope: Scope) -> "SavedPlan":
+        basis = {
+            address: {
+                "manifest": digest_json(step.resource.spec.written()),
+                **{f"input `{role}`": digest for role, digest in step.inputs.items() if digest},
+                **step.proposal.rests_on,
+            }
+            for address, step in survey.steps.items()
+        }
+        lock = {
+            address: digest_json(entry.plain()) for address, entry in planner.lock.entries.items()
+        }
+        store = planner.workspace.manifests.settings.store
+        return cls(scope, lock, store, basis, survey.plan.resource_changes)
+
+    @classmethod
+    def read(cls, path: Path) -> "SavedPlan":
+        where = Location(str(path))
+        if path.stat().st_size > MAX_BYTES:
+            raise SoupError(
+                "this saved plan is over the limit of 64 MiB", _PLAN_AGAIN, location=where
+            )
+        try:
+            document: Any = json.loads(path.read_bytes())
+            if document["format_version"] > FORMAT_VERSION:
+                message = "this plan was saved by a newer soupctl"
+                raise SoupError(message, "upgrade soupctl", location=where)
+            return TypeAdapter(cls).validate_python(document)
+        except (ValueError, KeyError, TypeError, RecursionError):
+            remedy = "make one with `soupctl plan --out FILE`"
+            raise SoupError("this is not a saved plan", remedy, location=where) from None
+
+    def write(self, path: Path) -> None:
+        if path.is_dir():
+            raise SoupError(f"{path} is a folder", "give `--out` a file's name")
+        document = {"format_version": FORMAT_VERSION, **asdict(self)}
+        write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
+
+    def moved(self, planner: Planner, survey: Survey) -> list[Remark]:
+        """A fact that only one of the two could know, such as a download's digest, is let be."""
+        now = self.of(planner, survey, self.scope)
+        reviewed = {change.address: change.work for change in self.resource_changes}
+        found = list(self._differences(now))
+        for step in survey.pending if not found else ():
+            if step.work.makes and step.identity and step.work is not reviewed.get(step.address):
+                found.append(_moved(step.address, "what the store held for it has gone"))
+        return found
+
+    def _differences(self, now: "SavedPlan") -> Iterator[Remark]:
+        for address in sorted(self.lock.keys() | now.lock.keys()):
+            if self.lock.get(address) != now.lock.get(address):
+                yield _moved(address, f"its entry in {NAME} has changed")
+        if self.store != now.store:
+            yield _moved("workspace", "the store has changed")
+        for address in sorted(self.basis.keys() | now.basis.keys()):
+            before, after = self.basis.get(address), now.basis.get(address)
+            if before is None or after is None:
+                yield _moved(
+                    address, f"its manifest was {'added' if before is None else 'removed'}"
+                )
+                continue
+            for fact in sorted(before.keys() & after.keys()):
+                if before[fact] != after[fact]:
+                    yield _moved(address, f"its {fact} has changed")
+
+
+def _moved(address: str, what: str) -> Remark:
+    return Remark(address, f"{what} since the plan was saved", _PLAN_AGAIN)

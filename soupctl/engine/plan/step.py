@@ -1,0 +1,98 @@
+"""One resource, as the planner finds it."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from soupctl.engine.plan.reasons import explain
+from soupctl.engine.results import Action, Change, Scored
+from soupctl.engine.state.lockfile import Entry
+from soupctl_crds.diagnostics import Diagnostic
+from soupctl_reconcilers.contract import AnyResource, Finding, Proposal, Upstream, Work
+from soupctl_reconcilers.outputs import Outputs
+
+
+class Locked(NamedTuple):
+    """A lock entry and the address that it is under, which differs from the node's in a move."""
+
+    address: str
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Step:
+    resource: AnyResource
+    locked: Locked | None
+    facts: Any = None
+    inputs: Mapping[str, str | None] = field(default_factory=dict)
+    identity: str | None = None
+    proposal: Proposal = field(default_factory=Proposal)
+    findings: tuple[Finding, ...] = ()
+    errors: tuple[Diagnostic, ...] = ()
+    ready: Entry | None = None
+    """The entry to write, where it takes no build to make one."""
+
+    @property
+    def address(self) -> str:
+        return self.resource.node.address
+
+    @property
+    def work(self) -> Work:
+        return self.proposal.work
+
+    @property
+    def outputs(self) -> Outputs | None:
+        return self.proposal.outputs
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.resource.node.inputs.values()))
+
+    @property
+    def moved_from(self) -> str | None:
+        return self.locked.address if self.locked and self.locked.address != self.address else None
+
+    @property
+    def action(self) -> Action | None:
+        if self.moved_from:
+            return Action.MOVE
+        if self.work is Work.NONE:
+            return None
+        if self.locked is None:
+            return Action.CREATE
+        return Action.UPDATE if self.resource.is_current(self.identity) else Action.REPLACE
+
+    @property
+    def objections(self) -> tuple[str, ...]:
+        """Every reason why nothing may be built on this resource."""
+        objection = self.outputs.objection() if self.outputs else None
+        return (*self.proposal.refusals, *([objection] if objection else []))
+
+    def change(self) -> Change:
+        assert self.action is not None
+        reasons = explain(self.resource, self.inputs)
+        summary = self.proposal.summary
+        return Change(
+            self.address,
+            self.action,
+            self.work,
+            summary,
+            reasons,
+            self.moved_from,
+            dict(self.proposal.estimate),
+            self.sources,
+        )
+
+    def scores(self) -> Iterator[Scored]:
+        """Those that stand or, while it waits to be scored, the last ones."""
+        prior = self.resource.prior
+        for check in getattr(self.outputs or (prior and prior.outputs), "checks", ()):
+            release = check.release_score.value if check.release_score else None
+            figures = check.value, check.interval, check.base_value, release
+            yield Scored(self.address, check.name, check.status, self.outputs is not None, *figures)
+
+    def as_upstream(self) -> Upstream:
+        record = self.ready.build.record if self.ready else None
+        sources = self.resource.upstream.values()
+        remade = self.work.makes and bool(self.identity or any(s.remade for s in sources))
+        return Upstream(self.address, self.identity, self.outputs, record, remade)

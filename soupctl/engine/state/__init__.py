@@ -1,0 +1,1 @@
+"""What is recorded: the lock, and who may write it."""

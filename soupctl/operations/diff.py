@@ -1,0 +1,111 @@
+"""`diff`: two adapters side by side, each from the lock, from a commit's lock or from a folder."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from soupctl.engine.config.git import Checkout
+from soupctl.engine.plan.reasons import differences, leaves
+from soupctl.engine.results import Reason
+from soupctl.engine.state import lockfile
+from soupctl.operations.loop import load
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.diagnostics import SoupError, suggest
+from soupctl_reconcilers.adapter import comparison
+from soupctl_reconcilers.adapter.updates import SavedAdapter, read_adapter
+from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs
+from soupctl_reconcilers.registry import kind_of
+from soupctl_reconcilers.store.store import BlobError
+
+
+@dataclass(frozen=True)
+class Diff:
+    spec: list[Reason]
+    """Of the manifests and their inputs or, where one side is a folder, of the peft configs."""
+    scores: list[Reason]
+    layers: list[comparison.LayerChange]
+    other_tensors: list[str]
+
+
+@dataclass(frozen=True)
+class _Side:
+    adapter: SavedAdapter
+    spec: dict[str, Any] | None = None
+    scores: dict[str, float] = field(default_factory=dict)
+
+
+def diff(directory: Path, first: str, second: str) -> Diff:
+    a, b = _side(directory, first), _side(directory, second)
+    specs = (a.spec, b.spec) if a.spec and b.spec else (_config(a), _config(b))
+    return Diff(
+        spec=differences(*specs),
+        scores=differences(a.scores, b.scores),
+        layers=comparison.compare(a.adapter, b.adapter),
+        other_tensors=comparison.other_changes(a.adapter, b.adapter),
+    )
+
+
+def _side(directory: Path, given: str) -> _Side:
+    if (Path(given) / CONFIG).is_file():
+        return _Side(read_adapter(Path(given)))
+    address, _, ref = given.partition("@")
+    if kind_of(address) not in ("adapter", "release"):
+        raise SoupError(
+            f"`{given}` is no adapter",
+            "give `adapter/NAME` or `release/NAME`, either with `@GITREF`, or an adapter's folder",
+        )
+    workspace = load(directory)
+    if ref:
+        checkout = Checkout(workspace.root)
+        data = checkout.file_at(checkout.commit_of(ref), lockfile.NAME)
+        entries = lockfile.parse(data) if data else {}
+    else:
+        entries = lockfile.Lock.read(workspace.root).entries
+    entries = {name: entry for name, entry in entries.items() if entry.is_intact}
+    if address not in entries:
+        raise SoupError(
+            f"`{given}` is not in the lock", f"apply it first, or {suggest(address, entries)}"
+        )
+    entry = entries[address]
+    files = entry.outputs.get("seal", entry.outputs)["files"]
+    digest = entry.inputs.get("adapter", entry.outputs["digest"])
+    try:
+        adapter = read_adapter(
+            workspace.store.checkout({name: files[name] for name in (CONFIG, WEIGHTS)})
+        )
+    except BlobError:
+        raise SoupError(
+            f"the weights of `{given}` are not in this store", "give its release's folder"
+        ) from None
+    made = next(
+        (
+            e
+            for a, e in entries.items()
+            if kind_of(a) == "adapter" and e.outputs["digest"] == digest
+        ),
+        None,
+    )
+    made = entry if kind_of(address) == "adapter" else made
+    return _Side(adapter, _described(made) if made else None, _scores(entries, digest))
+
+
+def _described(entry: lockfile.Entry) -> dict[str, Any]:
+    return dict(leaves(entry.parsed_spec(AdapterSpec))) | {"inputs": entry.inputs}
+
+
+def _scores(entries: lockfile.Entries, adapter: str) -> dict[str, float]:
+    return {
+        f"{address.split('/')[1]}/{check.name}": check.value
+        for address, entry in entries.items()
+        if kind_of(address) == "gate" and entry.inputs["adapter"] == adapter
+        for check in GateOutputs.model_validate(entry.outputs).checks
+    }
+
+
+def _config(side: _Side) -> dict[str, Any]:
+    settings = side.adapter.config.items()
+    return {
+        key: sorted(held, key=str) if isinstance(held, list) else held
+        for key, held in settings
+        if held
+    }

@@ -1,0 +1,90 @@
+"""`history`: what an address has been, from the git log of the lock."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from soupctl.engine.config.git import Checkout, Commit
+from soupctl.engine.config.workspace import find_root
+from soupctl.engine.state import lockfile
+from soupctl.engine.state.lockfile import Entries, Entry, Lock
+from soupctl_crds.diagnostics import SoupError, suggest
+from soupctl_reconcilers.registry import reconciler_of
+
+Locks = list[tuple[Commit | None, Entries]]
+
+
+@dataclass(frozen=True)
+class Version:
+    address: str
+    """What it was called then."""
+    identity: str
+    digest: str | None
+    summary: str
+    checks: list[dict[str, Any]]
+    """Of the resource itself, or of whatever judged it."""
+    reason: str | None
+    commit: Commit | None = None
+    """None for what is not committed yet."""
+
+
+def history(directory: Path, address: str) -> list[Version]:
+    return versions(address, past_locks(find_root(directory)))
+
+
+def past_locks(root: Path) -> Locks:
+    """The oldest first, and the working tree's last."""
+    checkout = Checkout(root)
+    committed = ((commit, lock_at(checkout, commit.id)) for commit in checkout.log(lockfile.NAME))
+    readable = [(commit, entries) for commit, entries in committed if entries is not None]
+    return [*readable, (None, Lock.read(root).entries)]
+
+
+def versions(address: str, locks: Locks) -> list[Version]:
+    """The newest first, following renames."""
+    found: list[Version] = []
+    name, newer = address, dict[str, Entry]()
+    for introduced, entries in reversed(locks):
+        if name not in entries and name in newer:
+            gone = (
+                a
+                for a, e in entries.items()
+                if a not in newer and e.identity == newer[name].identity
+            )
+            name = next(gone, name)
+        if name in entries:
+            version = _version(name, entries)
+            if found and name in newer and replace(found[-1], commit=None) == version:
+                found.pop()
+            found.append(replace(version, commit=introduced))
+        newer = entries
+    if not found:
+        known = {a for _, entries in locks for a in entries}
+        raise SoupError(f"the lock has never held `{address}`", suggest(address, known))
+    return found
+
+
+def lock_at(checkout: Checkout, commit: str) -> Entries | None:
+    """None if that commit's lock cannot be read, as when a conflict was committed."""
+    try:
+        data = checkout.file_at(commit, lockfile.NAME)
+        return lockfile.parse(data) if data else {}
+    except SoupError:
+        return None
+
+
+def _version(address: str, entries: Entries) -> Version:
+    entry = entries[address]
+    digest = entry.outputs.get("digest")
+    subjects = {digest, entry.inputs.get("adapter")} - {None}
+    checks = [
+        {"gate": judge, **{key: check[key] for key in ("name", "value", "status")}}
+        for judge, verdict in entries.items()
+        if judge == address
+        or ("checks" not in entry.outputs and verdict.inputs.get("adapter") in subjects)
+        for check in (verdict.outputs.get("checks", ()) if verdict.is_intact else ())
+    ]
+    outputs = reconciler_of(address).outputs
+    summary = outputs.model_validate(entry.outputs).brief() if entry.is_intact else "edited by hand"
+    reason = entry.build.update.reason if entry.build.update else None
+    return Version(address, entry.identity, digest, summary, checks, reason)

@@ -1,0 +1,77 @@
+"""`gc --purge`: a snapshot, the builds made from its rows, and the evidence from either."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from soupctl.engine.state.lockfile import Entry
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import hex_of
+from soupctl_reconcilers.outputs import DatasetOutputs, Score, Seal
+from soupctl_reconcilers.store.builds import BUILDS, Build, read_build
+from soupctl_reconcilers.store.inventory import Inventory
+from soupctl_reconcilers.store.store import BlobError
+
+_REMEDY = "give at least 12 digits of a digest from `soupctl history dataset/NAME`"
+
+
+@dataclass(frozen=True)
+class Derived:
+    blobs: set[str]
+    """A release's own files are not among them."""
+    digests: set[str]
+    """Whatever was made from one of these is tainted."""
+    releases: list[str]
+
+
+def derived_from(
+    given: str, inventory: Inventory, scores: Mapping[str, Score], locked: Iterable[Entry]
+) -> Derived:
+    store, snapshot, builds = inventory.store, _expand(given, inventory), dict(_builds(inventory))
+    used = {record: list(_datasets(build.all_inputs())) for record, build in builds.items()}
+    known = [*_datasets(e.outputs for e in locked), *(d for each in used.values() for d in each)]
+    # Another snapshot may have the same training rows, and so have lent this one its builds.
+    tainted = {snapshot, *(d.train.digest for d in known if d.digest == snapshot)}
+    files = {name for dataset in known if dataset.digest == snapshot for name in dataset.files}
+    erased, spared = {snapshot}, set[str]()
+    for record, build in builds.items():
+        blobs = {record, *build.outputs["files"].values()}
+        if any({dataset.digest, dataset.train.digest} & tainted for dataset in used[record]):
+            tainted.add(build.outputs["digest"])
+            erased |= blobs
+        else:
+            spared |= blobs  # Two adapters often share a config file.
+        patch = build.provenance.origin.patch  # One that removes a row still holds that row.
+        if patch and (record in erased or any(files & d.files.keys() for d in used[record])):
+            erased.add(patch)
+    for digest, score in scores.items():
+        if tainted.intersection(score.derived_from):
+            erased |= {digest, score.evidence}
+    affected = []
+    for name, digest in sorted(inventory.releases.items()):
+        with suppress(BlobError):
+            seal = Seal.model_validate_json(store.read(digest))
+            spared |= {digest, *seal.files.values()}
+            affected += [name] if erased.intersection(seal.keeps) else []
+    if snapshot in spared:
+        raise SoupError(f"`{given}` is not a dataset's snapshot", _REMEDY)
+    return Derived(erased - spared, tainted, affected)
+
+
+def _builds(inventory: Inventory) -> Iterator[tuple[str, Build]]:
+    for record in inventory.members[BUILDS]:
+        with suppress(BlobError):
+            yield record, read_build(inventory.store, record)
+
+
+def _datasets(outputs: Iterable[dict[str, Any]]) -> Iterator[DatasetOutputs]:
+    return (DatasetOutputs.model_validate(each) for each in outputs if "rawDigest" in each)
+
+
+def _expand(given: str, inventory: Inventory) -> str:
+    known = {*inventory.blobs, *inventory.store.purged}
+    matches = [digest for digest in known if hex_of(digest).startswith(hex_of(given))]
+    if len(matches) != 1 or len(hex_of(given)) < 12:
+        raise SoupError(f"`{given}` does not name one snapshot in the store", _REMEDY)
+    return matches[0]

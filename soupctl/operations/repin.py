@@ -1,0 +1,90 @@
+"""`lock --update`: accepts a source as it is now, and says why in the lock."""
+
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from soupctl.engine.apply import recording
+from soupctl.engine.apply.delegation import is_delegated, job_for, open_executor
+from soupctl.engine.config.scope import Scope, match
+from soupctl.engine.config.workspace import find_root
+from soupctl.engine.plan.assessor import accepted_name
+from soupctl.engine.plan.planner import Planner
+from soupctl.engine.plan.step import Step
+from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
+from soupctl.engine.state.hold import hold
+from soupctl.engine.state.lockfile import Entry, Lock, Repin
+from soupctl.executors.executor import InProcess
+from soupctl.operations.loop import load
+from soupctl_crds.diagnostics import RefusedError, SoupError
+from soupctl_reconcilers.contract import RESTORE_LOCK, Built, Purpose
+from soupctl_reconcilers.registry import reconciler_of
+
+
+def repin(
+    directory: Path, addresses: list[str], reason: str, timeout: float, reporter: Reporter
+) -> dict[str, Repin | None]:
+    """None for an address whose pin was right already."""
+    if not reason.strip():
+        raise SoupError("a new pin needs a reason", 'add `--reason "..."`; it is kept in the lock')
+    with hold(find_root(directory), timeout):
+        workspace = load(directory)
+        lock, chosen = (
+            Lock.read(workspace.root),
+            tuple(sorted(match(addresses, workspace.graph.nodes))),
+        )
+        for address in chosen:
+            if not reconciler_of(address).pinned:
+                remedy = f"use `soupctl apply --repair`, or `soupctl apply --replace {address}`"
+                raise SoupError(
+                    f"{address} has no pin: what was built is never accepted altered", remedy
+                )
+        before = Planner(workspace, lock, Purpose.PLAN, Scope(chosen)).survey().steps
+        planner = Planner(workspace, lock, Purpose.APPLY, Scope(chosen, repin=chosen))
+        planner.assessor.needed = set(chosen)
+        steps = [
+            planner.assessor.assess(before[a].resource.node, before[a].locked, {}) for a in chosen
+        ]
+        if errors := [error for step in steps for error in step.errors]:
+            raise SoupError.of(errors)
+        return {
+            step.address: _accept(step, before[step.address], planner, reason, reporter)
+            for step in steps
+        }
+
+
+def _accept(
+    step: Step, before: Step, planner: Planner, reason: str, reporter: Reporter
+) -> Repin | None:
+    context = planner.assessor.context
+    if step.locked and step.resource.prior is None:
+        raise SoupError(f"the entry of {step.address} in the lock was edited", RESTORE_LOCK)
+    if step.proposal.refusals:
+        raise RefusedError(f"{step.address}: {'; '.join(step.proposal.refusals)}")
+    context.store.initialise()
+    entry = recording.record(step, _build(step, planner, reporter), None, context)
+    old = step.locked.entry if step.locked else None
+    if old and (old.identity, old.outputs) == (entry.identity, entry.outputs):
+        return None
+    for moved in {finding.moved for finding in before.findings if finding.moved}:
+        context.store.name(accepted_name(moved), moved[1])
+    update = Repin(old=_pin(old) if old else "", new=_pin(entry), reason=reason)
+    planner.lock.update(
+        {step.moved_from or step.address: None, step.address: entry.with_build(update=update)}
+    )
+    return update
+
+
+def _build(step: Step, planner: Planner, reporter: Reporter) -> Built:
+    progress = ResourceProgress(step.address, reporter, Interruption())
+    context = replace(planner.assessor.context, progress=progress)
+    settings = planner.workspace.manifests.settings
+    executor = open_executor(settings) if is_delegated(step, context) else InProcess()
+    with closing(executor):
+        executor.run(job_for("preflight", step, context))
+        built: Built = executor.run(job_for("build", step, context))
+    return built
+
+
+def _pin(entry: Entry) -> str:
+    return str(entry.outputs.get("digest", entry.identity))

@@ -1,0 +1,111 @@
+"""`reproduce`: builds again from the recorded inputs, in a scratch place, and compares."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from soupctl.engine.config.scope import Scope
+from soupctl.engine.plan.planner import Planner
+from soupctl.engine.plan.reasons import differences
+from soupctl.engine.plan.step import Locked
+from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
+from soupctl.engine.results import Reason
+from soupctl.engine.state.lockfile import Lock
+from soupctl.executors.executor import Job
+from soupctl.executors.pool import Pool
+from soupctl.operations.loop import load
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers import __version__
+from soupctl_reconcilers.contract import Built, Context, Node, Purpose, Resource, Upstream, Work
+from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.builds import Material, read_build
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.store import open_store
+
+_COMPARED = ("environment", "execution", "device", "precision", "path", "numpy")
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    address: str
+    identical: bool
+    recorded: str
+    rebuilt: str
+    distance: dict[str, float]
+    differences: tuple[Reason, ...]
+    """In how and where the two were built."""
+
+
+def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction:
+    workspace = load(directory)
+    lock = Lock.read(workspace.root)
+    planner = Planner(workspace, lock, Purpose.PLAN, Scope((address,)))
+    entry, store = lock.entries.get(address), workspace.store
+    if not (entry and entry.build.record and store.has(entry.build.record)):
+        raise SoupError(
+            f"this store has no build of {address}", "name an adapter that was built here"
+        )
+    build, reconciler = read_build(store, entry.build.record), reconciler_of(address)
+    if "environment" in build.provenance.details:
+        host.require_training_stack()
+    recorded, materials = (
+        reconciler.outputs.model_validate(build.outputs),
+        build.provenance.materials,
+    )
+
+    with workspace.cache.scratch() as folder, closing(Pool()) as executor:
+        folder.mkdir()
+        cache, progress = Cache(folder), ResourceProgress(address, reporter, Interruption())
+        context = Context(
+            workspace.root, cache, open_store("store", folder, cache), Purpose.APPLY, progress
+        )
+        upstream = {
+            role: _input(material, planner, context) for role, material in materials.items()
+        }
+        for outputs in (recorded, *(source.outputs for source in upstream.values())):
+            for digest in outputs.artifacts().values() if outputs else ():
+                context.store.put_file(store.path(digest))
+        inputs = {role: material.address for role, material in materials.items()}
+        spec = reconciler.schema.model_validate(build.spec)
+        if (declared := workspace.graph.nodes.get(address)) and declared.spec.public() == spec:
+            spec = declared.spec  # It has the paths that a record leaves out.
+        node = Node(address, spec, inputs)
+        resource = Resource[Any, Any](node, upstream, prior=None, replace=True)
+        facts = reconciler.resolve(resource, context)
+        processes = reconciler.check(resource, facts, None).processes
+        again: Built = executor.run(Job("build", resource, facts, context, processes))
+        identical = again.outputs.artifacts() == recorded.artifacts()
+        distance = {} if identical else reconciler.distance(recorded, again.outputs, context)
+
+    before = {
+        "soupctl": build.provenance.soupctl,
+        **{k: build.provenance.details.get(k) for k in _COMPARED},
+    }
+    after = {"soupctl": __version__, **{key: (again.details or {}).get(key) for key in _COMPARED}}
+    digests = build.outputs["digest"], again.outputs.plain()["digest"]
+    return Reproduction(address, identical, *digests, distance, tuple(differences(before, after)))
+
+
+def _input(material: Material, planner: Planner, context: Context) -> Upstream:
+    """A record names no path of any machine, so the same content is looked for in the workspace."""
+    reconciler, digest = reconciler_of(material.address), material.outputs.get("digest")
+    outputs = reconciler.outputs.model_validate(material.outputs)
+    for address, entry in planner.lock.entries.items() if reconciler.pinned else ():
+        if (
+            digest
+            and entry.outputs.get("digest") == digest
+            and address in planner.workspace.graph.nodes
+        ):
+            outputs = reconciler.outputs.model_validate(entry.outputs)
+            planner.assessor.needed = {address}
+            step = planner.assessor.assess(
+                planner.workspace.graph.nodes[address], Locked(address, entry), {}
+            )
+            if step.work is Work.FETCH:
+                reconciler.build(
+                    step.resource, step.facts, replace(context, cache=planner.workspace.cache)
+                )
+            break
+    return Upstream(material.address, None, outputs, build=None)

@@ -1,0 +1,74 @@
+"""`plan --since REF`: tells what a branch changes from what was pending before it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from posixpath import normpath
+from typing import Any
+
+from soupctl.engine.config.git import Checkout
+from soupctl.engine.config.workspace import Workspace
+from soupctl.engine.plan.planner import Survey
+from soupctl.engine.plan.reasons import texts
+from soupctl.engine.results import Action, Plan
+from soupctl.operations.history import lock_at
+from soupctl_reconcilers.contract import Node
+
+
+def since(ref: str, workspace: Workspace, survey: Survey) -> Plan:
+    touched = _touched(ref, workspace, survey)
+    for address, cause in survey.held.items():
+        if cause in touched:
+            touched.add(address)
+    before = _part(survey.plan, lambda address: address not in touched)
+    return replace(_part(survey.plan, touched.__contains__), already_pending=before)
+
+
+def _touched(ref: str, workspace: Workspace, survey: Survey) -> set[str | None]:
+    """Those whose manifest, files or entry it edits, or whose inputs it gives new identities."""
+    checkout = Checkout(workspace.root)
+    base = checkout.fork_point(ref)
+    files, entries = checkout.changed_since(base), lock_at(checkout, base) or {}
+    with workspace.cache.scratch() as folder:
+        (folder / "manifests").mkdir(parents=True)
+        checkout.export(base, "manifests", folder)
+        nodes = Workspace.read(folder).graph.nodes
+    touched: set[str | None] = {
+        orphan.address for orphan in survey.orphans if orphan.address in nodes
+    }
+    edited, renewed = set[str](), set[str]()
+    for address, step in survey.steps.items():
+        node, entry, earlier = (
+            step.resource.node,
+            step.locked and step.locked.entry,
+            entries.get(address),
+        )
+        if node != nodes.get(address) or entry != earlier or _names_any(node, files):
+            edited.add(address)
+        # An input's licence is no part of its identity, and yet may be what is refused.
+        refused = step.proposal.refusals and edited.intersection(step.sources)
+        if address in edited or refused or renewed.intersection(step.sources):
+            touched.add(address)
+            if step.action in (Action.CREATE, Action.REPLACE) or step.identity != (
+                earlier and earlier.identity
+            ):
+                renewed.add(address)
+    return touched
+
+
+def _names_any(node: Node[Any], files: list[str]) -> bool:
+    places = {normpath(text) for text in (*texts(node.spec), *node.spec.committed_files())}
+    return any(
+        Path(file).is_relative_to(place) or fnmatchcase(file, place.replace("**/", "*"))
+        for file in files
+        for place in places
+    )
+
+
+def _part(plan: Plan, keep: Callable[[str | None], bool]) -> Plan:
+    lists = {name: held for name, held in vars(plan).items() if isinstance(held, tuple)}
+    kept: dict[str, Any] = {
+        name: tuple(i for i in held if keep(i.address)) for name, held in lists.items()
+    }
+    return replace(plan, **kept)

@@ -1,0 +1,75 @@
+"""Turns the arguments of `verify` into what it expects of a release."""
+
+from pathlib import Path
+
+from soupctl.engine.config.policy_file import PolicyFile
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.release import Keyless, Sign
+from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
+from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.artifacts.verification.verifier import Expectations
+from soupctl_reconcilers.model import contents
+from soupctl_reconcilers.outputs.release import Signer
+
+
+def named_signer(
+    key: Path | None, identity: str | None, issuer: str | None, trust_config: Path | None
+) -> Signer | None:
+    if key and (identity or issuer or trust_config):
+        raise SoupError("a signer is either a key or an identity", "give `--key` alone")
+    if key and not key.is_file():
+        raise SoupError(f"there is no public key at {key}", "ask the publisher for theirs")
+    if key:
+        return signers.read(Sign.model_construct(public_key=str(key)), Path())
+    if not (identity and issuer):
+        if (identity, issuer, trust_config) != (None, None, None):
+            raise SoupError(
+                "an identity counts only with its issuer", "give `--identity` and `--issuer`"
+            )
+        return None
+    trust = str(trust_config) if trust_config else None
+    keyless = Keyless.model_construct(identity=identity, issuer=issuer, trust_config=trust)
+    return signers.read(Sign.model_construct(keyless=keyless), Path())
+
+
+def expectations(named: Signer | None, policy: Path | None, base: Path | None) -> Expectations:
+    file = _policy_file(policy) if policy else None
+    listed, revoked = (_signers(file, key) if file else [] for key in ("signers", "revoked"))
+    if not (named or listed):
+        remedy = "give `--key`, or `--identity` with `--issuer`, or a `--policy` with `signers`"
+        raise SoupError("nothing can be verified without a signer to trust", remedy)
+    if named and listed:
+        listed = [signer for signer in listed if signer.label == named.label]
+        if not listed:
+            message = f"{named.label} is not among the signers of {policy}"
+            raise SoupError(message, "leave the choice of signer to the policy")
+    trusted = [named] if named and not listed else listed
+    return Expectations(trusted, revoked, file.policy if file else None, _model_files(base))
+
+
+def _policy_file(path: Path) -> PolicyFile:
+    file = PolicyFile(path)
+    try:
+        require_exact_denials(file.policy.licenses, ("licenses",))
+    except SoupError as error:
+        raise file.located(error) from None
+    return file
+
+
+def _signers(file: PolicyFile, key: str) -> list[Signer]:
+    found = []
+    for index, sign in enumerate(getattr(file.policy, key) or ()):
+        try:
+            found.append(signers.read(sign, file.folder))
+        except SoupError as error:
+            raise file.located(error, (key, index)) from None
+    return found
+
+
+def _model_files(folder: Path | None) -> dict[str, Path] | None:
+    if folder is None:
+        return None
+    if not folder.is_dir():
+        raise SoupError(f"there is no folder {folder}", "name the base model's folder")
+    names = contents.select(contents.names_in(folder), with_code=True)
+    return {name: folder / name for name in names}

@@ -1,0 +1,1 @@
+"""`init`: a new workspace, from a template or from a file of rows."""

@@ -1,0 +1,1 @@
+"""`schema`: JSON Schemas and Kubernetes CRDs, generated from the models."""

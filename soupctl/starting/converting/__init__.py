@@ -1,1 +1,0 @@
-"""Other tools' training configs, as manifests."""
