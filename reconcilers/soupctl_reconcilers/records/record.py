@@ -19,9 +19,13 @@ class Message(TypedDict):
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str
+    reasoning_content: NotRequired[str]
+    """The thinking that precedes the text."""
     tool_calls: NotRequired[list[ToolCall]]
     tool_call_id: NotRequired[str]
     name: NotRequired[str]
+    masked: NotRequired[Literal[True]]
+    """An assistant turn that is context only, and is not trained on."""
 
 
 class Record(TypedDict, total=False):
