@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_reconcilers.clients.http import PostError, request_json
+from soupctl_reconcilers.clients.http import PostError, post_json
 
 _PAGE = 100
 
@@ -47,8 +47,8 @@ def annotation(found: Diagnostic, prefix: str) -> str:
     )
 
 
-class Board:
-    """The one comment, or the one issue, that belongs to a workspace."""
+class StickyPost:
+    """The one comment, or the one issue, that is kept up to date for a workspace."""
 
     def __init__(self, topic: str) -> None:
         self._marker = f"<!-- soupctl {topic} -->\n"
@@ -96,7 +96,9 @@ def _call(method: str, path: str, body: object = None) -> Any:
     retries = 0 if method == "POST" else 3  # Posting again could post twice.
     try:
         url = f"{api}/repos/{repository}/{path}"
-        return json.loads(request_json(method, url, body, retries=retries, timeout=30, key=token))
+        return json.loads(
+            post_json(url, body, method=method, retries=retries, timeout=30, key=token)
+        )
     except PostError as error:
         raise SoupError(f"GitHub {error}", remedy) from None
 

@@ -57,7 +57,7 @@ def init(
 def plan(directory: Directory = HERE) -> int:
     """Plan a GitHub pull request, into the job's summary and one comment."""
     from soupctl.ci.confinement import require_confined
-    from soupctl.ci.github import Board, PullRequest
+    from soupctl.ci.github import PullRequest, StickyPost
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import Plan
     from soupctl.operations import loop
@@ -72,7 +72,7 @@ def plan(directory: Directory = HERE) -> int:
     found, markdown = _reported(planned, Plan, directory)
     if not pull.is_fork:
         try:
-            Board(f"plan {_prefix(directory)}").comment(pull.number, markdown)
+            StickyPost(f"plan {_prefix(directory)}").comment(pull.number, markdown)
         except SoupError as error:  # A bot's pull request gets a read-only token.
             complain(error.diagnostics)
     return found.exit_code
@@ -131,7 +131,7 @@ def drift(
     directory: Directory = HERE,
 ) -> int:
     """Check for drift, and keep one GitHub issue open for as long as there is any."""
-    from soupctl.ci.github import Board
+    from soupctl.ci.github import StickyPost
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
     from soupctl.operations import loop
@@ -140,12 +140,12 @@ def drift(
     found, markdown = _reported(
         lambda: loop.drift(directory, Scope(), skip or ()), DriftReport, directory
     )
-    board = Board(f"drift {_prefix(directory)}")
+    issue = StickyPost(f"drift {_prefix(directory)}")
     try:
         if found.exit_code:
-            board.open_issue(f"soupctl: {plans.verdict(found)}", markdown)
+            issue.open_issue(f"soupctl: {plans.verdict(found)}", markdown)
         else:
-            board.close_issue(markdown)
+            issue.close_issue(markdown)
     except SoupError as error:
         complain(error.diagnostics)
         return found.exit_code or 1

@@ -133,6 +133,7 @@ class Cluster:
             "kubelet-preferred-address-types": "InternalIP",
             "authorization-mode": "RBAC",
             "token-auth-file": tokens,
+            "client-ca-file": self.certificate,
             "service-account-issuer": self.url,
             "service-account-key-file": self.key,
             "service-account-signing-key-file": self.key,
@@ -187,9 +188,9 @@ def _free_ports(count):
 
 
 def _write_certificate(folder):
-    """One self-signed pair serves the API server and the kubelet, and signs tokens."""
+    """One self-signed pair serves the API server, the kubelet and a client, and signs tokens."""
     key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "test cluster")])
+    name = x509.Name.from_rfc4514_string("CN=test cluster,O=system:masters")
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
     address = x509.IPAddress(ipaddress.ip_address(LOOPBACK))
     certificate = (

@@ -6,10 +6,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import httpx2
 import psutil
 import pytest
-from kubernetes.client.rest import RESTClientObject
-from urllib3.exceptions import ProtocolError
 
 from soupctl.executors.kubernetes import watch
 from tests.cluster.fleet import Fleet, address_of, until
@@ -243,14 +242,15 @@ def test_a_pod_that_keeps_filling_its_node_is_not_replaced_for_ever(fleet, monke
 
 
 def test_an_api_server_that_is_away_for_a_moment_fails_nothing(fleet, monkeypatch):
-    request, calls = RESTClientObject.request, count()
+    request, calls = httpx2.HTTPTransport.handle_request, count()
 
-    def unreliable(*arguments, **options):
-        if next(calls) in (1, 3):  # After the dry run: a creation, and a reading.
-            raise ProtocolError("Connection aborted")
-        return request(*arguments, **options)
+    def unreliable(transport, sent):
+        is_ours = sent.headers.get("Authorization") != fleet.cluster.api.headers["Authorization"]
+        if is_ours and next(calls) in (1, 3):  # After the dry run: a creation, and a reading.
+            raise httpx2.ReadError("Connection aborted")
+        return request(transport, sent)
 
-    monkeypatch.setattr(RESTClientObject, "request", unreliable)
+    monkeypatch.setattr(httpx2.HTTPTransport, "handle_request", unreliable)
     assert "trying again" in fleet.apply(*PIN).err
     assert len(fleet.pods()) == 1
 

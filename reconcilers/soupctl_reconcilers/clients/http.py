@@ -1,61 +1,73 @@
-"""Posting JSON, with retries. A URL or a key may be a secret, so no message repeats one."""
+"""The one HTTP client. A URL or a key may be a secret, so no message repeats one."""
 
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
+import ipaddress
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
-import urllib3
-from urllib3.exceptions import HTTPError
+import httpx2
 
 from soupctl_reconcilers import __version__
+from soupctl_reconcilers.clients.retry import retry
 
-_PASSING_TROUBLE = (408, 429, 500, 502, 503, 504, 529)
+TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
+_tls = cache(httpx2.create_ssl_context)
 
 
 class PostError(Exception):
     """Its message ends a sentence that begins with who was posted to."""
 
 
+def client_for(url: httpx2.URL | str, timeout: float, **options: Any) -> httpx2.Client:
+    """It takes the environment's proxy, except to this machine."""
+    return httpx2.Client(
+        headers={"User-Agent": f"soupctl/{__version__}"},
+        verify=_tls(),
+        timeout=httpx2.Timeout(timeout, connect=15),
+        trust_env=not is_loopback(url),
+        **options,
+    )
+
+
+def send(request: Callable[[], httpx2.Response], retries: int = 3) -> httpx2.Response:
+    """Repeats a request while it fails in a way that may pass, and gives the last response."""
+
+    def attempt() -> httpx2.Response:
+        if (response := request()).status_code in TRANSIENT:
+            response.read()
+            response.raise_for_status()
+        return response
+
+    try:
+        return retry(attempt, httpx2.TransportError, httpx2.HTTPStatusError, retries=retries)
+    except httpx2.HTTPStatusError as error:
+        return error.response
+
+
 def post_json(
-    url: str, body: object, *, retries: int, timeout: float, key: str | None = None
-) -> bytes:
-    return request_json("POST", url, body, retries=retries, timeout=timeout, key=key)
-
-
-def request_json(
-    method: str, url: str, body: object, *, retries: int, timeout: float, key: str | None
+    url: str,
+    body: object,
+    *,
+    retries: int,
+    timeout: float,
+    key: str | None = None,
+    method: str = "POST",
 ) -> bytes:
     """Redirects are not followed: they would take the body where nobody named."""
-    headers = {"User-Agent": f"soupctl/{__version__}"}
-    headers |= {"Authorization": f"Bearer {key}"} if key else {}
-    patience = urllib3.Retry(
-        retries,
-        allowed_methods=None,
-        status_forcelist=_PASSING_TROUBLE,
-        backoff_factor=0.5,
-        retry_after_max=120,
-        raise_on_status=False,
-    )
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
-        with _pool(url) as pool:
-            reply = pool.request(
-                method,
-                url,
-                json=body,
-                headers=headers,
-                retries=patience,
-                timeout=urllib3.Timeout(connect=10, read=timeout),
-                redirect=False,
-            )
-    except (HTTPError, ValueError) as error:
-        cause = getattr(error, "reason", None) or error
-        raise PostError(f"could not be reached ({type(cause).__name__})") from None
-    if not 200 <= reply.status < 300:
-        raise PostError(f"answered with status {reply.status}")
-    return reply.data
+        with client_for(url, timeout) as client:
+            reply = send(lambda: client.request(method, url, json=body, headers=headers), retries)
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
+        raise PostError(f"could not be reached ({type(error).__name__})") from None
+    if not reply.is_success:
+        raise PostError(f"answered with status {reply.status_code}")
+    return reply.content
 
 
-def _pool(url: str) -> urllib3.PoolManager:
-    parts = urlsplit(url)
-    is_local = parts.hostname in ("localhost", "127.0.0.1", "::1")
-    proxy = None if is_local or proxy_bypass(parts.netloc) else getproxies().get(parts.scheme)
-    return urllib3.ProxyManager(proxy) if proxy else urllib3.PoolManager()
+def is_loopback(url: httpx2.URL | str) -> bool:
+    host = httpx2.URL(url).host
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

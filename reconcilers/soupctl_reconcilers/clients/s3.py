@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_ATTEMPTS = 3
 _CREDENTIALS = (
     "AWS_ACCESS_KEY_ID",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
@@ -77,7 +76,7 @@ class Bucket:
 
     def upload(self, key: str, source: Path) -> None:
         """Streams the file in parts. The client retries each part, and this retries the whole."""
-        self._persist(
+        self._retry(
             "upload",
             key,
             lambda: self._client.put(key, source, chunk_size=16 << 20, max_concurrency=4),
@@ -106,7 +105,7 @@ class Bucket:
             return None
 
         # The client never repeats such a write, and MinIO drops a connection after refusing one.
-        written = self._persist("write", key, attempt)
+        written = self._retry("write", key, attempt)
         if written is None and etag is None:
             raise S3Error(f"the bucket of {self.url} does not exist", "create it")
         return bool(written)
@@ -151,12 +150,10 @@ class Bucket:
             },
         )
 
-    def _persist(self, doing: str, key: str, attempt: Callable[[], T]) -> T:
-        for _ in range(_ATTEMPTS - 1):
-            with suppress(S3Error), self._errors(doing, key):
-                return attempt()
-        with self._errors(doing, key):
-            return attempt()
+    def _retry(self, doing: str, key: str, attempt: Callable[[], T]) -> T:
+        from soupctl_reconcilers.clients.retry import retry
+
+        return retry(self._errors(doing, key)(attempt), S3Error, retries=2)
 
     @contextmanager
     def _errors(self, doing: str, key: str) -> Iterator[None]:

@@ -24,18 +24,18 @@ class KubernetesJobs(Executor):
         self._cluster = Cluster(settings.namespace)
         self._queue = Queue(settings.start_timeout_seconds)
         self._sharing = threading.Lock()
-        self._was_rehearsed = False
+        self._had_dry_run = False
 
     def run(self, job: Job) -> Built | None:
         if job.step == "preflight":
-            self._rehearse(job)
+            self._dry_run(job)
             return None
         name, watch = name_of(job), self._watch(job)
         wanted = manifest(self._settings, job, order := self._place_order(job))
-        while not watch.patiently(lambda: self._cluster.create(wanted)):
+        while not watch.retrying(lambda: self._cluster.create(wanted)):
             self.attach(job)
         job.context.progress.note(f"started Job {self._settings.namespace}/{name}")
-        failure = self._see_out(name, watch)
+        failure = self._wait_for(name, watch)
         reply = Reply.to(order, job.context.store)
         if reply is None:  # The Job is left to be looked at.
             raise failure or SoupError(f"Job {name} ended without a reply", "check its image")
@@ -46,22 +46,22 @@ class KubernetesJobs(Executor):
     def attach(self, job: Job) -> None:
         """One that is not what would be started now is stopped, and leaves its checkpoint."""
         name, watch, progress = name_of(job), self._watch(job), job.context.progress
-        if (found := watch.patiently(lambda: self._cluster.job(name))) is None:
+        if (found := watch.retrying(lambda: self._cluster.job(name))) is None:
             return
         annotations = (found.metadata and found.metadata.annotations) or {}
         is_alike = annotations.get(SETTINGS) == digest_of(self._settings, job)
         if is_alike and not (job.resource.replace or ending_of(found)):
             progress.note(f"attached to Job {self._settings.namespace}/{name}")
-            if failure := self._see_out(name, watch):
+            if failure := self._wait_for(name, watch):
                 progress.note(str(failure))
-        watch.patiently(lambda: self._cluster.delete(name))
+        watch.retrying(lambda: self._cluster.delete(name))
         watch.until_gone()
 
-    def _rehearse(self, job: Job) -> None:
+    def _dry_run(self, job: Job) -> None:
         """The resource's own preflight needs the training stack, so it is left to the worker."""
         files_of(job)
-        if not self._was_rehearsed:
-            self._was_rehearsed = True
+        if not self._had_dry_run:
+            self._had_dry_run = True
             self._cluster.create(manifest(self._settings, job, order="none"), dry_run=True)
 
     def _place_order(self, job: Job) -> str:
@@ -78,7 +78,7 @@ class KubernetesJobs(Executor):
     def _watch(self, job: Job) -> Watch:
         return Watch(self._cluster, name_of(job), self._queue, job.context.progress)
 
-    def _see_out(self, name: str, watch: Watch) -> SoupError | None:
+    def _wait_for(self, name: str, watch: Watch) -> SoupError | None:
         try:
             return watch.until_ended()
         except (StuckError, Cancelled, KeyboardInterrupt):

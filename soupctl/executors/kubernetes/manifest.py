@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kubernetes.utils import parse_quantity
+from lightkube.utils.quantity import parse_quantity
 
 from soupctl.executors.executor import Job
 from soupctl.executors.kubernetes.worker import STOPPED
@@ -89,7 +89,7 @@ def _container(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
     requests, limits = settings.resources.requests, settings.resources.limits
     variables = {"HOME": _SCRATCH, "TMPDIR": _SCRATCH}
     if cores := requests.get("cpu") or limits.get("cpu"):  # Else torch counts the node's.
-        variables["OMP_NUM_THREADS"] = str(max(1, int(parse_quantity(cores))))
+        variables["OMP_NUM_THREADS"] = str(max(1, int(parse_quantity(cores) or 0)))
     return {
         "name": CONTAINER,
         "image": settings.image,
@@ -110,6 +110,6 @@ def _container(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
 
 def _times(quantities: Mapping[str, str], factor: int) -> dict[str, str]:
     return {
-        name: quantity if factor == 1 else f"{parse_quantity(quantity) * factor:f}"
+        name: quantity if factor == 1 else f"{(parse_quantity(quantity) or 0) * factor:f}"
         for name, quantity in quantities.items()
     }

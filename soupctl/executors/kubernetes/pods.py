@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from kubernetes.client import V1ContainerState, V1Pod, V1PodStatus
+from lightkube.models import core_v1
 
 from soupctl.executors.kubernetes.manifest import CONTAINER
 
@@ -15,29 +15,29 @@ def setting(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Obstacle:
+class PendingReason:
     """Why a Job is not running yet."""
 
     what: str
     why: str
     remedy: str
-    is_fault: bool = False
+    is_error: bool = False
     """It is no mere wait for a turn."""
 
 
-def unscheduled(why: str | None, check: str) -> Obstacle:
+def unscheduled(why: str | None, check: str) -> PendingReason:
     remedy = f"check {check}, or raise {setting('startTimeoutSeconds')}"
-    return Obstacle("cannot be scheduled", why or "", remedy)
+    return PendingReason("cannot be scheduled", why or "", remedy)
 
 
 class Pod:
-    def __init__(self, pod: V1Pod) -> None:
+    def __init__(self, pod: core_v1.Pod) -> None:
         self.name = str(pod.metadata and pod.metadata.name)
-        self.created = str(pod.metadata and pod.metadata.creation_timestamp)
-        self._node = pod.spec and pod.spec.node_name
-        self._status = pod.status or V1PodStatus()
-        ours = (c.state for c in self._status.container_statuses or () if c.name == CONTAINER)
-        self.state = next(ours, None) or V1ContainerState()
+        self.created = str(pod.metadata and pod.metadata.creationTimestamp)
+        self._node = pod.spec and pod.spec.nodeName
+        self._status = pod.status or core_v1.PodStatus()
+        ours = (c.state for c in self._status.containerStatuses or () if c.name == CONTAINER)
+        self.state = next(ours, None) or core_v1.ContainerState()
 
     @property
     def is_live(self) -> bool:
@@ -57,12 +57,12 @@ class Pod:
         return bool(self.state.terminated and self.state.terminated.reason == "OOMKilled")
 
     @property
-    def epitaph(self) -> str | None:
+    def termination_message(self) -> str | None:
         end = self.state.terminated
-        said = end and (end.message or f"its worker ended with status {end.exit_code}")
+        said = end and (end.message or f"its worker ended with status {end.exitCode}")
         return self._status.message or said or None
 
-    def obstacle(self) -> Obstacle | None:
+    def pending_reason(self) -> PendingReason | None:
         if self._status.phase != "Pending":
             return None
         if not self._node:
@@ -72,12 +72,12 @@ class Pod:
         reason, why = (waiting.reason, waiting.message or waiting.reason) if waiting else ("", "")
         if reason in _CANNOT_PULL:
             remedy = f"check {setting('image')} and {setting('imagePullSecrets')}"
-            return Obstacle("cannot pull its image", str(why), remedy, is_fault=True)
+            return PendingReason("cannot pull its image", str(why), remedy, is_error=True)
         if reason in _CANNOT_START:
             remedy = f"check {setting('secrets')}, and that the image has a numeric USER"
-            return Obstacle("cannot start", str(why), remedy, is_fault=True)
+            return PendingReason("cannot start", str(why), remedy, is_error=True)
         remedy = f"look at node {self._node}, or raise {setting('startTimeoutSeconds')}"
-        return Obstacle("has not started", why or "", remedy)
+        return PendingReason("has not started", why or "", remedy)
 
     def _condition(self, kind: str, status: str) -> str | None:
         conditions = self._status.conditions or ()

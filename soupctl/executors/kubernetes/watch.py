@@ -6,12 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from kubernetes.client import V1Job
+from lightkube.resources.batch_v1 import Job
+from tenacity import stop_after_delay
 
 from soupctl.executors.kubernetes.cluster import Cluster, UnreachableError
 from soupctl.executors.kubernetes.logs import LogStream
-from soupctl.executors.kubernetes.pods import Obstacle, Pod, setting, unscheduled
+from soupctl.executors.kubernetes.pods import PendingReason, Pod, setting, unscheduled
 from soupctl_crds.diagnostics import SoupError, count
+from soupctl_reconcilers.clients.retry import retry
 from soupctl_reconcilers.events import Cancelled, Progress
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ class StuckError(SoupError):
 class Queue:
     """A pod that waits behind others of the same run is not stuck, however long they take."""
 
-    patience: float
+    timeout: float
     last_ran: float = field(default_factory=time.monotonic)
 
 
@@ -39,30 +41,28 @@ class Watch:
     def __init__(self, cluster: Cluster, name: str, queue: Queue, progress: Progress) -> None:
         self._cluster, self._name, self._queue, self._progress = cluster, name, queue, progress
         self._logs: dict[str, LogStream] = {}
-        self._news = threading.Event()
+        self._log_ended = threading.Event()
         self._said: set[str] = set()
         self._shortages: dict[str, str] = {}
-        self._waiting_since = self._sound_until = time.monotonic()
+        self._waiting_since = self._healthy_until = time.monotonic()
         self._failure: SoupError | None = None
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def retrying(self, call: Callable[[], T]) -> T:
         """Sits out an API server that is restarting."""
-        began = time.monotonic()
-        while True:
-            try:
-                return call()
-            except UnreachableError as error:
-                if time.monotonic() - began > _OUTAGE_SECONDS:
-                    raise
-                self._say("outage", f"{error}; trying again")
-                self._sleep(1)
+        return retry(
+            call,
+            UnreachableError,
+            stop=stop_after_delay(_OUTAGE_SECONDS),
+            sleep=self._sleep,
+            after=lambda tried: self._say("outage", f"{tried.outcome.exception()}; trying again"),
+        )
 
     def until_ended(self) -> SoupError | None:
         """Returns how the Job failed, if it did."""
         pause, has_ended = 0.1, False
-        self._waiting_since = self._sound_until = time.monotonic()
+        self._waiting_since = self._healthy_until = time.monotonic()
         try:
-            while not (has_ended := self.patiently(self._look)):
+            while not (has_ended := self.retrying(self._look)):
                 pause = 0.1 if self._sleep(pause) else min(1.3 * pause, _LONGEST_PAUSE)
             return self._failure
         finally:
@@ -72,8 +72,8 @@ class Watch:
     def until_gone(self) -> None:
         """For a Job that was deleted, whose pod may be saving a checkpoint."""
         began = time.monotonic()
-        while (job := self.patiently(lambda: self._cluster.job(self._name))) and _is_deleted(job):
-            if (waited := time.monotonic() - began) > self._queue.patience + _OUTAGE_SECONDS:
+        while (job := self.retrying(lambda: self._cluster.job(self._name))) and _is_deleted(job):
+            if (waited := time.monotonic() - began) > self._queue.timeout + _OUTAGE_SECONDS:
                 remedy = "if its node is dead, delete its pod with `kubectl delete pod --force`"
                 raise SoupError(f"the earlier Job {self._name} does not stop", remedy)
             if waited > _LONGEST_PAUSE:
@@ -83,11 +83,11 @@ class Watch:
     def _sleep(self, seconds: float) -> bool:
         """True if it was cut short by the end of a log."""
         until = time.monotonic() + seconds
-        while time.monotonic() < until and not self._news.wait(0.1):
+        while time.monotonic() < until and not self._log_ended.wait(0.1):
             if self._progress.stop_requested():
                 raise Cancelled
-        woken = self._news.is_set()
-        self._news.clear()
+        woken = self._log_ended.is_set()
+        self._log_ended.clear()
         return woken
 
     def _look(self) -> bool:
@@ -104,12 +104,14 @@ class Watch:
             self._failure = None if ending == "Complete" else self._cause_of_failure(pods)
             return True
         self._require_room()
-        self._require_headway(self._obstacle(uid, pods))
+        self._require_progress(self._pending_reason(uid, pods))
         return False
 
     def _listen_to(self, pod: Pod) -> None:
         if (pod.state.running or pod.state.terminated) and pod.name not in self._logs:
-            self._logs[pod.name] = LogStream(self._cluster, pod.name, self._progress, self._news)
+            self._logs[pod.name] = LogStream(
+                self._cluster, pod.name, self._progress, self._log_ended
+            )
         if pod.state.terminated:
             self._logs[pod.name].finish()
         if pod.shortage:
@@ -117,9 +119,9 @@ class Watch:
         if why := pod.disruption:
             self._say(pod.name, f"pod {pod.name} was pre-empted ({why}); another will resume")
 
-    def _obstacle(self, uid: str, pods: list[Pod]) -> Obstacle | None:
+    def _pending_reason(self, uid: str, pods: list[Pod]) -> PendingReason | None:
         if live := [pod for pod in pods if pod.is_live]:
-            return live[-1].obstacle()
+            return live[-1].pending_reason()
         why = self._cluster.warning(uid)
         if self._logs and not why:  # After a pre-emption, the controller waits up to six minutes.
             return None
@@ -134,21 +136,21 @@ class Watch:
                 f"ask for more `memory` or `ephemeral-storage` in {setting('resources.requests')}",
             )
 
-    def _require_headway(self, obstacle: Obstacle | None) -> None:
+    def _require_progress(self, pending: PendingReason | None) -> None:
         now, queue = time.monotonic(), self._queue
-        if obstacle is None:
-            queue.last_ran = self._sound_until = now
+        if pending is None:
+            queue.last_ran = self._healthy_until = now
             return
-        if not obstacle.is_fault:
-            self._sound_until = now
-        message = ": ".join(filter(None, (f"Job {self._name} {obstacle.what}", obstacle.why)))
+        if not pending.is_error:
+            self._healthy_until = now
+        message = ": ".join(filter(None, (f"Job {self._name} {pending.what}", pending.why)))
         waited = now - max(self._waiting_since, queue.last_ran)
         # However short the timeout, the cluster is given a moment to say why.
-        patience = queue.patience if obstacle.why else max(queue.patience, _FAULT_SECONDS)
-        if waited > patience or now - self._sound_until > _FAULT_SECONDS:
-            raise StuckError(message, obstacle.remedy)
-        if obstacle.why and now - self._waiting_since > _LONGEST_PAUSE:
-            self._say(obstacle.what, f"waiting: {message}")
+        timeout = queue.timeout if pending.why else max(queue.timeout, _FAULT_SECONDS)
+        if waited > timeout or now - self._healthy_until > _FAULT_SECONDS:
+            raise StuckError(message, pending.remedy)
+        if pending.why and now - self._waiting_since > _LONGEST_PAUSE:
+            self._say(pending.what, f"waiting: {message}")
 
     def _cause_of_failure(self, pods: list[Pod]) -> SoupError:
         if pods and pods[-1].ran_out_of_memory:
@@ -157,7 +159,7 @@ class Watch:
                 f"raise {setting('resources.limits.memory')} or lower `execution.packTokens`, "
                 "then apply again to resume",
             )
-        if not (pods and (why := pods[-1].epitaph)):
+        if not (pods and (why := pods[-1].termination_message)):
             return SoupError(f"Job {self._name} lost its pod", "apply again to resume")
         logs = f"kubectl logs --namespace {self._cluster.namespace} {pods[-1].name}"
         return SoupError(f"Job {self._name} failed: {why}", f"see `{logs}`, then apply again")
@@ -168,11 +170,11 @@ class Watch:
             self._progress.note(message)
 
 
-def ending_of(job: V1Job) -> str | None:
+def ending_of(job: Job) -> str | None:
     conditions = (job.status and job.status.conditions) or ()
     ends = (c.type for c in conditions if c.type in ("Complete", "Failed") and c.status == "True")
     return next(ends, None)
 
 
-def _is_deleted(job: V1Job) -> bool:
-    return bool(job.metadata and job.metadata.deletion_timestamp)
+def _is_deleted(job: Job) -> bool:
+    return bool(job.metadata and job.metadata.deletionTimestamp)

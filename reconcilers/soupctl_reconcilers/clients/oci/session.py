@@ -1,11 +1,8 @@
 """Authenticated requests to one repository of a registry."""
 
-import ipaddress
-import ssl
-import time
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 from urllib.request import parse_http_list, parse_keqv_list
@@ -13,13 +10,11 @@ from urllib.request import parse_http_list, parse_keqv_list
 import httpx2
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers import __version__
+from soupctl_reconcilers.clients.http import client_for, is_loopback, send
 from soupctl_reconcilers.clients.oci.credentials import REFRESH_TOKEN, find_login
 
 _API_HOSTS = {"docker.io": "registry-1.docker.io"}
 _LAST_PORT = 65_535
-_PAUSES = (0.2, 1.0)
-_TRANSIENT = (429, 502, 503, 504)
 
 
 class Session:
@@ -31,14 +26,14 @@ class Session:
             url = None
         if url is None or (url.port or 0) > _LAST_PORT:  # A socket would wrap it round.
             raise SoupError(f"`{host}` is not a registry's address", "write HOST:PORT")
-        self.url = url.copy_with(scheme="http") if _is_loopback(url) else url
+        self.url = url.copy_with(scheme="http") if is_loopback(url) else url
         self._authorization: dict[str, str] = {}
         self._challenge: str | None = None
         self._pushes = False
 
     def permits(self, url: httpx2.URL) -> bool:
         """Plain HTTP never leaves this machine, wherever a registry redirects or delegates."""
-        return url.scheme == "https" or (_is_loopback(self.url) and _is_loopback(url))
+        return url.scheme == "https" or (is_loopback(self.url) and is_loopback(url))
 
     @contextmanager
     def request(
@@ -52,7 +47,8 @@ class Session:
         """The response's body is not read yet. Any error status that is not tolerated raises."""
         try:
             url = self.url.join(path)
-            with closing(self._answer(method, url, body, headers or {})) as response:
+            response = send(lambda: self._send_authorized(method, url, body, headers or {}))
+            with closing(response):
                 if not (response.is_success or response.status_code in tolerate):
                     raise self._refused(f"{method} {url.path}", response)
                 yield response
@@ -62,20 +58,6 @@ class Session:
     def error(self, cause: str, remedy: str | None = None) -> SoupError:
         remedy = remedy or "check the network and the registry, then try again"
         return SoupError(f"cannot use oci://{self.host}/{self.repository}: {cause}", remedy)
-
-    def _answer(
-        self, method: str, url: httpx2.URL, body: bytes | Path, headers: dict[str, str]
-    ) -> httpx2.Response:
-        for pause in _PAUSES:
-            try:
-                response = self._send_authorized(method, url, body, headers)
-                if response.status_code not in _TRANSIENT:
-                    return response
-                response.close()
-            except (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError):
-                pass
-            time.sleep(pause)
-        return self._send_authorized(method, url, body, headers)
 
     def _send_authorized(
         self, method: str, url: httpx2.URL, body: bytes | Path, headers: dict[str, str]
@@ -146,22 +128,4 @@ class Session:
 
     @cached_property
     def _client(self) -> httpx2.Client:
-        return httpx2.Client(
-            headers={"User-Agent": f"soupctl/{__version__}"},
-            verify=_tls(),
-            timeout=httpx2.Timeout(120, connect=15),
-            trust_env=not _is_loopback(self.url),
-            event_hooks={"request": [self._require_permitted]},
-        )
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()
-
-
-def _is_loopback(url: httpx2.URL) -> bool:
-    try:
-        return ipaddress.ip_address(url.host).is_loopback
-    except ValueError:
-        return url.host == "localhost"
+        return client_for(self.url, 120, event_hooks={"request": [self._require_permitted]})
