@@ -4,6 +4,7 @@ import codecs
 import gzip
 import json
 from datetime import datetime
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -68,6 +69,19 @@ def test_an_ordinary_file_gives_the_records_of_a_clean_one(tmp_path, name):
 def test_whatever_is_assumed_or_skipped_is_mentioned(tmp_path, name, notice):
     [mentioned] = read(save(tmp_path / name, ORDINARY[name])).notices
     assert notice in mentioned
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("answer", ["déjà vu à Noël", "§¶†‰", "“Größe”"])
+def test_the_encoding_is_found_however_late_the_first_accent_comes(tmp_path, encoding, answer):
+    table = delimited([TABLE[0], ["?" * 2**21, "!"], ["?", answer]])
+    [_, last] = read(save(tmp_path / "a.csv", table.encode(encoding))).records
+    assert last == exchange("?", answer)
+
+
+def test_a_stray_byte_in_an_unused_column_does_not_change_the_encoding(tmp_path):
+    path = save(tmp_path / "a.csv", b"id,question,answer\n\xe9,?," + "é\n".encode())
+    assert read(path).records == [exchange("?", "é")]
 
 
 def test_another_encoding_and_another_format_can_be_named(tmp_path):
@@ -216,3 +230,13 @@ def test_parquet_adds_no_nulls_to_rows_with_different_tools(tmp_path):
     pq.write_table(pa.Table.from_pylist(rows), tmp_path / "a.parquet")
     as_json = read(save(tmp_path / "a.jsonl", jsonl(*rows)))
     assert read(tmp_path / "a.parquet").snapshot == as_json.snapshot
+
+
+def test_parquet_maps_are_objects_and_uuids_are_text(tmp_path):
+    table = exchange("?", "!") | {
+        "key": pa.array([UUID(int=5).bytes], pa.uuid()),
+        "tags": pa.array([[[("a", 1)], []]], pa.list_(pa.map_(pa.string(), pa.int8()))),
+    }
+    pq.write_table(pa.table(table | {"messages": [table["messages"]]}), tmp_path / "a.parquet")
+    [record] = read(tmp_path / "a.parquet", keep=["key", "tags"]).records
+    assert record["kept"] == {"key": str(UUID(int=5)), "tags": '[{"a": 1}, {}]'}

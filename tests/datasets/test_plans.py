@@ -88,7 +88,7 @@ def test_a_plan_opens_neither_an_unchanged_file_nor_a_heavy_library(faq):
     faq.plan()
     prelude = (
         "import sys\n"
-        "sys.modules.update(dict.fromkeys(['pyarrow', 'openpyxl', 'obstore', 'huggingface_hub']))\n"
+        "sys.modules.update(dict.fromkeys(['arro3', 'openpyxl', 'obstore', 'huggingface_hub']))\n"
         "sys.addaudithook(lambda event, a: event == 'open' and print(a[0], file=sys.stderr))"
     )
     process = faq.spawn("plan", "--detailed-exitcode", prelude=prelude)

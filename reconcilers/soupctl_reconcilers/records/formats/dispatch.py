@@ -50,7 +50,7 @@ def read_cells(file: File, found: Format) -> Iterator[Found]:
         yield from _rows(file, found)
     except ReadError:
         raise
-    except Exception as error:  # gzip, zipfile, openpyxl and pyarrow share no base class.
+    except Exception as error:  # gzip, zipfile, openpyxl and arro3 share no base class.
         raise damaged(error, found) from None
 
 

@@ -1,8 +1,9 @@
 """A file of rows, and its bytes as text."""
 
-import codecs
 import gzip
 import io
+import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,13 +13,8 @@ from typing import TextIO
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_reconcilers.records.problems import ROW_LIMIT, too_long
 
-_MARKS = {
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_UNMARKED = ["utf_8", "cp1252"]
+"""Left to guess freely, charset-normalizer takes French for Windows-1250."""
 
 
 @dataclass
@@ -57,14 +53,17 @@ class File:
 
     @cached_property
     def _encoding(self) -> str:
+        from charset_normalizer import from_bytes, utils
+
         with self._bytes() as file:
-            block = file.read(2**20)
-            marked = (name for mark, name in _MARKS.items() if block.startswith(mark))
-            if stated := next(marked, self.spec.encoding):
-                return stated
-            while block and block.isascii():
-                block = file.read(2**20)
-            if not block or not (block + file.read(3)).decode(errors="ignore").isascii():
-                return "utf-8"
+            if stated := utils.identify_sig_or_bom(file.peek(4))[0] or self.spec.encoding:
+                return "utf_8_sig" if stated == "utf_8" else stated
+            blocks = iter(lambda: file.read(2**20) + file.readline(2**20), b"")
+            block = next((block for block in blocks if not block.isascii()), b"")
+        # The longest run is the sample, so that a stray byte does not speak for the whole file.
+        sample = max(re.findall(rb"[\x80-\xff]+", block), key=len, default=b"")
+        matches = from_bytes(sample, cp_isolation=_UNMARKED, threshold=math.inf)
+        if any(match.encoding == "utf_8" for match in matches):
+            return "utf_8"
         self.notices.append("is not UTF-8, and was read as Windows-1252; `encoding` names another")
         return "cp1252"

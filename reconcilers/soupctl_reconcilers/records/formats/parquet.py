@@ -1,8 +1,12 @@
 """Parquet, a batch of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any
+from uuid import UUID
 
-from pyarrow.parquet import ParquetFile
+from arro3.core import Array, DataType, Field, RecordBatchReader
+from arro3.io import read_parquet as read_batches
 
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.formats.file import File
@@ -10,19 +14,49 @@ from soupctl_reconcilers.records.problems import Found
 
 
 def read_parquet(file: File) -> Iterator[Found]:
-    with ParquetFile(file.path, buffer_size=2**20, pre_buffer=False) as parquet:
-        layout = recognise(parquet.schema_arrow.names, file.spec)
-        used = {*layout.parts.values(), *filter(None, layout.kept.values())}
-        batches = parquet.iter_batches(512, columns=sorted(used), use_threads=False)
-        rows = (row for batch in batches for row in batch.to_pylist(maps_as_pydicts="strict"))
-        for number, row in enumerate(rows, 1):
-            yield number, {column: _without_nulls(value) for column, value in row.items()}
+    batches = _open(file)
+    layout = recognise(batches.schema.names, file.spec)
+    used = sorted({*layout.parts.values(), *filter(None, layout.kept.values())})
+    columns = (zip(*(_cells(batch[name]) for name in used), strict=True) for batch in batches)
+    for number, row in enumerate(chain.from_iterable(columns), 1):
+        yield number, dict(zip(used, row, strict=True))
 
 
-def _without_nulls(value: object) -> object:
+def _open(file: File) -> RecordBatchReader:
+    """arro3 panics over a damaged footer, so a file that was cut short is kept from it."""
+    with file.path.open("rb") as data:
+        data.seek(max(file.path.stat().st_size - 4, 0))
+        if data.read() != b"PAR1":
+            raise EOFError
+    try:
+        return read_batches(file.path, batch_size=512)
+    except BaseException as error:
+        raise (ValueError() if type(error).__name__ == "PanicException" else error) from None
+
+
+def _cells(column: Array) -> list[object]:
+    convert, cells = _converter(column.field), list(column.to_pylist())
+    return cells if convert is _untyped else [c if c is None else convert(c) for c in cells]
+
+
+def _converter(field: Field) -> Callable[[Any], Any]:
     """Parquet gives every object in a column the keys of all the others, set to null."""
+    if DataType.is_struct(field.type):
+        inner = {each.name: _converter(each) for each in field.type.fields}
+        return lambda found: {k: inner[k](v) for k, v in found.items() if v is not None}
+    if DataType.is_nested(field.type) and (each := field.type.value_field):
+        convert = _converter(each)
+        return lambda items: [item if item is None else convert(item) for item in items]
+    if field.metadata_str.get("ARROW:extension:name") == "arrow.uuid":
+        return lambda found: UUID(bytes=found)
+    return (lambda pairs: _untyped(dict(pairs))) if DataType.is_map(field.type) else _untyped
+
+
+def _untyped(value: Any) -> Any:
+    """arro3 does not say what type a map's values have. It gives a map as a list of tuples."""
     if isinstance(value, dict):
-        return {key: _without_nulls(held) for key, held in value.items() if held is not None}
+        return {key: _untyped(held) for key, held in value.items() if held is not None}
     if isinstance(value, list):
-        return [_without_nulls(item) for item in value]
+        is_map = bool(value) and isinstance(value[0], tuple)
+        return _untyped(dict(value)) if is_map else list(map(_untyped, value))
     return value
