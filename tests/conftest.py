@@ -46,6 +46,12 @@ def tiny_model(tmp_path_factory):
 
 
 @pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
 def workspace(tmp_path):
     """With no manifests."""
     return Workspace(tmp_path / "workspace")

@@ -56,7 +56,7 @@ def init(
     output: Output = Format.TEXT,
 ) -> None:
     """Write a small working workspace and a key pair."""
-    from soupctl.scaffold.own_data import from_data
+    from soupctl.scaffold.from_data import from_data
     from soupctl.scaffold.templates import from_template
 
     root = directory / folder

@@ -19,7 +19,7 @@ _OUR_DEFAULTS = Train.model_validate({"dataset": "any"}).model_dump(by_alias=Tru
 _SCHEDULERS = {name: name for name in ("linear", "cosine", "constant")} | {
     "constant_with_warmup": "constant"
 }
-_WHY_NOT = {
+_REASONS = {
     r"output(_dir)?|overwrite_output_dir|hub_model_id|push_to_hub": "a Release says where it goes",
     r".*(packing|multipack|flash_att|pad_to_sequence_len|group_by_length).*": (
         "soupctl packs rows and picks kernels itself"
@@ -69,11 +69,11 @@ class Conversion:
         return drafts
 
     def omissions(self) -> list[Omission]:
-        reasons = {key: _why_not(key) for key in self.config.unread()} | self._reasons
+        reasons = {key: _reason(key) for key in self.config.unread()} | self._reasons
         found = (Omission(key, self.config.locate(key).line, why) for key, why in reasons.items())
         return sorted(found, key=lambda omission: omission.line or 0)
 
-    def leave(self, key: str, reason: str) -> None:
+    def omit(self, key: str, reason: str) -> None:
         self._reasons[key] = reason
 
     def put(self, field: str, value: object, key: str, default: object = None) -> None:
@@ -136,7 +136,7 @@ class Conversion:
         self._origins["holdout"] = key
         given = self.config.number(key)
         if (share := default if given is None else given) >= 1:
-            return self.leave(key, "`holdout` is a share of the rows, not a count")
+            return self.omit(key, "`holdout` is a share of the rows, not a count")
         for draft in self.datasets if share else ():
             draft.put("holdout", share, f"{self.tool}'s default." if given is None else None)
         return None
@@ -145,7 +145,7 @@ class Conversion:
         if (steps := self.config.number("max_steps") or 0) <= 0:
             return self.number("epochs", epochs, default)
         if epochs in self.config:
-            self.leave(epochs, "`max_steps` overrides it")
+            self.omit(epochs, "`max_steps` overrides it")
         return self.put("maxSteps", steps, "max_steps")
 
     def batch(self, key: str, rows: float, accumulation: str, default: int) -> None:
@@ -157,17 +157,17 @@ class Conversion:
     def schedule(self, key: str, default: str, ratio: str, warmup: float) -> None:
         name = self.config.text(key)
         if name and name not in _SCHEDULERS:
-            self.leave(key, "`scheduler` is `linear`, `cosine` or `constant`")
+            self.omit(key, "`scheduler` is `linear`, `cosine` or `constant`")
         self.put("scheduler", _SCHEDULERS.get(name or ""), key, default)
         steps, total = self.config.number("warmup_steps"), self.config.number("max_steps") or 0
         if name == "constant":  # transformers' `constant` ignores any warm-up.
             self.put("warmup", 0, key)
             if steps:
-                self.leave("warmup_steps", "`constant` has no warm-up")
+                self.omit("warmup_steps", "`constant` has no warm-up")
         elif steps and (steps < 1 or steps < total):
             self.put("warmup", steps if steps < 1 else round(steps / total, 6), "warmup_steps")
         elif steps:
-            self.leave("warmup_steps", "set `warmup` to their share of the steps that `plan` shows")
+            self.omit("warmup_steps", "set `warmup` to their share of the steps that `plan` shows")
         elif steps == 0 and ratio not in self.config:
             self.put("warmup", 0, "warmup_steps")
         else:
@@ -177,14 +177,14 @@ class Conversion:
         if self.config.text("bf16") != "auto" and self.config.flag("bf16"):
             self.put("precision", "bf16", "bf16")
         if self.config.flag("fp16"):
-            self.leave("fp16", "`precision` is `bf16` or `fp32`")
+            self.omit("fp16", "`precision` is `bf16` or `fp32`")
 
     def execution(self, prefix: str = "") -> None:
         for key, field in (("save_steps", "checkpointSteps"), ("eval_steps", "validationSteps")):
             if (steps := self.config.number(prefix + key) or 0) >= 1:
                 self.adapter.put(f"execution.{field}", steps)
             elif steps:
-                self.leave(prefix + key, f"`execution.{field}` is a count of steps")
+                self.omit(prefix + key, f"`execution.{field}` is a count of steps")
         if (self.config.text(prefix + "gradient_checkpointing") or "false").lower() != "false":
             self.adapter.put("execution.activationCheckpointing", True)
 
@@ -204,6 +204,6 @@ def _place(path: str) -> str:
     return posixpath.normpath(posixpath.expanduser(path.replace("\\", "/")))
 
 
-def _why_not(key: str) -> str:
-    known = (why for pattern, why in _WHY_NOT.items() if re.fullmatch(pattern, key))
+def _reason(key: str) -> str:
+    known = (why for pattern, why in _REASONS.items() if re.fullmatch(pattern, key))
     return next(known, "soupctl has no such setting for this run")

@@ -17,72 +17,72 @@ _PARTS = {
 }
 
 
-def convert(into: Conversion) -> None:
-    config = into.config
+def convert(run: Conversion) -> None:
+    config = run.config
     config.choice("finetuning_type", {"lora": "lora"}, "lora")
     if config.flag("do_train") is False:
         raise config.error("do_train", "this config trains nothing", "name a training config")
-    into.base("model_name_or_path")
-    into.pin("model_revision")
-    _datasets(into, _objective(into))
-    into.holdout("val_size")
-    _lora(into)
-    into.length("num_train_epochs", 3)
+    run.base("model_name_or_path")
+    run.pin("model_revision")
+    _datasets(run, _objective(run))
+    run.holdout("val_size")
+    _lora(run)
+    run.length("num_train_epochs", 3)
     key = "per_device_train_batch_size"
     rows = config.number(key)
-    into.batch(key, 8 if rows is None else rows, "gradient_accumulation_steps", 1)
-    into.number("learningRate", "learning_rate", 5e-5)
-    into.schedule("lr_scheduler_type", "linear", "warmup_ratio", 0)
-    into.number("weightDecay", "weight_decay", 0)
-    into.number("maxGradNorm", "max_grad_norm", 1)
-    into.number("maxLength", "cutoff_len", 2048)
-    into.number("seed", "seed", 42)
+    run.batch(key, 8 if rows is None else rows, "gradient_accumulation_steps", 1)
+    run.number("learningRate", "learning_rate", 5e-5)
+    run.schedule("lr_scheduler_type", "linear", "warmup_ratio", 0)
+    run.number("weightDecay", "weight_decay", 0)
+    run.number("maxGradNorm", "max_grad_norm", 1)
+    run.number("maxLength", "cutoff_len", 2048)
+    run.number("seed", "seed", 42)
     if (bits := config.number("quantization_bit")) in (4, 8):
-        into.put("quantization", f"{bits}bit", "quantization_bit")
+        run.put("quantization", f"{bits}bit", "quantization_bit")
     elif bits:
-        into.leave("quantization_bit", "`quantization` is `4bit` or `8bit`")
-    into.precision()
-    into.execution()
-    into.cuts_long_rows()
+        run.omit("quantization_bit", "`quantization` is `4bit` or `8bit`")
+    run.precision()
+    run.execution()
+    run.cuts_long_rows()
 
 
-def _objective(into: Conversion) -> str:
-    method = into.config.choice("stage", _STAGES, "sft")
+def _objective(run: Conversion) -> str:
+    method = run.config.choice("stage", _STAGES, "sft")
     if method == "dpo":
-        method = into.config.choice("pref_loss", _LOSSES, "sigmoid")
-    into.put("method", method, "stage")
+        method = run.config.choice("pref_loss", _LOSSES, "sigmoid")
+    run.put("method", method, "stage")
     if method == "dpo":
-        into.put("lossType", into.config.text("pref_loss"), "pref_loss")
+        run.put("lossType", run.config.text("pref_loss"), "pref_loss")
     if method in ("dpo", "kto", "orpo"):
-        into.number("beta", "pref_beta", 0.1)
+        run.number("beta", "pref_beta", 0.1)
     if method == "kto":
-        into.number("desirableWeight", "kto_chosen_weight")
-        into.number("undesirableWeight", "kto_rejected_weight")
+        run.number("desirableWeight", "kto_chosen_weight")
+        run.number("undesirableWeight", "kto_rejected_weight")
     return method
 
 
-def _datasets(into: Conversion, method: str) -> None:
-    config = into.config
+def _datasets(run: Conversion, method: str) -> None:
+    config = run.config
     folder = config.text("dataset_dir") or "data"
     listing = posixpath.join(folder, "dataset_info.json")
-    if not (found := into.find(listing)):
+    if not (found := run.find(listing)):
         message = f"there is no {listing}, which says where the datasets are"
         raise config.error("dataset", message, "run this in the folder that LLaMA-Factory runs in")
     info = Config(found)
     for name in config.names("dataset") or [config.needed("dataset")]:
         if repository := info.text(f"{name}.hf_hub_url"):
-            sources = into.on_hub(repository)
+            sources = run.on_hub(repository)
         elif file := info.text(f"{name}.file_name"):
-            sources = into.source(posixpath.join(".", folder, file))
+            sources = run.source(posixpath.join(".", folder, file))
         else:
             message = f"{listing} gives `{name}` no `file_name` or `hf_hub_url`"
             raise config.error("dataset", message, "add one there, or mend the name")
-        draft = into.dataset(name, sources)
+        draft = run.dataset(name, sources)
         if columns := _columns(info, name, method):
             draft.put("columns", columns)
         for key in info.unread():
             if key.startswith(f"{name}."):
-                into.leave(f"dataset_info.json: {key}", "a Dataset has no such setting")
+                run.omit(f"dataset_info.json: {key}", "a Dataset has no such setting")
 
 
 def _columns(info: Config, name: str, method: str) -> dict[str, str]:
@@ -102,13 +102,13 @@ def _columns(info: Config, name: str, method: str) -> dict[str, str]:
     return usual | given if given else {}
 
 
-def _lora(into: Conversion) -> None:
-    config = into.config
-    into.number("lora.rank", "lora_rank", 8)
-    into.number("lora.alpha", "lora_alpha", 2 * (config.number("lora_rank") or 8))
-    into.number("lora.dropout", "lora_dropout", 0)
+def _lora(run: Conversion) -> None:
+    config = run.config
+    run.number("lora.rank", "lora_rank", 8)
+    run.number("lora.alpha", "lora_alpha", 2 * (config.number("lora_rank") or 8))
+    run.number("lora.dropout", "lora_dropout", 0)
     targets = config.names("lora_target")
-    into.put("lora.targetModules", "all-linear" if targets == ["all"] else targets, "lora_target")
-    into.put("lora.modulesToSave", config.names("additional_target"), "additional_target")
-    into.switch("lora.useDora", "use_dora")
-    into.switch("lora.useRslora", "use_rslora")
+    run.put("lora.targetModules", "all-linear" if targets == ["all"] else targets, "lora_target")
+    run.put("lora.modulesToSave", config.names("additional_target"), "additional_target")
+    run.switch("lora.useDora", "use_dora")
+    run.switch("lora.useRslora", "use_rslora")

@@ -13,10 +13,10 @@ from pathlib import Path
 from soupctl_crds.dataset import Columns, DatasetSpec
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
 from soupctl_reconcilers.records.columns import recognise
+from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.formats.delimited import delimited_header
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.problems import Cells, ReadError
 from soupctl_reconcilers.records.prompts import holdout_test
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
@@ -132,17 +132,15 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
         remedy = "add one that names the columns, such as `prompt,completion`"
         raise SoupError("this table seems to have no header row", remedy, location=where)
     # Under a title, the first row is the real header, and its label is like no other.
-    if len(labels) == len(prose) == 1 and _recurs([row.get(labels[0]) for row in rows]):
+    if len(labels) == len(prose) == 1 and any(
+        row.get(labels[0]) == rows[0].get(labels[0]) for row in rows[1:]
+    ):
         return {"prompt": prose[0], "completion": labels[0]}
     raise SoupError(
         f"it is not clear what to learn from the columns {some(f'`{n[:40]}`' for n in values)}",
         "pass `--column prompt=NAME --column completion=NAME`, or for raw text `text=NAME`",
         location=where,
     )
-
-
-def _recurs(cells: list[object]) -> bool:
-    return cells[0] in cells[1:]
 
 
 def _are_labels(distinct: set[str], rows: int) -> bool:

@@ -9,7 +9,7 @@ from soupctl.schemas.kubernetes import definition
 from soupctl_crds.fields import OneOrMore, Schema, provenance
 from soupctl_crds.manifest import Spec
 from tests.harness import REPOSITORY, cli
-from tests.starting.samples import MISTAKES, SHORTHANDS, manifest
+from tests.schemas.samples import MISTAKES, SHORTHANDS, manifest
 from tests.tiny import routing_rows
 
 

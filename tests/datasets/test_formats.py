@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from soupctl_reconcilers.records.problems import ROW_LIMIT
+from soupctl_reconcilers.records.errors import ROW_LIMIT
 from tests.datasets.reading import delimited, exchange, jsonl, problems, read, save, workbook
 
 PAIRS = [["Où, José?", "007"], ['Say "hi";\nthen go', "1.10 €"]]

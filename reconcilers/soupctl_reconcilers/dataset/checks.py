@@ -43,7 +43,7 @@ class _Rows:
         return f"{count(self.total, 'row')} {fault} ({noun} {numbers}{rest})"
 
 
-class Inspection:
+class Checker:
     def __init__(self, checks: Checks) -> None:
         self._checks = checks
         self._shortest = checks.min_characters or 0

@@ -18,15 +18,8 @@ from soupctl_reconcilers.contract import (
     State,
     repin_remedy,
 )
-from soupctl_reconcilers.dataset.sources import Finder, MissingError, Sources, on_disk
-from soupctl_reconcilers.dataset.survey import (
-    PARSING,
-    READING,
-    Survey,
-    difference,
-    raw_digest,
-    survey,
-)
+from soupctl_reconcilers.dataset.scan import PARSING, READING, Scan, difference, raw_digest, scan
+from soupctl_reconcilers.dataset.sources import MissingError, Resolver, Sources, on_disk
 from soupctl_reconcilers.outputs import DatasetOutputs
 
 Dataset = Resource[DatasetSpec, DatasetOutputs]
@@ -38,7 +31,7 @@ _ORIGIN = {"source", "revision"}
 class Facts(NamedTuple):
     outputs: DatasetOutputs | None = None
     """None until the source can be fetched."""
-    survey: Survey | None = None
+    survey: Scan | None = None
     """Of those very records. None if they were not read."""
     difference: tuple[int, int] | None = None
     """Rows added and removed since the lock's entry."""
@@ -56,7 +49,7 @@ def gather(resource: Dataset, context: Context) -> Facts:
         return _unread(spec, prior, _not_looked_at(spec)) if prior and unchanged else Facts()
 
     sources = _find(resource, pin, context)
-    found = survey(spec, sources, context)
+    found = scan(spec, sources, context)
     changed = prior and prior.outputs.digest != found.digest
     return Facts(
         found.outputs(spec, sources),
@@ -91,7 +84,7 @@ def _held(resource: Dataset, pin: Pin, context: Context) -> Facts:
 
     names = some(_differing(pinned, sources) or sources.digests, 5)
     try:
-        found = survey(spec, sources, context)
+        found = scan(spec, sources, context)
     except SoupError as error:
         if sources.digests == pinned.files:
             raise
@@ -119,7 +112,7 @@ def _altered_beneath_edit(
         return
     if _agree(spec, pin.spec, _ORIGIN | PARSING):
         with suppress(SoupError):
-            if survey(pin.spec, sources, context).digest == pinned.digest:
+            if scan(pin.spec, sources, context).digest == pinned.digest:
                 return
     found = raw_digest(sources)
     yield Finding(
@@ -142,8 +135,8 @@ def _moved_branches(spec: DatasetSpec, pinned: DatasetOutputs) -> Iterator[Findi
 
 def _find(resource: Dataset, pin: Pin | None, context: Context) -> Sources:
     stays = pin and pin.spec.revision == resource.spec.revision
-    finder = Finder(context.root, context.cache, context.rereads(resource), resource.repin)
-    return finder.find(resource.spec, pin.outputs.commits if pin and stays else {})
+    resolver = Resolver(context.root, context.cache, context.rereads(resource), resource.repin)
+    return resolver.find(resource.spec, pin.outputs.commits if pin and stays else {})
 
 
 def _unread(spec: DatasetSpec, prior: Pin, why: Finding) -> Facts:

@@ -42,7 +42,7 @@ class Sources:
         return None if None in self.licenses else " AND ".join(sorted(map(str, self.licenses)))
 
 
-class Finder(NamedTuple):
+class Resolver(NamedTuple):
     root: Path
     cache: Cache
     reread: bool = False

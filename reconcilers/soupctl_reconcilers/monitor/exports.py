@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from soupctl_reconcilers.records.problems import ReadError
+from soupctl_reconcilers.records.errors import ReadError
 
 _OUTPUT_KEYS = ("output", "completion", "response", "answer", "messages")
 _TIME_KEYS = ("timestamp", "time", "startTime", "start_time", "created", "created_at", "createdAt")

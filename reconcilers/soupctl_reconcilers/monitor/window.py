@@ -11,9 +11,9 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Location, SoupError, count
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.monitor.exports import Output, outputs_in
+from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.formats.dispatch import read_cells
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.problems import ReadError
 
 _TOLERATED = 0.01
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import some, suggest
-from soupctl_reconcilers.records.problems import ReadError
+from soupctl_reconcilers.records.errors import ReadError
 
 # The names of each part, in ranks. A lower rank counts only where no higher one is present, and
 # two names of one rank are ambiguous.

@@ -4,8 +4,8 @@ import re
 from typing import Literal
 
 from soupctl_reconcilers.records.columns import Layout
+from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.messages import Role, read_messages, read_tools
-from soupctl_reconcilers.records.problems import Cells, ReadError
 from soupctl_reconcilers.records.prompts import fold
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.values import as_kept, as_list, as_text, is_blank

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from soupctl_reconcilers.records.problems import ReadError
+from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.record import Message, ToolCall
 from soupctl_reconcilers.records.values import as_kept, as_list, as_object, as_text, is_blank
 

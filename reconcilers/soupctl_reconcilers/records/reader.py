@@ -8,10 +8,10 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, suggest
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.columns import Layout, is_header, recognise
+from soupctl_reconcilers.records.errors import ROW_LIMIT, Cells, ReadError, too_long
 from soupctl_reconcilers.records.formats.dispatch import damaged, format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.layouts import Shape, shape_of, to_record
-from soupctl_reconcilers.records.problems import ROW_LIMIT, Cells, ReadError, too_long
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.snapshot import Batch
 from soupctl_reconcilers.records.values import as_text

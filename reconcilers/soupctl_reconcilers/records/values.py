@@ -7,10 +7,10 @@ from decimal import Decimal
 from typing import Self
 from uuid import UUID
 
-from soupctl_reconcilers.records.problems import ReadError
+from soupctl_reconcilers.records.errors import ReadError
 
 
-class Written(float):
+class FloatLiteral(float):
     """A JSON number that remembers its spelling, since `1.10` as an answer is not `1.1`."""
 
     spelling: str
@@ -21,7 +21,7 @@ class Written(float):
         return number
 
 
-EXACT_JSON = json.JSONDecoder(parse_float=Written, strict=False)
+EXACT_JSON = json.JSONDecoder(parse_float=FloatLiteral, strict=False)
 
 
 def is_absent(value: object) -> bool:
@@ -41,7 +41,7 @@ def as_text(value: object, field: str) -> str:
     match value:
         case bool():
             return "true" if value else "false"
-        case Written():
+        case FloatLiteral():
             return value.spelling
         case int() | float() | Decimal() | UUID():
             return str(value)

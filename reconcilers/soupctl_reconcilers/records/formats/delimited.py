@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
+from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
-from soupctl_reconcilers.records.problems import ROW_LIMIT, Found, ReadError, too_long
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class DelimitedHeader(Header):
     """Typed with a space after each delimiter."""
 
 
-def read_delimited(file: File) -> Iterator[Found]:
+def read_delimited(file: File) -> Iterator[SourceRow]:
     header = delimited_header(file)
     rows = _unquoted_rows if _is_unquoted(file, header) else _rows
     return named_rows(rows(file, header), header, file)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from soupctl_crds.dataset import Format
+from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.delimited import delimited_header, read_delimited
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.json_rows import read_json
-from soupctl_reconcilers.records.problems import Found, ReadError
 
 _BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "json"),
@@ -44,10 +44,19 @@ def format_of(file: File) -> Format:
     return _inside_txt(file) if found == "text" and not file.spec.format else found
 
 
-def read_cells(file: File, found: Format) -> Iterator[Found]:
+def read_cells(file: File, found: Format) -> Iterator[SourceRow]:
     """Raises ReadError, and nothing else, where the file cannot be read on."""
     try:
-        yield from _rows(file, found)
+        if found == "xlsx":
+            from soupctl_reconcilers.records.formats.xlsx import read_xlsx
+
+            yield from read_xlsx(file)
+        elif found == "parquet":
+            from soupctl_reconcilers.records.formats.parquet import read_parquet
+
+            yield from read_parquet(file)
+        else:
+            yield from {"json": read_json, "csv": read_delimited, "text": _read_text}[found](file)
     except ReadError:
         raise
     except Exception as error:  # gzip, zipfile, openpyxl and arro3 share no base class.
@@ -63,23 +72,8 @@ def damaged(error: Exception, found: str = "text") -> ReadError:
     )
 
 
-def _rows(file: File, found: Format) -> Iterator[Found]:
-    match found:
-        case "json":
-            return read_json(file)
-        case "csv":
-            return read_delimited(file)
-        case "text":
-            lines = enumerate(file.lines(), 1)
-            return ((n, {"text": line.rstrip()}) for n, line in lines if line.strip())
-        case "xlsx":
-            from soupctl_reconcilers.records.formats.xlsx import read_xlsx
-
-            return read_xlsx(file)
-        case "parquet":
-            from soupctl_reconcilers.records.formats.parquet import read_parquet
-
-            return read_parquet(file)
+def _read_text(file: File) -> Iterator[SourceRow]:
+    return ((n, {"text": line.rstrip()}) for n, line in enumerate(file.lines(), 1) if line.strip())
 
 
 def _inside_txt(file: File) -> Format:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TextIO
 
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_reconcilers.records.problems import ROW_LIMIT, too_long
+from soupctl_reconcilers.records.errors import ROW_LIMIT, too_long
 
 _UNMARKED = ["utf_8", "cp1252"]
 """Left to guess freely, charset-normalizer takes French for Windows-1250."""

@@ -7,15 +7,15 @@ from typing import TextIO
 
 import orjson
 
+from soupctl_reconcilers.records.errors import ROW_LIMIT, Cells, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.problems import ROW_LIMIT, Cells, Found, ReadError, too_long
 from soupctl_reconcilers.records.values import EXACT_JSON
 
 _SPANS_LINES = re.compile(r"\s*(\[|\{[^\n]*[^}\s][ \t]*\n(?!\{)|\{\s*\n)")
 _GAP = re.compile(r"[\s,\ufeff]*")
 
 
-def read_json(file: File) -> Iterator[Found]:
+def read_json(file: File) -> Iterator[SourceRow]:
     start = file.start()
     if (first := _skip_gap(start, 0)) < len(start) and start[first] not in "[{":
         remedy = "remove any title, comment or Markdown fence, or set `format`"
@@ -91,7 +91,7 @@ class _Stream:
         self._position = 0
         self._line = 1
 
-    def rows(self) -> Iterator[Found]:
+    def rows(self) -> Iterator[SourceRow]:
         in_array = False
         while next_character := self._peek():
             if next_character == ("]" if in_array else "["):

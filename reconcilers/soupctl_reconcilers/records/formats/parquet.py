@@ -9,11 +9,11 @@ from arro3.core import Array, DataType, Field, RecordBatchReader
 from arro3.io import read_parquet as read_batches
 
 from soupctl_reconcilers.records.columns import recognise
+from soupctl_reconcilers.records.errors import SourceRow
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.problems import Found
 
 
-def read_parquet(file: File) -> Iterator[Found]:
+def read_parquet(file: File) -> Iterator[SourceRow]:
     batches = _open(file)
     layout = recognise(batches.schema.names, file.spec)
     used = sorted({*layout.parts.values(), *filter(None, layout.kept.values())})

@@ -7,8 +7,8 @@ from typing import TypeVar
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import count, some
 from soupctl_reconcilers.records.columns import is_header, recognise
+from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.problems import Found, ReadError
 
 HEADER_WITHIN = 30
 """How many lines from the top a header is looked for."""
@@ -51,7 +51,7 @@ def find_header(candidates: Iterable[HeaderT], spec: DatasetSpec) -> HeaderT:
 
 def named_rows(
     rows: Iterable[tuple[int, Sequence[object]]], header: Header, file: File
-) -> Iterator[Found]:
+) -> Iterator[SourceRow]:
     names = header.names
     width = max(index for index, name in enumerate(names, 1) if name.strip())
     skipped = []

@@ -12,14 +12,14 @@ from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
 from soupctl_crds.diagnostics import some, suggest
+from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
-from soupctl_reconcilers.records.problems import Found, ReadError
 
 _AS_TEXT = "format the column as Text and enter it again, or save the sheet as CSV"
 
 
-def read_xlsx(file: File) -> Iterator[Found]:
+def read_xlsx(file: File) -> Iterator[SourceRow]:
     with (
         warnings.catch_warnings(action="ignore", category=UserWarning),
         file.path.open("rb") as data,

@@ -9,8 +9,8 @@ from jsonschema import Draft7Validator
 from soupctl.engine.config.manifests import SCHEMAS
 from tests.harness import REPOSITORY, cli
 from tests.reference import CRD_FOLDER
-from tests.starting.reading import documents
-from tests.starting.samples import MISTAKES, SHORTHANDS, manifest
+from tests.scaffold.reading import documents
+from tests.schemas.samples import MISTAKES, SHORTHANDS, manifest
 
 
 @pytest.fixture(scope="module")

@@ -19,5 +19,5 @@ def too_long(line: int | None = None) -> ReadError:
 
 Cells = dict[str, object]
 """A row as its file has it, by column."""
-Found = tuple[int, Cells | ReadError]
+SourceRow = tuple[int, Cells | ReadError]
 """The line on which a row starts, with the row or with what is wrong with it."""

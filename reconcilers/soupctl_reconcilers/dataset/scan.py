@@ -18,7 +18,7 @@ READING = PARSING | {"system", "holdout"}
 """The fields that decide what is made of the same files."""
 
 
-class Survey(Data):
+class Scan(Data):
     digest: str
     layout: str
     columns: dict[str, str]
@@ -49,13 +49,13 @@ def raw_digest(sources: Sources) -> str:
     return digests[0] if len(digests) == 1 else digest_json(digests)
 
 
-def survey(spec: DatasetSpec, sources: Sources, context: Context) -> Survey:
+def scan(spec: DatasetSpec, sources: Sources, context: Context) -> Scan:
     """Afterwards the cache has the snapshot."""
     cache = context.cache
     settings = spec.model_dump(mode="json", include=READING | {"checks"})
-    key = ("dataset survey", list(sources.digests.items()), settings)
+    key = ("dataset scan", list(sources.digests.items()), settings)
     if remembered := cache.recall(*key):
-        known = Survey.model_validate(remembered["survey"])
+        known = Scan.model_validate(remembered["scan"])
         if _is_cached(known.digest, remembered["written"], context):
             return known
     with cache.scratch() as staged:
@@ -66,7 +66,7 @@ def survey(spec: DatasetSpec, sources: Sources, context: Context) -> Survey:
                 raise SoupError(message, "try again", field=("spec", "source"))
         written = staged.stat().st_mtime_ns
         cache.keep(staged, made.digest)
-    cache.remember(*key, value={"survey": made.plain(), "written": written})
+    cache.remember(*key, value={"scan": made.plain(), "written": written})
     return made
 
 
@@ -96,26 +96,26 @@ def _is_cached(digest: str, written: int, context: Context) -> bool:
     return untouched or context.cache.digest(snapshot) == digest
 
 
-def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Survey:
-    from soupctl_reconcilers.dataset.checks import Inspection
+def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Scan:
+    from soupctl_reconcilers.dataset.checks import Checker
     from soupctl_reconcilers.records.reader import Reader
     from soupctl_reconcilers.records.snapshot import SnapshotWriter
 
-    reader, inspection = Reader(spec), Inspection(spec.checks)
+    reader, checker = Reader(spec), Checker(spec.checks)
     with target.open("wb") as file:
         writer = SnapshotWriter(file, spec.holdout)
         for batch in reader.read(sources.paths):
             writer.write(batch)
-            inspection.add(batch)
+            checker.add(batch)
             if context.progress.stop_requested():
                 raise Cancelled
-    return Survey(
+    return Scan(
         digest=writer.all.digest,
         layout=str(reader.shape),
         columns=reader.columns,
         train=Split(digest=writer.train.digest, rows=writer.train.rows),
         holdout=Split(digest=writer.holdout.digest, rows=writer.holdout.rows),
-        lengths=inspection.histogram(),
-        failures=inspection.failures(),
-        notices=reader.notices + inspection.notices(),
+        lengths=checker.histogram(),
+        failures=checker.failures(),
+        notices=reader.notices + checker.notices(),
     )

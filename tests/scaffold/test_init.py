@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.harness import cli
-from tests.starting.reading import specs
+from tests.scaffold.reading import specs
 from tests.tiny import routing_rows
 
 ROWS = routing_rows(160)
