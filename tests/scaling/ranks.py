@@ -36,7 +36,7 @@ def uneven_rows(n):
     ]
 
 
-def lesson(method, index, text, answer):
+def record_for(method, index, text, answer):
     from tests.llm.runs import chat
 
     if method == "pretrain":
@@ -56,7 +56,7 @@ def train(base, folder, settings, processes=1, progress=None):
     from tests.llm.runs import spec
 
     wanted = spec(maxSteps=6, **settings)
-    rows = [(i, lesson(wanted.method, i, *row)) for i, row in enumerate(uneven_rows(14))]
+    rows = [(i, record_for(wanted.method, i, *row)) for i, row in enumerate(uneven_rows(14))]
     materials = training.Materials(
         [rows[:9]], choose(rows[9:], rows[:9], 5), reward=lambda output, _: len(output) % 7
     )
