@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+import soupctl_reconcilers.llm.no_hub_kernels  # noqa: F401  (the tests also use stock peft)
 from tests.harness import Workspace
 from tests.servers import S3_PASSWORD, S3_USER, Hub, Minio
 from tests.tiny import write_tiny_model

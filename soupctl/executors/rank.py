@@ -19,9 +19,9 @@ def main(address: Path) -> None:
     os.environ[_GPUS] = own_gpu_first(os.environ.get(_GPUS), rank, size)
 
     def run(job: Job) -> Any:
-        from soupctl_reconcilers.llm import team
+        from soupctl_reconcilers.llm.train import distributed
 
-        team.join(rank, size, address.with_name("team"))
+        distributed.join(rank, size, address.with_name("rendezvous"))
         return job.run()
 
     connection = socket.socket(socket.AF_UNIX)

@@ -22,9 +22,9 @@ from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
-from soupctl_reconcilers.llm.checkpoints import Checkpoints
-from soupctl_reconcilers.llm.scoring import Scorer
-from soupctl_reconcilers.llm.training import Materials, train
+from soupctl_reconcilers.llm.inference.scoring import Scorer
+from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
+from soupctl_reconcilers.llm.train.run import TrainingData, train
 from tests.benchmarks.workloads import (
     LEARNING_RATE,
     Clock,
@@ -67,7 +67,7 @@ def trained_adapter(model: Path, scratch: Path) -> Path:
     spec = Train.model_validate({"dataset": "rows", "maxSteps": 30, "learningRate": LEARNING_RATE})
     train(
         Base(model, "benchmark"),
-        Materials([numbered(banking("train.csv")[: 30 * spec.batch_size])]),
+        TrainingData([numbered(banking("train.csv")[: 30 * spec.batch_size])]),
         spec,
         Execution(),
         output=scratch / "adapter",

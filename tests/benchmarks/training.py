@@ -17,9 +17,9 @@ import torch
 
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
-from soupctl_reconcilers.llm.loading import skeleton
-from soupctl_reconcilers.llm.tokens import encoder_for
-from soupctl_reconcilers.llm.tree import forest
+from soupctl_reconcilers.llm.data.encoder import encoder_for
+from soupctl_reconcilers.llm.data.prefix_tree import forest
+from soupctl_reconcilers.llm.model.loading import empty_model
 from tests.benchmarks.training_contenders import CONTENDERS
 from tests.benchmarks.workloads import RANK, Conversation, workload, write_fp32_model
 
@@ -104,14 +104,14 @@ def matmul_ceiling() -> float:
 def necessary_flops(model: Path, rows: list[Conversation], batch_size: int) -> float:
     """Of the linear layers in a mean timed step, were each distinct prefix computed just once."""
     base = Base(model, "benchmark")
-    modules = skeleton(base)
+    modules = empty_model(base)
     layers = [layer for layer in modules.model.modules() if isinstance(layer, torch.nn.Linear)]
     frozen = sum(layer.weight.numel() for layer in layers)
     adapter = sum(RANK * sum(layer.weight.shape) for layer in layers)
     steps = []
     for start in range(batch_size, len(rows), batch_size):
         batch = rows[start : start + batch_size]
-        sequences = [s for row in batch for s in encoder_for(base).example({"messages": row})]
+        sequences = [s for row in batch for s in encoder_for(base).sequences({"messages": row})]
         (tree,) = forest([sequence.ids for sequence in sequences], sys.maxsize)
         labels = sum(sequence.trained.sum() for sequence in sequences)
         output = 4 * modules.lm_head.weight.numel() * labels

@@ -19,9 +19,9 @@ def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     from soupctl_crds.adapter import Execution, Train
     from soupctl_reconcilers.events import Silent
     from soupctl_reconcilers.llm.base import Base
-    from soupctl_reconcilers.llm.checkpoints import Checkpoints
-    from soupctl_reconcilers.llm.schedule import row_order
-    from soupctl_reconcilers.llm.training import Materials, train
+    from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
+    from soupctl_reconcilers.llm.train.run import TrainingData, train
+    from soupctl_reconcilers.llm.train.schedule import row_order
 
     spec = Train.model_validate(
         {
@@ -36,7 +36,7 @@ def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     shuffles_into_order = [at_place[place] for place in range(len(rows))]
     train(
         Base(model, "benchmark"),
-        Materials([numbered(shuffles_into_order)]),
+        TrainingData([numbered(shuffles_into_order)]),
         spec,
         Execution(),
         output=Path("output"),

@@ -6,9 +6,9 @@ from typing import Any
 from soupctl_crds.adapter import Execution, Train
 from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.checkpoints import Checkpoints
-from soupctl_reconcilers.llm.objectives import RewardFunction
-from soupctl_reconcilers.llm.training import Materials, Trained, train
+from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
+from soupctl_reconcilers.llm.train.objective import RewardFunction
+from soupctl_reconcilers.llm.train.run import Trained, TrainingData, train
 from soupctl_reconcilers.records.record import Row
 from tests.tiny import routing_rows
 
@@ -55,7 +55,7 @@ def run(
 ) -> Trained:
     return train(
         base,
-        Materials([routing(rows)], reward=reward),
+        TrainingData([routing(rows)], reward=reward),
         spec(**fields),
         Execution.model_validate(execution or {}),
         output=folder / "adapter",

@@ -10,13 +10,13 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from soupctl_crds.adapter import Lora
 from soupctl_reconcilers.events import Silent
-from soupctl_reconcilers.llm import lora
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.fallback import why_padded
-from soupctl_reconcilers.llm.loading import borrow
-from soupctl_reconcilers.llm.packs import packs, token_losses
-from soupctl_reconcilers.llm.scoring import Scorer
-from soupctl_reconcilers.llm.tokens import encoder_for
+from soupctl_reconcilers.llm.data.collator import collate, token_losses
+from soupctl_reconcilers.llm.data.encoder import encoder_for
+from soupctl_reconcilers.llm.inference.scoring import Scorer
+from soupctl_reconcilers.llm.model import lora
+from soupctl_reconcilers.llm.model.fallback import why_padded
+from soupctl_reconcilers.llm.model.loading import load_model
 from tests.llm.runs import chat, routing, run
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
@@ -74,8 +74,10 @@ def gradients(adapted, loss):
 
 
 def test_loss_and_gradients_are_those_of_each_row_alone(model):
-    sequences = [sequence for record in RECORDS for sequence in encoder_for(model).example(record)]
-    borrowed = borrow(model, "fp32")
+    sequences = [
+        sequence for record in RECORDS for sequence in encoder_for(model).sequences(record)
+    ]
+    borrowed = load_model(model, "fp32")
     fits_a_tree = why_padded(borrowed, max(map(len, sequences))) is None
     ours = lora.attach(borrowed, Lora(), seed=0).eval()
     for name, parameter in ours.named_parameters():
@@ -95,7 +97,9 @@ def test_loss_and_gradients_are_those_of_each_row_alone(model):
 
     for layout in ["padded"] + ["prefix-tree"] * fits_a_tree:
         for budget in (20, 1000):
-            loss = sum(token_losses(ours, p).sum() for p in packs(ours, sequences, layout, budget))
+            loss = sum(
+                token_losses(ours, p).sum() for p in collate(ours, sequences, layout, budget)
+            )
             assert loss.item() == pytest.approx(expected.item(), rel=1e-5)
             assert (gradients(ours, loss) - wanted).norm() < 1e-5 * wanted.norm()
 
@@ -114,7 +118,7 @@ def test_trains_on_the_right_path_and_answers_as_stock_peft_does(model, tmp_path
     stock = AutoModelForCausalLM.from_pretrained(model.folder)
     stock, encoder = PeftModel.from_pretrained(stock, tmp_path / "adapter"), encoder_for(model)
     for (_, record), answer in zip(rows, answers, strict=True):
-        prompt = torch.as_tensor(encoder.question(record).prompt.astype(np.int64))[None]
+        prompt = torch.as_tensor(encoder.prompt(record).ids.astype(np.int64))[None]
         new = stock.generate(input_ids=prompt, max_new_tokens=4)[0, prompt.shape[1] :]
         assert answer.text + "<|im_end|>" * answer.stopped == encoder.decode(new.tolist())
 
@@ -128,7 +132,7 @@ def test_grpo_samples_and_learns_on_either_path(model, tmp_path):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("ignored", ["position_ids", "attention_mask"])
 def test_the_probe_catches_a_model_that_ignores_part_of_the_tree(base, precision, ignored):
-    model = borrow(base, precision)
+    model = load_model(base, precision)
     for layer in model.model.layers:
         for projection in (layer.self_attn.q_proj, layer.self_attn.k_proj):
             projection.weight.data = projection.weight.data * 10

@@ -1,4 +1,4 @@
-"""Over trees, over padded rows and in any packs, losses and gradients are those of trl."""
+"""Over trees, over padded rows and in any micro-batches, losses and gradients are those of trl."""
 
 from collections import Counter
 from types import SimpleNamespace
@@ -12,13 +12,13 @@ from transformers import AutoModelForCausalLM
 from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer
 
 from soupctl_crds.training import DpoLoss, Lora
-from soupctl_reconcilers.llm import lora, losses
 from soupctl_reconcilers.llm.boundary import quiet
-from soupctl_reconcilers.llm.lessons import Course
-from soupctl_reconcilers.llm.loading import borrow
-from soupctl_reconcilers.llm.objectives import Objective
-from soupctl_reconcilers.llm.packs import packs_of_groups
-from soupctl_reconcilers.llm.schedule import epoch_order
+from soupctl_reconcilers.llm.data.collator import collate_groups
+from soupctl_reconcilers.llm.model import lora
+from soupctl_reconcilers.llm.model.loading import load_model
+from soupctl_reconcilers.llm.train.methods.grpo import token_loss
+from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
+from soupctl_reconcilers.llm.train.schedule import epoch_order
 from tests.llm.runs import chat, spec
 
 ROWS = [
@@ -35,7 +35,7 @@ LABELLED = [chat(prompt, answer, label=bool(i % 2)) for i, (prompt, answer, _) i
 
 @pytest.fixture(scope="module")
 def model(base):
-    adapted = lora.attach(borrow(base, "fp32"), Lora(), seed=0)
+    adapted = lora.attach(load_model(base, "fp32"), Lora(), seed=0)
     for name, parameter in adapted.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.03)
@@ -60,7 +60,7 @@ def trl_trainer(base, model, trainer, config, rows, folder, **settings):
         stock,
         args=arguments,
         train_dataset=Dataset.from_list(rows),
-        processing_class=Course(base, spec()).encoder.tokenizer,
+        processing_class=Preprocessor(base, spec()).encoder.tokenizer,
     )
     stock.load_state_dict(model.state_dict(), strict=False)  # After trl has copied its reference.
     return built
@@ -87,12 +87,20 @@ def gradient(model, loss):
     return torch.cat([g.flatten() for g in torch.autograd.grad(loss, lora.trainable(model))])
 
 
-def assert_same(model, course, lessons, theirs, expected):
+def assert_same(model, preprocessor, examples, theirs, expected):
     wanted = gradient(theirs, expected)
     for layout, budget in (("prefix-tree", 1000), ("prefix-tree", 1), ("padded", 100)):
-        objective = Objective(model, course.spec, course, layout, budget, model.disable_adapter)
+        objective = preprocessor.objective(
+            model,
+            preprocessor.spec,
+            preprocessor.encoder,
+            preprocessor.limit,
+            layout,
+            budget,
+            model.disable_adapter,
+        )
         loss, found = 0, 0
-        for part in objective.parts(lessons):
+        for part in objective.losses(examples):
             loss, found = loss + part.item(), found + gradient(model, part)
         assert loss == pytest.approx(expected.item(), rel=1e-4)
         assert (found - wanted).norm() < 1e-4 * wanted.norm()
@@ -100,11 +108,13 @@ def assert_same(model, course, lessons, theirs, expected):
 
 @pytest.mark.parametrize("loss", get_args(DpoLoss))
 def test_each_dpo_loss_is_trls(base, model, trl_dpo, loss):
-    course = Course(base, spec(method="dpo", lossType=loss, beta=0.3))
-    lessons = [course.lesson(record) for record in PAIRS]
+    preprocessor = Preprocessor(base, spec(method="dpo", lossType=loss, beta=0.3))
+    examples = [preprocessor.example(record) for record in PAIRS]
     trl_dpo.loss_types, trl_dpo.beta, trl_dpo.label_smoothing = [loss], 0.3, 0.1
-    batch = padded([x.good[0] for x in lessons] + [x.bad[0] for x in lessons])
-    assert_same(model, course, lessons, trl_dpo.model, trl_dpo.compute_loss(trl_dpo.model, batch))
+    batch = padded([x.chosen[0] for x in examples] + [x.rejected[0] for x in examples])
+    assert_same(
+        model, preprocessor, examples, trl_dpo.model, trl_dpo.compute_loss(trl_dpo.model, batch)
+    )
 
 
 @pytest.mark.parametrize("rotation", [1, -1])
@@ -113,50 +123,52 @@ def test_the_kto_loss_is_trls(base, model, tmp_path, rotation):
         {"prompt": p, "completion": c, "label": bool(i % 2)} for i, (p, c, _) in enumerate(ROWS)
     ]
     theirs = trl_trainer(base, model, KTOTrainer, KTOConfig, rows, tmp_path, desirable_weight=2)
-    course = Course(base, spec(method="kto", desirableWeight=2))
+    preprocessor = Preprocessor(base, spec(method="kto", desirableWeight=2))
     records = LABELLED[::rotation]
-    lessons = [course.lesson(record) for record in records]
+    examples = [preprocessor.example(record) for record in records]
     crossed = [
-        course.encoder.example(
+        preprocessor.encoder.sequences(
             {"messages": [record["messages"][0], records[i - 1]["messages"][1]]}
         )[0]
         for i, record in enumerate(records)
     ]
-    batch = padded([x.sequences[0] for x in lessons]) | padded(crossed, "KL_")
+    batch = padded([x.sequences[0] for x in examples]) | padded(crossed, "KL_")
     batch["label"] = torch.tensor([record["label"] for record in records])
-    assert_same(model, course, lessons, theirs.model, theirs.compute_loss(theirs.model, batch))
+    assert_same(
+        model, preprocessor, examples, theirs.model, theirs.compute_loss(theirs.model, batch)
+    )
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_orpo_loss_is_trls_odds_ratio_and_the_loss_of_the_chosen_answers(base, model):
     from trl.experimental.orpo import ORPOTrainer
 
-    course = Course(base, spec(method="orpo", beta=0.5))
-    lessons = [course.lesson(record) for record in PAIRS]
-    batch = padded([x.good[0] for x in lessons] + [x.bad[0] for x in lessons])
+    preprocessor = Preprocessor(base, spec(method="orpo", beta=0.5))
+    examples = [preprocessor.example(record) for record in PAIRS]
+    batch = padded([x.chosen[0] for x in examples] + [x.rejected[0] for x in examples])
     labels = batch["input_ids"].masked_fill(batch.pop("completion_mask") == 0, -100)
     chosen, rejected = ORPOTrainer.get_batch_logps(model(**batch).logits, labels, True).chunk(2)
     settings = SimpleNamespace(beta=0.5, accelerator=SimpleNamespace(device="cpu"))
     preference = ORPOTrainer.odds_ratio_loss(settings, chosen, rejected)[0].mean()
     imitation = model(**{k: v[:3] for k, v in batch.items()}, labels=labels[:3]).loss
-    assert_same(model, course, lessons, model, imitation - preference)
+    assert_same(model, preprocessor, examples, model, imitation - preference)
 
 
 def test_grpo_follows_the_advantage_and_is_drawn_to_the_reference():
     policy = torch.tensor([-1.0, -2.0, -3.0], requires_grad=True)
     reference, advantages = torch.tensor([-1.5, -2.0, -1.0]), torch.tensor([1.0, -2.0, 0.0])
-    losses.grpo(policy, reference, advantages, beta=0.1).sum().backward()
+    token_loss(policy, reference, advantages, beta=0.1).sum().backward()
     assert torch.allclose(policy.grad, 0.1 * (policy - reference) - advantages)
 
 
-def test_a_pair_shares_its_prompt_and_stays_in_one_pack(base, model):
-    course = Course(base, spec(method="dpo"))
-    groups = [course.lesson(record).sequences for record in PAIRS]
-    found = list(packs_of_groups(model, groups, "prefix-tree", 1))
+def test_a_pair_shares_its_prompt_and_stays_in_one_micro_batch(base, model):
+    preprocessor = Preprocessor(base, spec(method="dpo"))
+    groups = [preprocessor.example(record).sequences for record in PAIRS]
+    found = list(collate_groups(model, groups, "prefix-tree", 1))
     assert sorted(members for members, _ in found) == [[0], [1], [2]]
-    for (member,), pack in found:
+    for (member,), micro in found:
         chosen, rejected = groups[member]
-        assert pack.inputs["input_ids"].numel() <= len(chosen) + rejected.trained.sum()
+        assert micro.inputs["input_ids"].numel() <= len(chosen) + rejected.trained.sum()
 
 
 def test_over_the_epochs_a_mixture_gives_each_row_its_weight():

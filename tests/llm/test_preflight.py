@@ -6,7 +6,7 @@ import pytest
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.training import Materials, preflight
+from soupctl_reconcilers.llm.train.run import TrainingData, preflight
 from tests.llm.runs import chat, routing, spec
 from tests.tiny import CHAT_TEMPLATE
 
@@ -18,7 +18,7 @@ def weightless(base, tmp_path):
 
 
 def counts(base, rows, **fields):
-    found = preflight(base, Materials([rows]), spec(**fields))
+    found = preflight(base, TrainingData([rows]), spec(**fields))
     return {name: getattr(found, name) for name in ("rows", "dropped", "steps", "tokens")}
 
 

@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Silent
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.loading import borrow
-from soupctl_reconcilers.llm.scoring import Generation, Scorer
+from soupctl_reconcilers.llm.inference.scoring import Generation, Scorer
+from soupctl_reconcilers.llm.model.loading import load_model
 from tests.llm.runs import Watcher, chat, routing
 
 UNEVEN = [
@@ -62,11 +62,11 @@ def test_an_answer_cut_off_by_the_limit_did_not_stop(base, router):
 
 
 def test_weights_are_loaded_once_and_scoring_leaves_them_untouched(base, router):
-    shared = borrow(base, "fp32").state_dict()
+    shared = load_model(base, "fp32").state_dict()
     before = {name: weight.clone() for name, weight in shared.items()}
     with Scorer(base, router, "fp32") as scorer:
         scorer.generate(routing(2), None, Silent())
-    for name, weight in borrow(base, "fp32").state_dict().items():
+    for name, weight in load_model(base, "fp32").state_dict().items():
         assert weight.data_ptr() == shared[name].data_ptr()
         assert torch.equal(weight, before[name])
 

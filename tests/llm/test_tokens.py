@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.llm.tokens import Encoder, marked
+from soupctl_reconcilers.llm.data.encoder import Encoder, token_spans
 from tests.llm.runs import chat
 from tests.tiny import CHAT_TEMPLATE
 
@@ -27,11 +27,11 @@ def edited(base, old, new):
 
 
 def trained(base, record):
-    return [text for text, is_trained in marked(base, record) if is_trained]
+    return [text for text, is_trained in token_spans(base, record) if is_trained]
 
 
 def test_every_answer_and_its_stop_token_is_trained_and_nothing_else(base):
-    assert marked(base, chat("hi", "héllo", "more", "no")) == [
+    assert token_spans(base, chat("hi", "héllo", "more", "no")) == [
         ("<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n", False),
         ("héllo<|im_end|>", True),
         ("\n<|im_start|>user\nmore<|im_end|>\n<|im_start|>assistant\n", False),
@@ -61,7 +61,7 @@ def test_a_turn_that_renders_differently_once_past_is_trained_as_it_was_generate
         "message.content",
         "(message.content if loop.last else message.content.split('|')[-1])",
     )
-    pieces = marked(thinking, chat("hi", "hmm|one", "more", "well|two"))
+    pieces = token_spans(thinking, chat("hi", "hmm|one", "more", "well|two"))
     assert [text for text, is_trained in pieces if is_trained] == [
         "hmm|one<|im_end|>",
         "well|two<|im_end|>",
@@ -71,7 +71,7 @@ def test_a_turn_that_renders_differently_once_past_is_trained_as_it_was_generate
 
 def test_a_template_that_prints_the_date_renders_the_same_every_day(base):
     dated = edited(base, "{%- if tools %}", "{{ strftime_now('%Y-%m-%d') }}{%- if tools %}")
-    assert marked(dated, chat("hi", "no"))[0][0].startswith("2025-01-01")
+    assert token_spans(dated, chat("hi", "no"))[0][0].startswith("2025-01-01")
 
 
 @pytest.mark.parametrize(
@@ -90,18 +90,18 @@ def test_a_template_that_prints_the_date_renders_the_same_every_day(base):
 )
 def test_a_template_that_would_lose_something_is_refused(base, old, new, complaint):
     with pytest.raises(SoupError, match=complaint) as raised:
-        marked(edited(base, old, new), TOOL_USE)
+        token_spans(edited(base, old, new), TOOL_USE)
     assert "`Model.spec.chatTemplate`" in raised.value.diagnostics[0].remedy
 
 
 def test_a_failing_template_cannot_quote_the_row(base):
     with pytest.raises(SoupError) as raised:
-        marked(edited(base, "message.content", "raise_exception(message.content)"), TOOL_USE)
+        token_spans(edited(base, "message.content", "raise_exception(message.content)"), TOOL_USE)
     assert "be brief" not in str(raised.value)
 
 
 def test_only_the_latest_rows_stay_tokenised(base, monkeypatch):
-    monkeypatch.setattr("soupctl_reconcilers.llm.tokens._REMEMBERED_BYTES", 2000)
+    monkeypatch.setattr("soupctl_reconcilers.llm.data.encoder._REMEMBERED_BYTES", 2000)
     encoder, rows = Encoder(base), [chat(f"question {i}", "billing") for i in range(10)]
     first, *_, last = map(encoder.answers, rows)
     assert encoder.answers(rows[-1]) is last

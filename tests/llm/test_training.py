@@ -13,8 +13,8 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Silent
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import within_resources
-from soupctl_reconcilers.llm.schedule import rate_factor
-from soupctl_reconcilers.llm.scoring import Scorer
+from soupctl_reconcilers.llm.inference.scoring import Scorer
+from soupctl_reconcilers.llm.train.schedule import rate_factor
 from tests.llm.runs import Watcher, files, routing, run, spec
 
 # Ten rows in fours make three steps an epoch, the last of them short.

@@ -3,7 +3,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from soupctl_reconcilers.llm.tree import forest
+from soupctl_reconcilers.llm.data.prefix_tree import forest
 
 BATCHES = st.lists(st.lists(st.sampled_from([1, 2, 256]), min_size=1, max_size=6), min_size=1)
 

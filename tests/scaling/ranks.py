@@ -50,20 +50,20 @@ def record_for(method, index, text, answer):
 def train(base, folder, settings, processes=1, progress=None):
     """Nine rows in fours: each epoch ends with a batch of one, and so does the validation."""
     from soupctl_crds.training import Execution
-    from soupctl_reconcilers.llm import training
-    from soupctl_reconcilers.llm.checkpoints import Checkpoints
+    from soupctl_reconcilers.llm.train import run
+    from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
     from soupctl_reconcilers.records.sample import choose
     from tests.llm.runs import spec
 
     wanted = spec(maxSteps=6, **settings)
     rows = [(i, record_for(wanted.method, i, *row)) for i, row in enumerate(uneven_rows(14))]
-    materials = training.Materials(
+    training_data = run.TrainingData(
         [rows[:9]], choose(rows[9:], rows[:9], 5), reward=lambda output, _: len(output) % 7
     )
     with suppress(Cancelled):
-        trained = training.train(
+        trained = run.train(
             base,
-            materials,
+            training_data,
             wanted,
             Execution.model_validate({"processes": processes, "packTokens": 20}),
             output=folder / "adapter",
@@ -87,7 +87,7 @@ def scripted_answers():
             answers.append(prompt[2 : 2 + length].tolist())
         return answers
 
-    return patch("soupctl_reconcilers.llm.decoding.Decoder.decode", decode)
+    return patch("soupctl_reconcilers.llm.inference.decoding.Decoder.decode", decode)
 
 
 def job(kind, folder, facts=None, progress=None):
@@ -100,22 +100,22 @@ class EveryMethod(Job):
     """soupctl stops its last run. Then the second process fails."""
 
     def run(self):
-        from soupctl_reconcilers.llm import team
+        from soupctl_reconcilers.llm.train import distributed
         from tests.llm.runs import Watcher
 
-        base, folder, leads = self.facts, self.context.root, team.current().leads
+        base, folder, is_main = self.facts, self.context.root, distributed.current().is_main
         with scripted_answers():
             for name, settings in METHODS.items():
                 train(base, folder / name, settings, 2)
         train(base, folder / "unbroken", RANDOM, 2)
-        train(base, folder / "resumed", RANDOM, 2, Watcher(stop_at=None if leads else 2))
+        train(base, folder / "resumed", RANDOM, 2, Watcher(stop_at=None if is_main else 2))
         train(base, folder / "resumed", RANDOM, 2)
         train(base, folder / "told", {}, 2, self.context.progress)
 
-        if leads:
-            team.current().total(0)
+        if is_main:
+            distributed.current().sum(0)
             time.sleep(600)
-        team.current().total(0)
+        distributed.current().sum(0)
         launcher = psutil.Process().parent()
         sockets = [s for p in (launcher, *launcher.children()) for s in p.net_connections()]
         (folder / "addresses.json").write_text(json.dumps([s.laddr.ip for s in sockets]))

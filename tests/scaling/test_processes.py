@@ -22,7 +22,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.team import Team
+from soupctl_reconcilers.llm.train.distributed import ProcessGroup
 from tests.harness import REPOSITORY, WEIGHTS, Workspace
 from tests.llm.runs import Watcher, files
 from tests.scaling import ranks
@@ -179,7 +179,7 @@ def test_a_launcher_that_cannot_start_is_quoted(tmp_path, capsys):
 
 def test_shares_are_even_in_tokens_and_leave_out_no_row():
     rows = [90, 10, 20, 50, 30, 40, 60]
-    assert [Team(rank, 3).share(rows, int) for rank in range(3)] == (
+    assert [ProcessGroup(rank, 3).shard(rows, int) for rank in range(3)] == (
         [[90, 20], [10, 30, 60], [50, 40]]
     )
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from soupctl_reconcilers.events import Silent
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.scoring import Scorer
+from soupctl_reconcilers.llm.inference.scoring import Scorer
 from soupctl_reconcilers.records.snapshot import read_rows
 from tests.llm.runs import chat
 from tests.tiny import QUEUES, routing_rows

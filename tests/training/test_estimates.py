@@ -54,7 +54,7 @@ def test_there_is_no_memory_estimate_without_a_config_to_go_by(studio):
     assert planned(studio)["estimate"] == {"steps": 2}
 
 
-def test_apply_shrinks_packs_then_recomputes_and_only_then_refuses(studio):
+def test_apply_shrinks_micro_batches_then_recomputes_and_only_then_refuses(studio):
     add_dataset(studio, "answers", LONG_ROWS, holdout=0)
 
     def peak(**execution):

@@ -13,12 +13,12 @@ from soupctl_crds.training import Execution, Lora, Train
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.hardware import capacity, host
 from soupctl_reconcilers.inputs.bases import model_folder
-from soupctl_reconcilers.llm.anatomy import inherited, read_anatomy
-from soupctl_reconcilers.llm.footprint import Device, Footprint, Lengths, gigabytes
+from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
+from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths, gigabytes
 from soupctl_reconcilers.outputs import CONFIG, AdapterOutputs, DatasetOutputs, ModelOutputs
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.llm.training import Preflight, Trained
+    from soupctl_reconcilers.llm.train.run import Preflight, Trained
 
 
 @dataclass(frozen=True)
@@ -92,12 +92,12 @@ class Estimator:
             return None
         if self.context.site is Site.CLIENT:  # Its memory and speed say nothing of a worker's.
             return None
-        anatomy = read_anatomy(
+        dims = read_dimensions(
             model_folder(self.model.source, self.model.commit, self.context.root)
         )
-        if anatomy is None:
+        if dims is None:
             return None
-        return Footprint(anatomy, self.spec, self._shape(), lengths, self._device())
+        return Footprint(dims, self.spec, self._shape(), lengths, self._device())
 
     def _shape(self) -> Lora:
         """A parent that is not built yet is taken to have the default shape."""

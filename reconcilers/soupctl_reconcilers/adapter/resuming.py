@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from soupctl_reconcilers.contract import Context, Site
-from soupctl_reconcilers.llm import team
-from soupctl_reconcilers.llm.checkpoints import Checkpoints
+from soupctl_reconcilers.llm.train import distributed
+from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
 from soupctl_reconcilers.store.mirror import Mirror
 
 
@@ -14,7 +14,7 @@ def open_checkpoints(run: str, inputs: Iterable[str], context: Context) -> Check
     Its first process fetches them for all, before it tells the others where to resume.
     """
     folder = context.cache.checkpoints(run, inputs)
-    if context.site is not Site.WORKER or not team.current().leads:
+    if context.site is not Site.WORKER or not distributed.current().is_main:
         return Checkpoints(folder)
     mirror = Mirror(context.store, folder.name)
     mirror.restore(folder)

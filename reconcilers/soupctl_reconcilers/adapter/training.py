@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.identity import canonical, digest_json, identity
-from soupctl_crds.training import Lora, Method, Train
+from soupctl_crds.training import Lora, Train
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import open_base
+from soupctl_reconcilers.llm.methods import METHODS
 from soupctl_reconcilers.outputs import (
     CONFIG,
     WEIGHTS,
@@ -28,14 +29,14 @@ from soupctl_reconcilers.store.store import BlobError
 
 if TYPE_CHECKING:
     from soupctl_reconcilers.adapter.estimates import Estimator
-    from soupctl_reconcilers.llm.training import Materials, Trained
+    from soupctl_reconcilers.llm.train.run import Trained, TrainingData
 
 _CURVE_POINTS = 500
-_LEARNT_BY: dict[str, tuple[str, tuple[Method, ...]]] = {
-    "conversation": ("prompts with answers", ("sft", "grpo")),
-    "preference": ("preference pairs", ("dpo", "orpo", "kto")),
-    "labelled": ("answers labelled good or bad", ("kto",)),
-    "text": ("raw text", ("pretrain",)),
+_HOLDS = {
+    "conversation": "prompts with answers",
+    "preference": "preference pairs",
+    "labelled": "answers labelled good or bad",
+    "text": "raw text",
 }
 
 
@@ -86,12 +87,12 @@ class Training(Recipe[Facts]):
 
     def preflight(self, resource: Adapter, facts: Facts, context: Context) -> None:
         from soupctl_reconcilers.llm.machine import require_usable
-        from soupctl_reconcilers.llm.training import fitted, preflight
+        from soupctl_reconcilers.llm.train.run import fitted, preflight
 
         require_usable(host.accelerator())
-        spec, materials = _train(resource), _materials(resource, facts, context)
+        spec, training_data = _train(resource), _training_data(resource, facts, context)
         base = open_base(resource.input("model", ModelOutputs), context)
-        found = preflight(base, materials, spec)
+        found = preflight(base, training_data, spec)
         parent = _parent(resource)
         exists = parent and all(map(context.store.has, parent.files.values()))
         folder = context.store.checkout(parent.files) if parent and exists else None
@@ -100,7 +101,7 @@ class Training(Recipe[Facts]):
 
     def build(self, resource: Adapter, facts: Facts, context: Context) -> Built:
         from soupctl_reconcilers.adapter.resuming import open_checkpoints
-        from soupctl_reconcilers.llm.training import train
+        from soupctl_reconcilers.llm.train.run import train
 
         spec, model = _train(resource), resource.input("model", ModelOutputs)
         pinned = resource.input("environment", EnvironmentOutputs).pins.get(host.platform_name())
@@ -110,8 +111,8 @@ class Training(Recipe[Facts]):
         run = digest_json([identity(resource.spec, inputs), pin.digest])
         checkpoints = open_checkpoints(run, inputs.values(), context)
         parent = _parent(resource)
-        materials = replace(
-            _materials(resource, facts, context),
+        training_data = replace(
+            _training_data(resource, facts, context),
             holdout=_holdout(resource, context),
             parent=context.store.checkout(parent.files) if parent else None,
         )
@@ -119,7 +120,7 @@ class Training(Recipe[Facts]):
             folder.mkdir()
             trained = train(
                 open_base(model, context),
-                materials,
+                training_data,
                 spec,
                 resource.spec.execution,
                 output=folder,
@@ -148,8 +149,8 @@ class Training(Recipe[Facts]):
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
         """The first training rows as the model sees them, in pieces that are trained or not."""
         host.require_training_stack()
-        from soupctl_reconcilers.llm.lessons import Course
-        from soupctl_reconcilers.llm.tokens import marked
+        from soupctl_reconcilers.llm.data.encoder import token_spans
+        from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
 
         if (model := resource.known("model", ModelOutputs)) is None:
             raise SoupError(
@@ -157,14 +158,16 @@ class Training(Recipe[Facts]):
                 f"run `soupctl apply --target {resource.node.inputs['model']}`",
             )
         base = open_base(model, context)
-        course = Course(base, _train(resource))
+        preprocessor = Preprocessor(base, _train(resource))
         shown = [row for data in _datasets(resource) for row in islice(_rows(data, context), rows)]
         return [
             {
                 "row": number,
                 "pieces": [
                     {"text": text, "trained": on}
-                    for text, on in marked(base, record, lambda r: course.lesson(r).sequences)
+                    for text, on in token_spans(
+                        base, record, lambda r: preprocessor.example(r).sequences
+                    )
                 ],
             }
             for number, record in shown
@@ -203,7 +206,8 @@ def _require_a_row_for_each_process(resource: Adapter) -> None:
 def _require_rows(resource: Adapter) -> None:
     spec = _train(resource)
     for index, (portion, dataset) in enumerate(zip(spec.dataset, _datasets(resource), strict=True)):
-        at, (holds, methods) = ("spec", "train", "dataset", index), _LEARNT_BY[dataset.layout]
+        at, holds = ("spec", "train", "dataset", index), _HOLDS[dataset.layout]
+        methods = [name for name, traits in METHODS.items() if dataset.layout in traits.layouts]
         if not dataset.train.rows:
             message = f"dataset/{portion.name} has no rows outside its holdout"
             raise SoupError(message, "lower its `holdout`", field=at)
@@ -230,12 +234,12 @@ def _holdout(resource: Adapter, context: Context) -> Choice | None:
     return choose(enumerate(record for _, record in held), trained, most)
 
 
-def _materials(resource: Adapter, facts: Facts, context: Context) -> "Materials":
+def _training_data(resource: Adapter, facts: Facts, context: Context) -> "TrainingData":
     from soupctl_reconcilers.adapter.rewards import compiled
-    from soupctl_reconcilers.llm.training import Materials
+    from soupctl_reconcilers.llm.train.run import TrainingData
 
     rewards = _train(resource).rewards
-    return Materials(
+    return TrainingData(
         [_rows(dataset, context) for dataset in _datasets(resource)],
         reward=compiled(rewards, facts.sources) if rewards else None,
     )

@@ -73,7 +73,7 @@ class Evaluation:
         adapter: tuple[str, Path] | None,
         base: Score | None = None,
     ) -> Score:
-        from soupctl_reconcilers.llm.scoring import Scorer
+        from soupctl_reconcilers.llm.inference.scoring import Scorer
 
         assert due.pool is not None
         digest, folder = adapter or (None, None)

@@ -113,14 +113,14 @@ class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
         return Proposal(Work.JUDGE, summary, outputs, notices=notices)
 
     def estimate(self, resource: Gate, proposal: Proposal, context: Context) -> Proposal:
-        from soupctl_reconcilers.llm.anatomy import read_anatomy
-        from soupctl_reconcilers.llm.footprint import scoring_peak
+        from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
+        from soupctl_reconcilers.llm.memory.footprint import scoring_peak
 
         model = resource.known("model", ModelOutputs)
         if model is None or context.purpose is Purpose.OFFLINE:
             return proposal
-        anatomy = read_anatomy(model_folder(model.source, model.commit, context.root))
-        return replace(proposal, estimate={"peak_bytes": scoring_peak(anatomy)} if anatomy else {})
+        dims = read_dimensions(model_folder(model.source, model.commit, context.root))
+        return replace(proposal, estimate={"peak_bytes": scoring_peak(dims)} if dims else {})
 
     def preflight(self, resource: Gate, facts: Facts, context: Context) -> None:
         for due in facts.due:

@@ -47,6 +47,6 @@ def is_out_of_memory(error: Exception) -> bool:
     )
 
 
-def gist(error: Exception) -> str:
+def first_line(error: Exception) -> str:
     """The first line of a library's message, which tends to run on."""
     return str(error).strip().partition("\n")[0] or type(error).__name__

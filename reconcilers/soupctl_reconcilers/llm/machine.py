@@ -9,7 +9,7 @@ import torch
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.hardware import capacity
-from soupctl_reconcilers.llm import footprint
+from soupctl_reconcilers.llm.memory import footprint
 
 Precision = Literal["fp32", "bf16"]
 DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}

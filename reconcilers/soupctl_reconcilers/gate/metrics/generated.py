@@ -15,7 +15,7 @@ from soupctl_reconcilers.gate.metrics.metric import (
 )
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.llm.scoring import Generation
+    from soupctl_reconcilers.llm.inference.scoring import Generation
 
 FREE_FORM = 256
 """The fewest tokens allowed by default where an answer may be wordier than the expected one."""

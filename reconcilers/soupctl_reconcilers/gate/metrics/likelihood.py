@@ -32,9 +32,9 @@ def by_likelihood(
         ]
 
     def admit(task: Task) -> None:
-        from soupctl_reconcilers.llm.tokens import encode_rows, encoder_for
+        from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
-        encode_rows(flat(task, variants(task)), encoder_for(task.base).example)
+        encode_rows(flat(task, variants(task)), encoder_for(task.base).sequences)
 
     def score(task: Task, subject: Subject) -> Scored:
         groups = variants(task)

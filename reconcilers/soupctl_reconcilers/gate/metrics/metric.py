@@ -15,7 +15,7 @@ from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.record import Message, Record, Row
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.llm.scoring import Generation, Scorer
+    from soupctl_reconcilers.llm.inference.scoring import Generation, Scorer
 
 _MARGIN = 8
 
@@ -54,9 +54,9 @@ class Task:
 
     def token_limit(self, rows: Sequence[Row], at_least: int) -> int:
         """Raises if the chat template cannot render the rows."""
-        from soupctl_reconcilers.llm.tokens import encode_rows, encoder_for
+        from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
-        questions = encode_rows(rows, encoder_for(self.base).question)
+        questions = encode_rows(rows, encoder_for(self.base).prompt)
         longest = max(question.answer_length for _, question in questions)
         return self.check.max_new_tokens or max(at_least, longest + _MARGIN)
 

@@ -10,12 +10,12 @@ from soupctl_reconcilers.records.record import Record, Row
 
 
 def admit(task: Task) -> None:
-    from soupctl_reconcilers.llm.tokens import marked
+    from soupctl_reconcilers.llm.data.encoder import token_spans
 
     task.token_limit(task.conversations, FREE_FORM)
 
     def read_back(turn: Record) -> Calls | None:
-        *_, rendered = (text for text, trained in marked(task.base, turn) if trained)
+        *_, rendered = (text for text, trained in token_spans(task.base, turn) if trained)
         return read_calls(rendered, turn.get("tools", ()))
 
     task.refuse(

@@ -7,8 +7,8 @@ import torch
 from transformers import PreTrainedModel
 
 from soupctl_reconcilers.llm.boundary import is_out_of_memory
-from soupctl_reconcilers.llm.packs import Layout, forward, packs
-from soupctl_reconcilers.llm.sequence import Tokens
+from soupctl_reconcilers.llm.data.collator import Layout, collate, forward
+from soupctl_reconcilers.llm.data.sequence import Tokens
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 _TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
@@ -57,6 +57,6 @@ def _probe_logits(model: PreTrainedModel, layout: Layout) -> torch.Tensor:
     ids = (np.arange(20, dtype=np.int32).reshape(2, 10) * 7 + 11) % vocabulary
     ids[1, :3] = ids[0, :3]
     sequences = [Tokens(row, np.arange(len(row)) > 3) for row in ids]
-    (pack,) = packs(model, sequences, layout, ids.size)
-    logits: torch.Tensor = forward(model, pack.inputs, pack.sources).logits[0].float()
-    return logits[np.argsort(pack.owners, kind="stable")].diff()  # only differences matter
+    (micro,) = collate(model, sequences, layout, ids.size)
+    logits: torch.Tensor = forward(model, micro.inputs, micro.sources).logits[0].float()
+    return logits[np.argsort(micro.owners, kind="stable")].diff()  # only differences matter

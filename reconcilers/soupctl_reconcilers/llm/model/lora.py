@@ -19,8 +19,8 @@ from transformers.pytorch_utils import Conv1D
 from soupctl_crds.adapter import ALL_LINEAR, Lora
 from soupctl_crds.diagnostics import Diagnostic, SoupError, some, suggest
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.boundary import gist, is_out_of_memory
-from soupctl_reconcilers.llm.loading import skeleton
+from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory
+from soupctl_reconcilers.llm.model.loading import empty_model
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
@@ -32,7 +32,7 @@ _LINEAR = (torch.nn.Linear, Conv1D)
 
 def check_targets(base: Base, lora: Lora) -> None:
     """peft is content if any one name matches; here each must, and only linear layers."""
-    model = skeleton(base)
+    model = empty_model(base)
     linear = [
         name
         for name, module in model.named_modules()
@@ -58,14 +58,14 @@ def check_targets(base: Base, lora: Lora) -> None:
             attach(model, lora, seed=0)
     except ValueError as error:
         raise SoupError(
-            f"peft cannot adapt these layers: {gist(error)}",
+            f"peft cannot adapt these layers: {first_line(error)}",
             f"choose among {some(sorted(choices))}",
             field=_TARGETS,
         ) from error
 
 
 def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
-    model = skeleton(base)
+    model = empty_model(base)
     head = model.get_output_embeddings()
     modules = {n: m for n, m in model.named_modules() if list(m.parameters(recurse=False))}
     for wanted in lora.modules_to_save:
@@ -121,7 +121,7 @@ def trainable(model: PeftModel) -> list[torch.nn.Parameter]:
     return [parameter for parameter in model.parameters() if parameter.requires_grad]
 
 
-def as_it_is_now(model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
+def snapshot(model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
     """A way back to the adapter's present weights, for the length of a `with` block."""
     live = trainable(model)
     other = [parameter.data.clone() for parameter in live]
@@ -165,7 +165,7 @@ def load(model: PreTrainedModel, folder: Path, **options: Any) -> PeftModel:
     except Exception as error:  # peft, safetensors and torch share no base class
         if is_out_of_memory(error):
             raise
-        raise SoupError(f"peft cannot load the adapter: {gist(error)}", remedy) from error
+        raise SoupError(f"peft cannot load the adapter: {first_line(error)}", remedy) from error
     if unmatched := sorted(saved.keys() ^ _weights(adapted).keys()):
         raise SoupError(f"the adapter and its model disagree on {some(unmatched, 3)}", remedy)
     if not all(weight.isfinite().all() for weight in saved.values()):

@@ -1,31 +1,32 @@
-"""The losses of preference training, one for each pair or answer. Tests hold them to trl's."""
+"""Direct preference optimization. Tests hold each of its losses to trl's."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
 from soupctl_crds.training import Train
+from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.train.methods.preference import Preference, Side
 
 _DISCOPOP_TAU = 0.05
 
 
-class Side(NamedTuple):
-    """The chosen answers of some pairs, or the rejected."""
+class DPO(Preference):
+    has_reference = True
 
-    likelihood: Tensor
-    """Summed log-probabilities, less the reference's if the method has one."""
-    tokens: Tensor
+    def losses(self, batch: Sequence[Example]) -> Iterator[Tensor]:
+        for micro, completions in self.completions(batch):
+            reference = self.reference_nll(micro)
+            nll, router_loss = self.policy_nll(micro)
+            chosen, rejected = completions.sides(reference - nll)
+            yield (_loss(chosen, rejected, self.spec) + router_loss).sum() / len(batch)
 
-    @property
-    def per_token(self) -> Tensor:
-        return self.likelihood / self.tokens
 
-
-def dpo(chosen: Side, rejected: Side, spec: Train) -> Tensor:
+def _loss(chosen: Side, rejected: Side, spec: Train) -> Tensor:
     beta, noise = spec.beta, spec.label_smoothing
-    better, worse = beta * chosen.likelihood, beta * rejected.likelihood
+    better, worse = beta * chosen.logps, beta * rejected.logps
     margin = better - worse
     match spec.loss_type:
         case "sigmoid":
@@ -60,32 +61,3 @@ def dpo(chosen: Side, rejected: Side, spec: Train) -> Tensor:
                 -logsigmoid(margin), (-margin).exp(), (margin / _DISCOPOP_TAU).sigmoid()
             )
     return loss
-
-
-def odds_ratio(chosen: Side, rejected: Side) -> Tensor:
-    return -logsigmoid(_log_odds(chosen.per_token) - _log_odds(rejected.per_token))
-
-
-def kto(likelihood: Tensor, desirable: Tensor, divergence: float, spec: Train) -> Tensor:
-    gain = spec.beta * (likelihood - divergence)
-    return torch.where(
-        desirable,
-        spec.desirable_weight * (-gain).sigmoid(),
-        spec.undesirable_weight * gain.sigmoid(),
-    )
-
-
-def grpo(policy: Tensor, reference: Tensor | None, advantages: Tensor, beta: float) -> Tensor:
-    """For each token. Its value is the penalty alone, since the answers are the policy's own."""
-    ratio = (policy - policy.detach()).exp()
-    loss = advantages * (1 - ratio)
-    if reference is None:
-        return loss
-    gap = reference - policy
-    return loss + beta * ratio * (gap.expm1() - gap)
-
-
-def _log_odds(log_probability: Tensor) -> Tensor:
-    # An answer that is certain, as far as fp32 can tell, would have infinite odds.
-    bounded = log_probability.clamp(max=-1e-7)
-    return bounded - (-bounded.expm1()).log()

@@ -8,7 +8,8 @@ from typing import Self
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.training import Execution, Lora, Train
-from soupctl_reconcilers.llm.anatomy import Anatomy
+from soupctl_reconcilers.llm.memory.dimensions import Dimensions
+from soupctl_reconcilers.llm.methods import METHODS
 
 _RUNTIME = 0.75e9
 """Python with torch and the libraries around it; on a GPU, the runtime's context and workspaces."""
@@ -41,7 +42,7 @@ class Lengths:
     @classmethod
     def bound(cls, spec: Train) -> Self:
         """For rows that are all as long as `maxLength` allows, and all answer."""
-        longest = spec.max_length * (2 if spec.method in ("dpo", "orpo", "kto") else 1)
+        longest = spec.max_length * (2 if METHODS[spec.method].paired else 1)
         return cls(
             count=sys.maxsize,
             shortest=1,
@@ -74,7 +75,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class Footprint:
-    anatomy: Anatomy
+    dims: Dimensions
     spec: Train
     lora: Lora
     """The parent's, for a run that continues from one."""
@@ -82,7 +83,7 @@ class Footprint:
     device: Device
 
     def fit(self, execution: Execution) -> Fit:
-        """Halves the packs, and then tries again with activation checkpointing."""
+        """Halves the micro-batches, and then tries again with activation checkpointing."""
         room = execution.memory_gb * 1e9 if execution.memory_gb else self.device.free or math.inf
         for fit in self.candidates(execution):
             if fit.peak <= room:
@@ -119,14 +120,14 @@ class Footprint:
 
     def _weights(self) -> float:
         quantized = self.spec.quantization
-        linear = sum(map(math.prod, self.anatomy.linear.values()))
+        linear = sum(map(math.prod, self.dims.linear.values()))
         width = _QUANTIZED_WIDTH[quantized] if quantized else self._width
-        return linear * width + (self.anatomy.parameters - linear) * self._width
+        return linear * width + (self.dims.parameters - linear) * self._width
 
     def _loading(self) -> float:
         """The files are mapped while they are converted."""
-        converts = self.spec.quantization or self.anatomy.stored_width != self._width
-        stored = self.anatomy.parameters * self.anatomy.stored_width
+        converts = self.spec.quantization or self.dims.stored_width != self._width
+        stored = self.dims.parameters * self.dims.stored_width
         return stored if converts and self.device.is_cpu else 0
 
     def _adapter(self) -> float:
@@ -135,17 +136,17 @@ class Footprint:
         A parent is kept as the reference, and processes add up their gradients in a copy.
         """
         copies = 4 + bool(self.spec.parent) + (self.device.processes > 1)
-        return 4 * self.anatomy.trainable(self.lora) * copies
+        return 4 * self.dims.trainable(self.lora) * copies
 
     def _activations(self, budget: int, checkpointing: bool) -> float:
-        anatomy, (tokens, trained) = self.anatomy, self._largest_pack(budget)
+        dims, (tokens, trained) = self.dims, self._largest_micro_batch(budget)
         # On a CPU each block of queries has its own copy of the keys and values that it sees.
         copies = 1 + min(self.lengths.longest / 64, 8) / 2 if self.device.is_cpu else 1
-        layer = 7 * anatomy.hidden + 4 * anatomy.inner + 2 * anatomy.keys * copies
-        adapted = anatomy.adapted(self.lora)
-        layer += sum(self._kept_by_update(*shape) for shape in adapted) / anatomy.layers
-        held = anatomy.layers * anatomy.hidden + layer if checkpointing else anatomy.layers * layer
-        logits = 3 * 4 * trained * anatomy.vocabulary
+        layer = 7 * dims.hidden + 4 * dims.inner + 2 * dims.keys * copies
+        adapted = dims.adapted(self.lora)
+        layer += sum(self._kept_by_update(*shape) for shape in adapted) / dims.layers
+        held = dims.layers * dims.hidden + layer if checkpointing else dims.layers * layer
+        logits = 3 * 4 * trained * dims.vocabulary
         return self._width * (tokens * (held + layer) + 2 * tokens**2) + logits
 
     def _kept_by_update(self, outputs: int, inputs: int) -> int:
@@ -153,12 +154,12 @@ class Footprint:
         dropout = 2 * inputs if lora.dropout else 0
         return lora.rank + dropout + (2 * outputs if lora.use_dora else 0)
 
-    def _largest_pack(self, budget: int) -> tuple[float, float]:
+    def _largest_micro_batch(self, budget: int) -> tuple[float, float]:
         """Its tokens, and those among them that need logits."""
         spec, lengths = self.spec, self.lengths
         units = min(spec.batch_size * lengths.most_per_row, lengths.count)
         trunk, shortest, longest = lengths.shared, lengths.shortest, lengths.longest
-        if spec.method == "grpo":
+        if METHODS[spec.method].samples:
             units *= spec.generations
             trunk = longest - spec.max_new_tokens
         units = max(1, min(units, budget // max(1, shortest - trunk)))
@@ -167,11 +168,11 @@ class Footprint:
         return trunk + branches, trained
 
     def _sampling(self) -> float:
-        if self.spec.method != "grpo":
+        if not METHODS[self.spec.method].samples:
             return 0
         longest, rows = self.lengths.longest, self.spec.batch_size * self.spec.generations
         tokens = max(longest, min(rows * longest, DECODED_TOKENS))
-        return 2 * self._width * tokens * self.anatomy.layers * self.anatomy.keys
+        return 2 * self._width * tokens * self.dims.layers * self.dims.keys
 
     def _advice(self, execution: Execution) -> Iterator[str]:
         if self._copies > 1:
@@ -186,10 +187,10 @@ class Footprint:
         yield "raise `execution.memoryGb` to try it regardless"
 
 
-def scoring_peak(anatomy: Anatomy) -> int:
+def scoring_peak(dims: Dimensions) -> int:
     """In fp32, which is the most: the weights, their files, and one full batch of generation."""
-    weights = anatomy.parameters * (4 + anatomy.stored_width)
-    cache = 2 * 4 * DECODED_TOKENS * anatomy.layers * anatomy.keys
+    weights = dims.parameters * (4 + dims.stored_width)
+    cache = 2 * 4 * DECODED_TOKENS * dims.layers * dims.keys
     return round(_RUNTIME + weights + _SLACK * cache)
 
 

@@ -1,4 +1,4 @@
-"""Turns records into token ids, with the answers marked."""
+"""Turns records into token ids, with the answers token_spans."""
 
 import hashlib
 import json
@@ -14,23 +14,23 @@ import numpy as np
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, some
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
-from soupctl_reconcilers.llm.chat import Chat, UnusableRowError
-from soupctl_reconcilers.llm.loading import context_length, declared_stops, load_tokenizer
-from soupctl_reconcilers.llm.sequence import Example, Ids, Tokens, shared_length
+from soupctl_reconcilers.llm.data.chat import Chat, UnusableRowError
+from soupctl_reconcilers.llm.data.sequence import Ids, Sequences, Tokens, shared_length
+from soupctl_reconcilers.llm.model.loading import context_length, declared_stops, load_tokenizer
 from soupctl_reconcilers.records.record import Message, Record, Row
 
 T = TypeVar("T")
 
-_SCORED_PASSAGE = 1024
+_SCORED_CHUNK = 1024
 _REMEMBERED_BYTES = 256_000_000
 _BYTES_AROUND_A_SEQUENCE = 500
 
 
 @dataclass(frozen=True)
-class Question:
+class Prompt:
     """The prompt of a record's last assistant turn."""
 
-    prompt: Ids
+    ids: Ids
     answer_length: int
 
 
@@ -38,10 +38,10 @@ class _Recent:
     """The latest examples, so that a row is tokenised once for preflight, training and scoring."""
 
     def __init__(self) -> None:
-        self._examples: OrderedDict[bytes, Example] = OrderedDict()
+        self._examples: OrderedDict[bytes, Sequences] = OrderedDict()
         self._bytes = 0
 
-    def get(self, key: bytes, make: Callable[[], Example]) -> Example:
+    def get(self, key: bytes, make: Callable[[], Sequences]) -> Sequences:
         if key in self._examples:
             self._examples.move_to_end(key)
             return self._examples[key]
@@ -52,7 +52,7 @@ class _Recent:
         return example
 
     @staticmethod
-    def _size(example: Example) -> int:
+    def _size(example: Sequences) -> int:
         return sum(s.ids.nbytes + s.trained.nbytes + _BYTES_AROUND_A_SEQUENCE for s in example)
 
 
@@ -64,24 +64,24 @@ class Encoder:
         self._base = base
         self._recent = _Recent()
 
-    def example(self, record: Record) -> Example:
+    def sequences(self, record: Record) -> Sequences:
         """All that there is to predict in a conversation or in raw text."""
         if "text" in record:
-            return self.passages(record["text"], self._passage_length)
+            return self.chunks(record["text"], self._chunk_length)
         return self.answers(record)
 
-    def answers(self, record: Record, skipped: int = 0) -> Example:
+    def answers(self, record: Record, skipped: int = 0) -> Sequences:
         """A conversation in which the assistant's turns are trained, bar the first `skipped`."""
         key = hashlib.sha256(json.dumps([record, skipped]).encode()).digest()
-        return self._recent.get(key, lambda: self._example(self._chat.turns(record)[skipped:]))
+        return self._recent.get(key, lambda: self._sequences(self._chat.turns(record)[skipped:]))
 
-    def reply(self, record: Record, turns: list[Message]) -> Example:
+    def reply(self, record: Record, turns: list[Message]) -> Sequences:
         """The record's `messages` as a prompt, and then these turns, which alone are trained."""
         prompt = record["messages"]
         whole = Record(messages=prompt + turns, tools=record.get("tools", []))
         return self.answers(whole, sum(turn["role"] == "assistant" for turn in prompt))
 
-    def passages(self, text: str, length: int) -> Example:
+    def chunks(self, text: str, length: int) -> Sequences:
         """A document and its end token. Pieces overlap by one token, so that each is predicted."""
         ids = self.tokenizer.encode(text)
         if (end := self.tokenizer.eos_token_id) is not None and ids[-1:] != [end]:
@@ -92,9 +92,9 @@ class Encoder:
         pieces = (whole[start : start + length] for start in range(0, len(ids) - 1, length - 1))
         return tuple(Tokens(piece, np.arange(len(piece)) > 0) for piece in pieces)
 
-    def question(self, record: Record) -> Question:
+    def prompt(self, record: Record) -> Prompt:
         prompt, whole = self._encode(*self._chat.turns(record)[-1])
-        return Question(prompt, len(whole) - shared_length(prompt, whole))
+        return Prompt(prompt, len(whole) - shared_length(prompt, whole))
 
     def decode(self, ids: list[int]) -> str:
         text: str = self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
@@ -107,10 +107,10 @@ class Encoder:
         return Chat(self.tokenizer, self._base.chat_template, stop_texts)
 
     @cached_property
-    def _passage_length(self) -> int:
-        return min(_SCORED_PASSAGE, context_length(self._base))
+    def _chunk_length(self) -> int:
+        return min(_SCORED_CHUNK, context_length(self._base))
 
-    def _example(self, turns: list[tuple[str, str]]) -> Example:
+    def _sequences(self, turns: list[tuple[str, str]]) -> Sequences:
         sequences: list[Tokens] = []
         for turn in turns:
             prompt, whole = self._encode(*turn)
@@ -171,13 +171,13 @@ def name_rows(numbers: list[int]) -> str:
 
 
 @quiet()
-def marked(
-    base: Base, record: Record, encode: Callable[[Record], Example] | None = None
+def token_spans(
+    base: Base, record: Record, encode: Callable[[Record], Sequences] | None = None
 ) -> list[tuple[str, bool]]:
     """The pieces of a rendered row, True where trained. A blank line parts several sequences."""
     encoder = encoder_for(base)
     try:
-        example = (encode or encoder.example)(record)
+        example = (encode or encoder.sequences)(record)
     except UnusableRowError as error:
         raise SoupError(error.problem, error.remedy) from error
     pieces: list[tuple[str, bool]] = []

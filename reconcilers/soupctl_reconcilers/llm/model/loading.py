@@ -22,9 +22,9 @@ from transformers import (
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.training import Quantization
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.attention import attend_by_blocks
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.boundary import gist, is_out_of_memory, quiet
+from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory, quiet
+from soupctl_reconcilers.llm.model.attention import attend_by_blocks
 
 _held: dict[tuple[str, machine.Precision], PreTrainedModel] = {}
 
@@ -58,14 +58,14 @@ def context_length(base: Base) -> int:
     return max(positions, int(stretched))
 
 
-def skeleton(base: Base) -> PreTrainedModel:
+def empty_model(base: Base) -> PreTrainedModel:
     """The model's modules, without weights."""
     config = load_config(base)
     with _reading("config"), torch.device("meta"):
         return AutoModelForCausalLM.from_config(config, trust_remote_code=base.trust_remote_code)
 
 
-def borrow(
+def load_model(
     base: Base, precision: machine.Precision, quantization: Quantization | None = None
 ) -> PreTrainedModel:
     """A model of the caller's own, to wrap and patch, over weights that the process loads once.
@@ -150,6 +150,6 @@ def _reading(part: str) -> Iterator[None]:
                 "read that code, then allow it with `Model.spec.trustRemoteCode: true`",
             ) from error
         raise SoupError(
-            f"cannot load the model's {part}: {gist(error)}",
+            f"cannot load the model's {part}: {first_line(error)}",
             "point `Model.spec.source` at a causal language model in safetensors format",
         ) from error

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from soupctl_reconcilers.records.record import Record
 
 Ids = NDArray[np.int32]
 
@@ -16,12 +19,36 @@ class Tokens:
     trained: NDArray[np.bool_]
     """True where the token is predicted from those before it; so never at the first."""
 
+    @classmethod
+    def of(cls, prompt: Ids, answer: Ids | list[int]) -> Self:
+        ids = np.concatenate([prompt, answer], dtype=np.int32)
+        return cls(ids, np.arange(len(ids)) >= len(prompt))
+
     def __len__(self) -> int:
         return len(self.ids)
 
 
-Example = tuple[Tokens, ...]
+Sequences = tuple[Tokens, ...]
 """A row: one sequence, or several if its template renders a turn differently once it is past."""
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """What a method trains on in one row."""
+
+    chosen: Sequences = ()
+    """What to make likelier, or the prompt alone for a method that samples its answers."""
+    rejected: Sequences = ()
+    record: Record | None = None
+    """For rewards to read."""
+
+    @property
+    def sequences(self) -> Sequences:
+        return self.chosen + self.rejected
+
+
+def trained_tokens(sequences: Sequence[Tokens]) -> int:
+    return sum(int(sequence.trained.sum()) for sequence in sequences)
 
 
 def shared_length(first: Ids, second: Ids) -> int:

@@ -16,7 +16,7 @@ _BYTES = {"F64": 8, "F32": 4, "BF16": 2, "F16": 2}
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class Dimensions:
     hidden: int
     layers: int
     keys: int
@@ -73,7 +73,7 @@ def inherited(adapter_config: bytes, dropout: float) -> Lora:
     )
 
 
-def read_anatomy(folder: Path) -> Anatomy | None:
+def read_dimensions(folder: Path) -> Dimensions | None:
     """None where the files are absent, or describe something other than a transformer."""
     try:
         config = json.loads((folder / "config.json").read_bytes())
@@ -83,7 +83,7 @@ def read_anatomy(folder: Path) -> Anatomy | None:
         heads = _size(config, "num_attention_heads", "n_head", "n_heads")
         head = _size(config, "head_dim", default=hidden // heads)
         inner = ("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim")
-        return Anatomy(
+        return Dimensions(
             hidden=hidden,
             layers=_size(config, "num_hidden_layers", "n_layer", "n_layers"),
             keys=head * _size(config, "num_key_value_heads", default=heads),

@@ -20,11 +20,13 @@ from trl import SFTConfig, SFTTrainer
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
-from soupctl_reconcilers.llm import lora, machine, schedule
-from soupctl_reconcilers.llm.checkpoints import Checkpoints
-from soupctl_reconcilers.llm.lessons import Lesson
-from soupctl_reconcilers.llm.objectives import Objective
-from soupctl_reconcilers.llm.team import Team
+from soupctl_reconcilers.llm import machine
+from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.model import lora
+from soupctl_reconcilers.llm.train import schedule
+from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
+from soupctl_reconcilers.llm.train.distributed import ProcessGroup
+from soupctl_reconcilers.llm.train.objective import Objective
 
 Curve = list[tuple[int, float]]
 
@@ -32,7 +34,7 @@ Curve = list[tuple[int, float]]
 @dataclass(frozen=True)
 class Validation:
     objective: Objective
-    lessons: Sequence[Lesson]
+    examples: Sequence[Example]
     digest: str
     """Of the rows, which may be edited between a stop and the resume."""
 
@@ -40,27 +42,27 @@ class Validation:
     def loss(self) -> float:
         objective, size = self.objective, self.objective.spec.batch_size
         objective.model.eval()
-        torch.manual_seed(objective.spec.seed + objective.team.rank)
-        batches = [self.lessons[at : at + size] for at in range(0, len(self.lessons), size)]
-        means = [objective.team.total(sum(map(float, objective.parts(batch)))) for batch in batches]
+        torch.manual_seed(objective.spec.seed + objective.group.rank)
+        batches = [self.examples[at : at + size] for at in range(0, len(self.examples), size)]
+        means = [objective.group.sum(sum(map(float, objective.losses(batch)))) for batch in batches]
         return fmean(means, [objective.weight(batch) for batch in batches])
 
 
-class PackedTrainer(SFTTrainer):  # type: ignore[misc]
+class Trainer(SFTTrainer):  # type: ignore[misc]
     def __init__(
         self,
         objective: Objective,
-        datasets: Sequence[Sequence[Lesson]],
+        datasets: Sequence[Sequence[Example]],
         execution: Execution,
         *,
         validation: Validation | None,
         checkpoints: Checkpoints,
         progress: Progress,
     ) -> None:
-        spec, sizes = objective.spec, [len(lessons) for lessons in datasets]
+        spec, sizes = objective.spec, [len(examples) for examples in datasets]
         steps = spec.steps(spec.epoch_rows(sizes))
         self._objective, self._validation, self._checkpoints = objective, validation, checkpoints
-        self._lessons = [lesson for lessons in datasets for lesson in lessons]
+        self._lessons = [example for examples in datasets for example in examples]
         self._order = _EpochOrder(self, sizes, spec)
         interval = execution.validation_steps or self._order.steps
         validators = [_Validator(validation, interval)] if validation else []
@@ -68,11 +70,11 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
             objective.model,
             _arguments(spec, steps, execution, checkpoints),
             data_collator=self._collate,
-            train_dataset=Dataset.from_dict({"lesson": np.arange(len(self._lessons))}),
-            processing_class=objective.course.encoder.tokenizer,
+            train_dataset=Dataset.from_dict({"example": np.arange(len(self._lessons))}),
+            processing_class=objective.encoder.tokenizer,
             optimizers=_optimizer(objective.model, spec, steps),
             callbacks=[
-                _Supervisor(progress, objective.team, execution.checkpoint_steps),
+                _Supervisor(progress, objective.group, execution.checkpoint_steps),
                 *validators,
             ],
         )
@@ -91,26 +93,26 @@ class PackedTrainer(SFTTrainer):  # type: ignore[misc]
         )
 
     def training_step(self, model: PeftModel, inputs: dict[str, Any], *_: object) -> torch.Tensor:
-        """Accumulates over the batch's packs, whose number varies by step and by process."""
+        """Accumulates over the micro-batches, whose number varies by step and by process."""
         model.train()
-        seed, team = self._objective.spec.seed, self._objective.team
+        seed, group = self._objective.spec.seed, self._objective.group
         # Seeding each step makes dropout and sampling the same after a resume.
-        torch.manual_seed(seed + 1_000_003 * (self.state.global_step + 1) + team.rank)
+        torch.manual_seed(seed + 1_000_003 * (self.state.global_step + 1) + group.rank)
         total = torch.zeros((), device=self.args.device)
-        for loss in self._objective.parts(inputs["lessons"]):
+        for loss in self._objective.losses(inputs["examples"]):
             self.accelerator.backward(loss)
             total += loss.detach()
-        team.add_up_gradients(lora.trainable(model))
-        return total.fill_(team.total(float(total)))
+        group.all_reduce_gradients(lora.trainable(model))
+        return total.fill_(group.sum(float(total)))
 
     def _collate(self, batch: list[dict[str, int]]) -> dict[str, Any]:
-        return {"lessons": [self._lessons[row["lesson"]] for row in batch]}
+        return {"examples": [self._lessons[row["example"]] for row in batch]}
 
     def _get_train_sampler(self, *_: object) -> "_EpochOrder":
         return self._order
 
     def _save_checkpoint(self, *_: object) -> None:
-        if not self._objective.team.leads:
+        if not self._objective.group.is_main:
             return
         files = {
             lora.WEIGHTS: lora.weights_file(self.model),
@@ -155,8 +157,8 @@ class _Validator(TrainerCallback):  # type: ignore[misc]
 class _Supervisor(TrainerCallback):  # type: ignore[misc]
     """After each step: refuses a diverged run, reports, and decides to save or to stop."""
 
-    def __init__(self, progress: Progress, team: Team, checkpoint_steps: int) -> None:
-        self._progress, self._team, self._checkpoint_steps = progress, team, checkpoint_steps
+    def __init__(self, progress: Progress, group: ProcessGroup, checkpoint_steps: int) -> None:
+        self._progress, self._group, self._checkpoint_steps = progress, group, checkpoint_steps
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         if "loss" not in logs:
@@ -166,7 +168,7 @@ class _Supervisor(TrainerCallback):  # type: ignore[misc]
             raise _diverged("the loss or its gradient", step)
         self._progress.advance("train", step, state.max_steps, f"loss {loss:.3f}")
         if step < state.max_steps:
-            stop = self._team.total(self._progress.stop_requested()) > 0
+            stop = self._group.sum(self._progress.stop_requested()) > 0
             control.should_training_stop = stop
             control.should_save = stop or step % self._checkpoint_steps == 0
 

@@ -12,14 +12,15 @@ from transformers import PreTrainedModel
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
-from soupctl_reconcilers.llm import lora, machine
+from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
-from soupctl_reconcilers.llm.decoding import Decoder, batches
-from soupctl_reconcilers.llm.fallback import why_padded
-from soupctl_reconcilers.llm.loading import borrow, context_length
-from soupctl_reconcilers.llm.packs import Layout, packs, token_losses
-from soupctl_reconcilers.llm.tokens import encode_rows, encoder_for, name_rows
+from soupctl_reconcilers.llm.data.collator import Layout, collate, token_losses
+from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for, name_rows
+from soupctl_reconcilers.llm.inference.decoding import Decoder, batches
+from soupctl_reconcilers.llm.model import lora
+from soupctl_reconcilers.llm.model.fallback import why_padded
+from soupctl_reconcilers.llm.model.loading import context_length, load_model
 from soupctl_reconcilers.records.record import Row
 
 _MARGIN = 8
@@ -51,7 +52,7 @@ class Scorer:
     def __enter__(self) -> Self:
         self._encoder = encoder_for(self._base)
         self._context = context_length(self._base)
-        self._model = borrow(self._base, self.precision)
+        self._model = load_model(self._base, self.precision)
         if self._adapter:
             adapted = lora.load(self._model, self._adapter)
             # In bf16 a merge would round much of the update away.
@@ -69,12 +70,12 @@ class Scorer:
         self, rows: Sequence[Row], max_new_tokens: int | None, progress: Progress
     ) -> list[Generation]:
         """Greedy answers in place of each row's last assistant turn, in the order of the rows."""
-        questions = encode_rows(rows, self._encoder.question)
+        questions = encode_rows(rows, self._encoder.prompt)
         if not questions:
             return []
         limit = max_new_tokens or max(q.answer_length for _, q in questions) + _MARGIN
-        prompts = [question.prompt for _, question in questions]
-        layout = self._layout([(number, len(q.prompt) + limit) for number, q in questions])
+        prompts = [question.ids for _, question in questions]
+        layout = self._layout([(number, len(q.ids) + limit) for number, q in questions])
         stop_if_asked = partial(_stop_if_asked, progress)
         decoder = Decoder(self._model, layout, limit, self._encoder.stops, stop_if_asked)
 
@@ -90,7 +91,7 @@ class Scorer:
     @torch.inference_mode()
     def losses(self, rows: Sequence[Row], progress: Progress) -> list[tuple[float, int]]:
         """For each row, the summed loss over the tokens of all its answers, and their count."""
-        examples = encode_rows(rows, self._encoder.example)
+        examples = encode_rows(rows, self._encoder.sequences)
         if not examples:
             return []
         layout = self._layout([(number, max(map(len, example))) for number, example in examples])
@@ -98,10 +99,10 @@ class Scorer:
         row_of = np.repeat(np.arange(len(rows)), [len(example) for _, example in examples])
 
         sums, counts = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
-        for pack in packs(self._model, sequences, layout, machine.pack_tokens()):
+        for micro in collate(self._model, sequences, layout, machine.pack_tokens()):
             _stop_if_asked(progress)
-            np.add.at(sums, row_of[pack.owners], token_losses(self._model, pack).cpu().numpy())
-            np.add.at(counts, row_of[pack.owners], 1)
+            np.add.at(sums, row_of[micro.owners], token_losses(self._model, micro).cpu().numpy())
+            np.add.at(counts, row_of[micro.owners], 1)
             progress.advance("score", int(np.count_nonzero(counts)), len(rows))
         return list(zip(sums.tolist(), counts.tolist(), strict=True))
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from soupctl_reconcilers.llm.sequence import Ids, shared_length
+from soupctl_reconcilers.llm.data.sequence import Ids, shared_length
 
 Nodes = NDArray[np.int64]
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from transformers import Cache, DynamicCache, DynamicLayer, GenerationConfig, PreTrainedModel
 
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.footprint import DECODED_TOKENS
-from soupctl_reconcilers.llm.packs import Layout, forward
-from soupctl_reconcilers.llm.sequence import Ids
-from soupctl_reconcilers.llm.tree import forest
+from soupctl_reconcilers.llm.data.collator import Layout, forward
+from soupctl_reconcilers.llm.data.prefix_tree import forest
+from soupctl_reconcilers.llm.data.sequence import Ids
+from soupctl_reconcilers.llm.memory.footprint import DECODED_TOKENS
 
 _DECODED_ROWS = 128
 

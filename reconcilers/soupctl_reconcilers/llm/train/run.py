@@ -13,18 +13,21 @@ from trl.trainer.utils import disable_dropout_in_model
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
-from soupctl_reconcilers.llm import lora, machine, team
-from soupctl_reconcilers.llm.anatomy import inherited, read_anatomy
+from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
-from soupctl_reconcilers.llm.checkpoints import Checkpoints, write_files
-from soupctl_reconcilers.llm.fallback import router_loss_weight, why_config_pads, why_padded
-from soupctl_reconcilers.llm.footprint import Device, Footprint, Lengths
-from soupctl_reconcilers.llm.lessons import Course, Lesson
-from soupctl_reconcilers.llm.loading import borrow, require_bitsandbytes
-from soupctl_reconcilers.llm.objectives import Objective, RewardFunction
-from soupctl_reconcilers.llm.packs import Layout
-from soupctl_reconcilers.llm.trainer import Curve, PackedTrainer, Validation
+from soupctl_reconcilers.llm.data.collator import Layout
+from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
+from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths
+from soupctl_reconcilers.llm.model import lora
+from soupctl_reconcilers.llm.model.fallback import router_loss_weight, why_config_pads, why_padded
+from soupctl_reconcilers.llm.model.loading import load_model, require_bitsandbytes
+from soupctl_reconcilers.llm.train import distributed
+from soupctl_reconcilers.llm.train.checkpoints import Checkpoints, write_files
+from soupctl_reconcilers.llm.train.objective import Objective, RewardFunction, objective_of
+from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
+from soupctl_reconcilers.llm.train.trainer import Curve, Trainer, Validation
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice
 
@@ -32,7 +35,7 @@ _RATE = ("spec", "train", "learningRate")
 
 
 @dataclass(frozen=True)
-class Materials:
+class TrainingData:
     datasets: Sequence[Iterable[Row]]
     """The training rows of each, in the spec's order."""
     holdout: Choice | None = None
@@ -80,27 +83,27 @@ class Trained(Preflight):
 
 
 @quiet()
-def preflight(base: Base, materials: Materials, spec: Train) -> Preflight:
+def preflight(base: Base, data: TrainingData, spec: Train) -> Preflight:
     """Raises whatever `train` would about the rows, template and targets. Loads no weights."""
-    return _prepare(base, materials, spec)[1]
+    return _prepare(base, data, spec)[1]
 
 
 def fitted(
     base: Base, spec: Train, execution: Execution, lengths: Lengths, parent: Path | None
 ) -> Execution:
     """The settings with which the run fits into memory. Raises if there are none."""
-    team.require_devices(execution.processes)
-    if (anatomy := read_anatomy(base.folder)) is None:
+    distributed.require_devices(execution.processes)
+    if (dims := read_dimensions(base.folder)) is None:
         return execution
     shape = (
         inherited((parent / lora.CONFIG).read_bytes(), spec.lora.dropout) if parent else spec.lora
     )
-    together = team.current()
-    free = together.leaders(machine.free_memory(together.size))
+    group = distributed.current()
+    free = group.broadcast(machine.free_memory(group.size))
     device = Device(
         machine.device() == "cpu", machine.precision(spec.precision), free, execution.processes
     )
-    fit = Footprint(anatomy, spec, shape, lengths, device).fit(execution)
+    fit = Footprint(dims, spec, shape, lengths, device).fit(execution)
     changes: dict[str, object] = {}
     if fit.pack_tokens != (execution.pack_tokens or machine.pack_tokens()):
         changes["pack_tokens"] = fit.pack_tokens
@@ -115,7 +118,7 @@ def fitted(
 )
 def train(
     base: Base,
-    materials: Materials,
+    data: TrainingData,
     spec: Train,
     execution: Execution,
     *,
@@ -129,28 +132,31 @@ def train(
 
     Of several processes, the first does that. The others raise `Cancelled` after the last step.
     """
-    started, together = time.monotonic(), team.current()
-    assert together.size == execution.processes, "the executor started other processes than asked"
-    datasets, planned = _prepare(base, materials, spec)
-    asked, execution = execution, fitted(base, spec, execution, planned.lengths, materials.parent)
+    started, group = time.monotonic(), distributed.current()
+    assert group.size == execution.processes, "the executor started other processes than asked"
+    datasets, planned = _prepare(base, data, spec)
+    asked, execution = (
+        execution,
+        fitted(base, spec, execution, planned.lengths, data.parent),
+    )
     budget = execution.pack_tokens or machine.pack_tokens()
     if execution != asked:
         recomputing = ", with activation checkpointing" * bool(execution.activation_checkpointing)
         progress.note(f"to fit into memory: packs of {budget:,} tokens{recomputing}")
 
-    precision, course = machine.precision(spec.precision), Course(base, spec)
-    model = borrow(base, precision, spec.quantization)
-    fallback_reason = _why_padded(model, max(map(course.longest, datasets)))
+    precision, preprocessor = machine.precision(spec.precision), Preprocessor(base, spec)
+    model = load_model(base, precision, spec.quantization)
+    fallback_reason = _why_padded(model, max(map(preprocessor.longest, datasets)))
     if fallback_reason:
         progress.note(f"training on padded batches: {fallback_reason}")
     layout: Layout = "padded" if fallback_reason else "prefix-tree"
-    objective = _objective(model, course, materials, layout, budget)
-    validation = _validation(objective, materials.holdout)
+    objective = _objective(model, preprocessor, data, layout, budget)
+    validation = _validation(objective, preprocessor, data.holdout)
 
-    if resumed_from := together.leaders(checkpoints.newest() if together.leads else None):
+    if resumed_from := group.broadcast(checkpoints.newest() if group.is_main else None):
         progress.note(f"resuming from step {resumed_from:,}")
     progress.advance("train", resumed_from or 0, planned.steps)
-    trainer = PackedTrainer(
+    trainer = Trainer(
         objective,
         datasets,
         execution,
@@ -160,17 +166,17 @@ def train(
     )
     stepping = time.monotonic()
     curve, validation_curve = trainer.fit(resumed_from)
-    if not together.leads:
+    if not group.is_main:
         raise Cancelled
     seconds_per_step = (time.monotonic() - stepping) / (planned.steps - (resumed_from or 0))
 
     config = lora.config_file(objective.model, base_name, base_revision)
     files = {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(objective.model)}
-    validation_rows = len(validation.lessons) if validation else 0
+    validation_rows = len(validation.examples) if validation else 0
     del model, objective, validation, trainer  # A quantized base is about to be loaded again.
     write_files(candidate := checkpoints.folder / "candidate", files)
-    reloaded = borrow(base, precision, spec.quantization)
-    _check_effect(reloaded, candidate, materials.parent, datasets[0][0], spec)
+    reloaded = load_model(base, precision, spec.quantization)
+    _check_effect(reloaded, candidate, data.parent, datasets[0][0], spec)
     write_files(output, files)
     return Trained(
         **vars(planned),
@@ -188,22 +194,22 @@ def train(
     )
 
 
-def _prepare(base: Base, materials: Materials, spec: Train) -> tuple[list[list[Lesson]], Preflight]:
+def _prepare(base: Base, data: TrainingData, spec: Train) -> tuple[list[list[Example]], Preflight]:
     if spec.quantization:
         require_bitsandbytes()
     if not spec.parent:
         lora.check_saved_modules(base, spec.lora, quantized=bool(spec.quantization))
         lora.check_targets(base, spec.lora)
-    course = Course(base, spec)
-    encoded = [course.to_train_on(rows, index) for index, rows in enumerate(materials.datasets)]
+    preprocessor = Preprocessor(base, spec)
+    encoded = [preprocessor.to_train_on(rows, index) for index, rows in enumerate(data.datasets)]
     datasets = [kept for kept, _ in encoded]
-    lessons, sizes = [lesson for kept in datasets for lesson in kept], list(map(len, datasets))
+    examples, sizes = [example for kept in datasets for example in kept], list(map(len, datasets))
     return datasets, Preflight(
         sizes=sizes,
         dropped=sum(dropped for _, dropped in encoded),
         steps=spec.steps(spec.epoch_rows(sizes)),
-        tokens=sum(len(sequence) for lesson in lessons for sequence in lesson.sequences),
-        lengths=course.lengths(lessons),
+        tokens=sum(len(sequence) for example in examples for sequence in example.sequences),
+        lengths=preprocessor.lengths(examples),
     )
 
 
@@ -214,47 +220,58 @@ def _why_padded(model: PreTrainedModel, longest: int) -> str | None:
 
 
 def _objective(
-    model: PreTrainedModel, course: Course, materials: Materials, layout: Layout, budget: int
+    model: PreTrainedModel,
+    preprocessor: Preprocessor,
+    data: TrainingData,
+    layout: Layout,
+    budget: int,
 ) -> Objective:
-    spec = course.spec
-    has_reference = spec.method in ("dpo", "kto", "grpo") and spec.beta > 0
+    spec = preprocessor.spec
+    has_reference = preprocessor.objective.has_reference and spec.beta > 0
     if has_reference:  # The base's own dropout would set the model apart from its reference.
         disable_dropout_in_model(model)
-    if materials.parent:
-        adapted = lora.continue_from(model, materials.parent, spec.lora.dropout)
+    if data.parent:
+        adapted = lora.continue_from(model, data.parent, spec.lora.dropout)
     else:
         adapted = lora.attach(model, spec.lora, spec.seed)
-    follows_parent = has_reference and materials.parent
-    reference = lora.as_it_is_now(adapted) if follows_parent else adapted.disable_adapter
-    return Objective(
-        adapted, spec, course, layout, budget, reference, materials.reward, team.current()
+    follows_parent = has_reference and data.parent
+    reference = lora.snapshot(adapted) if follows_parent else adapted.disable_adapter
+    return preprocessor.objective(
+        adapted,
+        spec,
+        preprocessor.encoder,
+        preprocessor.limit,
+        layout,
+        budget,
+        reference,
+        data.reward,
+        distributed.current(),
     )
 
 
-def _validation(objective: Objective, holdout: Choice | None) -> Validation | None:
-    if not (holdout and (lessons := objective.course.to_validate_on(holdout.rows))):
+def _validation(
+    objective: Objective, preprocessor: Preprocessor, holdout: Choice | None
+) -> Validation | None:
+    if not (holdout and (examples := preprocessor.to_validate_on(holdout.rows))):
         return None
-    if why_config_pads(objective.model, objective.course.longest(lessons)):
+    if why_config_pads(objective.model, preprocessor.longest(examples)):
         objective = replace(objective, layout="padded")
-    return Validation(objective, lessons, holdout.digest)
+    return Validation(objective, examples, holdout.digest)
 
 
 @torch.no_grad()
 def _check_effect(
-    model: PreTrainedModel, adapter: Path, parent: Path | None, lesson: Lesson, spec: Train
+    model: PreTrainedModel, adapter: Path, parent: Path | None, example: Example, spec: Train
 ) -> None:
-    ids = torch.as_tensor(lesson.sequences[0].ids[:16], dtype=torch.long, device=model.device)[None]
+    ids = torch.as_tensor(example.sequences[0].ids[:16], dtype=torch.long, device=model.device)[
+        None
+    ]
     before = model(ids, use_cache=False).logits
     after = lora.load(model, adapter)(ids, use_cache=False).logits
     if not after.isfinite().all():
         raise SoupError("the adapter's logits are not finite", "lower `learningRate`", field=_RATE)
     if torch.equal(before, after) or (parent and _same_weights(adapter, parent)):
-        remedy = "raise `learningRate`, or train for more steps"
-        if spec.method == "grpo":
-            remedy = (
-                "it learns only where a row's answers differ in reward: ease the reward, or "
-                + remedy
-            )
+        remedy = objective_of(spec.method).to_learn_more
         raise SoupError("the training changes nothing in the model's output", remedy, field=_RATE)
 
 

@@ -1,4 +1,4 @@
-"""Splits a batch into packs, each one pass of the model, and computes their losses."""
+"""Splits a batch into micro-batches, each one pass of the model, and computes their losses."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from soupctl_reconcilers.llm.sequence import Example, Tokens, distinct_tokens, shared_length
-from soupctl_reconcilers.llm.tree import Nodes, forest
+from soupctl_reconcilers.llm.data.prefix_tree import Nodes, forest
+from soupctl_reconcilers.llm.data.sequence import Sequences, Tokens, distinct_tokens, shared_length
 
 Layout = Literal["prefix-tree", "padded"]
 
 
 @dataclass(frozen=True)
-class Pack:
+class MicroBatch:
     """A model's arguments, and one entry in each of the other fields for every trained token."""
 
     inputs: dict[str, Any]
@@ -28,38 +28,38 @@ class Pack:
     """The index of its sequence in the batch."""
 
 
-def packs(
+def collate(
     model: PreTrainedModel, sequences: Sequence[Tokens], layout: Layout, budget: int
-) -> Iterator[Pack]:
+) -> Iterator[MicroBatch]:
     if layout == "prefix-tree":
         for tree in forest([sequence.ids for sequence in sequences], budget):
             inputs = tree.inputs(model.device, model.dtype)
-            yield _pack(inputs, sequences, tree.members, tree.paths)
+            yield _micro_batch(inputs, sequences, tree.members, tree.paths)
     else:
         for members in _of_like_length(sequences, budget):
             yield _padded(sequences, members, model.device)
 
 
-def packs_of_groups(
-    model: PreTrainedModel, groups: Sequence[Example], layout: Layout, budget: int
-) -> Iterator[tuple[list[int], Pack]]:
-    """Packs that part no group, each with its groups. `owners` counts through their sequences."""
+def collate_groups(
+    model: PreTrainedModel, groups: Sequence[Sequences], layout: Layout, budget: int
+) -> Iterator[tuple[list[int], MicroBatch]]:
+    """They part no group. Each comes with its groups, whose sequences `owners` counts through."""
     gather = _groups_in_trees if layout == "prefix-tree" else _groups_in_rectangles
     for members in gather(groups, budget):
         sequences = [sequence for member in members for sequence in groups[member]]
-        (pack,) = packs(model, sequences, layout, sys.maxsize)
-        yield members, pack
+        (micro,) = collate(model, sequences, layout, sys.maxsize)
+        yield members, micro
 
 
-def token_losses(model: PreTrainedModel, pack: Pack) -> Tensor:
-    return cross_entropy(forward(model, pack.inputs, pack.sources), pack)
+def token_losses(model: PreTrainedModel, micro: MicroBatch) -> Tensor:
+    return token_nll(forward(model, micro.inputs, micro.sources), micro)
 
 
-def cross_entropy(outputs: Any, pack: Pack, temperature: float = 1) -> Tensor:
+def token_nll(outputs: Any, micro: MicroBatch, temperature: float = 1) -> Tensor:
     logits = outputs.logits.squeeze(0).float()
     if temperature != 1:
         logits = logits / temperature
-    return torch.nn.functional.cross_entropy(logits, pack.targets, reduction="none")
+    return torch.nn.functional.cross_entropy(logits, micro.targets, reduction="none")
 
 
 def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> Any:
@@ -76,7 +76,7 @@ def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> 
         return model(**{"use_cache": False, **inputs})
 
 
-def _groups_in_trees(groups: Sequence[Example], budget: int) -> Iterator[list[int]]:
+def _groups_in_trees(groups: Sequence[Sequences], budget: int) -> Iterator[list[int]]:
     members: list[int] = []
     size = trunk = 0
     for index in sorted(range(len(groups)), key=lambda i: groups[i][0].ids.tobytes()):
@@ -95,7 +95,7 @@ def _groups_in_trees(groups: Sequence[Example], budget: int) -> Iterator[list[in
         yield members
 
 
-def _groups_in_rectangles(groups: Sequence[Example], budget: int) -> Iterator[list[int]]:
+def _groups_in_rectangles(groups: Sequence[Sequences], budget: int) -> Iterator[list[int]]:
     tallest = max(map(len, groups))
     return _of_like_length([max(group, key=len) for group in groups], budget // tallest)
 
@@ -109,7 +109,7 @@ def _of_like_length(sequences: Sequence[Tokens], budget: int) -> Iterator[list[i
         start += rows
 
 
-def _padded(sequences: Sequence[Tokens], members: list[int], device: torch.device) -> Pack:
+def _padded(sequences: Sequence[Tokens], members: list[int], device: torch.device) -> MicroBatch:
     """Padding goes on the right and is masked by position, so its token does not matter."""
     lengths = np.array([len(sequences[member]) for member in members])
     real = np.arange(lengths.max()) < lengths[:, None]
@@ -119,12 +119,12 @@ def _padded(sequences: Sequence[Tokens], members: list[int], device: torch.devic
         "input_ids": torch.as_tensor(ids, device=device),
         "attention_mask": torch.as_tensor(real, dtype=torch.long, device=device),
     }
-    return _pack(inputs, sequences, members, list(np.arange(ids.size).reshape(ids.shape)))
+    return _micro_batch(inputs, sequences, members, list(np.arange(ids.size).reshape(ids.shape)))
 
 
-def _pack(
+def _micro_batch(
     inputs: dict[str, Any], sequences: Sequence[Tokens], members: list[int], places: list[Nodes]
-) -> Pack:
+) -> MicroBatch:
     sources, targets, owners = [], [], []
     for member, place in zip(members, places, strict=True):
         trained = np.flatnonzero(sequences[member].trained)
@@ -132,7 +132,7 @@ def _pack(
         targets.append(sequences[member].ids[trained])
         owners.append(np.full(len(trained), member))
     device = inputs["input_ids"].device
-    return Pack(
+    return MicroBatch(
         inputs,
         torch.as_tensor(np.concatenate(sources), device=device),
         torch.as_tensor(np.concatenate(targets), dtype=torch.long, device=device),

@@ -1,4 +1,4 @@
-"""The processes that train one adapter together. Most runs have a team of one.
+"""The processes that train one adapter together. Most runs have only one.
 
 Each process sees every batch whole, computes its own share of it, and divides by the whole batch's
 denominator. So the sum of their gradients is the gradient of the batch.
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.boundary import gist, is_out_of_memory
+from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory
 
 T = TypeVar("T")
 
@@ -29,18 +29,18 @@ _GRACE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     rank: int = 0
     size: int = 1
     devices: Any = None
     """The process group for tensors on GPUs. Everything else goes over gloo."""
 
     @property
-    def leads(self) -> bool:
+    def is_main(self) -> bool:
         """It alone writes checkpoints and the result."""
         return self.rank == 0
 
-    def share(self, items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
+    def shard(self, items: Sequence[T], cost: Callable[[T], int]) -> list[T]:
         """This process's items, which may be none. The dearest go first, each to the idlest."""
         loads, mine = [0] * self.size, []
         for index in sorted(range(len(items)), key=lambda i: -cost(items[i])):
@@ -50,30 +50,30 @@ class Team:
                 mine.append(index)
         return [items[index] for index in sorted(mine)]
 
-    def total(self, value: float) -> float:
-        return float(self._summed(torch.tensor([value], dtype=torch.float64)))
+    def sum(self, value: float) -> float:
+        return float(self._all_reduce(torch.tensor([value], dtype=torch.float64)))
 
-    def leaders(self, value: int | None) -> int | None:
+    def broadcast(self, value: int | None) -> int | None:
         """The first process's positive number, or None."""
-        return int(self.total((value or 0) if self.leads else 0)) or None
+        return int(self.sum((value or 0) if self.is_main else 0)) or None
 
-    def add_up_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
+    def all_reduce_gradients(self, parameters: Sequence[torch.nn.Parameter]) -> None:
         """A weight that no process reached keeps having none, so that the optimizer skips it."""
         if self.size == 1:
             return
-        reached = self._summed(torch.tensor([int(p.grad is not None) for p in parameters]))
+        reached = self._all_reduce(torch.tensor([int(p.grad is not None) for p in parameters]))
         gradients = []
         for parameter, processes in zip(parameters, reached.tolist(), strict=True):
             if processes and parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
             if parameter.grad is not None:
                 gradients.append(parameter.grad)
-        flat = self._summed(torch.cat([gradient.flatten() for gradient in gradients]))
+        flat = self._all_reduce(torch.cat([gradient.flatten() for gradient in gradients]))
         sums = flat.split([gradient.numel() for gradient in gradients])
         for gradient, summed in zip(gradients, sums, strict=True):
             gradient.copy_(summed.view(gradient.shape))
 
-    def _summed(self, tensor: Tensor) -> Tensor:
+    def _all_reduce(self, tensor: Tensor) -> Tensor:
         if self.size == 1:
             return tensor
         try:
@@ -84,26 +84,26 @@ class Team:
             # Most likely another process has died, and that is the error to be heard first.
             time.sleep(_GRACE_SECONDS)
             raise SoupError(
-                f"the training processes lost touch: {gist(error)}", "apply again to resume"
+                f"the training processes lost touch: {first_line(error)}", "apply again to resume"
             ) from error
         return tensor
 
 
-ALONE = Team()
-_joined = ALONE
+SINGLE = ProcessGroup()
+_joined = SINGLE
 
 
-def current() -> Team:
+def current() -> ProcessGroup:
     return _joined
 
 
-def join(rank: int, size: int, meeting_place: Path) -> None:
+def join(rank: int, size: int, rendezvous: Path) -> None:
     """Waits for the others. This process's own GPU must be the first that it sees."""
     global _joined
     require_devices(size)
-    store = dist.FileStore(str(meeting_place), size)  # type: ignore[attr-defined]
+    store = dist.FileStore(str(rendezvous), size)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_PATIENCE)
-    _joined = Team(rank, size, dist.new_group(backend="nccl") if _has_gpus() else None)
+    _joined = ProcessGroup(rank, size, dist.new_group(backend="nccl") if _has_gpus() else None)
 
 
 def require_devices(processes: int) -> None:

@@ -1,0 +1,1 @@
+"""A module for each method. `llm/methods.py` has the table of them."""

@@ -1,0 +1,82 @@
+"""Group relative policy optimization: it samples answers, and follows the better rewarded."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from soupctl_reconcilers.llm.data.encoder import Encoder
+from soupctl_reconcilers.llm.data.sequence import Example, Tokens, trained_tokens
+from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, sampler
+from soupctl_reconcilers.llm.train.objective import Objective
+from soupctl_reconcilers.records.record import Record
+
+_SPREAD_FLOOR = 1e-4
+
+
+class GRPO(Objective):
+    has_reference = True
+    to_learn_more = (
+        "it learns only where a row's answers differ in reward: ease the reward, or "
+        + Objective.to_learn_more
+    )
+
+    @staticmethod
+    def encode(record: Record, encoder: Encoder, max_length: int) -> Example:
+        prompt = encoder.prompt(record).ids
+        return Example((Tokens.of(prompt, prompt[:0]),), record=record)
+
+    def losses(self, batch: Sequence[Example]) -> Iterator[Tensor]:
+        """The value is the KL penalty less the mean reward; the gradient is GRPO's."""
+        spec, group = self.spec, self.group
+        own = group.shard(batch, lambda example: len(example.chosen[0]) + spec.max_new_tokens)
+        sequences, rewards = self._rollouts(own)
+        labels = group.sum(trained_tokens(sequences))
+        mean_reward = group.sum(float(rewards.sum())) / (len(batch) * spec.generations)
+        if not sequences:
+            return
+        spread = rewards.std(1, keepdim=True) + _SPREAD_FLOOR
+        advantages = ((rewards - rewards.mean(1, keepdim=True)) / spread).flatten().float()
+        for micro in self.collate(sequences):
+            reference = -self.reference_nll(micro) if spec.beta else None
+            nll, router_loss = self.policy_nll(micro)
+            loss = token_loss(-nll, reference, advantages[micro.owners].to(nll.device), spec.beta)
+            yield (loss + router_loss - mean_reward).sum() / labels
+
+    @torch.no_grad()
+    def _rollouts(self, batch: Sequence[Example]) -> tuple[list[Tokens], Tensor]:
+        """Sampled answers, a row's after each other, and their rewards by row."""
+        spec = self.spec
+        asked = [example for example in batch for _ in range(spec.generations)]
+        prompts = [example.chosen[0].ids for example in asked]
+        decoder = Decoder(
+            self.model.get_base_model(),
+            self.layout,
+            spec.max_new_tokens,
+            self.encoder.stops,
+            between_passes=lambda: None,
+            choose=sampler(spec.temperature),
+        )
+        outputs: dict[int, list[int]] = {}
+        with self.evaluating():
+            for rows in batches([len(prompt) + spec.max_new_tokens for prompt in prompts]):
+                outputs.update(zip(rows, decoder.decode([prompts[i] for i in rows]), strict=True))
+        rewards = [self._score(outputs[i], example) for i, example in enumerate(asked)]
+        sequences = [Tokens.of(prompt, outputs[i]) for i, prompt in enumerate(prompts)]
+        return sequences, torch.tensor(rewards, dtype=torch.float64).view(-1, spec.generations)
+
+    def _score(self, ids: list[int], example: Example) -> float:
+        assert self.reward is not None
+        assert example.record is not None
+        text = self.encoder.decode(ids[:-1] if ids[-1] in self.encoder.stops else ids)
+        return self.reward(text, example.record)
+
+
+def token_loss(policy: Tensor, reference: Tensor | None, advantages: Tensor, beta: float) -> Tensor:
+    """Its value is the penalty alone, since the answers are the policy's own."""
+    ratio = (policy - policy.detach()).exp()
+    loss = advantages * (1 - ratio)
+    if reference is None:
+        return loss
+    gap = reference - policy
+    return loss + beta * ratio * (gap.expm1() - gap)
