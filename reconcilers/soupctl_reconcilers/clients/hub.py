@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal
+from typing import Any, Literal
 
 from soupctl_crds.diagnostics import SoupError
 
@@ -159,20 +159,23 @@ class Repository:
             raise HubError(f"{failed}: {cause}", remedy, field=("spec", "source")) from None
 
 
-def card_license(card: Path) -> str | None:
-    """The licence in the front matter of a model's or a dataset's README.md."""
+def card_metadata(card: Path) -> dict[str, Any]:
+    """The front matter of a model's or a dataset's README.md. Empty if there is none."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
     if not card.is_file():
-        return None
+        return {}
     before, _, rest = card.read_text("utf-8-sig", "replace").partition("---\n")
     try:
         front = YAML(typ="safe").load(rest.partition("\n---")[0]) if not before.strip() else None
     except (YAMLError, RecursionError):
-        return None
-    if not isinstance(front, dict):
-        return None
+        return {}
+    return front if isinstance(front, dict) else {}
+
+
+def card_license(card: Path) -> str | None:
+    front = card_metadata(card)
     named = front.get("license")
     if named == "other":
         named = front.get("license_name", named)
