@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint bench docs install
+.PHONY: demo test lint bench docs install programs
 
 install: .venv/installed
 
@@ -13,6 +13,16 @@ install: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[train,dev]"
 	touch $@
 
+# The programs that the tests check soupctl against. Without them, those tests are skipped.
+PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server minio-server oras
+CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
+programs:
+ifneq ($(shell cat .tools/programs 2>/dev/null),$(PROGRAMS))
+	-@test -z "$(CONDA)" || { rm -rf .tools && \
+	  $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools --override-channels --channel conda-forge $(PROGRAMS) && \
+	  echo $(PROGRAMS) >.tools/programs; }
+endif
+
 # The demo's private key stays in build/demo, beside its workspace and not in your config folder.
 demo: export XDG_CONFIG_HOME := $(CURDIR)/build/demo/config
 demo: install
@@ -22,7 +32,7 @@ demo: install
 	cd build/demo/quickstart && $(BIN)/soupctl verify dist/router/1.0.0 --key keys/release.pub
 
 # One process for each of two cores, each importing torch once. The many others reuse bytecode.
-test: install
+test: install programs
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: install

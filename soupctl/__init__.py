@@ -6,9 +6,9 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers import __version__
 
 if TYPE_CHECKING:
-    from soupctl._api import apply, drift, plan, verify
+    from soupctl._api import CancelToken, apply, drift, plan, verify
 
-__all__ = ["SoupError", "__version__", "apply", "drift", "plan", "verify"]
+__all__ = ["CancelToken", "SoupError", "__version__", "apply", "drift", "plan", "verify"]
 
 
 def __getattr__(name: str) -> Any:

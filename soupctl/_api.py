@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from soupctl.engine.config.scope import Scope
-from soupctl.engine.reporting import Unwatched
 from soupctl.engine.results import DriftReport, Outcome, Plan, Report
-from soupctl.operations import loop
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import CancelToken as CancelToken
 
 if TYPE_CHECKING:
     from soupctl_reconcilers.artifacts.verification.verifier import Verification
@@ -23,17 +22,18 @@ def plan(
     *,
     targets: Iterable[str] = (),
     selectors: Iterable[str] = (),
+    exclude: Iterable[str] = (),
     replace: Iterable[str] = (),
     refresh: bool = True,
     out: StrPath | None = None,
     since: str | None = None,
 ) -> Plan:
     """What `apply` would do. Drift and refusals are in the result; errors raise `SoupError`."""
-    scope = Scope(tuple(targets), tuple(selectors), replace=tuple(replace))
+    from soupctl.operations.plan import plan
+
+    scope = Scope(tuple(targets), tuple(selectors), tuple(exclude), tuple(replace))
     return _sound(
-        loop.plan(
-            Path(directory), scope, refresh=refresh, out=Path(out) if out else None, since=since
-        )
+        plan(Path(directory), scope, refresh=refresh, out=Path(out) if out else None, since=since)
     )
 
 
@@ -43,20 +43,24 @@ def apply(
     saved_plan: StrPath | None = None,
     targets: Iterable[str] = (),
     selectors: Iterable[str] = (),
+    exclude: Iterable[str] = (),
     replace: Iterable[str] = (),
     release: bool = True,
     repair: bool = False,
     lock_timeout: float = 0,
     parallelism: int | None = None,
     approve: Callable[[Plan], bool] = lambda plan: True,
+    cancel: CancelToken | None = None,
 ) -> Outcome:
     """Builds what is pending. A resource that fails is among the result's `errors`."""
-    without = () if release else ("release",)
-    return loop.apply(
+    from soupctl.operations.apply import apply
+
+    excluded = (*exclude, *(() if release else ["release"]))
+    return apply(
         Path(directory),
-        Scope(tuple(targets), tuple(selectors), without, tuple(replace)),
+        Scope(tuple(targets), tuple(selectors), excluded, tuple(replace)),
         approve=approve,
-        reporter=Unwatched(),
+        cancel=cancel,
         saved=Path(saved_plan) if saved_plan else None,
         repair=repair,
         lock_timeout=lock_timeout,
@@ -69,10 +73,14 @@ def drift(
     *,
     targets: Iterable[str] = (),
     selectors: Iterable[str] = (),
+    exclude: Iterable[str] = (),
     skip: Iterable[str] = (),
 ) -> DriftReport:
     """Reads every byte again. All is well only if the result's `exit_code` is 0."""
-    return _sound(loop.drift(Path(directory), Scope(tuple(targets), tuple(selectors)), skip))
+    from soupctl.operations.drift import drift
+
+    scope = Scope(tuple(targets), tuple(selectors), tuple(exclude))
+    return _sound(drift(Path(directory), scope, skip))
 
 
 def verify(

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import soupctl_reconcilers.llm.no_hub_kernels  # noqa: F401  (the tests also use stock peft)
-from tests.harness import Workspace
+from tests.harness import NOT_INSTALLED, Workspace
 from tests.servers import S3_PASSWORD, S3_USER, Hub, Minio
 from tests.tiny import write_tiny_model
 
@@ -14,6 +14,15 @@ def pytest_runtest_setup():
     """Loading a base collects garbage, which is slow if it has all of torch to walk through."""
     gc.collect()
     gc.freeze()
+
+
+def pytest_terminal_summary(terminalreporter):
+    reasons = (str(report.longrepr[2]) for report in terminalreporter.stats.get("skipped", ()))
+    if missing := [r.partition(NOT_INSTALLED)[2] for r in reasons if NOT_INSTALLED in r]:
+        terminalreporter.write_line(
+            f"Skipped {len(missing)} tests for want of {', '.join(sorted(set(missing)))}: "
+            "`make test` installs them if it finds micromamba, mamba or conda."
+        )
 
 
 @pytest.fixture(scope="session", autouse=True)

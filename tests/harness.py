@@ -18,6 +18,7 @@ from soupctl.cli import main
 from tests.tiny import routing_rows
 
 REPOSITORY = Path(__file__).parents[1]
+NOT_INSTALLED = "not installed: "
 WEIGHTS = "adapter_model.safetensors"
 
 ROUTER = {
@@ -78,7 +79,7 @@ def program(name):
     """An outside program. A contributor may lack it; CI may not."""
     found = shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name)
     if not found:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(NOT_INSTALLED + name)
     return found
 
 

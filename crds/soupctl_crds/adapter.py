@@ -5,6 +5,7 @@ from typing import Self
 
 from pydantic import model_validator
 
+from soupctl_crds.address import Address
 from soupctl_crds.fields import FieldError, Name, OneOrMore, Tier, meaning, provenance, reference
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.merging import Import, Merge
@@ -37,13 +38,13 @@ class AdapterSpec(ResourceSpec):
         return recipe
 
     @property
-    def inputs(self) -> dict[str, str]:
+    def inputs(self) -> dict[str, Address]:
         """The addresses that it is built from, by role."""
-        shared = {"model": f"model/{self.model}", "environment": f"environment/{self.environment}"}
-        return shared | self.recipe.inputs
+        names = {"model": self.model, "environment": self.environment}
+        return {kind: Address.of(kind, name) for kind, name in names.items()} | self.recipe.inputs
 
-    def sources(self, kind: str) -> list[str]:
-        return [address for address in self.inputs.values() if address.startswith(f"{kind}/")]
+    def sources(self, kind: str) -> list[Address]:
+        return [address for address in self.inputs.values() if address.kind == kind]
 
     def committed_files(self) -> tuple[str, ...]:
         return self.recipe.committed_files()

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Self
 
+from soupctl_crds.address import Address
+
 FieldPath = tuple[str | int, ...]
 
 
@@ -26,7 +28,7 @@ class Diagnostic:
     message: str
     remedy: str | None = None
     location: Location | None = None
-    address: str | None = None
+    address: Address | None = None
     field: FieldPath = ()
     """The manifest field at fault, from which the engine finds a location if there is none."""
 

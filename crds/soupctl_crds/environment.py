@@ -36,6 +36,7 @@ class EnvironmentSpec(ResourceSpec):
     """
 
     kind = "Environment"
+    implicit = ("default",)
 
     packages: OneOrMore[Annotated[str, AfterValidator(_requirement)]] = meaning(
         "More packages to pin, and bounds on any, as in `torch>=2.13,<3`. After an edit, the "

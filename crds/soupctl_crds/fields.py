@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import FieldPath
 
 T = TypeVar("T")
@@ -109,7 +110,7 @@ def _schema_within(annotation: Any) -> type[Schema] | None:
 
 def references(
     schema: type[Schema], written: Any, path: FieldPath = ("spec",)
-) -> Iterator[tuple[FieldPath, str]]:
+) -> Iterator[tuple[FieldPath, Address]]:
     """Every address that a spec names, and where. It reads the YAML, which need not be valid."""
     if not isinstance(written, dict):
         return
@@ -119,7 +120,7 @@ def references(
         for index, item in items:
             place = (*path, key) if index is None else (*path, key, index)
             if field.tag.refers_to and isinstance(item, str):
-                yield place, f"{field.tag.refers_to}/{item}"
+                yield place, Address.of(field.tag.refers_to, item)
             elif field.nested:
                 yield from references(field.nested, item, place)
 

@@ -32,6 +32,8 @@ class Spec(Schema):
     """The `spec` of a manifest."""
 
     kind: ClassVar[str]
+    implicit: ClassVar[tuple[str, ...]] = ()
+    """Names that exist without a manifest, with the default spec."""
 
     def written(self) -> dict[str, Any]:
         """As the shortest manifest would have it."""

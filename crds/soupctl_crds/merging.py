@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from soupctl_crds.address import Address
 from soupctl_crds.fields import FieldError, Name, Schema, meaning, reference
 from soupctl_crds.model import Located
 
@@ -41,8 +42,8 @@ class Merge(Schema):
         return "merge"
 
     @property
-    def inputs(self) -> dict[str, str]:
-        return {f"source/{i}": f"adapter/{source.adapter}" for i, source in enumerate(self.sources)}
+    def inputs(self) -> dict[str, Address]:
+        return {f"source/{i}": Address.of("adapter", s.adapter) for i, s in enumerate(self.sources)}
 
     def committed_files(self) -> tuple[str, ...]:
         return ()
@@ -73,7 +74,7 @@ class Import(Located):
         return "import"
 
     @property
-    def inputs(self) -> dict[str, str]:
+    def inputs(self) -> dict[str, Address]:
         return {}
 
     def committed_files(self) -> tuple[str, ...]:

@@ -15,6 +15,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
+from soupctl_crds.address import Address
 from soupctl_crds.fields import (
     FieldError,
     Name,
@@ -229,10 +230,10 @@ class Train(Schema):
         return {f"dataset.{i}" if i else "dataset": each for i, each in enumerate(self.dataset)}
 
     @property
-    def inputs(self) -> dict[str, str]:
+    def inputs(self) -> dict[str, Address]:
         """The addresses that it reads, by role."""
-        datasets = {role: f"dataset/{portion.name}" for role, portion in self.datasets.items()}
-        return datasets | ({"from": f"adapter/{self.parent}"} if self.parent else {})
+        datasets = {role: Address.of("dataset", part.name) for role, part in self.datasets.items()}
+        return datasets | ({"from": Address.of("adapter", self.parent)} if self.parent else {})
 
     def committed_files(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(reward.file for reward in self.rewards if reward.function))

@@ -1,29 +1,93 @@
-"""How long work reports on itself, and learns that it should stop."""
+"""How a run tells what happens, and how it learns that it should stop."""
 
-from typing import Protocol
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from soupctl_crds.address import Address
 
 
-class Progress(Protocol):
-    def note(self, message: str) -> None:
-        """One line worth keeping, such as the checkpoint that a run resumed from."""
+@dataclass(frozen=True)
+class Event:
+    address: Address
 
-    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
-        """`done` of `total` units of the activity are finished."""
 
-    def stop_requested(self) -> bool:
-        """After Ctrl-C or SIGTERM: save what can be resumed, then raise `Cancelled`."""
+@dataclass(frozen=True)
+class Started(Event):
+    work: str
+
+
+@dataclass(frozen=True)
+class Noted(Event):
+    """One line worth keeping, such as the checkpoint that a run resumed from."""
+
+    message: str
+
+
+@dataclass(frozen=True)
+class Advanced(Event):
+    """`done` of `total` units of the activity are finished."""
+
+    activity: str
+    done: int
+    total: int
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Finished(Event):
+    summary: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Failed(Event):
+    reason: str
+
+
+Listener = Callable[[Event], None]
+"""Resources that are built side by side call it from their own threads."""
+
+
+class CancelToken:
+    """Asks a run to stop. Any thread, and any signal handler, may call `cancel`."""
+
+    def __init__(self) -> None:
+        self._requested = threading.Event()
+
+    def cancel(self) -> None:
+        self._requested.set()
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self._requested.is_set()
 
 
 class Cancelled(Exception):  # noqa: N818
     """The work stopped on request, and the next run can carry on from it."""
 
 
-class Silent:
+@dataclass(eq=False)
+class Progress:
+    """One resource's end of a run's events and of its cancel token."""
+
+    address: Address = Address()  # noqa: RUF009
+    listener: Listener | None = None
+    token: CancelToken | None = None
+
+    def emit(self, event: Event) -> None:
+        if self.listener:
+            self.listener(event)
+
     def note(self, message: str) -> None:
-        pass
+        self.emit(Noted(self.address, message))
 
     def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
-        pass
+        self.emit(Advanced(self.address, activity, done, total, detail))
 
     def stop_requested(self) -> bool:
-        return False
+        """If so: save what can be resumed, then raise `Cancelled`."""
+        return self.token is not None and self.token.is_cancelled
+
+
+Silent = Progress

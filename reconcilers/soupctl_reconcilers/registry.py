@@ -3,6 +3,7 @@
 from functools import cache
 from pkgutil import resolve_name
 
+from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import AnyReconciler
 
 KINDS = {
@@ -17,15 +18,11 @@ KINDS = {
 """In the order in which they are listed to users. Each is imported when it is first met."""
 
 
-def kind_of(address: str) -> str:
-    return address.partition("/")[0]
-
-
-def reconciler_of(address: str) -> AnyReconciler:
-    return _load(kind_of(address))
+def reconciler_of(address: Address) -> AnyReconciler:
+    return reconciler_for(address.kind)
 
 
 @cache
-def _load(kind: str) -> AnyReconciler:
+def reconciler_for(kind: str) -> AnyReconciler:
     reconciler: AnyReconciler = resolve_name(f"soupctl_reconcilers.{KINDS[kind]}")()
     return reconciler

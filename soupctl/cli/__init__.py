@@ -5,8 +5,8 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Annotated, Any
 
 import typer
@@ -18,43 +18,29 @@ from soupctl_crds.diagnostics import RefusedError, SoupError
 from soupctl_reconcilers import __version__
 
 _UNWRAPPED = 1000
-_COMMANDS = {
-    "starting:app": None,
-    "building:app": None,
-    "drift:app": None,
-    "verify:app": None,
-    "looking:app": None,
-    "drawing:app": None,
-    "diff:app": None,
-    "state:app": None,
-    "ci:app": "ci",
-    "environment:app": "env",
-    "state:store": "store",
-}
-"""In the order of `--help`, each with the name of its group unless it is at the top level."""
+_COMMANDS = (
+    *("init", "convert", "schema", "keygen", "validate", "plan", "apply", "worker", "drift"),
+    *("verify", "status", "show", "history", "graph", "report", "diff", "lock", "gc", "reproduce"),
+    *("ci", "env", "store"),
+)
+"""In the order of `--help`. The module of each has a function of its name, or a group as `app`."""
 
 
 class _LazyGroup(TyperGroup):
-    """Reads through `_COMMANDS` only as far as the command that was asked for."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings)
-        self._unread = iter(_COMMANDS.items())
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        self._read(until=cmd_name)
+        """A misspelt name loads them all, so that the nearest can be suggested."""
+        parent = typer.Typer(rich_markup_mode=None)
+        for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
+            module = import_module(f"{__name__}.{name}")
+            if hasattr(module, "app"):
+                parent.add_typer(module.app, name=name)
+            else:
+                parent.command(hidden=name == "worker")(getattr(module, name))
+        self.commands.update(typer.main.get_group(parent).commands)
         return super().get_command(ctx, cmd_name)
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        self._read()
-        return super().list_commands(ctx)
-
-    def _read(self, until: str | None = None) -> None:
-        while until not in self.commands and (unread := next(self._unread, None)):
-            source, group = unread
-            parent = typer.Typer(rich_markup_mode=None)
-            parent.add_typer(resolve_name(f"{__name__}.{source}"), name=group)
-            self.commands.update(typer.main.get_group(parent).commands)
 
 
 app = typer.Typer(
@@ -97,6 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        _log_if_asked()
         width = terminal_width() or _UNWRAPPED
         status = (
             app(arguments, prog_name="soupctl", standalone_mode=False, terminal_width=width) or 0
@@ -110,3 +97,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         getattr(error, "show", lambda: None)()
         return 1
     return 1 if status == 130 else int(status)
+
+
+def _log_if_asked() -> None:
+    """Only soupctl's own records: those of an HTTP client hold URLs, which can be secrets."""
+    if level := os.environ.get("SOUPCTL_LOG", "").upper():
+        import logging
+
+        if level not in ("DEBUG", "INFO"):
+            raise SoupError(f"SOUPCTL_LOG cannot be `{level.lower()}`", "use `info` or `debug`")
+        handler, logger = logging.StreamHandler(), logging.getLogger("soupctl")
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+        logger.handlers = [handler]
+        logger.setLevel(level)

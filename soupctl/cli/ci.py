@@ -1,5 +1,3 @@
-"""ci init, and the three commands that its workflows run"""
-
 import os
 import secrets
 from collections.abc import Callable
@@ -11,6 +9,7 @@ import typer
 
 from soupctl.cli.options import HERE, Directory, Format, Output, Parallelism
 from soupctl.cli.output import complain, emit, emit_report, errors_as, say
+from soupctl.cli.signals import interruptible
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
@@ -45,7 +44,7 @@ def init(
 ) -> None:
     """Write three GitHub workflows and their action, and say what they need."""
     from soupctl.ci.workflows import write_workflows
-    from soupctl.operations.loop import load
+    from soupctl.operations.load import load
 
     with errors_as(output):
         setup = write_workflows(load(directory), source, branch, runner, force=force)
@@ -60,14 +59,14 @@ def plan(directory: Directory = HERE) -> int:
     from soupctl.ci.github import PullRequest, StickyPost
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import Plan
-    from soupctl.operations import loop
+    from soupctl.operations.plan import plan
 
     pull = PullRequest.of_this_job()
 
     def planned() -> Plan:
         if pull.is_fork:
             require_confined(directory)
-        return loop.plan(directory, Scope(), refresh=not pull.is_fork, since=pull.base)
+        return plan(directory, Scope(), refresh=not pull.is_fork, since=pull.base)
 
     found, markdown = _reported(planned, Plan, directory)
     if not pull.is_fork:
@@ -98,7 +97,8 @@ def apply(
     from soupctl.engine.config.workspace import find_root
     from soupctl.engine.results import Outcome
     from soupctl.engine.state.lockfile import Lock
-    from soupctl.operations import loop
+    from soupctl.operations.apply import apply
+    from soupctl.operations.load import load
     from soupctl.operations.repin import repin
     from soupctl.views import plans, progress
 
@@ -108,13 +108,13 @@ def apply(
         raise SoupError("no branch is checked out", "name the one for the lock with `--branch`")
 
     def applied() -> Outcome:
-        with progress.reporter() as reporter:
+        with interruptible(), progress.listener() as listener:
             if pin:
-                nodes = loop.load(root).graph.nodes
-                environments = [address for address in nodes if address.startswith("environment/")]
-                repin(root, environments, pin, 0, reporter)
-            return loop.apply(
-                root, Scope(), approve=lambda _: True, reporter=reporter, parallelism=parallelism
+                nodes = load(root).graph.nodes
+                environments = [address for address in nodes if address.kind == "environment"]
+                repin(root, environments, pin, 0, listener)
+            return apply(
+                root, Scope(), approve=lambda _: True, listener=listener, parallelism=parallelism
             )
 
     outcome, _ = _reported(applied, Outcome, directory)
@@ -134,11 +134,11 @@ def drift(
     from soupctl.ci.github import StickyPost
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
-    from soupctl.operations import loop
+    from soupctl.operations.drift import drift
     from soupctl.views import plans
 
     found, markdown = _reported(
-        lambda: loop.drift(directory, Scope(), skip or ()), DriftReport, directory
+        lambda: drift(directory, Scope(), skip or ()), DriftReport, directory
     )
     issue = StickyPost(f"drift {_prefix(directory)}")
     try:

@@ -1,5 +1,3 @@
-"""diff"""
-
 from dataclasses import asdict
 from typing import Annotated
 
@@ -9,11 +7,9 @@ from soupctl.cli.options import HERE, Directory, Format, Output, addresses
 from soupctl.cli.output import emit, errors_as
 from soupctl.views import differences
 
-app = typer.Typer()
 _SIDE = "`adapter/NAME` or `release/NAME`, either with `@GITREF`, or a folder."
 
 
-@app.command()
 def diff(
     first: Annotated[str, typer.Argument(metavar="A", help=_SIDE, autocompletion=addresses)],
     second: Annotated[str, typer.Argument(metavar="B", help=_SIDE, autocompletion=addresses)],

@@ -1,5 +1,3 @@
-"""drift"""
-
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -7,6 +5,7 @@ import typer
 from soupctl.cli.options import (
     HERE,
     Directory,
+    Exclude,
     ReportFormat,
     ReportOutput,
     Selectors,
@@ -20,10 +19,7 @@ if TYPE_CHECKING:
     from soupctl.engine.results import DriftReport
     from soupctl.views.webhooks import Webhook
 
-app = typer.Typer()
 
-
-@app.command()
 def drift(
     skip: Annotated[
         list[str] | None, typer.Option(metavar="KIND", help="Waive what cannot be checked here.")
@@ -38,19 +34,20 @@ def drift(
     ] = None,
     targets: Targets = None,
     selectors: Selectors = None,
+    exclude: Exclude = None,
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
     """Read every byte again, and compare it with the lock. Changes nothing."""
     from soupctl.engine.results import DriftReport
-    from soupctl.operations import loop
+    from soupctl.operations.drift import drift
     from soupctl.views.webhooks import Webhook
 
     with errors_as(output):
         webhooks = [Webhook(url) for url in notify or ()]
         kinds = [kind for listed in skip or () for kind in listed.split(",")]
         try:
-            report = loop.drift(directory, scope_of(targets, selectors), kinds)
+            report = drift(directory, scope_of(targets, selectors, exclude), kinds)
         except (SoupError, OSError) as error:
             _notify(webhooks, DriftReport(errors=SoupError.from_any(error).diagnostics))
             raise

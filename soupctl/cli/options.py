@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 
 if TYPE_CHECKING:
@@ -52,8 +53,11 @@ Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the
 ReportOutput = Annotated[
     ReportFormat, typer.Option("--output", "-o", help="How to print the result.")
 ]
-Address = Annotated[
-    str, typer.Argument(metavar="ADDRESS", help="As in `adapter/router`.", autocompletion=addresses)
+ResourceAddress = Annotated[
+    Address,
+    typer.Argument(
+        metavar="ADDRESS", parser=Address, help="As in `adapter/router`.", autocompletion=addresses
+    ),
 ]
 Targets = Annotated[
     list[str] | None,
@@ -61,6 +65,14 @@ Targets = Annotated[
         "--target",
         metavar="ADDRESS",
         help="Only this resource and what it depends on.",
+        autocompletion=addresses,
+    ),
+]
+Exclude = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ADDRESS",
+        help="Leave out this resource, or this kind, and all that depends on it.",
         autocompletion=addresses,
     ),
 ]
@@ -94,9 +106,13 @@ LockTimeout = Annotated[
 
 
 def scope_of(
-    targets: Targets, selectors: Selectors, replace: Replace = None, no_release: bool = False
+    targets: Targets,
+    selectors: Selectors,
+    exclude: Exclude = None,
+    replace: Replace = None,
+    no_release: bool = False,
 ) -> "Scope":
     from soupctl.engine.config.scope import Scope
 
-    without = ("release",) if no_release else ()
-    return Scope(tuple(targets or ()), tuple(selectors or ()), without, tuple(replace or ()))
+    excluded = (*(exclude or ()), *["release"] * no_release)
+    return Scope(tuple(targets or ()), tuple(selectors or ()), excluded, tuple(replace or ()))

@@ -1,5 +1,3 @@
-"""verify"""
-
 from pathlib import Path
 from typing import Annotated
 
@@ -8,10 +6,7 @@ import typer
 from soupctl.cli.options import Format, Output
 from soupctl.cli.output import emit, errors_as
 
-app = typer.Typer()
 
-
-@app.command()
 def verify(
     release: Annotated[
         str,

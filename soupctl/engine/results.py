@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass, field
 from enum import IntEnum, StrEnum
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
 from soupctl_reconcilers import JSON_FORMAT
 from soupctl_reconcilers.contract import Work
@@ -36,19 +37,19 @@ class Reason:
 
 @dataclass(frozen=True)
 class Change:
-    address: str
+    address: Address
     action: Action
     work: Work
     summary: str = ""
     reasons: tuple[Reason, ...] = ()
-    previous_address: str | None = None
+    previous_address: Address | None = None
     estimate: dict[str, float] = field(default_factory=dict)
-    inputs: tuple[str, ...] = ()
+    inputs: tuple[Address, ...] = ()
 
 
 @dataclass(frozen=True)
 class Scored:
-    address: str
+    address: Address
     name: str
     status: str
     is_current: bool
@@ -61,7 +62,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Remark:
-    address: str
+    address: Address
     detail: str
     remedy: str | None = None
 
@@ -94,7 +95,7 @@ class Report:
 @dataclass(frozen=True)
 class DriftReport(Report):
     @property
-    def doubted(self) -> set[str | None]:
+    def doubted(self) -> set[Address | None]:
         """The resources that could not be checked."""
         return {remark.address for remark in self.unchecked} | {e.address for e in self.errors}
 
@@ -118,4 +119,4 @@ class Plan(Report):
 class Outcome(Report):
     resource_changes: tuple[Change, ...] = ()
     """What was really done, which may be less than was planned."""
-    repaired: tuple[str, ...] = ()
+    repaired: tuple[Address, ...] = ()

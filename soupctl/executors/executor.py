@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from soupctl.executors.provenance import Invocation
+from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import AnyResource, Context
+from soupctl_reconcilers.contract.protocols import Preflighting
 from soupctl_reconcilers.registry import reconciler_of
 
 SIGNING_VARIABLES = ("SOUPCTL_SIGNING_", "COSIGN_", "SIGSTORE_", "ACTIONS_ID_TOKEN_")
@@ -27,12 +29,14 @@ class Job:
     """For a worker that may outlive this run, and so must put its build on record itself."""
 
     @property
-    def address(self) -> str:
+    def address(self) -> Address:
         return self.resource.node.address
 
     def run(self) -> Any:
-        step = getattr(reconciler_of(self.address), self.step)
-        return step(self.resource, self.facts, self.context)
+        kind, given = reconciler_of(self.address), (self.resource, self.facts, self.context)
+        if self.step == "build":
+            return kind.build(*given)
+        return kind.preflight(*given) if isinstance(kind, Preflighting) else None
 
 
 class Executor(ABC):

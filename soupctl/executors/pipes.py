@@ -13,7 +13,7 @@ from typing import IO, Any, NamedTuple, NoReturn
 
 from soupctl.executors.executor import Job
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.events import Cancelled, Silent
+from soupctl_reconcilers.events import Cancelled, CancelToken, Event, Progress
 
 Message = tuple[str, Any]
 
@@ -56,17 +56,17 @@ class Children:
 
     def perform(self, job: Job) -> Any:
         progress, told_to_stop = job.context.progress, False
-        self._tell(("job", replace(job, context=replace(job.context, progress=Silent()))))
+        self._tell(
+            ("job", replace(job, context=replace(job.context, progress=Progress(progress.address))))
+        )
         while True:
             if progress.stop_requested() and not told_to_stop:
                 told_to_stop = True
                 self._tell(("stop", None))
             with suppress(queue.Empty):
                 match self._inbox.get(timeout=0.1):
-                    case 0, ("note", message):
-                        progress.note(message)
-                    case 0, ("advance", arguments):
-                        progress.advance(*arguments)
+                    case 0, ("event", event):
+                        progress.emit(event)
                     case 0, ("returned", value):
                         return value
                     case child, ("raised", error) if child == 0 or not isinstance(error, Cancelled):
@@ -94,29 +94,21 @@ class Children:
 
 
 class Parent:
-    """The child's end, and the `Progress` of its jobs."""
+    """The child's end."""
 
     def __init__(self, pipes: Pipes) -> None:
-        self._pipes, self._stop = pipes, threading.Event()
+        self._pipes, self._token = pipes, CancelToken()
         self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
-
-    def note(self, message: str) -> None:
-        self._pipes.send(("note", message))
-
-    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
-        self._pipes.send(("advance", (activity, done, total, detail)))
-
-    def stop_requested(self) -> bool:
-        return self._stop.is_set()
 
     def serve(self, run: Callable[[Job], Any] = lambda job: job.run()) -> NoReturn:
         """Runs one job after another. The process ends the moment that its parent does."""
-        signal.signal(signal.SIGTERM, lambda *_: self._stop.set())
+        signal.signal(signal.SIGTERM, lambda *_: self._token.cancel())
         threading.Thread(target=self._listen, daemon=True).start()
         while True:
             job = self._jobs.get()
+            progress = Progress(job.context.progress.address, self._relay, self._token)
             try:
-                result = run(replace(job, context=replace(job.context, progress=self)))
+                result = run(replace(job, context=replace(job.context, progress=progress)))
                 self._pipes.send(("returned", result))
             except (SoupError, Cancelled, OSError) as error:
                 self._pipes.send(("raised", error))
@@ -124,6 +116,9 @@ class Parent:
                 traceback.print_exc()
                 unexpected = SoupError(f"{type(error).__name__}: {error}", "the traceback is above")
                 self._pipes.send(("raised", unexpected))
+
+    def _relay(self, event: Event) -> None:
+        self._pipes.send(("event", event))
 
     def _listen(self) -> None:
         try:
@@ -137,7 +132,7 @@ class Parent:
             case "job", job:
                 self._jobs.put(job)
             case "stop", _:
-                self._stop.set()
+                self._token.cancel()
 
 
 def exit_error(who: str, status: int) -> SoupError:

@@ -11,11 +11,12 @@ from soupctl.engine.plan.step import Locked, Step
 from soupctl.engine.state import lockfile
 from soupctl.engine.state.hold import hold
 from soupctl.engine.state.lockfile import Entries, Lock
-from soupctl.operations.loop import load
+from soupctl.operations.load import load
+from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import Purpose, State
 
 
-def resolve_conflicts(directory: Path, timeout: float) -> dict[str, str] | None:
+def resolve_conflicts(directory: Path, timeout: float) -> dict[Address, str] | None:
     """Says whose entry was kept for each address in dispute. None if there is no conflict."""
     with hold(find_root(directory), timeout):
         workspace = load(directory)
@@ -27,16 +28,16 @@ def resolve_conflicts(directory: Path, timeout: float) -> dict[str, str] | None:
         base, ours, theirs = _sides(text, Checkout(workspace.root))
         lock, kept = Lock(path), {}
         merged = lockfile.merge(base, ours, theirs)
-        assessor = Planner(workspace, lock, Purpose.PLAN, Scope()).assessor
-        steps: dict[str, Step] = {}
+        planner = Planner(workspace, lock, Purpose.PLAN, Scope())
+        steps: dict[Address, Step] = {}
         for node in workspace.graph:
             address = node.address
             rivals = {
                 n: s[address] for n, s in (("ours", ours), ("theirs", theirs)) if address in s
             }
-            tried = {n: assessor.assess(node, Locked(address, e), steps) for n, e in rivals.items()}
+            tried = {n: planner.step(node, Locked(address, e), steps) for n, e in rivals.items()}
             if not tried:
-                steps[address] = assessor.assess(node, None, steps)
+                steps[address] = planner.step(node, None, steps)
                 continue
             side = min(tried, key=lambda n: (_misfit(tried[n]), rivals[n] != merged.get(address)))
             steps[address], merged[address] = tried[side], rivals[side]

@@ -4,17 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from soupctl.engine.config.git import Checkout
 from soupctl.engine.plan.reasons import differences, leaves
 from soupctl.engine.results import Reason
 from soupctl.engine.state import lockfile
-from soupctl.operations.loop import load
+from soupctl.operations.load import load
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.adapter import comparison
 from soupctl_reconcilers.adapter.updates import SavedAdapter, read_adapter
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs
-from soupctl_reconcilers.registry import kind_of
 from soupctl_reconcilers.store.store import BlobError
 
 
@@ -48,15 +47,16 @@ def diff(directory: Path, first: str, second: str) -> Diff:
 def _side(directory: Path, given: str) -> _Side:
     if (Path(given) / CONFIG).is_file():
         return _Side(read_adapter(Path(given)))
-    address, _, ref = given.partition("@")
-    if kind_of(address) not in ("adapter", "release"):
+    named, _, ref = given.partition("@")
+    address = Address(named)
+    if address.kind not in ("adapter", "release"):
         raise SoupError(
             f"`{given}` is no adapter",
             "give `adapter/NAME` or `release/NAME`, either with `@GITREF`, or an adapter's folder",
         )
     workspace = load(directory)
     if ref:
-        checkout = Checkout(workspace.root)
+        checkout = workspace.checkout
         data = checkout.file_at(checkout.commit_of(ref), lockfile.NAME)
         entries = lockfile.parse(data) if data else {}
     else:
@@ -78,14 +78,10 @@ def _side(directory: Path, given: str) -> _Side:
             f"the weights of `{given}` are not in this store", "give its release's folder"
         ) from None
     made = next(
-        (
-            e
-            for a, e in entries.items()
-            if kind_of(a) == "adapter" and e.outputs["digest"] == digest
-        ),
+        (e for a, e in entries.items() if a.kind == "adapter" and e.outputs["digest"] == digest),
         None,
     )
-    made = entry if kind_of(address) == "adapter" else made
+    made = entry if address.kind == "adapter" else made
     return _Side(adapter, _described(made) if made else None, _scores(entries, digest))
 
 
@@ -95,9 +91,9 @@ def _described(entry: lockfile.Entry) -> dict[str, Any]:
 
 def _scores(entries: lockfile.Entries, adapter: str) -> dict[str, float]:
     return {
-        f"{address.split('/')[1]}/{check.name}": check.value
+        f"{address.name}/{check.name}": check.value
         for address, entry in entries.items()
-        if kind_of(address) == "gate" and entry.inputs["adapter"] == adapter
+        if address.kind == "gate" and entry.inputs["adapter"] == adapter
         for check in GateOutputs.model_validate(entry.outputs).checks
     }
 

@@ -6,11 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import Workspace, find_root
 from soupctl.engine.state import lockfile
 from soupctl.engine.state.hold import hold
-from soupctl.operations.loop import load
+from soupctl.operations.load import load
 from soupctl.operations.purge import derived_from
 from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.outputs import Score
@@ -72,7 +71,7 @@ def collect(
 
 
 def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbage:
-    checkout, lock = Checkout(workspace.root), workspace.root / lockfile.NAME
+    checkout, lock = workspace.checkout, workspace.root / lockfile.NAME
     locks = [checkout.file_at(commit, lockfile.NAME) or b"" for commit in checkout.tips()]
     roots = digests_in(b"".join([*locks, lock.read_bytes() if lock.exists() else b""]))
     roots.update(inventory.releases.values())

@@ -8,6 +8,7 @@ from soupctl.engine.config.git import Checkout, Commit
 from soupctl.engine.config.workspace import find_root
 from soupctl.engine.state import lockfile
 from soupctl.engine.state.lockfile import Entries, Entry, Lock
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import reconciler_of
 
@@ -16,7 +17,7 @@ Locks = list[tuple[Commit | None, Entries]]
 
 @dataclass(frozen=True)
 class Version:
-    address: str
+    address: Address
     """What it was called then."""
     identity: str
     digest: str | None
@@ -28,7 +29,7 @@ class Version:
     """None for what is not committed yet."""
 
 
-def history(directory: Path, address: str) -> list[Version]:
+def history(directory: Path, address: Address) -> list[Version]:
     return versions(address, past_locks(find_root(directory)))
 
 
@@ -40,10 +41,10 @@ def past_locks(root: Path) -> Locks:
     return [*readable, (None, Lock.read(root).entries)]
 
 
-def versions(address: str, locks: Locks) -> list[Version]:
+def versions(address: Address, locks: Locks) -> list[Version]:
     """The newest first, following renames."""
     found: list[Version] = []
-    name, newer = address, dict[str, Entry]()
+    name, newer = address, dict[Address, Entry]()
     for introduced, entries in reversed(locks):
         if name not in entries and name in newer:
             gone = (
@@ -73,7 +74,7 @@ def lock_at(checkout: Checkout, commit: str) -> Entries | None:
         return None
 
 
-def _version(address: str, entries: Entries) -> Version:
+def _version(address: Address, entries: Entries) -> Version:
     entry = entries[address]
     digest = entry.outputs.get("digest")
     subjects = {digest, entry.inputs.get("adapter")} - {None}

@@ -6,55 +6,55 @@ from typing import Any
 
 from soupctl.engine.config.graph import reading_order
 from soupctl.engine.config.scope import Scope
-from soupctl.engine.plan.planner import Planner, Survey
+from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.step import Step
-from soupctl.engine.state.lockfile import Lock, recorded_spec
-from soupctl.operations.loop import load
+from soupctl.engine.state.lockfile import recorded_spec
+from soupctl.operations.load import planner_for
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_reconcilers.contract import Context, Purpose, State
+from soupctl_reconcilers.contract.protocols import Describing
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import read_build
 
 
 @dataclass(frozen=True)
 class Status:
-    address: str
+    address: Address
     state: str
     identity: str | None
     detail: str
-    inputs: tuple[str, ...] = ()
+    inputs: tuple[Address, ...] = ()
 
 
 def status(directory: Path, scope: Scope) -> list[Status]:
-    workspace = load(directory)
-    return statuses(Planner(workspace, Lock.read(workspace.root), Purpose.PLAN, scope).survey())
+    return statuses(planner_for(directory, Purpose.PLAN, scope).plan())
 
 
-def statuses(survey: Survey) -> list[Status]:
-    rows = [_status(step, survey) for step in survey.steps.values()]
+def statuses(planned: PlannedGraph) -> list[Status]:
+    rows = [_status(step, planned) for step in planned.steps.values()]
     rows += [
         Status(o.address, "orphaned", o.entry.identity, "its manifest is gone")
-        for o in survey.orphans
+        for o in planned.orphans
     ]
     return sorted(rows, key=lambda row: reading_order(row.address))
 
 
-def find(directory: Path, address: str) -> tuple[Step, Survey, Context]:
-    workspace = load(directory)
-    planner = Planner(workspace, Lock.read(workspace.root), Purpose.PLAN, Scope((address,)))
-    survey = planner.survey()
-    if address not in survey.steps:
-        if within := [a for a in survey.steps if a.startswith(f"{address}/")]:
+def find(directory: Path, address: Address) -> tuple[Step, PlannedGraph, Context]:
+    planner = planner_for(directory, Purpose.PLAN, Scope((address,)))
+    planned = planner.plan()
+    if address not in planned.steps:
+        if within := [a for a in planned.steps if a.is_within(address)]:
             raise SoupError(f"{address} runs once for each adapter", f"name one of {some(within)}")
         raise SoupError(f"{address} has no manifest any more", f"try `soupctl history {address}`")
-    if errors := survey.steps[address].errors:
+    if errors := planned.steps[address].errors:
         raise SoupError.of(errors)
-    return survey.steps[address], survey, planner.assessor.context
+    return planned.steps[address], planned, planner.context
 
 
-def describe(step: Step, survey: Survey, context: Context) -> dict[str, Any]:
+def describe(step: Step, planned: PlannedGraph, context: Context) -> dict[str, Any]:
     """What is declared if that is known without building anything, and else what was last built."""
-    prior, state = step.resource.prior, _status(step, survey)
+    prior, state = step.resource.prior, _status(step, planned)
     outputs = step.outputs or (prior.outputs if prior else None)
     entry = step.ready or (step.locked.entry if step.locked and not step.outputs else None)
     shown: dict[str, Any] = {
@@ -74,12 +74,12 @@ def describe(step: Step, survey: Survey, context: Context) -> dict[str, Any]:
         shown["provenance"] = {k: v for k, v in provenance.plain().items() if k != "materials"}
     if entry and entry.build.update:
         shown["update"] = entry.build.update.plain()
-    if state.state != "drifted":
-        shown |= reconciler_of(step.address).describe(step.resource, step.facts, context)
+    if state.state != "drifted" and isinstance(kind := reconciler_of(step.address), Describing):
+        shown |= kind.describe(step.resource, step.facts, context)
     return shown
 
 
-def _status(step: Step, survey: Survey) -> Status:
+def _status(step: Step, planned: PlannedGraph) -> Status:
     found = {finding.state: finding.detail for finding in reversed(step.findings)}
     identity = step.locked.entry.identity if step.locked else None
     brief = step.outputs.brief() if step.outputs else ""
@@ -89,8 +89,8 @@ def _status(step: Step, survey: Survey) -> Status:
         state, detail = "error", step.errors[0].message
     elif step.objections:
         state, detail = ("blocked" if step.proposal.refusals else "failed"), step.objections[0]
-    elif step.action and step.address in survey.held:
-        state, detail = "blocked", f"held back by {survey.held[step.address]}"
+    elif step.action and step.address in planned.held:
+        state, detail = "blocked", f"held back by {planned.held[step.address]}"
     elif step.action:
         state, detail = "pending", f"{step.action}: {step.work} {step.proposal.summary}".strip()
     else:

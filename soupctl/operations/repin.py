@@ -1,5 +1,6 @@
 """`lock --update`: accepts a source as it is now, and says why in the lock."""
 
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -8,22 +9,22 @@ from soupctl.engine.apply import recording
 from soupctl.engine.apply.delegation import is_delegated, job_for, open_executor
 from soupctl.engine.config.scope import Scope, match
 from soupctl.engine.config.workspace import find_root
-from soupctl.engine.plan.assessor import accepted_name
 from soupctl.engine.plan.planner import Planner
+from soupctl.engine.plan.policy import accepted_name
 from soupctl.engine.plan.step import Step
-from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
 from soupctl.engine.state.hold import hold
 from soupctl.engine.state.lockfile import Entry, Lock, Repin
 from soupctl.executors.executor import InProcess
-from soupctl.operations.loop import load
+from soupctl.operations.load import load
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import RefusedError, SoupError
-from soupctl_reconcilers.contract import RESTORE_LOCK, Built, Purpose
-from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.contract import RESTORE_LOCK, Built, Persistence, Purpose
+from soupctl_reconcilers.events import Listener, Progress
 
 
 def repin(
-    directory: Path, addresses: list[str], reason: str, timeout: float, reporter: Reporter
-) -> dict[str, Repin | None]:
+    directory: Path, addresses: Iterable[str], reason: str, timeout: float, listener: Listener
+) -> dict[Address, Repin | None]:
     """None for an address whose pin was right already."""
     if not reason.strip():
         raise SoupError("a new pin needs a reason", 'add `--reason "..."`; it is kept in the lock')
@@ -34,35 +35,33 @@ def repin(
             tuple(sorted(match(addresses, workspace.graph.nodes))),
         )
         for address in chosen:
-            if not reconciler_of(address).pinned:
+            if workspace.graph.nodes[address].persistence is not Persistence.PINNED:
                 remedy = f"use `soupctl apply --repair`, or `soupctl apply --replace {address}`"
                 raise SoupError(
                     f"{address} has no pin: what was built is never accepted altered", remedy
                 )
-        before = Planner(workspace, lock, Purpose.PLAN, Scope(chosen)).survey().steps
+        before = Planner(workspace, lock, Purpose.PLAN, Scope(chosen)).plan().steps
         planner = Planner(workspace, lock, Purpose.APPLY, Scope(chosen, repin=chosen))
-        planner.assessor.needed = set(chosen)
-        steps = [
-            planner.assessor.assess(before[a].resource.node, before[a].locked, {}) for a in chosen
-        ]
+        planner.needed = set(chosen)
+        steps = [planner.step(before[a].resource.node, before[a].locked, {}) for a in chosen]
         if errors := [error for step in steps for error in step.errors]:
             raise SoupError.of(errors)
         return {
-            step.address: _accept(step, before[step.address], planner, reason, reporter)
+            step.address: _accept(step, before[step.address], planner, reason, listener)
             for step in steps
         }
 
 
 def _accept(
-    step: Step, before: Step, planner: Planner, reason: str, reporter: Reporter
+    step: Step, before: Step, planner: Planner, reason: str, listener: Listener
 ) -> Repin | None:
-    context = planner.assessor.context
+    context = planner.context
     if step.locked and step.resource.prior is None:
         raise SoupError(f"the entry of {step.address} in the lock was edited", RESTORE_LOCK)
     if step.proposal.refusals:
         raise RefusedError(f"{step.address}: {'; '.join(step.proposal.refusals)}")
     context.store.initialise()
-    entry = recording.record(step, _build(step, planner, reporter), None, context)
+    entry = recording.record(step, _build(step, planner, listener), None, context)
     old = step.locked.entry if step.locked else None
     if old and (old.identity, old.outputs) == (entry.identity, entry.outputs):
         return None
@@ -75,9 +74,9 @@ def _accept(
     return update
 
 
-def _build(step: Step, planner: Planner, reporter: Reporter) -> Built:
-    progress = ResourceProgress(step.address, reporter, Interruption())
-    context = replace(planner.assessor.context, progress=progress)
+def _build(step: Step, planner: Planner, listener: Listener) -> Built:
+    progress = Progress(step.address, listener)
+    context = replace(planner.context, progress=progress)
     settings = planner.workspace.manifests.settings
     executor = open_executor(settings) if is_delegated(step, context) else InProcess()
     with closing(executor):

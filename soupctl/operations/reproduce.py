@@ -9,15 +9,25 @@ from soupctl.engine.config.scope import Scope
 from soupctl.engine.plan.planner import Planner
 from soupctl.engine.plan.reasons import differences
 from soupctl.engine.plan.step import Locked
-from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
 from soupctl.engine.results import Reason
-from soupctl.engine.state.lockfile import Lock
 from soupctl.executors.executor import Job
 from soupctl.executors.pool import Pool
-from soupctl.operations.loop import load
+from soupctl.operations.load import planner_for
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.contract import Built, Context, Node, Purpose, Resource, Upstream, Work
+from soupctl_reconcilers.contract import (
+    Built,
+    Context,
+    Node,
+    Persistence,
+    Purpose,
+    Resource,
+    Upstream,
+    Work,
+)
+from soupctl_reconcilers.contract.protocols import Reproducing
+from soupctl_reconcilers.events import Listener, Progress
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import Material, read_build
@@ -29,7 +39,7 @@ _COMPARED = ("environment", "execution", "device", "precision", "path", "numpy")
 
 @dataclass(frozen=True)
 class Reproduction:
-    address: str
+    address: Address
     identical: bool
     recorded: str
     rebuilt: str
@@ -38,11 +48,13 @@ class Reproduction:
     """In how and where the two were built."""
 
 
-def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction:
-    workspace = load(directory)
-    lock = Lock.read(workspace.root)
-    planner = Planner(workspace, lock, Purpose.PLAN, Scope((address,)))
-    entry, store = lock.entries.get(address), workspace.store
+def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduction:
+    planner = planner_for(directory, Purpose.PLAN, Scope((address,)))
+    workspace, entry, store = (
+        planner.workspace,
+        planner.lock.entries.get(address),
+        planner.context.store,
+    )
     if not (entry and entry.build.record and store.has(entry.build.record)):
         raise SoupError(
             f"this store has no build of {address}", "name an adapter that was built here"
@@ -57,7 +69,7 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
 
     with workspace.cache.scratch() as folder, closing(Pool()) as executor:
         folder.mkdir()
-        cache, progress = Cache(folder), ResourceProgress(address, reporter, Interruption())
+        cache, progress = Cache(folder), Progress(address, listener)
         context = Context(
             workspace.root, cache, open_store("store", folder, cache), Purpose.APPLY, progress
         )
@@ -77,7 +89,9 @@ def reproduce(directory: Path, address: str, reporter: Reporter) -> Reproduction
         processes = reconciler.check(resource, facts, None).processes
         again: Built = executor.run(Job("build", resource, facts, context, processes))
         identical = again.outputs.artifacts() == recorded.artifacts()
-        distance = {} if identical else reconciler.distance(recorded, again.outputs, context)
+        distance = {}
+        if not identical and isinstance(reconciler, Reproducing):
+            distance = reconciler.distance(recorded, again.outputs, context)
 
     before = {
         "soupctl": build.provenance.soupctl,
@@ -92,17 +106,13 @@ def _input(material: Material, planner: Planner, context: Context) -> Upstream:
     """A record names no path of any machine, so the same content is looked for in the workspace."""
     reconciler, digest = reconciler_of(material.address), material.outputs.get("digest")
     outputs = reconciler.outputs.model_validate(material.outputs)
-    for address, entry in planner.lock.entries.items() if reconciler.pinned else ():
-        if (
-            digest
-            and entry.outputs.get("digest") == digest
-            and address in planner.workspace.graph.nodes
-        ):
+    for address, entry in planner.lock.entries.items():
+        node = planner.workspace.graph.nodes.get(address)
+        is_source = node and node.persistence is Persistence.PINNED
+        if node and is_source and digest and entry.outputs.get("digest") == digest:
             outputs = reconciler.outputs.model_validate(entry.outputs)
-            planner.assessor.needed = {address}
-            step = planner.assessor.assess(
-                planner.workspace.graph.nodes[address], Locked(address, entry), {}
-            )
+            planner.needed = {address}
+            step = planner.step(node, Locked(address, entry), {})
             if step.work is Work.FETCH:
                 reconciler.build(
                     step.resource, step.facts, replace(context, cache=planner.workspace.cache)

@@ -7,38 +7,38 @@ from pathlib import Path
 from posixpath import normpath
 from typing import Any
 
-from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import Workspace
-from soupctl.engine.plan.planner import Survey
+from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.reasons import texts
 from soupctl.engine.results import Action, Plan
 from soupctl.operations.history import lock_at
+from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import Node
 
 
-def since(ref: str, workspace: Workspace, survey: Survey) -> Plan:
-    touched = _touched(ref, workspace, survey)
-    for address, cause in survey.held.items():
+def since(ref: str, workspace: Workspace, planned: PlannedGraph) -> Plan:
+    touched = _touched(ref, workspace, planned)
+    for address, cause in planned.held.items():
         if cause in touched:
             touched.add(address)
-    before = _part(survey.plan, lambda address: address not in touched)
-    return replace(_part(survey.plan, touched.__contains__), already_pending=before)
+    before = _part(planned.plan, lambda address: address not in touched)
+    return replace(_part(planned.plan, touched.__contains__), already_pending=before)
 
 
-def _touched(ref: str, workspace: Workspace, survey: Survey) -> set[str | None]:
+def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Address | None]:
     """Those whose manifest, files or entry it edits, or whose inputs it gives new identities."""
-    checkout = Checkout(workspace.root)
+    checkout = workspace.checkout
     base = checkout.fork_point(ref)
     files, entries = checkout.changed_since(base), lock_at(checkout, base) or {}
     with workspace.cache.scratch() as folder:
         (folder / "manifests").mkdir(parents=True)
         checkout.export(base, "manifests", folder)
         nodes = Workspace.read(folder).graph.nodes
-    touched: set[str | None] = {
-        orphan.address for orphan in survey.orphans if orphan.address in nodes
+    touched: set[Address | None] = {
+        orphan.address for orphan in planned.orphans if orphan.address in nodes
     }
-    edited, renewed = set[str](), set[str]()
-    for address, step in survey.steps.items():
+    edited, renewed = set[Address](), set[Address]()
+    for address, step in planned.steps.items():
         node, entry, earlier = (
             step.resource.node,
             step.locked and step.locked.entry,
@@ -66,7 +66,7 @@ def _names_any(node: Node[Any], files: list[str]) -> bool:
     )
 
 
-def _part(plan: Plan, keep: Callable[[str | None], bool]) -> Plan:
+def _part(plan: Plan, keep: Callable[[Address | None], bool]) -> Plan:
     lists = {name: held for name, held in vars(plan).items() if isinstance(held, tuple)}
     kept: dict[str, Any] = {
         name: tuple(i for i in held if keep(i.address)) for name, held in lists.items()

@@ -3,29 +3,31 @@
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
-Inputs = Mapping[str, Sequence[str]]
+from soupctl_crds.address import Address
+
+Inputs = Mapping[Address, Sequence[Address]]
 
 
-def direct(inputs: Inputs) -> dict[str, list[str]]:
+def direct(inputs: Inputs) -> dict[Address, list[Address]]:
     """Without the edges that a longer path implies, and those to resources that are not drawn."""
 
     @cache
-    def above(address: str) -> frozenset[str]:
+    def above(address: Address) -> frozenset[Address]:
         sources = [source for source in inputs[address] if source in inputs]
         return frozenset(sources).union(*map(above, sources))
 
-    def nearest(address: str) -> list[str]:
+    def nearest(address: Address) -> list[Address]:
         implied = frozenset().union(*map(above, above(address)))
         return sorted(above(address) - implied)
 
     return {address: nearest(address) for address in inputs}
 
 
-def tree(inputs: Inputs, labels: Mapping[str, str]) -> list[str]:
+def tree(inputs: Inputs, labels: Mapping[Address, str]) -> list[str]:
     """From what nothing depends on, down to its sources. A subtree is drawn once."""
     edges, drawn = direct(inputs), set()
 
-    def draw(address: str, branch: str, indent: str) -> Iterator[str]:
+    def draw(address: Address, branch: str, indent: str) -> Iterator[str]:
         again = address in drawn and edges[address]
         yield f"{branch}{address}  ({labels[address]}{', as above' if again else ''})"
         drawn.add(address)
@@ -39,7 +41,7 @@ def tree(inputs: Inputs, labels: Mapping[str, str]) -> list[str]:
     return [line for address in edges if address not in used for line in draw(address, "", "")]
 
 
-def mermaid(inputs: Inputs, labels: Mapping[str, str]) -> list[str]:
+def mermaid(inputs: Inputs, labels: Mapping[Address, str]) -> list[str]:
     names = {address: f"n{index}" for index, address in enumerate(inputs)}
     return [
         "flowchart LR",
@@ -48,7 +50,7 @@ def mermaid(inputs: Inputs, labels: Mapping[str, str]) -> list[str]:
     ]
 
 
-def dot(inputs: Inputs, labels: Mapping[str, str]) -> list[str]:
+def dot(inputs: Inputs, labels: Mapping[Address, str]) -> list[str]:
     return [
         "digraph soupctl {",
         "  rankdir=LR; node [shape=box];",

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from soupctl.views.text import paint, plain, size, table, transition, value
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import count
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 _LARGEST_SHOWN = 20
 
 
-def repinned(pins: "dict[str, Repin | None]") -> list[str]:
+def repinned(pins: "dict[Address, Repin | None]") -> list[str]:
     lines = [
         f"{address}: {value(pin.old or 'no pin')} -> {value(pin.new)}"
         if pin
@@ -23,7 +24,7 @@ def repinned(pins: "dict[str, Repin | None]") -> list[str]:
     return lines + ["Run `soupctl plan` to see what follows from it."] * any(pins.values())
 
 
-def resolved(kept: dict[str, str] | None) -> list[str]:
+def resolved(kept: dict[Address, str] | None) -> list[str]:
     if kept is None:
         return ["The lock has no conflict."]
     return [

@@ -78,7 +78,7 @@ def _score(check: Scored) -> str:
     interval = "{:.4g} to {:.4g}".format(*check.interval) if check.interval else ""
     release = "" if check.release is None else f"{check.release:.4g}"
     status = check.status if check.is_current else f"{check.status} last time; to be scored"
-    name = _text(f"{check.address.partition('/')[2]}: {check.name}")
+    name = _text(f"{check.address.short}: {check.name}")
     return f"| {name} | {check.value:.4g} | {interval} | {check.base:.4g} | {release} | {status} |"
 
 

@@ -85,7 +85,7 @@ def verdict(report: Report) -> str:
 
 
 def work(change: Change) -> str:
-    if change.action is Action.DELETE:
+    if change.action is Action.DELETE and change.work is Work.NONE:
         return "forget it; its bytes stay in the store"
     doing = f"{change.work}: {change.summary}" if change.summary else str(change.work)
     if change.work in (Work.RECORD, Work.NONE):

@@ -10,6 +10,7 @@ from math import inf
 from typing import TYPE_CHECKING
 
 from soupctl.views.text import duration, plain
+from soupctl_reconcilers.events import Advanced, Event, Failed, Finished, Noted
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID
@@ -48,16 +49,26 @@ class Lines:
         self._tasks: dict[str, _Task] = {}
         self._mutex = threading.Lock()
 
-    def note(self, address: str, message: str) -> None:
+    def __call__(self, event: Event) -> None:
         with self._mutex:
-            self._tasks.pop(address, None)
-            self._write(address, message)
+            match event:
+                case Advanced(address, activity, done, total, detail):
+                    if address not in self._tasks or self._tasks[address].activity != activity:
+                        self._tasks[address] = _Task(activity, time.monotonic(), done)
+                    self._show(
+                        address, self._tasks[address].state(done, total, detail), done, total
+                    )
+                case Noted(address, message):
+                    self._note(address, message)
+                case Finished(address, summary, seconds):
+                    took = f" in {seconds:,.0f} s" if seconds >= 1 else ""
+                    self._note(address, f"done{took}: {summary}")
+                case Failed(address):
+                    self._note(address, "failed")
 
-    def advance(self, address: str, activity: str, done: int, total: int, detail: str) -> None:
-        with self._mutex:
-            if address not in self._tasks or self._tasks[address].activity != activity:
-                self._tasks[address] = _Task(activity, time.monotonic(), done)
-            self._show(address, self._tasks[address].state(done, total, detail), done, total)
+    def _note(self, address: str, message: str) -> None:
+        self._tasks.pop(address, None)
+        self._write(address, message)
 
     def _show(self, address: str, state: str, done: int, total: int) -> None:
         task, now = self._tasks[address], time.monotonic()
@@ -92,7 +103,7 @@ class Bars(Lines):
 
 
 @contextmanager
-def reporter() -> Iterator[Lines]:
+def listener() -> Iterator[Lines]:
     if not sys.stderr.isatty():
         yield Lines()
         return

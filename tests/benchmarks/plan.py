@@ -13,7 +13,7 @@ from pathlib import Path
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.plan.planner import Planner
 from soupctl.engine.state.lockfile import Lock
-from soupctl.operations import loop
+from soupctl.operations.load import load
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Purpose, Work
 from soupctl_reconcilers.store.builds import BUILDS, read_build
@@ -65,10 +65,10 @@ def adapters(root, count, ballast=0):
 
 
 def make_up_builds(workspace):
-    opened = loop.load(workspace.root)
+    opened = load(workspace.root)
     store, lock = opened.store, Lock.read(workspace.root)
     real = read_build(store, lock.entries["adapter/adapter-0"].build.record)
-    for step in Planner(opened, lock, Purpose.PLAN, Scope()).survey().pending:
+    for step in Planner(opened, lock, Purpose.PLAN, Scope()).plan().pending:
         if step.work is Work.TRAIN:
             files = real.outputs["files"] | {WEIGHTS: store.put(os.urandom(4096))}
             outputs = real.outputs | {"files": files, "digest": digest_json(files)}

@@ -19,7 +19,7 @@ from soupctl.executors import pool
 from soupctl.executors.executor import Job
 from soupctl.views import progress
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Advanced, Noted, Progress
 
 MEETING = """\
 import os, pathlib, time
@@ -94,7 +94,7 @@ class Sitting(Job):
             time.sleep(0.01)
 
 
-class Waiting(Silent):
+class Waiting(Progress):
     def __init__(self):
         self.noted = threading.Event()
 
@@ -105,7 +105,7 @@ class Waiting(Silent):
 @pytest.fixture
 def sit(tmp_path):
     """Gives a pool of three a job. Returns the path of its note, and whether it had to wait."""
-    context = Context(tmp_path, None, None, Purpose.APPLY, Silent())
+    context = Context(tmp_path, None, None, Purpose.APPLY, Progress())
     with ThreadPoolExecutor(4) as threads, closing(pool.Pool(3)) as shared:
 
         def start(name, **needs):
@@ -161,9 +161,9 @@ def test_a_terminal_shows_a_bar_for_each_resource_at_work(monkeypatch):
     monkeypatch.setattr(sys, "stderr", screen := Terminal())
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("TTY_INTERACTIVE", "1")
-    with progress.reporter() as reporter:
+    with progress.listener() as listener:
         for address, step in (("adapter/a", 1), ("adapter/b", 2), ("adapter/c", 3)):
-            reporter.advance(address, "train", step, 9, "")
-        reporter.note("adapter/a", "done")
+            listener(Advanced(address, "train", step, 9))
+        listener(Noted("adapter/a", "done"))
     below = screen.getvalue().rpartition("adapter/a: done")[2]
     assert [f"step {step}/9" in below for step in (1, 2, 3)] == [False, True, True]

@@ -19,12 +19,12 @@ import torch
 from soupctl.executors.rank import own_gpu_first
 from soupctl.executors.torchrun import Torchrun
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.events import Advanced, Cancelled, CancelToken, Progress
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.train.distributed import ProcessGroup
 from tests.harness import REPOSITORY, WEIGHTS, Workspace
-from tests.llm.runs import Watcher, files
+from tests.llm.runs import files
 from tests.scaling import ranks
 from tests.state.test_crashes import checkpoints, is_gone, wait_for
 from tests.training.tasks import ROUTER, details, planned
@@ -56,15 +56,17 @@ def launched(parent=None):
 
 @pytest.fixture(scope="module")
 def together(tmp_path_factory, tiny_model):
-    class Impatient(Watcher):
-        def stop_requested(self):
-            return bool(self.advances)
+    def cancel_at_once(event):
+        if isinstance(event, Advanced):
+            heard.append(event.done)
+            watcher.token.cancel()
 
-    folder, base, watcher = tmp_path_factory.mktemp("ranks"), Base(tiny_model, "tiny"), Impatient()
+    folder, base, heard = tmp_path_factory.mktemp("ranks"), Base(tiny_model, "tiny"), []
+    watcher = Progress(listener=cancel_at_once, token=CancelToken())
     with closing(Torchrun(environment())) as executor, pytest.raises(SoupError) as failure:
         executor.run(ranks.job(ranks.EveryMethod, folder, base, watcher))
     assert (folder / "addresses.json").exists(), failure.value
-    return SimpleNamespace(folder=folder, base=base, heard=watcher.advances, error=failure.value)
+    return SimpleNamespace(folder=folder, base=base, heard=heard, error=failure.value)
 
 
 def outcome(folder):
@@ -87,7 +89,7 @@ def test_when_one_process_is_stopped_all_are_and_they_resume_to_the_same_bytes(t
 
 
 def test_progress_is_heard_once_and_an_interrupt_saves_a_checkpoint(together):
-    steps = [done for _, done, _, _ in together.heard]
+    steps = together.heard
     assert steps == list(range(len(steps)))
     saved = [path.name for path in (together.folder / "told").glob("*/*")]
     assert saved == [f"step-{steps[-1]}"]

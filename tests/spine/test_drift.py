@@ -210,3 +210,14 @@ def test_drift_elsewhere_does_not_hold_up_a_target(applied):
     flip_a_byte(applied / "dist/router/1.0.0/README.md")
     applied.duplicate("adapter/router", "adapter/urgent", {"train.seed": 1})
     assert applied.apply("--target", "adapter/urgent").work == {"adapter/urgent": "train"}
+
+
+@pytest.mark.parametrize(
+    "store", [".soupctl/store", "./.soupctl/store/", "data/../.soupctl/store", None]
+)
+def test_one_place_is_one_store_however_it_is_spelt(applied, store, tmp_path):
+    applied.plan("--out", tmp_path / "plan")
+    applied.declare("workspace/main", {"store": store or str(applied / ".soupctl/store")})
+    applied.apply(tmp_path / "plan")
+    shutil.rmtree(applied / "dist")
+    assert refuses(applied, "release/router", "dist/router/1.0.0 is gone")

@@ -3,7 +3,7 @@
 import shutil
 
 from soupctl.engine.config.workspace import Workspace
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from tests.tiny import routing_rows
 
 NOW = ("gc", "--keep-days", "0", "--auto-approve")
@@ -58,7 +58,7 @@ def test_a_release_that_no_lock_names_can_still_be_rolled_back_to_after_gc(appli
 def test_gc_keeps_what_a_running_build_reads(applied):
     store = Workspace.read(applied.root).store
     blob = store.put(b"the snapshot of another machine's training")
-    with store.lease("sha256:" + "0" * 64, [blob], Silent()):
+    with store.lease("sha256:" + "0" * 64, [blob], Progress()):
         applied.ok(*NOW)
         assert store.has(blob)
     applied.ok(*NOW)
@@ -133,3 +133,17 @@ def test_purge_finds_a_patch_that_removed_the_row_and_a_build_that_was_only_reus
         applied.entries["adapter/router"]["outputs"]["files"]["adapter_config.json"]
     ).unlink()
     assert applied.drift().code == 3
+
+
+def test_the_builds_of_every_stash_are_kept(applied):
+    weights = []
+    for seed in (1, 2):
+        applied.duplicate("adapter/router", "adapter/trial", {"train.seed": seed, "gates": None})
+        applied.apply()
+        weights.append(applied.stored_weights("adapter/trial"))
+        applied.git("stash", "--include-untracked")
+    applied.ok("gc", "--keep-days", "0", "--auto-approve")
+    assert [path.exists() for path in weights] == [True, True]
+    applied.git("stash", "clear")
+    applied.ok("gc", "--keep-days", "0", "--auto-approve")
+    assert [path.exists() for path in weights] == [False, False]

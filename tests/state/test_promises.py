@@ -104,7 +104,9 @@ class Team:
         now = published(self.workspace)
         assert now.items() >= self.released.items()
         self.released = now
-        assert self.workspace.drift().code == 0
+        drift = self.workspace.drift()  # A reverted lock leaves the pointer ahead of it.
+        found = [each["detail"].partition(" names ")[0] for each in drift.json["resource_drift"]]
+        assert (drift.code, found) in ((0, []), (3, ["dist/router/current"]))
 
 
 @pytest.mark.parametrize("seed", range(3))

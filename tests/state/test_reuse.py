@@ -72,7 +72,7 @@ def test_a_revert_is_a_rollback_without_torch_or_a_key(applied, monkeypatch, loc
     assert current(applied) == "2.0.0"
 
     applied.git("revert", "--no-edit", *([record] if lock_reverted else []), change)
-    assert applied.drift().code == 0
+    assert applied.drift().code == (3 if lock_reverted else 0)  # Then nothing names 2.0.0.
     work = roll_back(applied, monkeypatch).work
 
     assert work["release/router"] == "promote"
@@ -202,3 +202,16 @@ def test_machines_that_share_no_store_may_each_seal_one_version(declared):
     other.write("soupctl.lock", declared.lock)
     assert other.apply().work == {"release/router": "record"}
     assert other.drift("--skip", "adapter,gate").code == 0
+
+
+def test_an_unrelated_monitor_is_no_move_of_a_protected_one(applied):
+    watching = {"release": "router", "dataset": "tickets", "source": "logs/a.jsonl"}
+    applied.declare("monitor/old", watching | {"lifecycle": {"preventDestroy": True}})
+    applied.apply()
+    applied.duplicate("monitor/old", "monitor/new")
+    applied.remove("monitor/old")
+    assert applied.plan().actions == {"monitor/new": "move"}
+    applied.declare("monitor/new", watching | {"source": "logs/b.jsonl"})
+    result = applied.plan()
+    assert (result.code, result.addresses("blocked")) == (4, {"monitor/old"})
+    assert result.actions == {"monitor/new": "create"}

@@ -10,7 +10,7 @@ import pytest
 
 from soupctl.engine.config.workspace import Workspace
 from soupctl_reconcilers.clients.s3 import Bucket, S3Error
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.store.store import blob_key
 from tests.harness import WEIGHTS
 from tests.servers import S3_PASSWORD
@@ -91,7 +91,7 @@ def test_a_lease_has_one_holder_and_is_renewed_for_as_long_as_it_lives(shared, m
     events = []
 
     def hold(seconds):
-        with Workspace.read(shared.root).store.lease("sha256:" + "0" * 64, [], Silent()):
+        with Workspace.read(shared.root).store.lease("sha256:" + "0" * 64, [], Progress()):
             events.append("in")
             time.sleep(seconds if len(events) == 1 else 0)
             events.append("out")

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Generic
 
 from soupctl_crds.adapter import AdapterSpec
-from soupctl_reconcilers.contract import Built, Context, FactsT, Finding, Proposal, Resource
+from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Resource
+from soupctl_reconcilers.contract.reconciler import FactsT
 from soupctl_reconcilers.outputs import AdapterOutputs
 
 Adapter = Resource[AdapterSpec, AdapterOutputs]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.merging import Import, Merge
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
@@ -15,22 +16,33 @@ from soupctl_reconcilers.contract import (
     Context,
     Finding,
     Node,
+    Persistence,
     Proposal,
     Reconciler,
     grouped,
 )
+from soupctl_reconcilers.contract.protocols import (
+    Describing,
+    Estimating,
+    Observing,
+    Preflighting,
+    Reproducing,
+)
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 
 
-class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
+class AdapterReconciler(
+    Reconciler[AdapterSpec, Any, AdapterOutputs],
+    Observing,
+    Estimating,
+    Preflighting,
+    Reproducing,
+    Describing,
+):
     schema = AdapterSpec
     outputs = AdapterOutputs
-    reusable = True
-    lives_in_store = True
 
-    def expand(
-        self, address: str, spec: AdapterSpec, catalog: Catalog
-    ) -> Iterable[Node[AdapterSpec]]:
+    def expand(self, address: Address, spec: AdapterSpec, catalog: Catalog) -> list[Node[Any]]:
         parents = [catalog.spec(parent, AdapterSpec) for parent in spec.sources("adapter")]
         if spec.merge:
             from soupctl_reconcilers.adapter.merging import require_mergeable
@@ -38,7 +50,8 @@ class AdapterReconciler(Reconciler[AdapterSpec, Any, AdapterOutputs]):
             for index, parent in enumerate(parents):
                 require_mergeable(spec.merge, index, _declared_variant(parent))
         bases = (parent.inputs["model"] for parent in parents if parent.model != spec.model)
-        return [Node(address, spec, spec.inputs | grouped("base", bases))]
+        inputs = spec.inputs | grouped("base", bases)
+        return [Node(address, spec, inputs, persistence=Persistence.REUSABLE)]
 
     def resolve(self, resource: Adapter, context: Context) -> Any:
         _require_one_base(resource)

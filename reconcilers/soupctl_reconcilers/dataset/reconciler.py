@@ -3,17 +3,31 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import count
-from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Reconciler, Work
+from soupctl_reconcilers.contract import (
+    Built,
+    Catalog,
+    Context,
+    Finding,
+    Node,
+    Persistence,
+    Proposal,
+    Reconciler,
+    Work,
+)
+from soupctl_reconcilers.contract.protocols import Describing, Observing
 from soupctl_reconcilers.dataset.facts import Dataset, Facts, gather
 from soupctl_reconcilers.outputs import DatasetOutputs
 
 
-class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs]):
+class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs], Observing, Describing):
     schema = DatasetSpec
     outputs = DatasetOutputs
-    pinned = True
+
+    def expand(self, address: Address, spec: DatasetSpec, catalog: Catalog) -> list[Node[Any]]:
+        return [Node(address, spec, persistence=Persistence.PINNED)]
 
     def resolve(self, resource: Dataset, context: Context) -> Facts:
         return gather(resource, context)

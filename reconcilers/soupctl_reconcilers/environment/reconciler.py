@@ -2,14 +2,19 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.environment import EnvironmentSpec
 from soupctl_crds.identity import digest_json, meaning_of
 from soupctl_reconcilers.contract import (
     Built,
+    Catalog,
     Context,
     Finding,
+    Node,
+    Persistence,
     Proposal,
     Purpose,
     Reconciler,
@@ -17,6 +22,7 @@ from soupctl_reconcilers.contract import (
     Site,
     Work,
 )
+from soupctl_reconcilers.contract.protocols import Admitting, Observing, Preflighting
 from soupctl_reconcilers.environment import pins
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.outputs import EnvironmentOutputs
@@ -30,12 +36,14 @@ class Facts:
     """The entry is to be written, with a new pin if this machine has the training stack."""
 
 
-class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutputs]):
+class EnvironmentReconciler(
+    Reconciler[EnvironmentSpec, Facts, EnvironmentOutputs], Observing, Preflighting, Admitting
+):
     schema = EnvironmentSpec
     outputs = EnvironmentOutputs
-    implicit = ("default",)
-    pinned = True
-    examines_machine = True
+
+    def expand(self, address: Address, spec: EnvironmentSpec, catalog: Catalog) -> list[Node[Any]]:
+        return [Node(address, spec, persistence=Persistence.PINNED, on_worker=True)]
 
     def resolve(self, resource: Environment, context: Context) -> Facts:
         prior, spec = resource.prior, resource.spec
@@ -83,5 +91,5 @@ class EnvironmentReconciler(Reconciler[EnvironmentSpec, Facts, EnvironmentOutput
             known[host.platform_name()] = pins.take(resource.spec)
         return Built(EnvironmentOutputs(pins=known))
 
-    def admit(self, address: str, outputs: EnvironmentOutputs) -> Iterable[Finding]:
+    def admit(self, address: Address, outputs: EnvironmentOutputs) -> Iterable[Finding]:
         return pins.differences(address, outputs.pins)

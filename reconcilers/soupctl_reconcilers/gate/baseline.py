@@ -88,7 +88,7 @@ def _was_released(gate: Gate, store: Store) -> bool:
 
 
 def _name(gate: Gate, candidate: AdapterOutputs) -> str:
-    return f"baselines/{gate.node.peers[ROLE].partition('/')[2]}/{hex_of(candidate.digest)}"
+    return f"baselines/{gate.node.peers[ROLE].name}/{hex_of(candidate.digest)}"
 
 
 def _read_seal(store: Store, digest: str) -> Seal | None:

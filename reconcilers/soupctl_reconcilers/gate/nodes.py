@@ -1,21 +1,24 @@
 """A gate runs once for each adapter that names it. This finds what each run reads."""
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import Check, GateSpec
-from soupctl_reconcilers.contract import Catalog, Node, grouped
+from soupctl_reconcilers.contract import Catalog, Node, Persistence, grouped
 from soupctl_reconcilers.gate import baseline
 from soupctl_reconcilers.inputs import lineage
 
 
-def node_for(address: str, spec: GateSpec, adapter: str, catalog: Catalog) -> Node[GateSpec]:
+def node_for(
+    address: Address, spec: GateSpec, adapter: Address, catalog: Catalog
+) -> Node[GateSpec]:
     trained = lineage.training_data(catalog, adapter)
     held = [d for d in lineage.holdouts(catalog, adapter) if catalog.spec(d, DatasetSpec).holdout]
-    releases = [each for each in catalog.referrers(adapter) if each.startswith("release/")]
+    releases = [each for each in catalog.referrers(adapter) if each.kind == "release"]
     for index, check in enumerate(spec.checks):
         own = trained if check.scores_training_rows else held
-        scored = [f"dataset/{check.dataset}"] if check.dataset else own
+        scored = [Address.of("dataset", check.dataset)] if check.dataset else own
         _require_rows(check, index, adapter, scored, catalog)
         if check.max_drop_from_release is not None and len(releases) > 1:
             raise SoupError(
@@ -29,14 +32,15 @@ def node_for(address: str, spec: GateSpec, adapter: str, catalog: Catalog) -> No
         **{role: built_from[role] for role in ("model", "environment")},
         **grouped("trained", trained),
         **grouped("holdout", held),
-        **grouped("dataset", (f"dataset/{c.dataset}" for c in spec.checks if c.dataset)),
+        **grouped("dataset", (Address.of("dataset", c.dataset) for c in spec.checks if c.dataset)),
     }
     peers = {baseline.ROLE: releases[0]} if releases and spec.compares_with_release else {}
-    return Node(f"{address}/{adapter.removeprefix('adapter/')}", spec, inputs, peers=peers)
+    own_address = Address.of("gate", address.name, adapter.name)
+    return Node(own_address, spec, inputs, peers=peers, persistence=Persistence.STORED)
 
 
 def _require_rows(
-    check: Check, index: int, adapter: str, scored: list[str], catalog: Catalog
+    check: Check, index: int, adapter: Address, scored: list[Address], catalog: Catalog
 ) -> None:
     at = ("spec", "checks", index)
     if not scored and check.scores_training_rows:

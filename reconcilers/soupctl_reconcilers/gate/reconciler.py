@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_crds.identity import digest_json
@@ -21,6 +22,13 @@ from soupctl_reconcilers.contract import (
     Reconciler,
     State,
     Work,
+)
+from soupctl_reconcilers.contract.protocols import (
+    Describing,
+    Estimating,
+    Observing,
+    Preflighting,
+    Validating,
 )
 from soupctl_reconcilers.gate import baseline, scores, verdict
 from soupctl_reconcilers.gate.analysis import regressions
@@ -46,12 +54,18 @@ class Facts:
         return [each for each in self.measurements if each.readings is None]
 
 
-class GateReconciler(Reconciler[GateSpec, Facts, GateOutputs]):
+class GateReconciler(
+    Reconciler[GateSpec, Facts, GateOutputs],
+    Validating,
+    Observing,
+    Estimating,
+    Preflighting,
+    Describing,
+):
     schema = GateSpec
     outputs = GateOutputs
-    lives_in_store = True
 
-    def expand(self, address: str, spec: GateSpec, catalog: Catalog) -> Iterable[Node[GateSpec]]:
+    def expand(self, address: Address, spec: GateSpec, catalog: Catalog) -> list[Node[Any]]:
         return [node_for(address, spec, adapter, catalog) for adapter in catalog.referrers(address)]
 
     def validate(self, spec: GateSpec, root: Path) -> None:

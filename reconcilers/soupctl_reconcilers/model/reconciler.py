@@ -6,20 +6,31 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.model import ModelSpec
 from soupctl_reconcilers.clients.hub import Repository, card_license
 from soupctl_reconcilers.contract import (
     Built,
+    Catalog,
     Context,
     Finding,
+    Node,
+    Persistence,
     Proposal,
     Purpose,
     Reconciler,
     Resource,
     State,
     Work,
+)
+from soupctl_reconcilers.contract.protocols import (
+    Describing,
+    Observing,
+    Preflighting,
+    Sharing,
+    Validating,
 )
 from soupctl_reconcilers.inputs.bases import model_folder, share_base
 from soupctl_reconcilers.model import contents, drift
@@ -42,10 +53,19 @@ class Facts:
     downloads: tuple[str, ...] = ()
 
 
-class ModelReconciler(Reconciler[ModelSpec, Facts, ModelOutputs]):
+class ModelReconciler(
+    Reconciler[ModelSpec, Facts, ModelOutputs],
+    Validating,
+    Observing,
+    Preflighting,
+    Sharing,
+    Describing,
+):
     schema = ModelSpec
     outputs = ModelOutputs
-    pinned = True
+
+    def expand(self, address: Address, spec: ModelSpec, catalog: Catalog) -> list[Node[Any]]:
+        return [Node(address, spec, persistence=Persistence.PINNED)]
 
     def validate(self, spec: ModelSpec, root: Path) -> None:
         _template(spec, root)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import LIKE_PRODUCTION, GateSpec
 from soupctl_crds.monitor import MonitorSpec
@@ -24,6 +25,7 @@ from soupctl_reconcilers.contract import (
     State,
     Work,
 )
+from soupctl_reconcilers.contract.protocols import Describing, Observing, Validating
 from soupctl_reconcilers.grading.answers import is_json, read_text, schema_test
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
 
@@ -33,24 +35,25 @@ if TYPE_CHECKING:
 Monitor = Resource[MonitorSpec, MonitorOutputs]
 
 
-class MonitorReconciler(Reconciler[MonitorSpec, None, MonitorOutputs]):
+class MonitorReconciler(
+    Reconciler[MonitorSpec, None, MonitorOutputs], Validating, Observing, Describing
+):
     schema = MonitorSpec
     outputs = MonitorOutputs
 
-    def expand(
-        self, address: str, spec: MonitorSpec, catalog: Catalog
-    ) -> Iterable[Node[MonitorSpec]]:
+    def expand(self, address: Address, spec: MonitorSpec, catalog: Catalog) -> list[Node[Any]]:
         """The release is no edge, so that it is watched as published, whatever is pending."""
-        release = f"release/{spec.release}"
-        adapter = catalog.spec(f"adapter/{catalog.spec(release, ReleaseSpec).adapter}", AdapterSpec)
-        gates = (catalog.spec(f"gate/{gate}", GateSpec) for gate in adapter.gates)
+        release = Address.of("release", spec.release)
+        released = Address.of("adapter", catalog.spec(release, ReleaseSpec).adapter)
+        adapter = catalog.spec(released, AdapterSpec)
+        gates = (catalog.spec(Address.of("gate", gate), GateSpec) for gate in adapter.gates)
         if not (spec.dataset or LIKE_PRODUCTION & {c.metric for g in gates for c in g.checks}):
             raise SoupError(
                 f"no check of {release} records answers to compare with",
                 "name a `dataset` here, or add a check that generates, such as `stopRate`",
                 field=("spec", "release"),
             )
-        inputs = {"dataset": f"dataset/{spec.dataset}"} if spec.dataset else {}
+        inputs = {"dataset": Address.of("dataset", spec.dataset)} if spec.dataset else {}
         return [Node(address, spec, inputs, peers={"release": release})]
 
     def validate(self, spec: MonitorSpec, root: Path) -> None:

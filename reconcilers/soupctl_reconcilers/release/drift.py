@@ -31,7 +31,7 @@ def inspect_destination(
         return
     yield from map(_drift, faults(destination, seal, cache, thorough=thorough))
     current = destination.current()
-    if current != seal.version and not _is_a_release(destination, current, seal, pending, context):
+    if current != seal.version and not is_a_release(destination, current, seal, pending, context):
         found = f"`{current}`, which is no release" if current else "nothing"
         yield _drift(f"{destination.label(CURRENT)}: expected `{seal.version}`, found {found}")
     others = {current, pending, *(sealing.sealed_versions(store, seal.name) if thorough else ())}
@@ -94,7 +94,7 @@ def _absence(destination: Destination, version: str, cache: Cache, put_here: boo
     return Finding(State.NOT_HERE, detail, remedy, repairable=True)
 
 
-def _is_a_release(
+def is_a_release(
     destination: Destination,
     version: str | None,
     locked: Seal,

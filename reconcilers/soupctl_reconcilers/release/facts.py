@@ -10,6 +10,7 @@ from soupctl_crds.identity import short
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.artifacts.destinations.destination import Destination, Presence
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
+from soupctl_reconcilers.artifacts.layout import CURRENT
 from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import Context, Purpose, Resource
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
@@ -33,7 +34,15 @@ class Facts:
     """For each place that bears this version's name and holds something else, words to say so."""
     to_copy: list[str] = field(default_factory=list)
     to_promote: list[str] = field(default_factory=list)
+    moved: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By destination: its pointer, and the version there that neither lock nor manifest names."""
     unreachable: dict[str, Diagnostic] = field(default_factory=dict)
+    _pointers: dict[str, str | None] = field(default_factory=dict)
+
+    def current(self, place: Destination) -> str | None:
+        if place.url not in self._pointers:
+            self._pointers[place.url] = place.current()
+        return self._pointers[place.url]
 
 
 def declared_signer(spec: ReleaseSpec, root: Path) -> Signer:
@@ -44,14 +53,16 @@ def declared_signer(spec: ReleaseSpec, root: Path) -> Signer:
 
 
 def gather_facts(release: Release, context: Context) -> Facts:
-    spec, name = release.spec, release.node.name
+    spec, name = release.spec, release.node.address.name
     adapter = release.known("adapter", AdapterOutputs)
     version = spec.version or (short(adapter.digest) if adapter else None)
     signer, planning = declared_signer(spec, context.root), context.purpose is not Purpose.DRIFT
     facts = Facts(signer, version, _is_dirty(release, context), planning)
+    locked = release.prior.outputs if release.prior else None
+    if locked and context.purpose is not Purpose.OFFLINE:
+        _look_at_pointers(locked, spec, facts, context)
     if version is None:
         return facts
-    locked = release.prior.outputs if release.prior else None
     if locked and (locked.seal.name, locked.seal.version) != (name, version):
         locked = None
     facts.seal = sealing.sealed(context.store, name, version) or (locked.seal if locked else None)
@@ -60,7 +71,7 @@ def gather_facts(release: Release, context: Context) -> Facts:
         facts.to_copy = new
         return facts
     places = open_destinations(spec.publish, name, context.root)
-    for destination in places:
+    for destination in (place for place in places if place.url not in facts.unreachable):
         with _noting_failure(destination, facts):
             facts.seal = facts.seal or drift.signed_seal(destination, version, facts.signer)
     for destination in places:
@@ -87,12 +98,25 @@ def _look_at(
     else:
         presence = Presence.OTHER if destination.has(version) else Presence.NOTHING
     if presence is Presence.INTACT:
-        if destination.current() != version:
+        if facts.current(destination) != version:
             facts.to_promote.append(destination.url)
     elif is_new and presence is Presence.OTHER:
         facts.occupied.append(destination.occupied(version))
     elif is_new or replace:
         facts.to_copy.append(destination.url)
+
+
+def _look_at_pointers(
+    locked: ReleaseOutputs, spec: ReleaseSpec, facts: Facts, context: Context
+) -> None:
+    """A pointer to anything but a release is damage, which `observe` reports."""
+    seal, kept = locked.seal, (url for url in locked.destinations if url in spec.publish)
+    for place in open_destinations(kept, seal.name, context.root):
+        with _noting_failure(place, facts):
+            current = facts.current(place)
+            is_named = current in (seal.version, facts.version)
+            if current and not is_named and drift.is_a_release(place, current, seal, None, context):
+                facts.moved[place.url] = place.label(CURRENT), current
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.release import ReleaseSpec, Waiver
 from soupctl_reconcilers.artifacts.licenses import terms
 from soupctl_reconcilers.artifacts.licenses.table import key_of
@@ -62,7 +63,7 @@ def review(release: AnyResource, *, sealing: bool) -> Review:
     return found
 
 
-def _licenses(release: AnyResource) -> Iterator[tuple[str, str | None]]:
+def _licenses(release: AnyResource) -> Iterator[tuple[Address, str | None]]:
     """A source that is still to be fetched is judged after that, and before any training."""
     for role, source in release.upstream.items():
         if role.startswith("imported/"):
@@ -75,7 +76,7 @@ def _covers(waiver: Waiver, license: str | None) -> bool:
     return key_of(waiver.license) == key_of(license)
 
 
-def _remedy(address: str, objection: str) -> str:
-    declarable = objection == terms.UNKNOWN and not address.startswith("adapter/")
+def _remedy(address: Address, objection: str) -> str:
+    declarable = objection == terms.UNKNOWN and address.kind != "adapter"
     first = "set its `license`" if declarable else "change that"
     return f"{first}, or give a reason under `licenses.waivers`"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_bytes, digest_json
@@ -28,6 +29,14 @@ from soupctl_reconcilers.contract import (
     Work,
     grouped,
 )
+from soupctl_reconcilers.contract.protocols import (
+    Describing,
+    Live,
+    Observing,
+    Preflighting,
+    Repairing,
+    Validating,
+)
 from soupctl_reconcilers.inputs import lineage
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.release import drift, publishing, sealing
@@ -38,14 +47,21 @@ from soupctl_reconcilers.release.license_review import is_licensed, review
 _RAISE = "raise the version"
 
 
-class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
+class ReleaseReconciler(
+    Reconciler[ReleaseSpec, Facts, ReleaseOutputs],
+    Validating,
+    Observing,
+    Live,
+    Preflighting,
+    Repairing,
+    Describing,
+):
     schema = ReleaseSpec
     outputs = ReleaseOutputs
 
-    def expand(
-        self, address: str, spec: ReleaseSpec, catalog: Catalog
-    ) -> Iterable[Node[ReleaseSpec]]:
-        adapter = catalog.spec(f"adapter/{spec.adapter}", AdapterSpec)
+    def expand(self, address: Address, spec: ReleaseSpec, catalog: Catalog) -> list[Node[Any]]:
+        released = Address.of("adapter", spec.adapter)
+        adapter = catalog.spec(released, AdapterSpec)
         if bool(adapter.gates) == spec.ungated:
             problem = "has gates" if adapter.gates else "has no gates"
             remedy = (
@@ -53,17 +69,16 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 if adapter.gates
                 else "give it `gates`, or set `ungated: true` here"
             )
-            raise SoupError(f"adapter/{spec.adapter} {problem}", remedy, field=("spec", "ungated"))
-        checks = (
-            c for gate in adapter.gates for c in catalog.spec(f"gate/{gate}", GateSpec).checks
-        )
+            raise SoupError(f"{released} {problem}", remedy, field=("spec", "ungated"))
+        gates = [Address.of("gate", gate, spec.adapter) for gate in adapter.gates]
+        checks = (c for gate in gates for c in catalog.spec(gate.manifest, GateSpec).checks)
         inputs = {
-            "adapter": f"adapter/{spec.adapter}",
+            "adapter": released,
             "model": adapter.inputs["model"],
-            **grouped("gate", (f"gate/{gate}/{spec.adapter}" for gate in adapter.gates)),
-            **grouped("trained", lineage.training_data(catalog, f"adapter/{spec.adapter}")),
-            **grouped("imported", _imports(catalog, f"adapter/{spec.adapter}")),
-            **grouped("dataset", (f"dataset/{check.dataset}" for check in checks if check.dataset)),
+            **grouped("gate", gates),
+            **grouped("trained", lineage.training_data(catalog, released)),
+            **grouped("imported", _imports(catalog, released)),
+            **grouped("dataset", (Address.of("dataset", c.dataset) for c in checks if c.dataset)),
         }
         require_exact_denials(spec.licenses, ("spec", "licenses"))
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
@@ -77,7 +92,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
 
     def identify(self, resource: Release, facts: Facts) -> Mapping[str, str | None]:
         adapter = resource.known("adapter", AdapterOutputs)
-        named = digest_json([resource.node.name, facts.version]) if facts.version else None
+        named = digest_json([resource.node.address.name, facts.version]) if facts.version else None
         return {"adapter": adapter.digest if adapter else None, "version": named}
 
     def observe(self, resource: Release, facts: Facts, context: Context) -> Iterable[Finding]:
@@ -93,7 +108,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             detail = f"soupctl.lock disagrees with the store on what version {seal.version} holds"
             yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
             return
-        put_here = prior.here and store.location.startswith(".soupctl/")
+        put_here = prior.here and store.is_private_to(context.root)
         wanted = [place for place in prior.outputs.destinations if place in resource.spec.publish]
         for destination in open_destinations(wanted, seal.name, context.root):
             if not (failure := facts.unreachable.get(destination.url)):
@@ -105,6 +120,16 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                     failure = error.diagnostics[0]
             if failure:
                 yield Finding(State.UNCHECKED, failure.message, failure.remedy)
+
+    def divergence(self, resource: Release, facts: Facts) -> Proposal | None:
+        found = (f"{pointer} names {version}" for pointer, version in facts.moved.values())
+        return Proposal(Work.PROMOTE, ", ".join(found)) if facts.moved else None
+
+    def restore(self, resource: Release, facts: Facts, context: Context) -> None:
+        assert resource.prior is not None
+        seal = resource.prior.outputs.seal
+        places = open_destinations(facts.moved, seal.name, context.root)
+        publishing.at_each(places, lambda place: publishing.point(place, seal.version))
 
     def check(self, resource: Release, facts: Facts, identity: str | None) -> Proposal:
         seal = facts.seal
@@ -118,7 +143,9 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
             ),
             *(why.message for place, why in facts.unreachable.items() if place in facts.to_copy),
         ]
-        proposal = replace(_work(resource, facts, identity), notices=tuple(notices))
+        proposal = _work(resource, facts, identity)
+        due = {"destinations": digest_json([facts.to_copy, facts.to_promote])} if seal else {}
+        proposal = replace(proposal, notices=tuple(notices), rests_on={**proposal.rests_on, **due})
         if refusals := (*_refusals(resource, facts), *licenses.refusals):
             holds = ("adapter",) if resource.upstream["adapter"].outputs is None else ()
             return replace(proposal, refusals=refusals, holds=holds, needs=(), outputs=None)
@@ -126,7 +153,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
 
     def preflight(self, resource: Release, facts: Facts, context: Context) -> None:
         due = [*facts.to_copy, *facts.to_promote] if facts.seal else resource.spec.publish
-        places = open_destinations(due, resource.node.name, context.root)
+        places = open_destinations(due, resource.node.address.name, context.root)
         if facts.seal is None:
             signers.signer_for(facts.signer, context.root)
         elif any(
@@ -166,7 +193,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
     def _take_in(self, spec: ReleaseSpec, seal: Seal, context: Context) -> None:
         """Makes sure that an earlier seal's files are at hand, if only in the cache."""
         if not all(map(context.store.is_at_hand, seal.files.values())):
-            self.salvage(spec, _outputs(seal, spec), context)
+            self.recover(spec, _outputs(seal, spec), context)
         if not all(map(context.store.is_at_hand, seal.files.values())):
             raise SoupError(
                 f"no intact copy of version {seal.version} is at hand, and none is sealed twice",
@@ -174,7 +201,7 @@ class ReleaseReconciler(Reconciler[ReleaseSpec, Facts, ReleaseOutputs]):
                 field=("spec", "version"),
             )
 
-    def salvage(
+    def recover(
         self, spec: ReleaseSpec, outputs: ReleaseOutputs, context: Context
     ) -> Iterable[str]:
         seal = outputs.seal
@@ -259,7 +286,7 @@ def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:
     )
 
 
-def _imports(catalog: Catalog, adapter: str) -> Iterator[str]:
+def _imports(catalog: Catalog, adapter: Address) -> Iterator[Address]:
     """The adapters of its lineage that were made elsewhere."""
     spec = catalog.spec(adapter, AdapterSpec)
     if spec.import_:
@@ -268,7 +295,7 @@ def _imports(catalog: Catalog, adapter: str) -> Iterator[str]:
         yield from _imports(catalog, parent)
 
 
-def _require_known_waivers(spec: ReleaseSpec, licensed: list[str]) -> None:
+def _require_known_waivers(spec: ReleaseSpec, licensed: list[Address]) -> None:
     for index, waiver in enumerate(spec.licenses.waivers):
         if waiver.resource not in licensed:
             raise SoupError(

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.identity import canonical
 from soupctl_reconcilers.outputs import Data
 from soupctl_reconcilers.store.store import Store
@@ -34,7 +35,7 @@ class Origin(Data):
 class Material(Data):
     """An input as it was at the time of the build."""
 
-    address: str
+    address: Address
     outputs: dict[str, Any]
     build: "Build | None" = None
     """Its own record, if it was built too. So one record holds the whole lineage."""

@@ -27,6 +27,7 @@ from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
 IN_USE = "in-use"
+DEFAULT = ".soupctl/store"
 
 
 class Condition(StrEnum):
@@ -45,6 +46,16 @@ def open_store(location: str, root: Path, cache: Cache) -> "Store":
 
         return Store(location, S3Backend(location), cache)
     return Store(location, FolderBackend(root / location), cache)
+
+
+def place_of(location: str, root: Path) -> str:
+    """One spelling for each place, and the same in every clone if it lies in the workspace."""
+    if "://" in location:
+        return location.rstrip("/")
+    folder = (root / location).resolve()
+    if folder == (root / DEFAULT).resolve():
+        return DEFAULT
+    return (folder.relative_to(root) if folder.is_relative_to(root) else folder).as_posix()
 
 
 def blob_key(digest: str) -> str:
@@ -80,6 +91,10 @@ class Store:
         if store_id != self.id and store_id not in self._absorbed:
             self._absorbed[store_id] = self.named(f"absorbed/{store_id}") is not None
         return store_id == self.id or self._absorbed[store_id]
+
+    def is_private_to(self, root: Path) -> bool:
+        """Whether no other checkout writes to it."""
+        return place_of(self.location, root).startswith(".soupctl/")
 
     def condition(self, digest: str, *, reread: bool = False) -> tuple[Condition, str | None]:
         """The state of the store's own copy of a blob, and the digest that it really has."""

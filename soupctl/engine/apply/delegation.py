@@ -10,7 +10,6 @@ from soupctl.executors.pool import Pool
 from soupctl.executors.provenance import Invocation
 from soupctl_crds.workspace import WorkspaceSpec
 from soupctl_reconcilers.contract import Context, Site
-from soupctl_reconcilers.registry import reconciler_of
 
 _JOBS_AT_ONCE = 10
 
@@ -32,7 +31,7 @@ def open_executor(settings: WorkspaceSpec, width: int = 1) -> Executor:
 
 def is_delegated(step: Step, context: Context) -> bool:
     elsewhere = context.site is Site.CLIENT
-    return step.work.computes or (elsewhere and reconciler_of(step.address).examines_machine)
+    return step.work.computes or (elsewhere and step.resource.node.on_worker)
 
 
 def job_for(

@@ -1,43 +1,66 @@
 """Takes each task of a graph once those that it waits for are over."""
 
-import queue
 from collections.abc import Callable, Collection, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from graphlib import TopologicalSorter
+
+from soupctl_crds.address import Address
+from soupctl_reconcilers.events import CancelToken
 
 
 def dispatch(
-    waits_for: Mapping[str, Collection[str]],
-    task: Callable[[str], None],
+    waits_for: Mapping[Address, Collection[Address]],
+    task: Callable[[Address], None],
+    token: CancelToken,
     *,
-    slow: Collection[str],
+    slow: Collection[Address],
     limit: int,
 ) -> None:
-    """Up to `limit` slow tasks run side by side, and the others in this thread.
+    """`waits_for` is in an order in which the tasks could run one after another.
 
-    `waits_for` is in an order in which the tasks could run one after another.
+    Up to `limit` slow tasks run in other threads, which a KeyboardInterrupt does not reach. The
+    token tells them instead, and they get the time to save a checkpoint, until a second one.
     """
-    if limit == 1 or not slow:
-        for name in waits_for:
-            task(name)
-        return
-    position = {name: index for index, name in enumerate(waits_for)}
-    graph, threads = TopologicalSorter(waits_for), ThreadPoolExecutor(limit)
-    running: dict[Future[None], str] = {}
-    finished: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
-    graph.prepare()
+    threads = ThreadPoolExecutor(limit)
     try:
-        while graph.is_active():
-            ready = sorted(graph.get_ready(), key=lambda name: (name not in slow, position[name]))
-            for name in ready:
-                if name in slow:
-                    running[future := threads.submit(task, name)] = name
-                    future.add_done_callback(finished.put)
-                else:
-                    task(name)
-                    graph.done(name)
-            if not ready:
-                (future := finished.get()).result()
-                graph.done(running.pop(future))
+        if limit > 1:
+            return _side_by_side(waits_for, task, slow, threads)
+        for name in waits_for:
+            if name in slow:
+                _first_done([threads.submit(task, name)])
+            else:
+                task(name)
+    except BaseException:
+        token.cancel()
+        raise
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+def _side_by_side(
+    waits_for: Mapping[Address, Collection[Address]],
+    task: Callable[[Address], None],
+    slow: Collection[Address],
+    threads: ThreadPoolExecutor,
+) -> None:
+    position = {name: index for index, name in enumerate(waits_for)}
+    graph, running = TopologicalSorter(waits_for), dict[Future[None], Address]()
+    graph.prepare()
+    while graph.is_active():
+        ready = sorted(graph.get_ready(), key=lambda name: (name not in slow, position[name]))
+        for name in ready:
+            if name in slow:
+                running[threads.submit(task, name)] = name
+            else:
+                task(name)
+                graph.done(name)
+        if not ready:
+            graph.done(running.pop(_first_done(running)))
+
+
+def _first_done(futures: Collection[Future[None]]) -> Future[None]:
+    """It wakes often, since a signal that lands on another thread would not wake it."""
+    while not (done := wait(futures, 0.05, FIRST_COMPLETED).done):
+        pass
+    (first := done.pop()).result()
+    return first

@@ -7,21 +7,22 @@ from dataclasses import replace
 from soupctl.engine.plan.step import Step
 from soupctl.engine.state.lockfile import BuildRef, Entry, Lock, new_entry
 from soupctl.executors.provenance import Invocation, keep, stored_outputs
+from soupctl_crds.address import Address
 from soupctl_crds.identity import identity
 from soupctl_reconcilers.contract import Built, Context, Prior
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.files import remove
 
 
-class Ledger:
+class LockWriter:
     """Gathers entries, since writing the whole lock after each would take quadratic time."""
 
     def __init__(self, lock: Lock) -> None:
         self._lock = lock
-        self._unwritten: dict[str, Entry | None] = {}
+        self._unwritten: dict[Address, Entry | None] = {}
         self._mutex = threading.Lock()
 
-    def add(self, changes: Mapping[str, Entry | None]) -> None:
+    def add(self, changes: Mapping[Address, Entry | None]) -> None:
         with self._mutex:
             self._unwritten |= changes
 

@@ -7,8 +7,10 @@ from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.plan.step import Step
 from soupctl.engine.state.integrity import blobs_of, read_prior, was_purged
 from soupctl.engine.state.lockfile import Entry, Lock
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.contract.protocols import Repairing
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import BUILDS
 from soupctl_reconcilers.store.store import BlobError, Condition
@@ -26,13 +28,14 @@ class Repairer:
             assert step.resource.prior is not None
             self._restore(step.address, step.locked.entry)
             spec, outputs = step.resource.spec, step.resource.prior.outputs
-            with suppress(BlobError):
-                reconciler_of(step.address).repair(spec, outputs, self.context)
+            if isinstance(kind := reconciler_of(step.address), Repairing):
+                with suppress(BlobError):
+                    kind.repair(spec, outputs, self.context)
 
-    def take_over(self, address: str, entry: Entry) -> Entry:
+    def take_over(self, address: Address, entry: Entry) -> Entry:
         """Brings a build of another store into this one, on the word of a signed release."""
         store, record = self.context.store, entry.build.record or ""
-        if not ((store.has(record) or record in self._salvage()) and self._restore(address, entry)):
+        if not ((store.has(record) or record in self._recover()) and self._restore(address, entry)):
             raise SoupError(
                 "it was built into another store, and no verified release of it is at hand",
                 f"fetch its release or share a store; or train anew with `--replace {address}`, "
@@ -41,26 +44,27 @@ class Repairer:
         store.append(BUILDS, entry.identity, record)
         return entry.with_build(store=store.initialise())
 
-    def _restore(self, address: str, entry: Entry) -> bool:
+    def _restore(self, address: Address, entry: Entry) -> bool:
         store, whole = self.context.store, True
         for digest in blobs_of(address, entry).values():
             intact = store.condition(digest, reread=True)[0] is Condition.INTACT
             if intact or was_purged(digest, entry, store):
                 continue
-            self._salvage()
+            self._recover()
             try:
                 store.put_file(store.path(digest, reread=True))
             except BlobError:
                 whole = False
         return whole
 
-    def _salvage(self) -> set[str]:
+    def _recover(self) -> set[str]:
         """Fills the cache, where the store looks too. Returns the records that are vouched for."""
         if self._vouched is None:
             self._vouched = set()
             for node in self.workspace.graph:
-                entry = self.lock.entries.get(node.address)
-                if entry and (prior := read_prior(node.address, entry, self.context.store)):
-                    reconciler = reconciler_of(node.address)
-                    self._vouched.update(reconciler.salvage(node.spec, prior.outputs, self.context))
+                entry, kind = self.lock.entries.get(node.address), reconciler_of(node.address)
+                if not (entry and isinstance(kind, Repairing)):
+                    continue
+                if prior := read_prior(node.address, entry, self.context.store):
+                    self._vouched.update(kind.recover(node.spec, prior.outputs, self.context))
         return self._vouched

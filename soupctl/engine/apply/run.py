@@ -1,9 +1,10 @@
-"""Carries out an approved plan."""
+"""Carries out an approved plan: downloads, preflights, builds, and then removals."""
 
+import logging
 import threading
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -11,139 +12,169 @@ from soupctl.engine.apply import recording
 from soupctl.engine.apply.delegation import is_delegated, job_for
 from soupctl.engine.apply.dispatch import dispatch
 from soupctl.engine.apply.repair import Repairer
-from soupctl.engine.plan.planner import Planner, Survey, blocker
-from soupctl.engine.plan.step import Locked, Step
-from soupctl.engine.reporting import Interruption, Reporter, ResourceProgress
-from soupctl.engine.results import Action, Change, Outcome, Remark
+from soupctl.engine.plan.planned import PlannedGraph, blocker
+from soupctl.engine.plan.planner import Planner
+from soupctl.engine.plan.step import Deletion, Locked, Step
+from soupctl.engine.results import Change, Outcome, Remark
 from soupctl.engine.state.lockfile import Entry
 from soupctl.executors.executor import Executor, Job
 from soupctl.executors.provenance import Invocation
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, DriftError, SoupError
+from soupctl_reconcilers import events
 from soupctl_reconcilers.contract import Context, Proposal, Work
-from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.contract.protocols import Live
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import Origin
+
+log = logging.getLogger(__name__)
 
 
 class Run:
     def __init__(
-        self, planner: Planner, executor: Executor, reporter: Reporter, approved: Iterable[Change]
+        self,
+        planner: Planner,
+        executor: Executor,
+        approved: Iterable[Change],
+        listener: events.Listener | None,
+        token: events.CancelToken,
     ) -> None:
-        self.planner, self.assessor = planner, planner.assessor
-        self.executor, self.reporter = executor, reporter
+        self._planner, self._workspace, self._executor = planner, planner.workspace, executor
+        self._listener, self._token = listener, token
         self._approved = {change.address: change.work for change in approved}
-        self._interruption = Interruption()
-        self._assessing = threading.Lock()
-        self._ledger = recording.Ledger(planner.lock)
-        self._repairer = Repairer(planner.workspace, planner.lock, self.assessor.context)
-        self._origins: dict[str, tuple[Origin, bytes]] = {}
-        self._steps: dict[str, Step] = {}
-        self._skipped: dict[str, str] = {}
-        self._done: dict[str, Change] = {}
+        self._refining = threading.Lock()
+        self._writer = recording.LockWriter(planner.lock)
+        self._repairer = Repairer(planner.workspace, planner.lock, planner.context)
+        self._origins: dict[Address, tuple[Origin, bytes]] = {}
+        self._steps: dict[Address, Step] = {}
+        self._skipped: dict[Address, Address] = {}
+        self._done: dict[Address, Change] = {}
         self._errors: list[Diagnostic] = []
         self._drift: list[Remark] = []
 
-    def carry_out(self, survey: Survey, parallelism: int) -> Outcome:
-        self._steps = dict(survey.steps)
+    def carry_out(self, planned: PlannedGraph, parallelism: int) -> Outcome:
+        self._steps = dict(planned.steps)
         try:
-            with self._interruption.watched():
-                survey = self._fetch(survey)
-                is_sound = not (survey.plan.resource_drift or survey.plan.errors)
-                if is_sound and self._preflight(survey):
-                    self._build(survey, parallelism)
-        except (Cancelled, KeyboardInterrupt):
+            planned = self._fetch(planned)
+            if not (planned.plan.resource_drift or planned.plan.errors) and self._preflight(
+                planned
+            ):
+                self._build(planned, parallelism)
+        except (events.Cancelled, KeyboardInterrupt):
             remedy = "what was finished is kept; apply again to carry on"
             self._errors.append(Diagnostic("interrupted", remedy))
-        after = Survey(self._steps, survey.orphans)
-        done = [self._done[a] for a in (*survey.steps, *survey.deletions) if a in self._done]
+        finally:
+            self._writer.write()
+        after = PlannedGraph(self._steps, planned.orphans)
+        order = (*planned.steps, *(deletion.address for deletion in planned.deletions))
+        done = [self._done[address] for address in order if address in self._done]
         return Outcome(
             resource_changes=tuple(done),
-            resource_drift=(*survey.plan.resource_drift, *dict.fromkeys(self._drift)),
+            resource_drift=(*planned.plan.resource_drift, *dict.fromkeys(self._drift)),
             blocked=after.plan.blocked,
             unchecked=after.plan.unchecked,
             checks=after.scores(change.address for change in done),
-            errors=(*survey.plan.errors, *self._errors),
-            up_to_date=survey.plan.up_to_date,
+            errors=(*planned.plan.errors, *self._errors),
+            up_to_date=planned.plan.up_to_date,
         )
 
-    def _fetch(self, survey: Survey) -> Survey:
+    def _fetch(self, planned: PlannedGraph) -> PlannedGraph:
         """Downloads come first: they turn guesses into facts, and the plan often shrinks."""
-        fetches = [step for step in survey.pending if step.work is Work.FETCH]
+        fetches = [step for step in planned.pending if step.work is Work.FETCH]
         for step in fetches:
-            self._attempt(step)
+            self._change(step)
             if step.address not in self._skipped:
-                self.assessor.read_again(step.address)
+                self._planner.read_again(step.address)
         if fetches:
-            survey = self.planner.survey()
-            self._steps = dict(survey.steps)
-        return survey
+            planned = self._planner.plan()
+            self._steps = dict(planned.steps)
+        return planned
 
-    def _preflight(self, survey: Survey) -> bool:
+    def _preflight(self, planned: PlannedGraph) -> bool:
         """Whether all the work can start. The cheap checks, such as for a key, go first."""
         skipped = dict(self._skipped)
-        for address, step in survey.steps.items():
-            if cause := blocker(step, survey.steps, skipped):
+        for address, step in planned.steps.items():
+            if cause := blocker(step, planned.steps, skipped):
                 skipped[address] = cause
-        involved = [*survey.pending, *(s for s in survey.steps.values() if s.resource.needed)]
+        involved = [*planned.pending, *(s for s in planned.steps.values() if s.resource.needed)]
         due = [
             step
             for address, step in {step.address: step for step in involved}.items()
-            if address not in skipped and (step.work.makes or not reconciler_of(address).reusable)
+            if address not in skipped and (step.work.makes or not step.resource.node.is_reusable)
         ]
         earlier = len(self._errors)
         for computes in (False, True):
             for step in (step for step in due if step.work.computes == computes):
                 try:
                     if computes:
-                        self.reporter.note(step.address, "checking its inputs")
-                    if reconciler_of(step.address).reusable:
-                        self._origins[step.address] = self.assessor.origin(step.address)
+                        self._emit(events.Noted(step.address, "checking its inputs"))
+                    if step.resource.node.is_reusable:
+                        self._origins[step.address] = self._workspace.origin(step.address)
                     self._call(self._job("preflight", step), step)
                 except (SoupError, OSError) as error:
-                    self._errors += self.assessor.diagnose(error, step.resource.node)
+                    self._errors += self._workspace.diagnose(error, step.address)
             if len(self._errors) > earlier:
                 return False
         return True
 
-    def _build(self, survey: Survey, parallelism: int) -> None:
-        def take(address: str) -> None:
-            planned = survey.steps[address]
-            cause = survey.held.get(address) or blocker(planned, self._steps, self._skipped)
-            if cause:
+    def _build(self, planned: PlannedGraph, parallelism: int) -> None:
+        def take(address: Address) -> None:
+            step = planned.steps[address]
+            if cause := planned.held.get(address) or blocker(step, self._steps, self._skipped):
                 self._skipped[address] = cause
-            elif planned.action and address not in self._skipped and not self._drift:
-                self._attempt(planned)
+            elif step.action and address not in self._skipped and not self._drift:
+                self._change(step)
+            if step.divergence and address not in self._done and not self._drift:
+                self._restore(step)
 
-        self.assessor.context.store.initialise()
-        slow = {step.address for step in survey.pending if step.work.computes}
-        try:
-            dispatch(_prerequisites(survey), take, slow=slow, limit=parallelism)
-            for address in () if self._drift else survey.deletions:
-                self._ledger.add({address: None})
-                self._done[address] = Change(address, Action.DELETE, Work.NONE)
-        finally:
-            self._ledger.write()
+        self._planner.context.store.initialise()
+        slow = {step.address for step in planned.pending if step.work.computes}
+        dispatch(_prerequisites(planned), take, self._token, slow=slow, limit=parallelism)
+        for deletion in () if self._drift else reversed(planned.deletions):
+            self._delete(deletion)
 
-    def _attempt(self, planned: Step) -> None:
-        """A failure stops only what depends on it. The lock is written around all real work."""
-        self._interruption.raise_if_requested()
-        address, began = planned.address, time.monotonic()
-        try:
-            step = self._reassess(planned)
+    def _change(self, planned: Step) -> None:
+        """The lock is written around all real work."""
+        with self._attempting(planned.address):
+            step, began = self._refine(planned), time.monotonic()
             if step.work.is_bookkeeping:
-                return self._reconcile(step, began)
-            self._ledger.write()
+                self._reconcile(step, began)
+                return
+            self._writer.write()
             with self._claimed(step) as claimed:
                 self._reconcile(claimed, began)
-                self._ledger.write()
+                self._writer.write()
+
+    def _restore(self, step: Step) -> None:
+        kind, began = reconciler_of(step.address), time.monotonic()
+        assert isinstance(kind, Live)
+        with self._attempting(step.address):
+            kind.restore(step.resource, step.facts, self._context(step.address))
+            self._finish(step.restoration(), began)
+
+    def _delete(self, deletion: Deletion) -> None:
+        address, kind = deletion.address, reconciler_of(deletion.address)
+        with self._attempting(address):
+            if isinstance(kind, Live) and deletion.removal.work is not Work.NONE:
+                outputs = kind.outputs.model_validate(deletion.entry.outputs)
+                kind.remove(address, outputs, self._workspace.manifests, self._context(address))
+            self._writer.add({address: None})
+            self._done[address] = deletion.change()
+
+    @contextmanager
+    def _attempting(self, address: Address) -> Iterator[None]:
+        """A failure stops only what depends on it."""
+        self._stop_if_cancelled()
+        try:
+            yield
         except (SoupError, OSError) as error:
             if isinstance(error, DriftError):
                 found = error.diagnostics
                 self._drift += [Remark(d.address or address, d.message, d.remedy) for d in found]
             else:
-                self._errors += self.assessor.diagnose(error, planned.resource.node)
+                self._errors += self._workspace.diagnose(error, address)
             self._skipped[address] = address
-            self.reporter.note(address, "failed")
+            self._emit(events.Failed(address, str(error)))
 
     @contextmanager
     def _claimed(self, step: Step) -> Iterator[Step]:
@@ -153,21 +184,18 @@ class Run:
             return
         context, sources = self._context(step.address), step.resource.upstream.values()
         inputs = [blob for s in sources if s.outputs for blob in s.outputs.artifacts().values()]
-        context.store.initialise()
         with context.store.lease(step.identity, inputs, context.progress):
             if step.work.computes:
-                with self._interruption.deferred():
-                    self.executor.attach(self._job("build", step))
-            yield self._reassess(step)
+                self._executor.attach(self._job("build", step))
+            yield self._refine(step)
 
-    def _reassess(self, planned: Step) -> Step:
+    def _refine(self, planned: Step) -> Step:
         """Its inputs are known by now, and someone else may have done the work meanwhile."""
-        with self._assessing:
-            step = self.assessor.assess(planned.resource.node, planned.locked, self._steps)
+        with self._refining:
+            step = self._planner.step(planned.resource.node, planned.locked, self._steps)
         if step.errors:
             raise SoupError.of(step.errors)
-        costly = step.work.makes or step.work is Work.PUBLISH
-        if costly and step.work is not self._approved.get(step.address):
+        if not self._approved.get(step.address, Work.NONE).covers(step.work):
             message = f"it now needs work that the plan did not show: {step.work}"
             raise SoupError(message, "plan again")
         return step
@@ -179,53 +207,60 @@ class Run:
         if step.proposal.refusals or not step.action:
             self._steps[address] = step
             return
+        self._emit(events.Started(address, step.work))
         entry = self._entry_for(step)
-        self._ledger.add({step.moved_from or address: None, address: entry})
+        self._writer.add({step.moved_from or address: None, address: entry})
         outputs = reconciler_of(address).outputs.model_validate(entry.outputs)
-        self._done[address] = replace(step.change(), summary=outputs.brief())
-        self._steps[address] = replace(
-            step,
-            locked=Locked(address, entry),
+        self._steps[address] = Step(
+            step.resource,
+            Locked(address, entry),
             identity=entry.identity,
             proposal=Proposal(outputs=outputs),
-            findings=(),
             ready=entry,
         )
-        seconds = time.monotonic() - began
-        took = f" in {seconds:,.0f} s" if seconds >= 1 else ""
-        self.reporter.note(address, f"done{took}: {outputs.brief()}")
+        self._finish(replace(step.change(), summary=outputs.brief()), began)
+
+    def _finish(self, change: Change, began: float) -> None:
+        self._done[change.address] = change
+        self._emit(events.Finished(change.address, change.summary, time.monotonic() - began))
 
     def _entry_for(self, step: Step) -> Entry:
-        context = self._context(step.address)
-        context.store.initialise()
+        self._planner.context.store.initialise()
         if step.ready:
             fetch = step.work is Work.FETCH
             return self._repairer.take_over(step.address, step.ready) if fetch else step.ready
         job = self._job("build", step)
-        return recording.record(step, self._call(job, step), job.invocation, context)
+        return recording.record(step, self._call(job, step), job.invocation, job.context)
 
     def _job(self, name: Literal["preflight", "build"], step: Step) -> Job:
         origin = self._origins.get(step.address)
-        invocation = Invocation(*origin) if origin else None
-        return job_for(name, step, self._context(step.address), invocation)
+        return job_for(
+            name, step, self._context(step.address), Invocation(*origin) if origin else None
+        )
 
     def _call(self, job: Job, step: Step) -> Any:
-        self._interruption.raise_if_requested()
-        if not is_delegated(step, job.context):
-            return job.run()
-        with self._interruption.deferred() if job.step == "build" else nullcontext():
-            return self.executor.run(job)
+        self._stop_if_cancelled()
+        return self._executor.run(job) if is_delegated(step, job.context) else job.run()
 
-    def _context(self, address: str) -> Context:
-        progress = ResourceProgress(address, self.reporter, self._interruption)
-        return replace(self.assessor.context, progress=progress)
+    def _context(self, address: Address) -> Context:
+        progress = events.Progress(address, self._emit, self._token)
+        return replace(self._planner.context, progress=progress)
+
+    def _emit(self, event: events.Event) -> None:
+        log.log(logging.DEBUG if isinstance(event, events.Advanced) else logging.INFO, "%s", event)
+        if self._listener:
+            self._listener(event)
+
+    def _stop_if_cancelled(self) -> None:
+        if self._token.is_cancelled:
+            raise events.Cancelled
 
 
-def _prerequisites(survey: Survey) -> dict[str, tuple[str, ...]]:
+def _prerequisites(planned: PlannedGraph) -> dict[Address, tuple[Address, ...]]:
     """Each resource's inputs, and the twin whose build it is to reuse."""
-    builders = {s.identity: s.address for s in reversed(survey.pending) if s.work.makes}
-    waits_for = {address: step.sources for address, step in survey.steps.items()}
-    for step in survey.pending:
+    builders = {s.identity: s.address for s in reversed(planned.pending) if s.work.makes}
+    waits_for = {address: step.sources for address, step in planned.steps.items()}
+    for step in planned.pending:
         if step.work is Work.REUSE and not step.ready:
             waits_for[step.address] += (builders[step.identity],)
     return waits_for

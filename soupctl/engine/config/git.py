@@ -72,8 +72,12 @@ class Checkout:
         return origin, patch
 
     def tips(self) -> list[str]:
-        """The commit of every branch, tag and stash, here and on remotes, and of HEAD."""
-        return sorted(set(self._text("rev-list", "--all", "--no-walk").split()))
+        """The commit of every branch, tag and stash, here and on remotes, and of HEAD.
+
+        A stash keeps what was staged, and what was untracked, in its parents.
+        """
+        stashes = self._text("stash", "list", "--format=%H %P").split()
+        return sorted({*self._text("rev-list", "--all", "--no-walk").split(), *stashes})
 
     def log(self, file: str) -> Iterator[Commit]:
         """The commits that changed the file, the oldest first."""

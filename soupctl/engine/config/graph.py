@@ -6,19 +6,20 @@ from heapq import heappop, heappush
 from typing import Any
 
 from soupctl.engine.config.manifests import BrokenManifestError, Manifests
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Node
-from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
+from soupctl_reconcilers.registry import KINDS, reconciler_of
 
 
 class Graph:
     def __init__(self, nodes: Iterable[Node[Any]]) -> None:
         """Leaves out a node if one of its inputs is absent. Raises `CycleError`."""
         given = {node.address: node for node in nodes}
-        self.nodes: dict[str, Node[Any]] = {}
+        self.nodes: dict[Address, Node[Any]] = {}
         sorter = TopologicalSorter({a: node.inputs.values() for a, node in given.items()})
         sorter.prepare()
-        ready: list[tuple[str, tuple[int, str]]] = []
+        ready: list[tuple[str, tuple[int, Address]]] = []
         while sorter.is_active():
             for address in sorter.get_ready():
                 # Work on one model is kept together, so that a run loads each just once.
@@ -33,9 +34,9 @@ class Graph:
     def __iter__(self) -> Iterator[Node[Any]]:
         return iter(self.nodes.values())
 
-    def with_inputs(self, addresses: Iterable[str]) -> set[str]:
+    def with_inputs(self, addresses: Iterable[Address]) -> set[Address]:
         """The addresses, and all that they depend on."""
-        found: set[str] = set()
+        found: set[Address] = set()
         pending = list(addresses)
         while pending:
             if (address := pending.pop()) not in found:
@@ -43,14 +44,22 @@ class Graph:
                 pending += self.nodes[address].inputs.values()
         return found
 
+    def with_dependents(self, addresses: Iterable[Address]) -> set[Address]:
+        """The addresses, and all that depends on them."""
+        found = set(addresses)
+        for node in self if found else ():
+            if not found.isdisjoint(node.inputs.values()):
+                found.add(node.address)
+        return found
 
-def reading_order(address: str) -> tuple[int, str]:
-    return list(KINDS).index(kind_of(address)), address
+
+def reading_order(address: Address) -> tuple[int, Address]:
+    return list(KINDS).index(address.kind), address
 
 
 def expand(manifests: Manifests) -> tuple[Graph, list[Diagnostic]]:
     """The graph of whatever can be expanded, and the problems with the rest."""
-    nodes: dict[str, Node[Any]] = {}
+    nodes: dict[Address, Node[Any]] = {}
     problems = []
     for address, manifest in manifests.valid.items():
         try:
@@ -68,4 +77,4 @@ def expand(manifests: Manifests) -> tuple[Graph, list[Diagnostic]]:
             found = Diagnostic(
                 f"a cycle: {' needs '.join(cycle)}", "remove one of these references"
             )
-            problems.append(manifests.place(found, nodes.pop(cycle[0]).manifest))
+            problems.append(manifests.place(found, nodes.pop(cycle[0]).address.manifest))

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from soupctl.engine.config.validation import validated
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError, suggest
 from soupctl_crds.fields import references
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import API_VERSION, Envelope, Spec
 from soupctl_crds.workspace import WorkspaceSpec
-from soupctl_reconcilers.contract import SpecT
-from soupctl_reconcilers.registry import KINDS, kind_of, reconciler_of
+from soupctl_reconcilers.contract.resource import SpecT
+from soupctl_reconcilers.registry import KINDS, reconciler_for
 from soupctl_reconcilers.store.cache import Cache
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ class _Schemas(Mapping[str, type[Spec]]):
     def __getitem__(self, kind: str) -> type[Spec]:
         if kind not in _KINDS:
             raise KeyError(kind)
-        return WorkspaceSpec if kind == WorkspaceSpec.kind else reconciler_of(kind.lower()).schema
+        return WorkspaceSpec if kind == WorkspaceSpec.kind else reconciler_for(kind.lower()).schema
 
 
 SCHEMAS = _Schemas()
@@ -67,7 +68,7 @@ class Position(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    address: str
+    address: Address
     labels: dict[str, str]
     spec: Spec
     position: Position | None
@@ -82,30 +83,30 @@ class Manifests:
     """The valid manifests of a workspace by address, and the problems with the rest."""
 
     def __init__(self, root: Path, cache: Cache) -> None:
-        self.valid: dict[str, Manifest] = {}
+        self.valid: dict[Address, Manifest] = {}
         self.problems: list[Diagnostic] = []
-        self._positions: dict[str, Position] = {}
-        self._references: list[tuple[str, FieldPath, str]] = []
-        self._referrers: dict[str, list[str]] = defaultdict(list)
+        self._positions: dict[Address, Position] = {}
+        self._references: list[tuple[Address, FieldPath, Address]] = []
+        self._referrers: dict[Address, list[Address]] = defaultdict(list)
         self._unread = False
         for path in _manifest_files(root / "manifests"):
             self._load_file(root, path, cache)
         self._resolve_references()
         self.settings = self._take_settings()
 
-    def spec(self, address: str, schema: type[SpecT]) -> SpecT:
+    def spec(self, address: Address, schema: type[SpecT]) -> SpecT:
         if address not in self.valid or not isinstance(spec := self.valid[address].spec, schema):
             raise BrokenManifestError
         return spec
 
-    def referrers(self, address: str) -> list[str]:
+    def referrers(self, address: Address) -> list[Address]:
         return [referrer for referrer in self._referrers[address] if referrer in self.valid]
 
-    def place(self, found: Diagnostic, manifest: str, address: str | None = None) -> Diagnostic:
+    def place(self, found: Diagnostic, address: Address) -> Diagnostic:
         """The diagnostic with its address and, unless it has a location, its manifest's."""
-        position = self._positions.get(manifest)
+        position = self._positions.get(address.manifest)
         location = found.location or (position.of(found.field or _NAME) if position else None)
-        return replace(found, location=location, address=address or manifest)
+        return replace(found, location=location, address=address)
 
     def _load_file(self, root: Path, path: Path, cache: Cache) -> None:
         try:
@@ -136,7 +137,7 @@ class Manifests:
             found += error.diagnostics
         kind, metadata, body = written.get("kind"), written.get("metadata"), written.get("spec")
         name = metadata.get("name") if isinstance(metadata, dict) else None
-        address = f"{kind}/{name}".lower() if isinstance(name, str) and kind else None
+        address = Address(f"{kind}/{name}".lower()) if isinstance(name, str) and kind else None
         if schema := SCHEMAS.get(str(kind)):
             try:
                 spec = validated(schema, {} if body is None else body, ("spec",))
@@ -164,12 +165,12 @@ class Manifests:
                 self._referrers[target].append(address)
             if target in self._positions or target in self.valid:
                 continue
-            (kind, _, name), reconciler = target.partition("/"), reconciler_of(target)
-            if name in reconciler.implicit:
-                self.valid[target] = Manifest(target, {}, reconciler.schema(), None)
+            kind, name, schema = target.kind, target.short, reconciler_for(target.kind).schema
+            if name in schema.implicit:
+                self.valid[target] = Manifest(target, {}, schema(), None)
                 continue
-            names = [a.partition("/")[2] for a in self._positions if kind_of(a) == kind]
-            names += reconciler.implicit
+            names = [a.short for a in self._positions if a.kind == kind]
+            names += schema.implicit
             remedy = suggest(name, names) if names else f"declare it with `kind: {kind.title()}`"
             if self._unread and not remedy.startswith("did you mean"):
                 remedy += ", unless it is in a manifest that could not be read"

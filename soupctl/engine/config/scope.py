@@ -1,23 +1,28 @@
 """Which resources a command is about, and what it was told to do with them."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from soupctl.engine.config.graph import Graph
 from soupctl.engine.config.workspace import Workspace
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
-from soupctl_reconcilers.registry import kind_of
+from soupctl_reconcilers.registry import KINDS
 
 
 @dataclass(frozen=True)
 class Scope:
+    """As the user spelt it."""
+
     targets: tuple[str, ...] = ()
     selectors: tuple[str, ...] = ()
-    without_kinds: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    """Addresses, or whole kinds."""
     replace: tuple[str, ...] = ()
     repin: tuple[str, ...] = ()
 
-    def select(self, workspace: Workspace, locked: Iterable[str]) -> set[str]:
+    def select(self, workspace: Workspace, locked: Iterable[Address]) -> set[Address]:
         """The declared addresses in scope with their inputs, and those that only the lock has."""
         graph = workspace.graph
         known = graph.nodes.keys() | set(locked)
@@ -25,34 +30,44 @@ class Scope:
         if self.selectors:
             labelled = workspace.manifests.valid
             chosen = {
-                address
-                for address in chosen & graph.nodes.keys()
-                if self._selects(labelled[graph.nodes[address].manifest].labels)
+                a for a in chosen & graph.nodes.keys() if self._selects(labelled[a.manifest].labels)
             }
             if not chosen:
                 message = f"no resource has the labels `{','.join(self.selectors)}`"
                 raise SoupError(message, "set them under `metadata.labels`")
-        chosen = {address for address in chosen if kind_of(address) not in self.without_kinds}
+        chosen = chosen - self.excluded(graph, known)
         chosen |= graph.with_inputs(chosen & graph.nodes.keys())
         if outside := match(self.replace, graph.nodes) - chosen:
             message = f"`--replace` names {min(outside)}, which the other options leave out"
-            raise SoupError(message, "add it with `--target`")
+            raise SoupError(message, "add it with `--target`, and do not exclude it")
         return chosen
+
+    def excluded(self, graph: Graph, known: Collection[Address]) -> set[Address]:
+        """With all that depends on them."""
+        whole = kinds(word for word in self.exclude if "/" not in word)
+        named = match((word for word in self.exclude if "/" in word), known)
+        return graph.with_dependents(named | {a for a in known if whole and a.kind in whole})
 
     def _selects(self, labels: Mapping[str, str]) -> bool:
         terms = (term.strip() for selector in self.selectors for term in selector.split(","))
         return all(_holds(term, labels) for term in terms)
 
 
-def match(wanted: Iterable[str], addresses: Iterable[str]) -> set[str]:
+def match(wanted: Iterable[str], addresses: Collection[Address]) -> set[Address]:
     """`gate/quality` stands for `gate/quality/router` and all its siblings."""
     found = set()
-    for address in wanted:
-        named = {a for a in addresses if a == address or a.rpartition("/")[0] == address}
-        if not named or "/" not in address:
-            raise SoupError(f"there is no resource at `{address}`", suggest(address, addresses))
+    for given in map(Address, wanted):
+        if not (named := {address for address in addresses if address.is_within(given)}):
+            raise SoupError(f"there is no resource at `{given}`", suggest(given, addresses))
         found |= named
     return found
+
+
+def kinds(words: Iterable[str]) -> set[str]:
+    given = {word.lower() for word in words}
+    if unknown := given - KINDS.keys():
+        raise SoupError(f"there is no kind `{min(unknown)}`", suggest(min(unknown), KINDS))
+    return given
 
 
 def _holds(term: str, labels: Mapping[str, str]) -> bool:

@@ -6,14 +6,20 @@ import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from soupctl.engine.config.graph import Graph, expand
 from soupctl.engine.config.manifests import Manifests
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Context, Purpose, Site
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store, open_store
+
+if TYPE_CHECKING:
+    from soupctl.engine.config.git import Checkout
+    from soupctl_reconcilers.store.builds import Origin
 
 
 @dataclass(frozen=True)
@@ -37,13 +43,33 @@ class Workspace:
     def store(self) -> Store:
         return open_store(self.manifests.settings.store, self.root, self.cache)
 
+    def diagnose(self, error: SoupError | OSError, address: Address) -> tuple[Diagnostic, ...]:
+        return tuple(
+            self.manifests.place(d, address) for d in SoupError.from_any(error).diagnostics
+        )
+
+    def origin(self, address: Address) -> tuple["Origin", bytes]:
+        """The git state of the manifests and the data that a build of this resource uses."""
+        files = set[str]()
+        for used in self.graph.with_inputs([address]):
+            files.update(self.graph.nodes[used].spec.committed_files())
+            if position := self.manifests.valid[used.manifest].position:
+                files.add(position.source.name)
+        return self.checkout.origin(files)
+
+    @cached_property
+    def checkout(self) -> "Checkout":
+        from soupctl.engine.config.git import Checkout
+
+        return Checkout(self.root)
+
     def context(self, purpose: Purpose) -> Context:
         # Offline, an empty store stands in, so that everything is simply "not here".
         nowhere = str(self.cache.folder / "no-store")
         offline = purpose is Purpose.OFFLINE
         store = open_store(nowhere, self.root, self.cache) if offline else self.store
         site = Site.CLIENT if self.manifests.settings.executor.kubernetes else Site.LOCAL
-        return Context(self.root, self.cache, store, purpose, Silent(), site=site)
+        return Context(self.root, self.cache, store, purpose, Progress(), site=site)
 
 
 def find_root(start: Path) -> Path:

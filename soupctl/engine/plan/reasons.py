@@ -1,6 +1,8 @@
 """Why a resource changes: the fields and the inputs that differ from the lock's."""
 
 from collections.abc import Iterator, Mapping
+from functools import reduce
+from itertools import takewhile
 from typing import Any
 
 from soupctl.engine.results import Reason
@@ -23,15 +25,27 @@ def explain(resource: AnyResource, inputs: Mapping[str, str | None]) -> tuple[Re
     return tuple(reasons)
 
 
-def differences(before: Mapping[str, Any], after: Mapping[str, Any], at: str = "") -> list[Reason]:
-    found = []
-    for key in {**after, **before}:
-        old, new = before.get(key), after.get(key)
-        if isinstance(old, dict) and isinstance(new, dict):
-            found += differences(old, new, f"{at}{key}.")
-        elif old != new:
-            found.append(Reason(at + key, old, new))
-    return found
+def differences(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Reason]:
+    """A list differs as a whole, and a key that is absent is one that holds None."""
+    if before == after:
+        return []
+    from deepdiff import DeepDiff  # Slower to import than a whole plan with nothing to do.
+
+    found = DeepDiff(
+        before, after, view="tree", threshold_to_diff_deeper=0, zip_ordered_iterables=True
+    )
+    steps = (level.path(output_format="list") for levels in found.values() for level in levels)
+    paths = {tuple(takewhile(lambda step: isinstance(step, str), each)) for each in steps}
+    order = {key: index for index, key in enumerate({**after, **before})}
+    reasons = (
+        Reason(".".join(path), reduce(_get, path, before), reduce(_get, path, after))
+        for path in sorted(paths, key=lambda path: (order[path[0]], path))
+    )
+    return [reason for reason in reasons if reason.before != reason.after]
+
+
+def _get(holder: Any, key: str) -> Any:
+    return holder.get(key)
 
 
 def leaves(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[str, Any]]:

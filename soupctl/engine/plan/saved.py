@@ -9,12 +9,16 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from soupctl.engine.config.scope import Scope
-from soupctl.engine.plan.planner import Planner, Survey
+from soupctl.engine.plan.planned import PlannedGraph
+from soupctl.engine.plan.planner import Planner
 from soupctl.engine.results import Change, Remark
 from soupctl.engine.state.lockfile import NAME
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Location, SoupError
 from soupctl_crds.identity import digest_json
+from soupctl_reconcilers.contract import Work
 from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.store.store import place_of
 
 FORMAT_VERSION = 1
 MAX_BYTES = 64 << 20
@@ -24,28 +28,29 @@ _PLAN_AGAIN = "plan again"
 @dataclass(frozen=True)
 class SavedPlan:
     scope: Scope
-    lock: dict[str, str]
+    lock: dict[Address, str]
     """A digest of each entry."""
     store: str
-    basis: dict[str, dict[str, str]]
+    basis: dict[Address, dict[str, str]]
     """For each address, the digests of its manifest and of its inputs."""
     resource_changes: tuple[Change, ...]
 
     @classmethod
-    def of(cls, planner: Planner, survey: Survey, scope: Scope) -> "SavedPlan":
+    def of(cls, planner: Planner, planned: PlannedGraph) -> "SavedPlan":
         basis = {
             address: {
                 "manifest": digest_json(step.resource.spec.written()),
                 **{f"input `{role}`": digest for role, digest in step.inputs.items() if digest},
+                "live state": step.divergence.summary if step.divergence else "",
                 **step.proposal.rests_on,
             }
-            for address, step in survey.steps.items()
+            for address, step in planned.steps.items()
         }
         lock = {
             address: digest_json(entry.plain()) for address, entry in planner.lock.entries.items()
         }
-        store = planner.workspace.manifests.settings.store
-        return cls(scope, lock, store, basis, survey.plan.resource_changes)
+        store = place_of(planner.workspace.manifests.settings.store, planner.workspace.root)
+        return cls(planner.scope, lock, store, basis, planned.plan.resource_changes)
 
     @classmethod
     def read(cls, path: Path) -> "SavedPlan":
@@ -59,8 +64,10 @@ class SavedPlan:
             if document["format_version"] > FORMAT_VERSION:
                 message = "this plan was saved by a newer soupctl"
                 raise SoupError(message, "upgrade soupctl", location=where)
+            scope = document["scope"]
+            scope.setdefault("exclude", scope.get("without_kinds", ()))  # Its first name.
             return TypeAdapter(cls).validate_python(document)
-        except (ValueError, KeyError, TypeError, RecursionError):
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             remedy = "make one with `soupctl plan --out FILE`"
             raise SoupError("this is not a saved plan", remedy, location=where) from None
 
@@ -70,23 +77,23 @@ class SavedPlan:
         document = {"format_version": FORMAT_VERSION, **asdict(self)}
         write_atomically(path, json.dumps(document, indent=2).encode() + b"\n")
 
-    def moved(self, planner: Planner, survey: Survey) -> list[Remark]:
+    def moved(self, planner: Planner, planned: PlannedGraph) -> list[Remark]:
         """A fact that only one of the two could know, such as a download's digest, is let be."""
-        now = self.of(planner, survey, self.scope)
-        reviewed = {change.address: change.work for change in self.resource_changes}
-        found = list(self._differences(now))
-        for step in survey.pending if not found else ():
-            if step.work.makes and step.identity and step.work is not reviewed.get(step.address):
-                found.append(_moved(step.address, "what the store held for it has gone"))
+        found = list(self._differences(self.of(planner, planned), planner))
+        shown = {change.address: change.work for change in self.resource_changes}
+        for step in planned.pending if not found else ():
+            if step.identity and not shown.get(step.address, Work.NONE).covers(step.work):
+                what = "what the store held for it has gone" if step.work.makes else "it has moved"
+                found.append(_moved(step.address, what))
         return found
 
-    def _differences(self, now: "SavedPlan") -> Iterator[Remark]:
+    def _differences(self, now: "SavedPlan", planner: Planner) -> Iterator[Remark]:
         for address in sorted(self.lock.keys() | now.lock.keys()):
             if self.lock.get(address) != now.lock.get(address):
                 yield _moved(address, f"its entry in {NAME} has changed")
-        if self.store != now.store:
-            yield _moved("workspace", "the store has changed")
-        for address in sorted(self.basis.keys() | now.basis.keys()):
+        if place_of(self.store, planner.workspace.root) != now.store:
+            yield _moved(Address("workspace"), "the store has changed")
+        for address in sorted((self.basis.keys() - planner.excluded) | now.basis.keys()):
             before, after = self.basis.get(address), now.basis.get(address)
             if before is None or after is None:
                 yield _moved(
@@ -98,5 +105,5 @@ class SavedPlan:
                     yield _moved(address, f"its {fact} has changed")
 
 
-def _moved(address: str, what: str) -> Remark:
+def _moved(address: Address, what: str) -> Remark:
     return Remark(address, f"{what} since the plan was saved", _PLAN_AGAIN)

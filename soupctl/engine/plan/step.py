@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from soupctl.engine.plan.reasons import explain
 from soupctl.engine.results import Action, Change, Scored
 from soupctl.engine.state.lockfile import Entry
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
 from soupctl_reconcilers.contract import AnyResource, Finding, Proposal, Upstream, Work
 from soupctl_reconcilers.outputs import Outputs
@@ -15,8 +16,21 @@ from soupctl_reconcilers.outputs import Outputs
 class Locked(NamedTuple):
     """A lock entry and the address that it is under, which differs from the node's in a move."""
 
-    address: str
+    address: Address
     entry: Entry
+
+
+@dataclass(frozen=True)
+class Deletion:
+    """An entry that is no longer declared."""
+
+    address: Address
+    entry: Entry
+    removal: Proposal = field(default_factory=Proposal)
+    """What of it is taken down before it is forgotten."""
+
+    def change(self) -> Change:
+        return Change(self.address, Action.DELETE, self.removal.work, self.removal.summary)
 
 
 @dataclass(frozen=True)
@@ -31,9 +45,11 @@ class Step:
     errors: tuple[Diagnostic, ...] = ()
     ready: Entry | None = None
     """The entry to write, where it takes no build to make one."""
+    divergence: Proposal | None = None
+    """What puts its live state back."""
 
     @property
-    def address(self) -> str:
+    def address(self) -> Address:
         return self.resource.node.address
 
     @property
@@ -45,11 +61,11 @@ class Step:
         return self.proposal.outputs
 
     @property
-    def sources(self) -> tuple[str, ...]:
+    def sources(self) -> tuple[Address, ...]:
         return tuple(dict.fromkeys(self.resource.node.inputs.values()))
 
     @property
-    def moved_from(self) -> str | None:
+    def moved_from(self) -> Address | None:
         return self.locked.address if self.locked and self.locked.address != self.address else None
 
     @property
@@ -71,17 +87,22 @@ class Step:
     def change(self) -> Change:
         assert self.action is not None
         reasons = explain(self.resource, self.inputs)
-        summary = self.proposal.summary
+        found = f" ({self.divergence.summary})" if self.divergence else ""
         return Change(
             self.address,
             self.action,
             self.work,
-            summary,
+            self.proposal.summary + found,
             reasons,
             self.moved_from,
             dict(self.proposal.estimate),
             self.sources,
         )
+
+    def restoration(self) -> Change:
+        assert self.divergence is not None
+        summary = f"put back what the lock says ({self.divergence.summary})"
+        return Change(self.address, Action.UPDATE, self.divergence.work, summary)
 
     def scores(self) -> Iterator[Scored]:
         """Those that stand or, while it waits to be scored, the last ones."""

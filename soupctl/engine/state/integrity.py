@@ -7,16 +7,27 @@ from typing import Any
 from pydantic import ValidationError
 
 from soupctl.engine.state.lockfile import Entry
+from soupctl_crds.address import Address
 from soupctl_crds.identity import identity, short
 from soupctl_crds.manifest import ResourceSpec
-from soupctl_reconcilers.contract import RESTORE_LOCK, Context, Finding, Prior, Purpose, State
+from soupctl_reconcilers.contract import (
+    RESTORE_LOCK,
+    AnyResource,
+    Context,
+    Finding,
+    Node,
+    Persistence,
+    Prior,
+    Purpose,
+    State,
+)
 from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.store import Condition, Store
 
 
 def read_prior(
-    address: str, entry: Entry, store: Store, likely: ResourceSpec | None = None
+    address: Address, entry: Entry, store: Store, likely: ResourceSpec | None = None
 ) -> Prior[Any, Any] | None:
     """None if the entry is not one that soupctl wrote. If it records `likely`, that is its spec."""
     reconciler = reconciler_of(address)
@@ -34,7 +45,7 @@ def read_prior(
     return Prior(usable, spec, entry.inputs, outputs, store.answers_for(entry.build.store))
 
 
-def blobs_of(address: str, entry: Entry) -> dict[str, str]:
+def blobs_of(address: Address, entry: Entry) -> dict[str, str]:
     """Everything that the entry keeps in the store, by a name fit for messages."""
     return _blobs(reconciler_of(address).outputs.model_validate(entry.outputs), entry)
 
@@ -49,21 +60,23 @@ def was_purged(digest: str, entry: Entry, store: Store) -> bool:
     return {digest, entry.build.record or digest} <= store.purged
 
 
-def inspect(
-    address: str, entry: Entry, prior: Prior[Any, Any] | None, context: Context, *, reread: bool
-) -> Iterator[Finding]:
+def inspect(resource: AnyResource, entry: Entry, context: Context) -> Iterator[Finding]:
+    node, prior = resource.node, resource.prior
+    in_store = node.persistence in (Persistence.STORED, Persistence.REUSABLE)
     if prior is None:
         detail = "its entry in soupctl.lock was edited: it disagrees with its own identity"
         yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
     elif prior.here:
-        yield from _inspect_blobs(address, entry, prior.outputs, context.store, reread)
-    elif reconciler_of(address).lives_in_store and context.purpose is not Purpose.OFFLINE:
+        yield from _inspect_blobs(
+            node, entry, prior.outputs, context.store, context.rereads(resource)
+        )
+    elif in_store and context.purpose is not Purpose.OFFLINE:
         remedy = "share a store, or waive it with `drift --skip KIND`"
         yield Finding(State.NOT_HERE, "not here: it was built into another store", remedy)
 
 
 def _inspect_blobs(
-    address: str, entry: Entry, outputs: Outputs, store: Store, reread: bool
+    node: Node[Any], entry: Entry, outputs: Outputs, store: Store, reread: bool
 ) -> Iterator[Finding]:
     intact = True
     for name, digest in _blobs(outputs, entry).items():
@@ -76,9 +89,11 @@ def _inspect_blobs(
             continue
         sight = f"expected {short(digest)}, found {short(found) if found else 'nothing'}"
         detail = f"{name} is {condition} in the store: {sight}"
-        remedy = f"`soupctl apply --repair`, or failing that `soupctl apply --replace {address}`"
+        remedy = (
+            f"`soupctl apply --repair`, or failing that `soupctl apply --replace {node.address}`"
+        )
         yield Finding(State.DRIFTED, detail, remedy, repairable=True)
-    if intact and reconciler_of(address).reusable and not _matches_record(entry, store):
+    if intact and node.is_reusable and not _matches_record(entry, store):
         detail = "its entry in soupctl.lock was edited: it disagrees with the store's record"
         yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
 

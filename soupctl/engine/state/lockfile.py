@@ -9,13 +9,14 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Location, SoupError
 from soupctl_crds.fields import Tier, declared
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import RESTORE_LOCK
 from soupctl_reconcilers.outputs import Data
-from soupctl_reconcilers.registry import KINDS, kind_of
+from soupctl_reconcilers.registry import KINDS
 from soupctl_reconcilers.store.files import write_atomically
 
 NAME = "soupctl.lock"
@@ -74,7 +75,7 @@ class Entry(Data):
         return entry.model_copy(update={"build": build})
 
 
-Entries = dict[str, Entry]
+Entries = dict[Address, Entry]
 
 
 def new_entry(
@@ -103,14 +104,14 @@ def recorded_spec(spec: ResourceSpec) -> dict[str, Any]:
 class Lock:
     path: Path
     entries: Entries = field(default_factory=dict)
-    _rendered: dict[str, tuple[Entry, str]] = field(default_factory=dict)
+    _rendered: dict[Address, tuple[Entry, str]] = field(default_factory=dict)
 
     @classmethod
     def read(cls, root: Path) -> "Lock":
         path = root / NAME
         return cls(path, parse(path.read_bytes()) if path.exists() else {})
 
-    def update(self, changes: Mapping[str, Entry | None]) -> None:
+    def update(self, changes: Mapping[Address, Entry | None]) -> None:
         """Writes the changes out at once. None forgets an entry."""
         entries = {a: entry for a, entry in (self.entries | dict(changes)).items() if entry}
         if entries != self.entries:
@@ -126,7 +127,7 @@ class Lock:
         text = f'{{\n  "format_version": {FORMAT_VERSION},\n  "resources": {resources}\n}}\n'
         return text.encode()
 
-    def _render(self, address: str, entry: Entry) -> str:
+    def _render(self, address: Address, entry: Entry) -> str:
         """Remembered, because the lock is written again after every resource."""
         if address not in self._rendered or self._rendered[address][0] is not entry:
             text = json.dumps(
@@ -152,7 +153,7 @@ def parse(data: bytes) -> Entries:
         if int(version) > FORMAT_VERSION:
             message = f"the lock has format {version}, which is newer than this soupctl"
             raise SoupError(message, "upgrade soupctl", location=Location(NAME))
-        entries = {address: Entry.model_validate(entry) for address, entry in resources.items()}
+        entries = {Address(a): Entry.model_validate(entry) for a, entry in resources.items()}
     except (
         ValidationError,
         ValueError,
@@ -169,7 +170,7 @@ def parse(data: bytes) -> Entries:
         where = Location(NAME, getattr(error, "lineno", None))
         raise SoupError("the lock is damaged", RESTORE_LOCK, location=where) from None
     for address in entries:
-        if kind_of(address) not in KINDS:
+        if address.kind not in KINDS:
             message = f"the lock holds {address}, of a kind that this soupctl does not know"
             raise SoupError(message, "upgrade soupctl", location=Location(NAME))
     return entries

@@ -12,6 +12,7 @@ from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import short
 from soupctl_crds.kubernetes import Kubernetes
 from soupctl_reconcilers.contract import Built
+from soupctl_reconcilers.contract.protocols import Sharing
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import read_build
@@ -68,7 +69,8 @@ class KubernetesJobs(Executor):
         settings, store = self._settings, job.context.store
         with self._sharing:  # Many adapters have one base, which is to be uploaded once.
             for source in job.resource.upstream.values():
-                reconciler_of(source.address).share(source.outputs, job.context)
+                if isinstance(kind := reconciler_of(source.address), Sharing):
+                    kind.share(source.outputs, job.context)
         where = {"namespace": settings.namespace, "job": name_of(job), "image": settings.image}
         order = store.put(Order.of(job, where).model_dump_json(by_alias=True).encode())
         if job.identity:

@@ -9,7 +9,6 @@ from soupctl.executors.executor import Job
 from soupctl.executors.kubernetes.worker import STOPPED
 from soupctl_crds.identity import digest_json, hex_of
 from soupctl_crds.kubernetes import Kubernetes
-from soupctl_reconcilers.registry import kind_of
 
 CONTAINER = "worker"
 SETTINGS = "soupctl.dev/settings"
@@ -23,7 +22,7 @@ _SECONDS_KEPT = 86_400
 def name_of(job: Job) -> str:
     """The same for the same work into the same store, whoever asks for it."""
     work = hex_of(job.identity or digest_json(job.address))
-    return f"soupctl-{kind_of(job.address)}-{work[:20]}-{(job.context.store.id or 'new')[:8]}"
+    return f"soupctl-{job.address.kind}-{work[:20]}-{(job.context.store.id or 'new')[:8]}"
 
 
 def digest_of(settings: Kubernetes, job: Job) -> str:
@@ -32,7 +31,7 @@ def digest_of(settings: Kubernetes, job: Job) -> str:
 
 
 def manifest(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
-    labels = {"app.kubernetes.io/managed-by": "soupctl", "soupctl.dev/kind": kind_of(job.address)}
+    labels = {"app.kubernetes.io/managed-by": "soupctl", "soupctl.dev/kind": job.address.kind}
     address = {"soupctl.dev/address": job.address}
     return {
         "apiVersion": "batch/v1",

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from soupctl.executors.executor import Job
 from soupctl.executors.provenance import Invocation
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers import __version__
 from soupctl_reconcilers.contract import AnyResource, Node, Prior, Resource, Upstream
@@ -28,13 +29,13 @@ class Versioned(Data):
 class _Known(Data):
     """An input, a peer, or the resource itself as it is on record."""
 
-    address: str
+    address: Address
     outputs: dict[str, Any] | None = None
     identity: str | None = None
     build: str | None = None
 
     @classmethod
-    def of(cls, address: str, outputs: Outputs | None, **more: str | None) -> Self:
+    def of(cls, address: Address, outputs: Outputs | None, **more: str | None) -> Self:
         return cls(address=address, outputs=outputs.plain() if outputs else None, **more)
 
     def parsed(self) -> Any:
@@ -53,7 +54,7 @@ class Order(Versioned):
     """One resource to build. The worker resolves its facts anew, from the store."""
 
     nonce: str = Field(default_factory=lambda: secrets.token_hex(16))
-    address: str
+    address: Address
     identity: str | None = None
     spec: dict[str, Any]
     upstream: dict[str, _Known]

@@ -14,9 +14,9 @@ from soupctl.executors.kubernetes.orders import Event, Order, Reply, Versioned
 from soupctl.executors.pool import Pool
 from soupctl_crds.diagnostics import Diagnostic, SoupError, some
 from soupctl_crds.identity import identity
-from soupctl_reconcilers import __version__
+from soupctl_reconcilers import __version__, events
 from soupctl_reconcilers.contract import AnyResource, Built, Context, Purpose, Site
-from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.contract.protocols import Admitting
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.mirror import Mirror
@@ -28,23 +28,20 @@ STOPPED = 128 + signal.SIGTERM
 
 class _Log:
     def __init__(self) -> None:
-        self.is_stopping = False
-        self._last = 0.0
+        self.token, self._last = events.CancelToken(), 0.0
 
-    def note(self, message: str) -> None:
-        self._write(Event(note=message))
-
-    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
-        if done == total or time.monotonic() - self._last >= 1:
-            self._last = time.monotonic()
-            self._write(Event(advance=(activity, done, total, detail)))
-
-    def stop_requested(self) -> bool:
-        return self.is_stopping
+    def __call__(self, event: events.Event) -> None:
+        match event:
+            case events.Noted(message=message):
+                self._write(Event(note=message))
+            case events.Advanced(_, activity, done, total, detail):
+                if done == total or time.monotonic() - self._last >= 1:
+                    self._last = time.monotonic()
+                    self._write(Event(advance=(activity, done, total, detail)))
 
     def stop(self, *_: object) -> None:
         """Before the first step there is nothing to save, and a download could take too long."""
-        self.is_stopping = True
+        self.token.cancel()
         if not self._last:
             raise SystemExit(STOPPED)
 
@@ -61,12 +58,13 @@ def carry_out(location: str, order: str) -> int:
         # A pod may be evicted between its reply and its exit.
         if (reply := Reply.to(order, store)) is None:
             try:
-                context = Context(root, cache, store, Purpose.APPLY, log, site=Site.WORKER)
+                progress = events.Progress(listener=log, token=log.token)
+                context = Context(root, cache, store, Purpose.APPLY, progress, site=Site.WORKER)
                 reply = _answer(_read(store.read(order)), context)
-            except Cancelled:
+            except events.Cancelled:
                 return STOPPED
             except (SoupError, OSError) as error:
-                if log.is_stopping:
+                if log.token.is_cancelled:
                     return STOPPED
                 reply = Reply(errors=SoupError.from_any(error).diagnostics)
             reply.send(order, store)
@@ -116,5 +114,6 @@ def _drift(resource: AnyResource) -> tuple[Diagnostic, ...]:
     return tuple(
         Diagnostic(f"on the worker, {found.detail}", found.remedy, address=source.address)
         for source in resource.upstream.values()
-        for found in reconciler_of(source.address).admit(source.address, source.outputs)
+        if isinstance(kind := reconciler_of(source.address), Admitting)
+        for found in kind.admit(source.address, source.outputs)
     )

@@ -7,6 +7,7 @@ from functools import cache
 
 from soupctl.views import graphs
 from soupctl.views.html.markup import Markup, tag
+from soupctl_crds.address import Address
 
 Points = Sequence[Sequence[float]]
 _BOX, _STEP = (176, 44), (216, 58)
@@ -24,16 +25,16 @@ class _Axis:
         return round(self.start + share * (self.end - self.start), 1)
 
 
-def graph(inputs: graphs.Inputs, states: Mapping[str, tuple[str, str]]) -> Markup:
+def graph(inputs: graphs.Inputs, states: Mapping[Address, tuple[str, str]]) -> Markup:
     """`states` holds each resource's state, and the tone to draw it in."""
     edges = graphs.direct(inputs)
 
     @cache
-    def column(address: str) -> int:
+    def column(address: Address) -> int:
         return max((column(source) + 1 for source in edges[address]), default=0)
 
     columns = defaultdict(list)
-    corners: dict[str, tuple[int, int]] = {}
+    corners: dict[Address, tuple[int, int]] = {}
     for address in sorted(edges, key=column):
         columns[column(address)].append(address)
     height = max(map(len, columns.values())) * _STEP[1]
@@ -114,9 +115,9 @@ def _link(source: tuple[int, int], target: tuple[int, int]) -> Markup:
     return tag("path", d=f"M{x1} {y1}C{x1 + 24} {y1} {x2 - 24} {y2} {x2} {y2}", class_="link")
 
 
-def _box(address: str, corner: tuple[int, int], state: str, tone: str) -> Markup:
+def _box(address: Address, corner: tuple[int, int], state: str, tone: str) -> Markup:
     x, y = corner
-    kind, _, name = address.partition("/")
+    kind, name = address.kind, address.short
     return tag(
         "a",
         tag("title", address),

@@ -9,11 +9,12 @@ from soupctl.operations.report import ResourceReport
 from soupctl.views.html import charts
 from soupctl.views.html.markup import Markup, table, tag
 from soupctl.views.text import value
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import State
 from soupctl_reconcilers.outputs import CheckResult, Seal
 
-Resources = Mapping[str, ResourceReport]
+Resources = Mapping[Address, ResourceReport]
 _TONES = {
     **dict.fromkeys(("ready", "passed", "verified"), "good"),
     **dict.fromkeys(("pending", "warned", "not checked"), "wary"),
@@ -40,7 +41,7 @@ def render(name: str, resources: Resources) -> str:
     cards = {"release": _release, "gate": _gate, "adapter": _adapter}
     by_kind = defaultdict(list)
     for address, resource in resources.items():
-        kind = address.partition("/")[0]
+        kind = address.kind
         by_kind[kind if kind in cards else ""].append(resource)
     for kind, card in cards.items():
         body += [tag("h2", f"{kind.title()}s")] * bool(by_kind[kind])
@@ -61,7 +62,7 @@ def render(name: str, resources: Resources) -> str:
 
 def _card(resource: ResourceReport, content: object) -> Markup:
     status = resource.status
-    heading = tag("h3", status.address.partition("/")[2], _badge(status.state))
+    heading = tag("h3", status.address.short, _badge(status.state))
     return tag(
         "section", heading, tag("p", status.detail, class_="faint"), content, id=status.address
     )
@@ -82,7 +83,7 @@ def _release(resource: ResourceReport, resources: Resources) -> object:
     built = (
         p
         for a, p in resources.items()
-        if a.startswith("adapter/") and p.shown.get("digest") == seal.adapter
+        if a.kind == "adapter" and p.shown.get("digest") == seal.adapter
     )
     if adapter := next(built, None):
         facts["Lineage"] = _lineage(adapter, resources)

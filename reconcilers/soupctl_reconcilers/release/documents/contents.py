@@ -91,10 +91,10 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
     model = ModelOutputs.model_validate(build.provenance.materials["model"].outputs)
     scored = release.inputs("dataset", DatasetOutputs)
     return Contents(
-        name=release.node.name,
+        name=release.node.address.name,
         version=version,
         record=record,
-        adapter=_stage(release.node.name, build, licenses),
+        adapter=_stage(release.node.address.name, build, licenses),
         model=model.model_copy(update={"license": release.input("model", ModelOutputs).license}),
         gate_data={name: data.public() for name, data in scored.items()},
         gates=release.inputs("gate", GateOutputs),
@@ -106,10 +106,10 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
 def _stage(name: str, build: Build, licenses: Mapping[str, str | None]) -> Stage:
     datasets, parents = {}, []
     for material in build.provenance.materials.values():
-        kind, _, called = material.address.partition("/")
+        called = material.address.name
         if material.build:
             parents.append(_stage(called, material.build, licenses))
-        elif kind == "dataset":
+        elif material.address.kind == "dataset":
             data = DatasetOutputs.model_validate(material.outputs)
             declared = licenses.get(data.train.digest, data.license)
             datasets[called] = data.model_copy(update={"license": declared})

@@ -1,5 +1,3 @@
-"""plan, apply, and the worker of an apply"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,6 +7,7 @@ from soupctl.cli.options import (
     HERE,
     AutoApprove,
     Directory,
+    Exclude,
     LockTimeout,
     NoRelease,
     Parallelism,
@@ -20,48 +19,12 @@ from soupctl.cli.options import (
     scope_of,
 )
 from soupctl.cli.output import confirm, emit_report, errors_as, say
+from soupctl.cli.signals import interruptible
 
 if TYPE_CHECKING:
     from soupctl.engine.results import Plan
 
-app = typer.Typer()
 
-
-@app.command()
-def plan(
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Save the plan for `apply FILE`.")
-    ] = None,
-    detailed_exitcode: Annotated[
-        bool, typer.Option("--detailed-exitcode", help="Exit 2 if changes are pending.")
-    ] = False,
-    no_refresh: Annotated[
-        bool, typer.Option("--no-refresh", help="Compare the checkout with the lock alone.")
-    ] = False,
-    since: Annotated[
-        str | None,
-        typer.Option(metavar="REF", help="Count only what this branch changes since REF."),
-    ] = None,
-    targets: Targets = None,
-    selectors: Selectors = None,
-    replace: Replace = None,
-    no_release: NoRelease = False,
-    directory: Directory = HERE,
-    output: ReportOutput = ReportFormat.TEXT,
-) -> int:
-    """Show what would be built, and why. Changes nothing."""
-    from soupctl.engine.results import Exit
-    from soupctl.operations import loop
-
-    with errors_as(output):
-        scope = scope_of(targets, selectors, replace, no_release)
-        found = loop.plan(directory, scope, refresh=not no_refresh, out=out, since=since)
-    emit_report(output, found)
-    pending = detailed_exitcode and found.resource_changes
-    return found.exit_code or (Exit.CHANGES if pending else Exit.OK)
-
-
-@app.command()
 def apply(
     saved: Annotated[
         Path | None,
@@ -73,6 +36,7 @@ def apply(
     ] = False,
     targets: Targets = None,
     selectors: Selectors = None,
+    exclude: Exclude = None,
     replace: Replace = None,
     no_release: NoRelease = False,
     parallelism: Parallelism = None,
@@ -81,7 +45,7 @@ def apply(
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
     """Train, gate, sign and publish what the plan shows, and record it in the lock."""
-    from soupctl.operations import loop
+    from soupctl.operations.apply import apply
     from soupctl.views import plans, progress
 
     shown: Plan | None = None
@@ -93,12 +57,12 @@ def apply(
         question = "Apply this plan?" if found.resource_changes else "Repair from recorded copies?"
         return confirm(question, auto_approve or saved is not None)
 
-    with errors_as(output), progress.reporter() as reporter:
-        outcome = loop.apply(
+    with errors_as(output), interruptible(), progress.listener() as listener:
+        outcome = apply(
             directory,
-            scope_of(targets, selectors, replace, no_release),
+            scope_of(targets, selectors, exclude, replace, no_release),
             approve=approve,
-            reporter=reporter,
+            listener=listener,
             saved=saved,
             repair=repair,
             lock_timeout=lock_timeout,
@@ -106,11 +70,3 @@ def apply(
         )
     emit_report(output, outcome, above=shown)
     return outcome.exit_code
-
-
-@app.command(hidden=True)
-def worker(store: str, order: str) -> int:
-    """What a Job's pod runs."""
-    from soupctl.executors.kubernetes.worker import carry_out
-
-    return carry_out(store, order)

@@ -1,5 +1,3 @@
-"""env check, env export"""
-
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -7,6 +5,7 @@ import typer
 
 from soupctl.cli.options import HERE, Directory, Format, Output
 from soupctl.cli.output import emit, emit_report, errors_as
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 
 if TYPE_CHECKING:
@@ -70,14 +69,14 @@ def export(
 
 def _environment(
     directory: Path, name: str | None
-) -> "tuple[str, EnvironmentSpec, dict[str, Pin]]":
+) -> "tuple[Address, EnvironmentSpec, dict[str, Pin]]":
     from soupctl.engine.state.lockfile import Lock
-    from soupctl.operations.loop import load
+    from soupctl.operations.load import load
     from soupctl_reconcilers.contract import RESTORE_LOCK
     from soupctl_reconcilers.outputs import EnvironmentOutputs
 
     workspace = load(directory)
-    nodes = {n.name: n for n in workspace.graph if n.address.startswith("environment/")}
+    nodes = {n.address.name: n for n in workspace.graph if n.address.kind == "environment"}
     name = (name or (next(iter(nodes)) if len(nodes) == 1 else "default")).removeprefix(
         "environment/"
     )

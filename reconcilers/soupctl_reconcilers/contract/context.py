@@ -1,0 +1,45 @@
+"""Where, and to what end, a step of the contract runs."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+
+from soupctl_reconcilers.contract.resource import AnyResource
+from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.store import Store
+
+
+class Purpose(Enum):
+    OFFLINE = auto()
+    """`validate` and `plan --no-refresh`: no store, model, pinned source or credentials."""
+    PLAN = auto()
+    APPLY = auto()
+    DRIFT = auto()
+
+
+class Site(Enum):
+    """How this process stands to the machine that trains and scores."""
+
+    LOCAL = auto()
+    """It is on that machine."""
+    CLIENT = auto()
+    """It hands such work to workers elsewhere, and knows nothing of their machines."""
+    WORKER = auto()
+    """It is such a worker. It has no workspace, and its disk may vanish at any moment."""
+
+
+@dataclass(frozen=True)
+class Context:
+    root: Path
+    cache: Cache
+    store: Store
+    purpose: Purpose
+    progress: Progress
+    validating: bool = False
+    """Offline, but a local path that is missing is a mistake rather than "not here"."""
+    site: Site = Site.LOCAL
+
+    def rereads(self, resource: AnyResource) -> bool:
+        """Whether the resource's files must be hashed again, even if they look untouched."""
+        return self.purpose is Purpose.DRIFT or (self.purpose is Purpose.APPLY and resource.needed)

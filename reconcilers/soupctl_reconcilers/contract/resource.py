@@ -1,0 +1,127 @@
+"""A resource as a kind is given it: what is declared, what it is made from, what is recorded."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Generic, Protocol, TypeVar
+
+from soupctl_crds.address import Address
+from soupctl_crds.manifest import ResourceSpec
+from soupctl_reconcilers.outputs import Outputs
+
+SpecT = TypeVar("SpecT", bound=ResourceSpec)
+OutputsT = TypeVar("OutputsT", bound=Outputs)
+WantedT = TypeVar("WantedT", bound=Outputs)
+
+
+class Persistence(Enum):
+    """What stands behind a resource's entry in the lock."""
+
+    DECLARED = auto()
+    """Whatever its kind observes of it."""
+    PINNED = auto()
+    """A source that soupctl did not make. It honours `Resource.repin`."""
+    STORED = auto()
+    """The store that it was built into, without which there is nothing to check it against."""
+    REUSABLE = auto()
+    """The same, and any build with its identity will do, so the engine looks in the store first."""
+
+
+@dataclass(frozen=True)
+class Node(Generic[SpecT]):
+    address: Address
+    spec: SpecT
+    inputs: Mapping[str, Address] = field(default_factory=dict)
+    """The addresses that it depends on, by the role that they play."""
+    clean_inputs: tuple[str, ...] = ()
+    """Roles whose builds it accepts only from a clean git tree."""
+    peers: Mapping[str, Address] = field(default_factory=dict)
+    """Addresses whose lock entries it reads, by role. They are no edges, and may come later."""
+    persistence: Persistence = Persistence.DECLARED
+    on_worker: bool = False
+    """It is about the machine that computes, so its `preflight` and `build` belong there."""
+
+    @property
+    def is_reusable(self) -> bool:
+        return self.persistence is Persistence.REUSABLE
+
+
+def grouped(group: str, addresses: Iterable[Address]) -> dict[str, Address]:
+    """A role `GROUP/NAME` for each address."""
+    return {f"{group}/{address.name}": address for address in addresses}
+
+
+class Catalog(Protocol):
+    """All the manifests of a workspace."""
+
+    def spec(self, address: Address, schema: type[SpecT]) -> SpecT: ...
+
+    def referrers(self, address: Address) -> list[Address]: ...
+
+
+@dataclass(frozen=True)
+class Upstream:
+    """An input, as far as it is known. None means "known after apply"."""
+
+    address: Address
+    identity: str | None
+    outputs: Outputs | None
+    build: str | None
+    """The digest of its record in the store."""
+    remade: bool = False
+    """It is certain to be made anew, whatever any download shows."""
+
+
+@dataclass(frozen=True)
+class Prior(Generic[SpecT, OutputsT]):
+    """What the lock says of a resource."""
+
+    identity: str
+    spec: SpecT
+    inputs: Mapping[str, str]
+    outputs: OutputsT
+    here: bool
+    """Whether it was recorded in this store, and not in another machine's."""
+
+
+@dataclass(frozen=True)
+class Resource(Generic[SpecT, OutputsT]):
+    node: Node[SpecT]
+    upstream: Mapping[str, Upstream]
+    prior: Prior[SpecT, OutputsT] | None
+    peers: Mapping[str, Outputs] = field(default_factory=dict)
+    """What the lock says of those of the node's peers that it has."""
+    needed: bool = False
+    """Some pending work consumes it, so being on record is not enough."""
+    replace: bool = False
+    """`--replace`: build anew, reusing nothing."""
+    repin: bool = False
+    """`lock --update`: accept what is found."""
+
+    @property
+    def spec(self) -> SpecT:
+        return self.node.spec
+
+    def known(self, role: str, outputs: type[WantedT]) -> WantedT | None:
+        found = self.upstream[role].outputs
+        assert found is None or isinstance(found, outputs)
+        return found
+
+    def input(self, role: str, outputs: type[WantedT]) -> WantedT:
+        """For `build`, by when every input is known."""
+        found = self.known(role, outputs)
+        assert found is not None
+        return found
+
+    def roles(self, group: str) -> list[str]:
+        """Roles that there may be several of are named `GROUP/NAME`."""
+        return [role for role in self.upstream if role.startswith(f"{group}/")]
+
+    def inputs(self, group: str, outputs: type[WantedT]) -> dict[str, WantedT]:
+        return {role.partition("/")[2]: self.input(role, outputs) for role in self.roles(group)}
+
+    def is_current(self, identity: str | None) -> bool:
+        return self.prior is not None and self.prior.identity == identity and not self.replace
+
+
+AnyResource = Resource[Any, Any]

@@ -1,0 +1,26 @@
+from dataclasses import asdict
+
+from soupctl.cli.options import (
+    HERE,
+    Directory,
+    Format,
+    Output,
+    ResourceAddress,
+)
+from soupctl.cli.output import emit, errors_as
+from soupctl.views import resources
+
+
+def history(
+    address: ResourceAddress, directory: Directory = HERE, output: Output = Format.TEXT
+) -> None:
+    """List a resource's past identities and scores, from the git log of the lock."""
+    from soupctl.operations.history import history
+
+    with errors_as(output):
+        versions = history(directory, address)
+    emit(
+        output,
+        {"history": [asdict(each) for each in versions]},
+        lambda: resources.history(versions),
+    )

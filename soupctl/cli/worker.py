@@ -1,0 +1,11 @@
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    pass
+
+
+def worker(store: str, order: str) -> int:
+    """What a Job's pod runs."""
+    from soupctl.executors.kubernetes.worker import carry_out
+
+    return carry_out(store, order)

@@ -1,0 +1,34 @@
+"""`plan`: what `apply` would do."""
+
+from pathlib import Path
+
+from soupctl.engine.config.scope import Scope
+from soupctl.engine.results import Plan
+from soupctl.operations.load import planner_for
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.contract import Purpose
+
+
+def plan(
+    directory: Path,
+    scope: Scope,
+    *,
+    refresh: bool = True,
+    out: Path | None = None,
+    since: str | None = None,
+) -> Plan:
+    if out and not refresh:
+        raise SoupError(
+            "a plan made with `--no-refresh` cannot be saved", "leave out one of the two"
+        )
+    planner = planner_for(directory, Purpose.PLAN if refresh else Purpose.OFFLINE, scope)
+    planned = planner.plan()
+    if out and not (planned.plan.resource_drift or planned.plan.errors):
+        from soupctl.engine.plan.saved import SavedPlan
+
+        SavedPlan.of(planner, planned).write(out)
+    if since:
+        from soupctl.operations import since as branches
+
+        return branches.since(since, planner.workspace, planned)
+    return planned.plan
