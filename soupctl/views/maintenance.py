@@ -56,12 +56,7 @@ def reproduction(found: "Reproduction") -> list[str]:
     if found.identical:
         lines = [paint(f"{found.address}: the same bytes ({value(found.rebuilt)})", "green")]
     else:
-        lines = [
-            paint(
-                f"{found.address}: other bytes ({value(found.rebuilt)})",
-                "red",
-            )
-        ]
+        lines = [paint(f"{found.address}: other bytes ({value(found.rebuilt)})", "red")]
         lines += table(
             ((name.replace("_", " "), f"{far:.3g}") for name, far in found.distance.items()), "  "
         )

@@ -4,10 +4,4 @@ from .adapter import CONFIG, WEIGHTS, AdapterOutputs
 from .data import Data, Outputs
 from .gate import CheckResult, GateOutputs, Sample, Score
 from .release import ReleaseOutputs, Seal
-from .sources import (
-    DatasetOutputs,
-    EnvironmentOutputs,
-    ModelOutputs,
-    Pin,
-    Split,
-)
+from .sources import DatasetOutputs, EnvironmentOutputs, ModelOutputs, Pin, Split
