@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -13,9 +13,6 @@ from soupctl.cli.options import (
 from soupctl.cli.output import emit, errors_as
 from soupctl.views import maintenance, progress
 from soupctl_crds.diagnostics import SoupError
-
-if TYPE_CHECKING:
-    pass
 
 
 def lock(

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -16,9 +16,6 @@ from soupctl.cli.options import (
     scope_of,
 )
 from soupctl.cli.output import emit_report, errors_as
-
-if TYPE_CHECKING:
-    pass
 
 
 def plan(

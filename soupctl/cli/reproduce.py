@@ -1,5 +1,4 @@
 from dataclasses import asdict
-from typing import TYPE_CHECKING
 
 from soupctl.cli.options import (
     HERE,
@@ -10,9 +9,6 @@ from soupctl.cli.options import (
 )
 from soupctl.cli.output import emit, errors_as
 from soupctl.views import maintenance, progress
-
-if TYPE_CHECKING:
-    pass
 
 
 def reproduce(

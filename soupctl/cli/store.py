@@ -1,4 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -12,10 +12,6 @@ from soupctl.cli.options import (
 from soupctl.cli.output import emit, errors_as
 from soupctl.views import progress
 from soupctl_crds.address import Address
-
-if TYPE_CHECKING:
-    pass
-
 
 app = typer.Typer(help="Look after the store.", no_args_is_help=True)
 

@@ -1,9 +1,3 @@
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    pass
-
-
 def worker(store: str, order: str) -> int:
     """What a Job's pod runs."""
     from soupctl.executors.kubernetes.worker import carry_out
