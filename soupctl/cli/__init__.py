@@ -1,10 +1,10 @@
 """The command line. Commands import the engine only when they run, which keeps `--help` quick."""
 
-import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from gc import freeze, set_threshold
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -71,10 +71,10 @@ def _root(
 
 def start() -> int:
     """The process's entry. It lives for moments, so it skips work that pays off only later."""
-    gc.set_threshold(100_000)
+    set_threshold(100_000)
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     status = main()
-    gc.freeze()
+    freeze()
     return status
 
 

@@ -93,3 +93,8 @@ def test_help_imports_nothing_heavy():
 def test_a_misspelt_command_gets_a_suggestion_from_among_all_of_them():
     result = cli("stor")
     assert (result.code, "Did you mean 'store'" in result.err) == (1, True)
+
+
+def test_the_program_itself_lists_its_commands_and_exits_cleanly():
+    done = subprocess.run([sys.executable, "-m", "soupctl", "--help"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
