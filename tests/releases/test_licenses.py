@@ -149,3 +149,14 @@ def test_a_merge_inherits_the_licences_of_its_sources_and_an_import_has_none(app
         == "import"
     )
     assert "train" not in json.dumps(predicate(imported, "bom")["metadata"]).lower()
+
+
+@pytest.mark.parametrize(
+    ("declared", "denied", "noticed"),
+    [("AGPL-3.0", "APGL-3.0", True), ("mit", "acme-internal", False), ("MIT-X", "MIT-X", False)],
+)
+def test_a_name_close_to_a_known_licence_draws_a_suggestion(applied, declared, denied, noticed):
+    applied.edit("dataset/tickets", {"license": declared})
+    applied.edit(RELEASE, {"licenses.deny": [denied]})
+    notices = details(applied.plan(), "notices")
+    assert ("did you mean" in notices, "mean `AGPL-3.0`" in notices) == (noticed, noticed)

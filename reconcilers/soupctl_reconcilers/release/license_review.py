@@ -60,6 +60,8 @@ def review(release: AnyResource, *, sealing: bool) -> Review:
         if not (spec.use or objections):
             remarks = terms.objections(license, spec.licenses, None) if sealing else []
             found.notices += (f"{address}: {each}" for each in (*remarks, *terms.limits(license)))
+    declared = (part.get("license") for part in found.lineage)
+    found.notices += terms.misspellings(spec.licenses, declared)
     return found
 
 

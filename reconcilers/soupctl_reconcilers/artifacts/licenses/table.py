@@ -5,6 +5,7 @@ A licence that is listed without limits may still ask for attribution, or restri
 
 import re
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,15 @@ TABLE = (
     Terms("qwen-research", _QWEN.format("3B"), non_commercial=True),
 )
 
+_WITHOUT_TERMS = """
+    0BSD AFL-3.0 AGPL-1.0 AGPL-3.0-or-later Apache-1.1 Artistic-2.0 BSD-3-Clause-Clear BSD-4-Clause
+    BSL-1.0 BUSL-1.1 C-UDA-1.0 CC-BY-1.0 CDDL-1.0 Elastic-2.0 EPL-1.0 EPL-2.0 EUPL-1.1 EUPL-1.2
+    GFDL-1.3 GPL-1.0 GPL-2.0-or-later GPL-3.0-or-later LGPL-2.0 LGPL-2.1 LGPL-2.1-only LGPL-3.0
+    LGPL-3.0-only LGPL-3.0-or-later MIT-0 MPL-1.1 MPL-2.0 MS-PL OSL-3.0 SSPL-1.0 WTFPL Zlib
+    bigcode-openrail-m creativeml-openrail-m gemma openrail
+""".split()  # noqa: SIM905
+"""Known by name only, so that they are not taken for slips, and slips in them are noticed."""
+
 
 def _letters(spelling: str) -> str:
     return re.sub(r"[\W_]|licen[cs]e\b|community|version", "", spelling.lower()) or spelling
@@ -86,6 +96,17 @@ def key_of(spelling: str | None) -> str:
     letters = _letters(spelling or "unknown")
     terms = _BY_LETTERS.get(letters)
     return terms.name if terms else "unknown" if letters in ("other", "noassertion") else letters
+
+
+def misspelt(spelling: str) -> str | None:
+    """The known licence that a name is close to, unless it is one itself."""
+    known = {_letters(name): name for name in _WITHOUT_TERMS}
+    known |= {letters: terms.name.removesuffix("-only") for letters, terms in _BY_LETTERS.items()}
+    if (letters := _letters(spelling)) in known:
+        return None
+    transposed = [key for key in known if sorted(key) == sorted(letters)]
+    close = transposed or get_close_matches(letters, known, n=1, cutoff=0.8)
+    return known[close[0]] if close else None
 
 
 def named_within(spelling: str) -> list[str]:

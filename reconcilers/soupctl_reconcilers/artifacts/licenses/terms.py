@@ -1,12 +1,18 @@
 """Whether one licence, or an expression of several, permits what is intended."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from soupctl_crds.diagnostics import FieldPath, SoupError, some
 from soupctl_crds.release import LicenseLists, Use
-from soupctl_reconcilers.artifacts.licenses.table import Terms, key_of, named_within, terms_of
+from soupctl_reconcilers.artifacts.licenses.table import (
+    Terms,
+    key_of,
+    misspelt,
+    named_within,
+    terms_of,
+)
 
 UNKNOWN = "its licence is unknown"
 ANY_USE = Use.model_construct(commercial=True, redistributed=True)
@@ -21,6 +27,16 @@ def require_exact_denials(lists: LicenseLists, at: FieldPath) -> None:
                 f"list each by itself, as in `[{some(meant)}]`",
                 field=(*at, "deny", index),
             )
+
+
+def misspellings(lists: LicenseLists, declared: Iterable[str | None]) -> Iterator[str]:
+    """A name that something declares is a custom licence, however like another it looks."""
+    parts = (re.split(r"(?i)[()]|\s(?:and|or)\s", license or "") for license in declared)
+    in_use = {key_of(part.strip()) for each in parts for part in each}
+    for field, names in (("allow", lists.allow or ()), ("deny", lists.deny)):
+        for name in names:
+            if key_of(name) not in in_use and (meant := misspelt(name)):
+                yield f"`{name}` in `licenses.{field}` matches nothing: did you mean `{meant}`?"
 
 
 def objections(license: str | None, lists: LicenseLists, use: Use | None) -> list[str]:
