@@ -9,11 +9,24 @@ from pydantic import AfterValidator, model_validator
 
 from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.rows import Amount, Condition, Template
 
 HUB = "hf://datasets/"
 
 Format = Literal["json", "csv", "xlsx", "parquet", "text"]
 Sensitive = Literal["email", "phone", "cardNumber", "apiKey"]
+
+
+_BESIDE_A_PROMPT = {"system", "tools", "input", "history"}
+_LAYOUTS = [
+    ({"text"}, set()),
+    ({"reasoning"}, set()),
+    ({"messages"}, {"system", "tools", "completion", "reasoning", "label"}),
+    ({"prompt", "completion"}, _BESIDE_A_PROMPT | {"reasoning", "label"}),
+    ({"prompt", "chosen", "rejected"}, _BESIDE_A_PROMPT),
+    ({"chosen", "rejected"}, {"system", "tools", "messages"}),
+]
+"""The parts that each layout needs, and those that it may have."""
 
 
 def _source(text: str) -> str:
@@ -47,12 +60,19 @@ def is_outside(source: str) -> bool:
     return "://" in source or bool(re.match(r"/|\.\.(/|$)|\w:/", posixpath.normpath(source)))
 
 
+def is_bare_hub(source: str) -> bool:
+    return bool(re.fullmatch(HUB + "[^/]+/[^/]+/?", source))
+
+
 class Columns(Schema):
     """Which column holds what. Case, spaces, hyphens and underscores in names do not count."""
 
     prompt: str | None = content("The user's turn, or a list of turns.", None)
     input: str | None = content("Text that follows the prompt after a blank line.", None)
     completion: str | None = content("The answer.", None)
+    reasoning: str | None = content(
+        "The thinking that precedes the answer. Named alone, the rest are recognised.", None
+    )
     messages: str | None = content("A whole conversation, in place of `prompt`.", None)
     system: str | None = content("Each row's own system prompt.", None)
     history: str | None = content("Earlier turns, as pairs of a prompt and an answer.", None)
@@ -65,23 +85,6 @@ class Columns(Schema):
     @property
     def named(self) -> dict[str, str]:
         return {part: column for part, column in self if column is not None}
-
-    @model_validator(mode="after")
-    def _one_layout(self) -> Self:
-        layouts = [
-            ({"text"}, set()),
-            ({"messages"}, {"system", "tools", "completion", "label"}),
-            ({"prompt", "completion"}, {"system", "tools", "input", "history", "label"}),
-            ({"prompt", "chosen", "rejected"}, {"system", "tools", "input", "history"}),
-            ({"chosen", "rejected"}, {"system", "tools", "messages"}),
-        ]
-        if not any(needed <= set(self.named) <= needed | more for needed, more in layouts):
-            raise FieldError(
-                "these columns do not make a layout",
-                "name `prompt` and `completion`; `prompt`, `chosen` and `rejected`; `messages`; "
-                "or `text` alone",
-            )
-        return self
 
 
 class Checks(Schema):
@@ -119,6 +122,16 @@ class DatasetSpec(ResourceSpec):
         None,
         min_length=1,
     )
+    subset: str | None = content(
+        "For a bare Hub dataset: one of the `configs` in its card. Omitted: the default one.",
+        None,
+        min_length=1,
+    )
+    split: str | None = content(
+        "For a bare Hub dataset: one of its splits. Omitted beside `subset`: `train`.",
+        None,
+        min_length=1,
+    )
     format: Format | None = content(
         "Only where the file's extension does not say. `json` covers JSON Lines, `csv` covers TSV.",
         None,
@@ -128,8 +141,22 @@ class DatasetSpec(ResourceSpec):
     )
     sheet: str | None = content("Only where a workbook has several sheets of rows.", None)
     columns: Columns | None = content("Only where the layout is not recognised.", None)
-    keep: OneOrMore[str] = content(
-        "Further columns to keep, for slices, rewards and scorers. Others are ignored.", ()
+    prompt_template: OneOrMore[Template] = content(
+        "The user's turn from several columns, each written as `{NAME}`. Of a list, a row takes "
+        "the first whose columns it has filled in, or else the last.",
+        (),
+    )
+    where: dict[str, Condition] = content(
+        "Keeps the rows whose every column here has a value, one of a list of values, or one that "
+        "meets `min`, `max` and `not`.",
+        dict,
+    )
+    take: Amount | None = content(
+        "A stable sample of this many rows, or of a share such as `20%`, after `where`.", None
+    )
+    keep: OneOrMore[str] = content("Further columns to keep, for slices, rewards and scorers.", ())
+    ignore: OneOrMore[str] = policy(
+        "Columns and keys of turns that are left out on purpose, and so draw no notice.", ()
     )
     system: str | None = content(
         "A system prompt for every row that has none of its own.", None, min_length=1
@@ -161,4 +188,33 @@ class DatasetSpec(ResourceSpec):
     def _revision_is_of_something(self) -> Self:
         if self.revision and not any(source.startswith(HUB) for source in self.source):
             raise FieldError("only a Hub dataset has revisions", "remove `revision`", "revision")
+        return self
+
+    @model_validator(mode="after")
+    def _split_is_of_something(self) -> Self:
+        for key in ("subset", "split"):
+            if getattr(self, key) and not any(map(is_bare_hub, self.source)):
+                remedy = f"remove `{key}`, or let `source` be `{HUB}OWNER/NAME`"
+                raise FieldError(f"only a bare Hub dataset has a `{key}`", remedy, key)
+        if self.split and "[" in self.split:
+            raise FieldError("a split cannot be sliced", "name it alone, and use `take`", "split")
+        return self
+
+    @model_validator(mode="after")
+    def _columns_make_a_layout(self) -> Self:
+        if self.columns is None:
+            return self
+        named = set(self.columns.named)
+        if self.prompt_template:
+            if clash := named & {"prompt", "input", "messages", "text"}:
+                message = f"`promptTemplate` takes the place of `columns.{min(clash)}`"
+                raise FieldError(message, "keep one", "columns", min(clash))
+            named |= set() if named == {"reasoning"} else {"prompt"}
+        if not any(needed <= named <= needed | more for needed, more in _LAYOUTS):
+            raise FieldError(
+                "these columns do not make a layout",
+                "name `prompt` and `completion`; `prompt`, `chosen` and `rejected`; `messages`; "
+                "or `text` alone",
+                "columns",
+            )
         return self

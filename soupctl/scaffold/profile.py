@@ -10,16 +10,16 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
-from soupctl_crds.dataset import Columns, DatasetSpec
+from soupctl_crds.dataset import Columns, DatasetSpec, Format
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
-from soupctl_reconcilers.records.formats.delimited import delimited_header
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.prompts import holdout_test
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.vendors import unwrapper
 
 HOLDOUTS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _SAMPLE = 5000
@@ -65,7 +65,7 @@ def profile(path: Path, spec: DatasetSpec) -> Profile:
                 found.held_out.update(share for share, holds in tests.items() if holds(record))
     except SoupError as error:
         raise SoupError.of(map(_with_options, error.diagnostics)) from None
-    found.shape, found.notices = str(reader.shape), reader.notices
+    found.shape, found.notices = str(reader.shape), reader.notices + reader.remarks.left_out()
     return found
 
 
@@ -90,34 +90,40 @@ def columns_by_content(path: Path, spec: DatasetSpec) -> dict[str, str] | None:
     if not rows or any(isinstance(cell, dict | list) for cell in rows[0].values()):
         return None
     try:
-        recognise(list(rows[0]), spec)
+        if not unwrapper(rows[0], is_plain=False):
+            recognise(list(rows[0]), spec)
     except ReadError:
         return _prose_and_labels(rows, path)
     return None
 
 
 def _first_rows(file: File) -> list[Cells]:
+    """The reader looks for a header that makes a layout. Where none does, this names one."""
     try:
-        if (kind := format_of(file)) == "csv":
-            file = _under_its_first_line(file)
-        found = islice(read_cells(file, kind), _SAMPLE)
-        return [cells for _, cells in found if not isinstance(cells, ReadError)]
-    except (ReadError, OSError, EOFError, UnicodeError, csv.Error):
+        kind = format_of(file)
+        with suppress(ReadError):
+            return _sample(file, kind)
+        if len(names := _likely_header(file, kind)) < 2:
+            return []
+        columns = Columns(prompt=names[0], completion=names[1])
+        return _sample(replace(file, spec=file.spec.model_copy(update={"columns": columns})), kind)
+    except Exception:  # The reader meets the same fault next, and explains it.
         return []
 
 
-def _under_its_first_line(file: File) -> File:
-    """The reader looks for a header that makes a layout. Where none does, this names one."""
-    with suppress(ReadError):
-        delimited_header(file)
-        return file
-    line = file.start().lstrip().partition("\n")[0]
+def _sample(file: File, kind: Format) -> list[Cells]:
+    found = islice(read_cells(file, kind), _SAMPLE)
+    return [cells for _, cells in found if not isinstance(cells, ReadError)]
+
+
+def _likely_header(file: File, kind: Format) -> list[str]:
+    if kind == "xlsx":
+        from soupctl_reconcilers.records.formats.xlsx import likely_header
+
+        return likely_header(file)
+    line = file.start().lstrip().partition("\n")[0] if kind == "csv" else ""
     splits = (next(csv.reader([line], delimiter=delimiter), []) for delimiter in ",;\t|")
-    names = [name for name in max(splits, key=len) if name.strip()]
-    if len(names) < 2:
-        return file
-    columns = Columns(prompt=names[0], completion=names[1])
-    return replace(file, spec=file.spec.model_copy(update={"columns": columns}))
+    return [name for name in max(splits, key=len) if name.strip()]
 
 
 def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:

@@ -27,7 +27,8 @@ def read(path: Path, **spec: object) -> Read:
     reader = Reader(DatasetSpec.model_validate({"source": path.name, **spec}))
     batches = list(reader.read({path.name: path}))
     records = [record for batch in batches for record in batch.records]
-    return Read(records, b"".join(b"".join(batch.lines) for batch in batches), reader.notices)
+    snapshot = b"".join(b"".join(batch.lines) for batch in batches)
+    return Read(records, snapshot, reader.notices + reader.remarks.left_out())
 
 
 def problems(path: Path, **spec: object) -> tuple[Diagnostic, ...]:

@@ -170,7 +170,7 @@ def test_the_system_prompt_goes_to_rows_that_have_none(file_of):
 )
 def test_a_setting_that_would_have_no_effect_is_refused(file_of, spec, field):
     [problem] = problems(file_of({"messages": [SYSTEM, USER, ANSWER], "region": "EU"}), **spec)
-    assert problem.field == ("spec", field)
+    assert problem.field[:2] == ("spec", field)
 
 
 @pytest.mark.parametrize(
@@ -182,13 +182,13 @@ def test_a_setting_that_would_have_no_effect_is_refused(file_of, spec, field):
         ({"question": " ", "answer": "secret"}, "`question` holds no prompt"),
         ({"question": "secret"}, "has no `messages`"),
         ({"messages": [turn("user", "secret")]}, "no assistant turn"),
-        ({"messages": "[{'role': 'secret'}]"}, "`messages` is text that is not JSON"),
+        ({"messages": "[{'role': secret}]"}, "`messages` is text that is not JSON"),
         (
             {"messages": [turn("user", [{"type": "image_url"}]), ANSWER]},
             "content[0]` is not a text",
         ),
-        ({"messages": [USER, ANSWER | {"weight": 0}]}, "`messages[1].weight`"),
-        ({"messages": [USER, ANSWER | {"thinking": "secret"}]}, "`messages[1].thinking`"),
+        ({"messages": [USER, ANSWER | {"weight": 0}]}, "every answer in `messages` is masked"),
+        ({"messages": [USER, ANSWER | {"weight": 0.5}]}, "`messages[1].weight`"),
         ({"messages": calling(function_call={"name": "f", "arguments": "{secret"})}, "arguments`"),
         ({"messages": calling(function_call=CALL | {"arguments": '{"x": NaN}'})}, "such as NaN"),
         ({"prompt": "secret", "chosen": [USER, ANSWER], "rejected": "No."}, "another prompt"),

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from soupctl_reconcilers.clients.s3 import Bucket
-from tests.datasets.reading import exchange, jsonl
+from tests.datasets.reading import exchange, jsonl, turn
 
 ADDRESS = "dataset/faq"
 FAQ = "question,answer,draft\nWhy?,So.,Thus.\nWhen?,Now.,Soon.\n"
@@ -184,3 +184,18 @@ def test_objects_in_a_bucket_are_read_and_pinned(workspace, minio):
     assert f"{url}/faq one.csv changed" in workspace.plan().json["resource_drift"][0]["detail"]
     Bucket(url).delete("faq one.csv")
     assert "does not exist" in workspace.drift().json["resource_drift"][0]["detail"]
+
+
+def test_a_correction_to_how_the_same_bytes_are_read_is_a_change(workspace, monkeypatch):
+    masked = [turn("user", "Why?"), turn("assistant", "No.", train=False)]
+    workspace.write("../faq.jsonl", jsonl({"messages": masked + exchange("?", "!")["messages"]}))
+    workspace.declare(ADDRESS, {"source": "../faq.jsonl"})
+    with monkeypatch.context() as earlier:
+        earlier.setattr("soupctl_reconcilers.records.messages._MASKED_IF", {})
+        workspace.apply()
+    shutil.rmtree(workspace / ".soupctl/cache")
+    assert workspace.drift().code == 0
+    [change] = workspace.plan().json["resource_changes"]
+    assert "masked turns are now context only" in change["summary"]
+    workspace.apply()
+    assert workspace.is_settled()

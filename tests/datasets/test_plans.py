@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+import time
 
 import pytest
 
@@ -85,6 +86,7 @@ def test_a_new_licence_is_recorded_under_the_same_identity(faq):
 
 def test_a_plan_opens_neither_an_unchanged_file_nor_a_heavy_library(faq):
     faq.apply()
+    time.sleep(0.05)  # The cache trusts no file that is newer than a tick of the clock.
     faq.plan()
     prelude = (
         "import sys\n"

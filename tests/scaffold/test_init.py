@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.datasets.reading import workbook
 from tests.harness import cli
 from tests.scaffold.reading import specs
 from tests.tiny import routing_rows
@@ -136,3 +137,10 @@ def test_nothing_is_overwritten(here, taken):
     (here / "new" / taken).write_text("mine")
     assert taken in cli("init", "new", "--data", write(here / "rows.jsonl", "raw")).err
     assert [p.read_text() for p in (here / "new").rglob("*") if p.is_file()] == ["mine"]
+
+
+def test_the_columns_of_a_spreadsheet_are_guessed_below_its_title(here):
+    workbook(Tickets=[["Export"], [], ["body", "team"], *map(list, ROWS)]).save(here / "rows.xlsx")
+    result = cli("init", "--data", "rows.xlsx")
+    assert result.code == 0, result.text
+    assert written(here)["Dataset"]["columns"] == {"prompt": "body", "completion": "team"}

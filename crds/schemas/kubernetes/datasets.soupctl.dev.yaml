@@ -65,6 +65,22 @@ spec:
                 minItems: 1
                 maxItems: 0
                 minLength: 1
+              subset:
+                description: 'For a bare Hub dataset: one of the `configs` in its card. Omitted: the default one.'
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                minLength: 1
+              split:
+                description: 'For a bare Hub dataset: one of its splits. Omitted beside `subset`: `train`.'
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                minLength: 1
               format:
                 description: Only where the file's extension does not say. `json` covers JSON Lines, `csv` covers TSV.
                 type: string
@@ -108,6 +124,13 @@ spec:
                     maxItems: 0
                   completion:
                     description: The answer.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  reasoning:
+                    description: The thinking that precedes the answer. Named alone, the rest are recognised.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0
@@ -169,8 +192,42 @@ spec:
                     maxProperties: 0
                     minItems: 1
                     maxItems: 0
+              promptTemplate:
+                description: The user's turn from several columns, each written as `{NAME}`. Of a list, a row takes the first whose columns it has filled in, or else the last.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+              where:
+                description: Keeps the rows whose every column here has a value, one of a list of values, or one that meets `min`, `max` and `not`.
+                type: object
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+              take:
+                description: A stable sample of this many rows, or of a share such as `20%`, after `where`.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
               keep:
-                description: Further columns to keep, for slices, rewards and scorers. Others are ignored.
+                description: Further columns to keep, for slices, rewards and scorers.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+              ignore:
+                description: Columns and keys of turns that are left out on purpose, and so draw no notice.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0

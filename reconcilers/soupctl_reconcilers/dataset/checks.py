@@ -1,17 +1,17 @@
 """Data checks, made as the rows stream past. They name rows by number and never quote them."""
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from unicodedata import normalize
 
 from soupctl_crds.dataset import Checks, Sensitive
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.records.fingerprints import Fingerprints
 from soupctl_reconcilers.records.patterns import DETECTORS, is_refusal
-from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.records.remarks import RowNumbers
 from soupctl_reconcilers.records.snapshot import Batch
 
-_LISTED = 20
 _SENSITIVE: dict[Sensitive, str] = {
     "email": "an e-mail address",
     "phone": "a phone number",
@@ -20,36 +20,13 @@ _SENSITIVE: dict[Sensitive, str] = {
 }
 
 
-class _Rows:
-    """How many rows have some fault, and the first few of them."""
-
-    def __init__(self) -> None:
-        self.total = 0
-        self._latest = 0
-        self._first: list[int] = []
-
-    def add(self, number: int) -> None:
-        if number == self._latest:
-            return
-        self.total += 1
-        self._latest = number
-        keep = heapq.heappush if self.total <= _LISTED else heapq.heappushpop
-        keep(self._first, -number)
-
-    def describe(self, fault: str) -> str:
-        numbers = ", ".join(str(-number) for number in sorted(self._first, reverse=True))
-        rest = f" and {self.total - _LISTED:,} more" if self.total > _LISTED else ""
-        noun = "row" if self.total == 1 else "rows"
-        return f"{count(self.total, 'row')} {fault} ({noun} {numbers}{rest})"
-
-
 class Checker:
     def __init__(self, checks: Checks) -> None:
         self._checks = checks
         self._shortest = checks.min_characters or 0
         self._longest = checks.max_characters or float("inf")
         self._fingerprints = Fingerprints()
-        self._faults: defaultdict[str, _Rows] = defaultdict(_Rows)
+        self._faults: defaultdict[str, RowNumbers] = defaultdict(RowNumbers)
         self._lengths: Counter[int] = Counter()
 
     def add(self, batch: Batch) -> None:
@@ -67,7 +44,7 @@ class Checker:
         return [{"from": 2**b // 2, "to": 2**b - 1, "rows": self._lengths[b]} for b in bins]
 
     def failures(self) -> list[str]:
-        checks, rows, repeats = self._checks, self._lengths.total(), _Rows()
+        checks, rows, repeats = self._checks, self._lengths.total(), RowNumbers()
         for number in self._fingerprints.repeats():
             repeats.add(number)
         faults = self._faults
@@ -91,10 +68,12 @@ class Checker:
         return failures
 
     def notices(self) -> list[str]:
-        """An empty answer is so seldom meant that it is mentioned even if no check asks."""
-        if self._checks.max_empty_answers is None and self._faults["empty"].total:
-            return [self._faults["empty"].describe("with an empty answer")]
-        return []
+        """These are so seldom meant that they are mentioned even if no check asks."""
+        faults = {"equal": "whose `chosen` and `rejected` are equal"}
+        if self._checks.max_empty_answers is None:
+            faults["empty"] = "with an empty answer"
+        found = ((self._faults[kind], fault) for kind, fault in faults.items())
+        return [rows.describe(fault) for rows, fault in found if rows.total]
 
     def _measure(self, records: list[Record], first: int) -> None:
         lengths = list(map(_length, records))
@@ -108,8 +87,10 @@ class Checker:
         """A rejected or undesirable answer is meant to be bad, and is passed over."""
         seeks_refusals = self._checks.max_refusals is not None
         for number, record in enumerate(records, first):
+            if "chosen" in record and _are_equal(record["chosen"], record["rejected"]):
+                self._faults["equal"].add(number)
             for turn in record["chosen"] if "chosen" in record else record.get("messages", ()):
-                if turn["role"] != "assistant" or not record.get("label", True):
+                if turn["role"] != "assistant" or "masked" in turn or not record.get("label", True):
                     continue
                 if not turn["content"].strip() and "tool_calls" not in turn:
                     self._faults["empty"].add(number)
@@ -124,12 +105,23 @@ class Checker:
                     self._faults[kind].add(number)
 
 
+def _are_equal(chosen: list[Message], rejected: list[Message]) -> bool:
+    """But for Unicode form and the white space around them, which many templates trim."""
+    one, other = (
+        [turn | {"content": normalize("NFC", turn["content"].strip())} for turn in side]
+        for side in (chosen, rejected)
+    )
+    return one == other
+
+
 def _length(record: Record) -> int:
     if "text" in record:
         return len(record["text"])
     turns, length = record["messages"], 0
     for turn in turns + record["chosen"] + record["rejected"] if "chosen" in record else turns:
         length += len(turn["content"])
+        if "reasoning_content" in turn:
+            length += len(turn["reasoning_content"])
     return length
 
 

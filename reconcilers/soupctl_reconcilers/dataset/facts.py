@@ -25,17 +25,20 @@ from soupctl_reconcilers.outputs import DatasetOutputs
 Dataset = Resource[DatasetSpec, DatasetOutputs]
 Pin = Prior[DatasetSpec, DatasetOutputs]
 
-_ORIGIN = {"source", "revision"}
+_UNICODE = "texts that differ only in Unicode form are now on one side of the holdout"
+_ORIGIN = {"source", "revision", "subset", "split"}
 
 
 class Facts(NamedTuple):
     outputs: DatasetOutputs | None = None
     """None until the source can be fetched."""
-    survey: Scan | None = None
+    scan: Scan | None = None
     """Of those very records. None if they were not read."""
     difference: tuple[int, int] | None = None
     """Rows added and removed since the lock's entry."""
     findings: tuple[Finding, ...] = ()
+    correction: str | None = None
+    """Why the very same bytes give other records or splits than the lock's."""
 
 
 def gather(resource: Dataset, context: Context) -> Facts:
@@ -50,13 +53,24 @@ def gather(resource: Dataset, context: Context) -> Facts:
 
     sources = _find(resource, pin, context)
     found = scan(spec, sources, context)
-    changed = prior and prior.outputs.digest != found.digest
-    return Facts(
-        found.outputs(spec, sources),
-        found,
-        difference(prior.outputs.digest, found.digest, context) if prior and changed else None,
-        tuple(_altered_beneath_edit(resource, pin, sources, context)) if pin else (),
-    )
+    altered = tuple(_altered_beneath_edit(resource, pin, sources, context)) if pin else ()
+    return _as_found(resource, found, sources, context)._replace(findings=altered)
+
+
+def _as_found(resource: Dataset, found: Scan, sources: Sources, context: Context) -> Facts:
+    spec, prior = resource.spec, resource.prior
+    outputs = found.outputs(spec, sources)
+    if prior is None:
+        return Facts(outputs, found)
+    was, changed = prior.outputs, prior.outputs.digest != found.digest
+    correction = None
+    if _agree(spec, prior.spec, _ORIGIN | READING):
+        if not changed and was.train != found.train:
+            correction = _UNICODE
+        elif changed and was.files == sources.digests:
+            correction = "; ".join(found.corrections) or "the same bytes are now read otherwise"
+    moved = difference(was.digest, found.digest, context) if changed else None
+    return Facts(outputs, found, moved, (), correction)
 
 
 def _held(resource: Dataset, pin: Pin, context: Context) -> Facts:
@@ -90,7 +104,10 @@ def _held(resource: Dataset, pin: Pin, context: Context) -> Facts:
             raise
         cause = error.diagnostics[0].message
         return drifted(f"{names} changed: {expected}, found it unreadable ({cause})")
+    facts = _as_found(resource, found, sources, context)
     outputs = found.outputs(spec, sources)
+    if facts.correction:
+        return facts
     if found.digest != pinned.digest:
         seen = f"found {count(outputs.rows, 'row')} with digest {short(found.digest)}"
         return drifted(f"{names} changed: {expected}, {seen}", found.digest)
@@ -104,7 +121,7 @@ def _altered_beneath_edit(
     """An edit to the manifest declares that edit, and not other bytes in the pinned files."""
     spec, pinned = resource.spec, pin.outputs
     altered = _differing(pinned, sources)
-    if spec.source != pin.spec.source:
+    if not _agree(spec, pin.spec, _ORIGIN - {"revision"}):
         altered = [name for name in altered if name in pinned.files and name in sources.digests]
     if spec.revision != pin.spec.revision:
         altered = [name for name in altered if not name.startswith("hf://")]

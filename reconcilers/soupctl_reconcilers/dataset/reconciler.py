@@ -41,15 +41,18 @@ class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs], Observin
     def check(self, resource: Dataset, facts: Facts, identity: str | None) -> Proposal:
         if facts.outputs is None:
             return Proposal(Work.FETCH, f"read {', '.join(resource.spec.source)}")
-        refusals = tuple(facts.survey.failures) if facts.survey else ()
-        if resource.is_current(identity) and not _needs_recording(resource, facts.outputs):
-            return Proposal(refusals=refusals)
+        refusals = tuple(facts.scan.failures) if facts.scan else ()
+        left_out = tuple(facts.scan.left_out) if facts.scan else ()
+        is_current = resource.is_current(identity) and not facts.correction
+        if is_current and not _needs_recording(resource, facts.outputs):
+            return Proposal(refusals=refusals, notices=left_out)
+        summary = _summary(resource, facts.outputs, facts.difference)
         return Proposal(
             Work.RECORD,
-            _summary(resource, facts.outputs, facts.difference),
+            f"{summary}, by a correction: {facts.correction}" if facts.correction else summary,
             facts.outputs,
             refusals=refusals,
-            notices=tuple(facts.survey.notices) if facts.survey else (),
+            notices=(*facts.scan.notices, *left_out) if facts.scan else (),
         )
 
     def build(self, resource: Dataset, facts: Facts, context: Context) -> Built:
@@ -59,8 +62,9 @@ class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs], Observin
 
     def describe(self, resource: Dataset, facts: Facts, context: Context) -> dict[str, Any]:
         described = facts.outputs.plain() if facts.outputs else {}
-        if facts.survey:
-            described |= facts.survey.model_dump(include={"columns", "lengths", "notices"})
+        if facts.scan:
+            described |= facts.scan.model_dump(include={"columns", "lengths"})
+            described["notices"] = facts.scan.notices + facts.scan.left_out
         return described
 
 

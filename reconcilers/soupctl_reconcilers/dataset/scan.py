@@ -1,7 +1,9 @@
 """One pass over a dataset's files, which snapshots, splits and checks them. It is made once."""
 
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
@@ -12,7 +14,9 @@ from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.outputs import Data, DatasetOutputs, Split
 from soupctl_reconcilers.records.fingerprints import Fingerprints
 
-PARSING = {"format", "encoding", "sheet", "columns", "keep"}
+T = TypeVar("T")
+
+PARSING = {"format", "encoding", "sheet", "columns", "keep", "prompt_template", "where", "take"}
 """The fields that decide which of a file's bytes are looked at."""
 READING = PARSING | {"system", "holdout"}
 """The fields that decide what is made of the same files."""
@@ -27,6 +31,10 @@ class Scan(Data):
     lengths: list[dict[str, int]]
     failures: list[str]
     notices: list[str]
+    left_out: list[str]
+    """Notices of columns and keys, which stand until `ignore` lists them."""
+    corrections: list[str]
+    """The ways in which an earlier soupctl may have read these files otherwise."""
 
     def outputs(self, spec: DatasetSpec, sources: Sources) -> DatasetOutputs:
         return DatasetOutputs(
@@ -52,8 +60,8 @@ def raw_digest(sources: Sources) -> str:
 def scan(spec: DatasetSpec, sources: Sources, context: Context) -> Scan:
     """Afterwards the cache has the snapshot."""
     cache = context.cache
-    settings = spec.model_dump(mode="json", include=READING | {"checks"})
-    key = ("dataset scan", list(sources.digests.items()), settings)
+    settings = spec.model_dump(mode="json", include=READING | {"checks", "ignore"})
+    key = ("dataset records", list(sources.digests.items()), settings)
     if remembered := cache.recall(*key):
         known = Scan.model_validate(remembered["scan"])
         if _is_cached(known.digest, remembered["written"], context):
@@ -99,16 +107,20 @@ def _is_cached(digest: str, written: int, context: Context) -> bool:
 def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Scan:
     from soupctl_reconcilers.dataset.checks import Checker
     from soupctl_reconcilers.records.reader import Reader
+    from soupctl_reconcilers.records.selection import take
     from soupctl_reconcilers.records.snapshot import SnapshotWriter
 
     reader, checker = Reader(spec), Checker(spec.checks)
-    with target.open("wb") as file:
+    with target.open("wb") as file, context.cache.scratch() as spool:
         writer = SnapshotWriter(file, spec.holdout)
-        for batch in reader.read(sources.paths):
+        batches = _interruptible(reader.read(sources.paths), context)
+        for batch in take(batches, spec.take, spool) if spec.take else batches:
             writer.write(batch)
             checker.add(batch)
-            if context.progress.stop_requested():
-                raise Cancelled
+    if isinstance(spec.take, int) and spec.take > writer.all.rows:
+        reader.notices.append(
+            f"`take` is {spec.take:,}, but there are only {writer.all.rows:,} rows"
+        )
     return Scan(
         digest=writer.all.digest,
         layout=str(reader.shape),
@@ -118,4 +130,13 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
         lengths=checker.histogram(),
         failures=checker.failures(),
         notices=reader.notices + checker.notices(),
+        left_out=reader.remarks.left_out(),
+        corrections=sorted(reader.remarks.corrections),
     )
+
+
+def _interruptible(batches: Iterable[T], context: Context) -> Iterator[T]:
+    for batch in batches:
+        if context.progress.stop_requested():
+            raise Cancelled
+        yield batch

@@ -3,19 +3,21 @@
 import glob
 import posixpath
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from soupctl_crds.dataset import HUB, DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
-from soupctl_reconcilers.clients.hub import Repository, card_license
+from soupctl_reconcilers.clients.hub import Repository, card_license, card_metadata
 from soupctl_reconcilers.clients.s3 import Bucket, S3Object
+from soupctl_reconcilers.dataset.card import split_patterns
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.files import hash_file
 
 _FIELD = ("spec", "source")
+_NOT_DATA = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 _WILDCARDS = {"**/": "(?:.*/)?", "*": "[^/]*", "?": "[^/]"}
 
 
@@ -55,7 +57,7 @@ class Resolver(NamedTuple):
         try:
             for source in spec.source:
                 if source.startswith(HUB):
-                    self._on_hub(source, spec.revision or "main", commits, sources)
+                    self._on_hub(source, spec, commits, sources)
                 else:
                     finds = self._in_bucket if source.startswith("s3://") else self._on_disk
                     sources.paths |= finds(source)
@@ -73,13 +75,13 @@ class Resolver(NamedTuple):
         return {n if is_outside(n) else posixpath.normpath(n): self.root / n for n in names}
 
     def _on_hub(
-        self, source: str, revision: str, commits: Mapping[str, str], sources: Sources
+        self, source: str, spec: DatasetSpec, commits: Mapping[str, str], sources: Sources
     ) -> None:
         owner, name, *inside = source.removeprefix(HUB).split("/", 2)
         repository = Repository(f"{owner}/{name}", "dataset")
         commit = sources.commits.get(repository.name) or commits.get(repository.name)
         if not commit or not (listed := self.cache.recall("hub files", repository.name, commit)):
-            found = repository.revision(commit or revision)
+            found = repository.revision(commit or spec.revision or "main")
             commit, listed = found.commit, sorted(found.files)
             self.cache.remember("hub files", repository.name, commit, value=listed)
         sources.commits[repository.name] = commit
@@ -90,9 +92,14 @@ class Resolver(NamedTuple):
                 return path
             return repository.download(commit, file, again=self.download_again)
 
-        for file in _hub_files(source, "".join(inside), listed):
+        card = fetch("README.md") if "README.md" in listed else None
+        if pattern := "".join(inside):
+            patterns = [pattern]
+        else:
+            patterns = _bare_patterns(repository.name, card, listed, spec)
+        for file in _hub_files(f"{HUB}{repository.name}", patterns, listed):
             sources.paths[f"{HUB}{repository.name}/{file}"] = fetch(file)
-        sources.licenses.add(card_license(fetch("README.md")) if "README.md" in listed else None)
+        sources.licenses.add(card_license(card) if card else None)
 
     def _in_bucket(self, source: str) -> dict[str, Path]:
         name, _, pattern = source.removeprefix("s3://").partition("/")
@@ -132,16 +139,29 @@ def on_disk(source: str, root: Path) -> list[str]:
     return _data_files(Path(match).as_posix() for match in matches if (root / match).is_file())
 
 
-def _hub_files(source: str, pattern: str, listed: list[str]) -> list[str]:
+def _bare_patterns(
+    repository: str, card: Path | None, listed: list[str], spec: DatasetSpec
+) -> list[str]:
+    data = _known_formats(listed)
+    if len(data) == 1 and not (spec.split or spec.subset):
+        return data
+    data = [name for name in data if posixpath.basename(name) not in _NOT_DATA]
+    return split_patterns(repository, card_metadata(card) if card else {}, data, spec)
+
+
+def _hub_files(url: str, patterns: list[str], listed: list[str]) -> Iterator[str]:
+    for pattern in patterns:
+        if not (files := _matching(pattern, listed)):
+            data = some(_known_formats(listed))
+            remedy = f"name one or more of its files: {data}" if data else "it has no data files"
+            raise MissingError(f"{url}/{pattern}", remedy)
+        yield from files
+
+
+def _known_formats(names: list[str]) -> list[str]:
     from soupctl_reconcilers.records.formats.dispatch import format_by_name
 
-    data = [name for name in _data_files(listed) if format_by_name(name)]
-    remedy = f"name one or more of its files: {some(data)}" if data else "it has no data files"
-    if not pattern and len(data) != 1:
-        raise SoupError(f"{source} does not say which files to read", remedy, field=_FIELD)
-    if not (files := _matching(pattern, listed) if pattern else data):
-        raise MissingError(source, remedy)
-    return files
+    return [name for name in _data_files(names) if format_by_name(name)]
 
 
 def _matching(pattern: str, names: Iterable[str]) -> list[str]:

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import some, suggest
+from soupctl_crds.rows import pieces
 from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.values import plain_name
 
 # The names of each part, in ranks. A lower rank counts only where no higher one is present, and
 # two names of one rank are ambiguous.
@@ -16,8 +18,13 @@ _NAMES = {
     "prompt": ["instruction prompt question", "query problem", "input", "user human"],
     "input": ["input", "context"],
     "completion": ["completion output answer response solution", "target reply assistant"],
-    "chosen": ["chosen", "chosenresponse responsechosen preferredoutput"],
-    "rejected": ["rejected", "rejectedresponse responserejected nonpreferredoutput"],
+    "reasoning": [],
+    "chosen": ["chosen", "chosenresponse responsechosen preferredoutput", "chosenmessages"],
+    "rejected": [
+        "rejected",
+        "rejectedresponse responserejected nonpreferredoutput",
+        "rejectedmessages",
+    ],
     "system": ["system systemprompt"],
     "history": ["history"],
     "tools": ["tools", "functions"],
@@ -37,10 +44,14 @@ class Layout:
     kept: dict[str, str | None]
     label_is_sure: bool
     """A column that merely is called `label` may hold a topic."""
+    templates: list[list[str]]
+    """Each `promptTemplate` whose columns are here: text and columns by turns."""
+    unused: list[str]
     messages: str | None = None
     prompt: str | None = None
     input: str | None = None
     completion: str | None = None
+    reasoning: str | None = None
     chosen: str | None = None
     rejected: str | None = None
     system: str | None = None
@@ -54,35 +65,45 @@ class Layout:
         return {part: column for part in _NAMES if (column := getattr(self, part)) is not None}
 
 
-def plain_name(column: str) -> str:
-    return re.sub(r"[\s_\ufeff\u200b-]", "", column).casefold()
-
-
 def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
     """Raises ReadError unless the names make exactly one layout."""
-    columns = _Columns(names)
+    columns = Columns(names)
     kept = {name: columns.find(name) for name in sorted(spec.keep)}
-    if spec.columns is None:
-        usual = _usual_parts(columns, spec)
-        return Layout(kept, plain_name(usual.get("label", "")) == "ktotag", **usual)
-    parts = {}
-    for part, name in spec.columns.named.items():
-        if (column := columns.find(name)) is not None:
-            parts[part] = column
-        elif part not in ("input", "system", "history", "tools"):
-            remedy = suggest(name, names) if is_header(names, spec) else "check `columns`"
-            raise ReadError(f"there is no column `{name}`, which `columns.{part}` names", remedy)
-    return Layout(kept, True, **parts)
+    templates = _templates(columns, spec)
+    filled_in = {column for template in templates for column in template[1::2]}
+    named = spec.columns.named if spec.columns else {}
+    parts = _named_parts(columns, spec)
+    is_named = bool(named.keys() - {"reasoning"})
+    if not is_named:
+        free = [name for name in names if name not in filled_in and name not in parts.values()]
+        parts = _usual_parts_or_fewer(free, spec) | parts
+    read = {*parts.values(), *kept.values(), *filled_in, *map(columns.find, spec.where)}
+    # A first column with no name is the index that pandas writes.
+    unused = [name for at, name in enumerate(names) if name not in read and (at or name.strip())]
+    label_is_sure = is_named or plain_name(parts.get("label", "")) == "ktotag"
+    return Layout(kept, label_is_sure, templates, unused, **parts)
+
+
+def named_columns(spec: DatasetSpec) -> dict[tuple[str | int, ...], str]:
+    """Every column that a manifest reads by name, by the field that names it."""
+    named = spec.columns.named if spec.columns else {}
+    filled_in = (name for template in spec.prompt_template for name in pieces(template)[1::2])
+    return {
+        **{("columns", part): name for part, name in named.items()},
+        **{("promptTemplate", name): name for name in filled_in},
+        **{("where", name): name for name in spec.where},
+        **{("keep", index): name for index, name in enumerate(spec.keep)},
+    }
 
 
 def is_header(names: Sequence[str], spec: DatasetSpec) -> bool:
     """Whether these are surely the names of columns, and so may be printed."""
-    known = set(map(plain_name, spec.columns.named.values())) if spec.columns else set()
+    known = set(map(plain_name, named_columns(spec).values()))
     brief = all(len(name) <= 40 and len(name.split()) <= 3 and name.isprintable() for name in names)
     return brief and not (known | _KNOWN).isdisjoint(map(plain_name, names))
 
 
-class _Columns:
+class Columns:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._plain = [(plain_name(name), name) for name in names]
@@ -114,8 +135,55 @@ class _Columns:
         return matches[0] if matches else None
 
 
-def _usual_parts(columns: _Columns, spec: DatasetSpec) -> dict[str, str]:
+def _templates(columns: Columns, spec: DatasetSpec) -> list[list[str]]:
+    templates, lacking = [], ""
+    for template in map(pieces, spec.prompt_template):
+        found = {name: columns.find(name) for name in template[1::2]}
+        if None in found.values():
+            lacking = next(name for name, column in found.items() if column is None)
+        else:
+            template[1::2] = [str(found[name]) for name in template[1::2]]
+            templates.append(template)
+    if lacking and not templates:
+        raise _no_such_column(lacking, columns, spec, "promptTemplate")
+    return templates
+
+
+def _named_parts(columns: Columns, spec: DatasetSpec) -> dict[str, str]:
+    parts = {}
+    for part, name in spec.columns.named.items() if spec.columns else ():
+        if (column := columns.find(name)) is not None:
+            parts[part] = column
+        elif part not in ("input", "system", "history", "tools", "reasoning"):
+            raise _no_such_column(name, columns, spec, "columns", part)
+    return parts
+
+
+def _no_such_column(name: str, columns: Columns, spec: DatasetSpec, *field: str) -> ReadError:
+    names = columns.names
+    remedy = suggest(name, names) if is_header(names, spec) else f"check `{field[0]}`"
+    message = f"there is no column `{name}`, which `{'.'.join(field)}` names"
+    return ReadError(message, remedy, field=("spec", *field))
+
+
+def _usual_parts_or_fewer(names: list[str], spec: DatasetSpec) -> dict[str, str]:
+    """`ignore` settles what is ambiguous. Being policy, it changes no layout that is clear."""
+    try:
+        return _usual_parts(Columns(names), spec)
+    except ReadError:
+        ignored = set(map(plain_name, spec.ignore))
+        return _usual_parts(Columns([n for n in names if plain_name(n) not in ignored]), spec)
+
+
+def _usual_parts(columns: Columns, spec: DatasetSpec) -> dict[str, str]:
     asking = ("prompt", "input", "history", "system", "tools")
+    if spec.prompt_template:
+        if columns.has("chosen") and columns.has("rejected"):
+            return columns.usual("chosen", "rejected", *asking[2:])
+        if columns.has("completion"):
+            return columns.usual("completion", "label", *asking[2:])
+        message = "no column is known to hold the answer"
+        raise ReadError(message, "name it, as in `columns: {completion: NAME}`")
     if columns.has("chosen") and columns.has("rejected"):
         context = asking if columns.has("prompt") else ("messages", "system", "tools")
         return columns.usual("chosen", "rejected", *context)
@@ -128,7 +196,7 @@ def _usual_parts(columns: _Columns, spec: DatasetSpec) -> dict[str, str]:
         return columns.usual("completion", "label", *asking)
 
     text = columns.usual("text")
-    explained = set(map(plain_name, ("text", *spec.keep)))
+    explained = set(map(plain_name, ("text", *spec.keep, *spec.where)))
     others = [
         name
         for name in columns.names

@@ -1,16 +1,22 @@
 """What can be wrong with a file of rows. No message here or elsewhere quotes a row."""
 
+from soupctl_crds.diagnostics import FieldPath
+
 ROW_LIMIT = 16 * 2**20
 
 
 class ReadError(Exception):
     """A fault in a row or a file. Whoever catches it knows which file, and often which line."""
 
-    def __init__(self, message: str, remedy: str, line: int | None = None) -> None:
+    def __init__(
+        self, message: str, remedy: str, line: int | None = None, *, field: FieldPath = ()
+    ) -> None:
         super().__init__(message)
         self.message = message
         self.remedy = remedy
         self.line = line
+        self.field = field
+        """The manifest's field that is to blame instead, if no row at all can be read."""
 
 
 def too_long(line: int | None = None) -> ReadError:

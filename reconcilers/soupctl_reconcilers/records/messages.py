@@ -1,11 +1,21 @@
-"""Turns and tools, from OpenAI's and ShareGPT's spellings."""
+"""Turns, in the spellings of the common tools and APIs."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
 from soupctl_reconcilers.records.errors import ReadError
-from soupctl_reconcilers.records.record import Message, ToolCall
-from soupctl_reconcilers.records.values import as_kept, as_list, as_object, as_text, is_blank
+from soupctl_reconcilers.records.parts import Content, are_parts, plain_text
+from soupctl_reconcilers.records.record import Message
+from soupctl_reconcilers.records.remarks import Correction, Remarks
+from soupctl_reconcilers.records.tools import read_calls
+from soupctl_reconcilers.records.values import (
+    as_kept,
+    as_list,
+    as_object,
+    as_text,
+    first_key,
+    is_blank,
+)
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -13,17 +23,24 @@ _CALLING = ("function_call", "tool_call")
 _SPELLINGS: dict[Role, tuple[str, ...]] = {
     "system": ("system", "developer"),
     "user": ("user", "human", "prompter"),
-    "assistant": ("assistant", "gpt", "chatgpt", "bot", "ai", "model", *_CALLING),
+    "assistant": ("assistant", "gpt", "chatgpt", "chatbot", "bot", "ai", "model", *_CALLING),
     "tool": ("tool", "function", "observation", "function_response", "tool_response", "ipython"),
 }
 _ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
 _PLAIN_ROLES = {name: role for name, role in _ROLES.items() if name not in _CALLING}
-_TEXT_PARTS = ("text", "input_text", "output_text")
+_REASONING = ("reasoning_content", "reasoning", "thinking", "tool_plan")
+_WEIGHTS = ("weight", "loss_weight", "loss_scale")
+_MASKED_IF = {
+    **dict.fromkeys((*_WEIGHTS, "loss", "loss_mask", "step_loss_mask"), False),
+    **dict.fromkeys(("train", "training", "trainable"), False),
+    "masked": True,
+}
+_FLAGS = dict.fromkeys(("true", "1", "1.0"), True) | dict.fromkeys(("false", "0", "0.0"), False)
 
 
-def read_messages(value: object, field: str) -> list[Message]:
+def read_messages(value: object, field: str, remarks: Remarks) -> list[Message]:
     messages: list[Message] = []
-    for turn in value if type(value) is list else as_list(value, field):
+    for index, turn in enumerate(value if type(value) is list else as_list(value, field)):
         # Nearly every turn is just a role and its text, and is worth sparing the general case.
         if type(turn) is dict and len(turn) == 2:
             role = turn.get("role") or turn.get("from")
@@ -32,118 +49,90 @@ def read_messages(value: object, field: str) -> list[Message]:
             if known and type(content) is str and "\r" not in content:
                 messages.append({"role": known, "content": content})
                 continue
-        messages.append(_message(turn, f"{field}[{len(messages)}]"))
+        messages += _messages(turn, f"{field}[{index}]", remarks)
     return messages
 
 
-def read_tools(value: object, field: str) -> list[dict[str, Any]]:
-    """Each schema as written, inside the wrapper that chat templates expect."""
-    tools = []
-    for index, item in enumerate(as_list(value, field)):
-        tool = as_object(item, f"{field}[{index}]")
-        if "function" not in tool:
-            function = {key: held for key, held in tool.items() if key != "type"}
-            tool = {"type": "function", "function": function}
-        _name(as_object(tool["function"], f"{field}[{index}].function"), f"{field}[{index}]")
-        tools.append(tool)
-    return tools
+def with_reasoning(turn: Message, reasoning: str) -> Message:
+    """The order of a turn's keys is part of the digest."""
+    head = Message(role=turn["role"], content=turn["content"], reasoning_content=reasoning)
+    return head | turn
 
 
-def _message(value: object, field: str) -> Message:
-    turn = {key.strip().lower(): held for key, held in as_object(value, field).items()}
-    role_key = _first_of(turn, "role", "from")
-    content_key = _first_of(turn, "content", "value", "text", "parts")
-    spelling = as_text(turn.get(role_key), f"{field}.{role_key}").strip().lower()
-    if (role := _ROLES.get(spelling)) is None:
+def _messages(value: object, field: str, remarks: Remarks) -> list[Message]:
+    """One turn as written, which may hold the results of several tools."""
+    turn = {str(key).strip().lower(): held for key, held in as_object(value, field).items()}
+    role_key = first_key(turn, "role", "from")
+    spelling = as_text(turn.pop(role_key, None), f"{field}.{role_key}").strip().lower()
+    if (role := _ROLES.get(spelling := spelling.replace("-", "_"))) is None:
         raise ReadError(
             f"`{field}.{role_key}` is not a known role",
             "use `system`, `user`, `assistant` or `tool`",
         )
-    _refuse_what_would_be_lost(turn, field)
+    content = _content(turn, role, spelling in _CALLING, field, remarks)
+    if role != "assistant" and (content.calls or content.reasoning):
+        does = "calls a tool" if content.calls else "reasons"
+        raise ReadError(f"`{field}` {does}", "only an `assistant` turn may do that")
 
-    calls_key = _first_of(turn, "tool_calls", "function_call")
-    content, calls = turn.get(content_key), turn.get(calls_key)
-    if spelling in _CALLING and is_blank(calls):
-        content, calls, calls_key = None, content, content_key
-    if is_blank(calls):
-        message = Message(role=role, content=_content(content, role, f"{field}.{content_key}"))
-    elif role == "assistant":
-        said = "" if content is None else _content(content, role, f"{field}.{content_key}")
-        made = _calls(calls, f"{field}.{calls_key}")
-        message = Message(role=role, content=said, tool_calls=made)
-    else:
-        raise ReadError(f"`{field}` calls a tool", "only an `assistant` turn may do that")
-
-    if not is_blank(turn.get("tool_call_id")):
-        message["tool_call_id"] = as_text(turn["tool_call_id"], f"{field}.tool_call_id")
-    if not is_blank(turn.get("name")):
-        message["name"] = as_text(turn["name"], f"{field}.name")
-    return message
-
-
-def _first_of(turn: Mapping[str, object], *keys: str) -> str:
-    return next((key for key in keys if turn.get(key) is not None), keys[0])
+    message = Message(role=role, content=content.text)
+    if content.reasoning.strip():
+        message["reasoning_content"] = content.reasoning
+    if content.calls:
+        message["tool_calls"] = content.calls
+    for key in ("tool_call_id", "name"):
+        if not is_blank(given := turn.pop(key, None)):
+            message[key] = as_text(given, f"{field}.{key}")
+    if _is_masked(turn, role, field, remarks):
+        remarks.corrections.add(Correction.MASKS)
+        message["masked"] = True
+    remarks.unused_keys(turn, ("type",) if turn.get("type") == "message" else ())
+    if content.results and role == "assistant":
+        raise ReadError(f"`{field}` holds a tool's result", "give it a turn of its own")
+    return content.results + ([message] if content.text or not content.results else [])
 
 
-def _refuse_what_would_be_lost(turn: Mapping[str, object], field: str) -> None:
-    if (
-        turn.get("weight") not in (None, 1)
-        and turn.get("role", turn.get("from")) in (_SPELLINGS["assistant"])
-    ):
-        raise ReadError(
-            f"`{field}.weight` is not 1, but every answer is trained on alike",
-            "remove the weight, or the turn",
-        )
-    for key in ("reasoning_content", "reasoning", "thinking"):
+def _content(
+    turn: dict[str, object], role: Role, is_call: bool, field: str, remarks: Remarks
+) -> Content:
+    """Takes out of the turn the keys that it reads."""
+    content = Content(remarks)
+    key = first_key(turn, "content", "value", "text", "parts", "message", "refusal")
+    calls_key = first_key(turn, "tool_calls", "function_call")
+    said, calls = turn.pop(key, None), turn.pop(calls_key, None)
+    if is_call and is_blank(calls):
+        said, calls, calls_key = None, said, key
+    if role == "tool" and isinstance(said, dict | list) and not are_parts(said):
+        content.text = as_kept(said, f"{field}.{key}")
+    elif said is not None or is_blank(calls):
+        content.add(said, f"{field}.{key}")
+    if not is_blank(calls):
+        content.calls += read_calls(calls, f"{field}.{calls_key}", remarks)
+    for key in _REASONING if role == "assistant" else ():
         if not is_blank(turn.get(key)):
+            reasoning = plain_text(turn[key], f"{field}.{key}", remarks)
+            if content.reasoning in ("", reasoning):
+                remarks.corrections.add(Correction.REASONING)
+                content.reasoning = reasoning
+                del turn[key]
+    return content
+
+
+def _is_masked(turn: dict[str, object], role: Role, field: str, remarks: Remarks) -> bool:
+    """Takes out of the turn the keys that it understands."""
+    masks = set()
+    for key in [key for key in turn if key in _MASKED_IF and not is_blank(turn[key])]:
+        if (flag := _flag(turn, key)) is not None:
+            masks.add(flag == _MASKED_IF[key])
+            del turn[key]
+        elif key in _WEIGHTS and role == "assistant" and not remarks.excuses(key):
             raise ReadError(
-                f"`{field}.{key}` would be left out of training",
-                "move it into `content`, marked as the model marks its reasoning, or remove it",
+                f"`{field}.{key}` is neither 0 nor 1, but every answer is trained on alike",
+                f"write one of those, or list `{key}` under `ignore`",
             )
+    if role != "assistant" and False in masks:
+        remarks.doubt("with a turn that is marked for training, though only answers are trained on")
+    return role == "assistant" and True in masks
 
 
-def _content(value: object, role: Role, field: str) -> str:
-    if role == "tool" and isinstance(value, dict | list) and not _are_parts(value):
-        return as_kept(value, field)
-    if not isinstance(value, list):
-        return as_text(value, field)
-    return "".join(_part(part, f"{field}[{index}]") for index, part in enumerate(value))
-
-
-def _are_parts(value: object) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(part, dict) and part.get("type") in _TEXT_PARTS for part in value)
-    )
-
-
-def _part(part: object, field: str) -> str:
-    if not isinstance(part, dict):
-        return as_text(part, field)
-    if part.get("type", "text") not in _TEXT_PARTS:
-        raise ReadError(f"`{field}` is not a text part", "only text can be trained on: remove it")
-    return as_text(part.get("text"), f"{field}.text")
-
-
-def _calls(value: object, field: str) -> list[ToolCall]:
-    calls = []
-    for index, item in enumerate(as_list(value, field)):
-        place = f"{field}[{index}]"
-        written = as_object(item, place)
-        function = as_object(written.get("function") or written, f"{place}.function")
-        given = function.get(_first_of(function, "arguments", "parameters", "args"))
-        arguments = {} if is_blank(given) else as_object(given, f"{place}.arguments")
-        call = ToolCall(
-            type="function", function={"name": _name(function, place), "arguments": arguments}
-        )
-        if not is_blank(written.get("id")):
-            call["id"] = as_text(written["id"], f"{place}.id")
-        calls.append(call)
-    return calls
-
-
-def _name(function: Mapping[str, object], field: str) -> str:
-    if is_blank(function.get("name")):
-        raise ReadError(f"`{field}` names no function", "give it a `name`")
-    return as_text(function["name"], f"{field}.name")
+def _flag(turn: Mapping[str, object], key: str) -> bool | None:
+    return _FLAGS.get(as_kept(turn[key], key).strip().lower())

@@ -1,7 +1,8 @@
-"""When two rows ask the same thing: their user turns agree once case and spacing are folded."""
+"""Two rows ask the same if their user turns differ only in case, spacing and Unicode form."""
 
 from collections.abc import Callable, Iterator
 from hashlib import sha256
+from unicodedata import normalize
 
 from soupctl_reconcilers.records.record import Record
 
@@ -10,7 +11,7 @@ _ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 
 
 def fold(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(normalize("NFC", text).casefold().split())
 
 
 def prompt_keys(record: Record) -> Iterator[bytes]:

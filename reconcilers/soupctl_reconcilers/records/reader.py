@@ -2,22 +2,26 @@
 
 import zlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, suggest
+from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, count, suggest
 from soupctl_reconcilers.records.canonical import encode
-from soupctl_reconcilers.records.columns import Layout, is_header, recognise
-from soupctl_reconcilers.records.errors import ROW_LIMIT, Cells, ReadError, too_long
+from soupctl_reconcilers.records.columns import named_columns
+from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, too_long
 from soupctl_reconcilers.records.formats.dispatch import damaged, format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.layouts import Shape, shape_of, to_record
+from soupctl_reconcilers.records.layouts import Shape, shape_of
 from soupctl_reconcilers.records.record import Message, Record
-from soupctl_reconcilers.records.snapshot import Batch
-from soupctl_reconcilers.records.values import as_text
+from soupctl_reconcilers.records.remarks import Remarks
+from soupctl_reconcilers.records.rows import RowReader
+from soupctl_reconcilers.records.snapshot import Batch, batched
+from soupctl_reconcilers.records.values import as_text, plain_name
 
 MAX_PROBLEMS = 10
-_BATCH_BYTES = 2**16
+_UNREASONED = ("preference", "text")
 
 
 class Reader:
@@ -25,139 +29,148 @@ class Reader:
 
     def __init__(self, spec: DatasetSpec) -> None:
         self.shape: Shape | None = None
-        self.columns: dict[str, str] = {}
-        """The column that each part of a record was first taken from."""
         self.notices: list[str] = []
+        self.remarks = Remarks(spec.ignore)
         self._spec = spec
+        self._rows = RowReader(spec, self.remarks)
         self._system = spec.system and Message(role="system", content=as_text(spec.system, ""))
-        self._layouts: dict[tuple[str, ...], Layout] = {}
-        self._names: set[str] = set()
-        self._unused: set[tuple[str, ...]] = {
-            *((name,) for name in ("system", "sheet", "encoding") if getattr(spec, name)),
-            *(("keep", name) for name in spec.keep),
-            *(("columns", part) for part in (spec.columns.named if spec.columns else ())),
-        }
+        self._idle = {name for name in ("system", "sheet", "encoding") if getattr(spec, name)}
         self._problems: list[Diagnostic] = []
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return self._rows.columns
 
     def read(self, files: Mapping[str, Path]) -> Iterator[Batch]:
         """If any row was bad, it ends in a SoupError."""
         for name, path in files.items():
-            file = File(name, path, self._spec)
+            file = File(name, path, self._spec, self.remarks)
             try:
-                yield from self._read_file(file)
+                yield from batched(self._read_file(file))
             except ReadError as error:
                 self._report(error, name, error.line)
             except (OSError, EOFError, UnicodeError, zlib.error) as error:
                 self._report(damaged(error), name, None)
             self.notices += (f"{name} {notice}" for notice in file.notices)
-        if problems := self._problems or self._unused_settings():
+        if self._problems:
+            raise self._failure()
+        label = self.columns.pop("label", None) if self.shape == "conversation" else None
+        if problems := [*self._misnamed_columns()] or [*self._idle_settings()]:
             raise SoupError.of(problems)
-        if self.shape == "conversation" and (label := self.columns.pop("label", None)):
+        if label and not self.remarks.excuses(label) and label not in self._spec.keep:
             self.notices.append(f"`{label}` is not true or false, so it is not taken for a label")
+        if waiting := len(self._rows.batches.waiting):
+            self.notices.append(f"left out {count(waiting, 'row')} whose `custom_id` has no match")
+        self._rows.note_missing_columns()
+        self.notices += (rows.describe(fault) for fault, rows in self.remarks.doubts.items())
 
-    def _read_file(self, file: File) -> Iterator[Batch]:
+    def _read_file(self, file: File) -> Iterator[tuple[Record, bytes]]:
         found = format_of(file)
         if found != "parquet":
-            self._unused.discard(("sheet",) if found == "xlsx" else ("encoding",))
-        batch, size, number = Batch(), 0, None
+            self._idle.discard("sheet" if found == "xlsx" else "encoding")
+        read, number = self._rows.read, None
         for number, cells in read_cells(file, found):
             try:
                 if isinstance(cells, ReadError):
                     raise cells
-                record = self._record(cells)
-                line = _line(record)
+                if (record := read(cells)) is None:
+                    continue
+                if shape_of(record) != self.shape:
+                    self._take_shape(shape_of(record))
+                if self._system and "messages" in record:
+                    self._add_system(record["messages"], self._system)
+                yield record, _line(record)
             except ReadError as error:
                 self._report(error, file.name, number)
-                continue
-            batch.records.append(record)
-            batch.lines.append(line)
-            if (size := size + len(line)) > _BATCH_BYTES:
-                yield batch
-                batch, size = Batch(), 0
-        if batch.records:
-            yield batch
         if number is None:
             file.notices.append("has no rows")
 
-    def _record(self, cells: Cells) -> Record:
-        record = to_record(cells, self._layouts.get(tuple(cells)) or self._recognise(cells))
-        if (shape := shape_of(record)) != self.shape:
-            if self.shape is not None:
-                raise self._other_shape(shape)
-            self.shape = shape
-        if self._system and shape != "text" and record["messages"][0]["role"] != "system":
-            record["messages"].insert(0, self._system)
-            self._unused.discard(("system",))
-        return record
+    def _add_system(self, turns: list[Message], system: Message) -> None:
+        if turns[0]["role"] != "system":
+            turns.insert(0, system)
+            self._idle.discard("system")
 
-    def _recognise(self, cells: Cells) -> Layout:
-        names = tuple(cells)
-        if cells and all(isinstance(value, dict) and "0" in value for value in cells.values()):
-            remedy = 'save it by row, as pandas does with `orient="records"`'
-            raise ReadError("this table is saved by column", remedy)
-        try:
-            layout = recognise(names, self._spec)
-        except ReadError:
-            needed = ("messages", "prompt", "completion", "chosen", "rejected", "text")
-            for column in filter(None, map(self.columns.get, needed)):
-                if column not in names:
-                    remedy = "the rows before it have one: add it, or remove the row"
-                    raise ReadError(f"this row has no `{column}`", remedy) from None
-            _refuse_wrapper(cells, self._spec)
-            raise
-        if len(self._layouts) < 1000:
-            self._layouts[names] = layout
-            self._names.update(names)
-        self.columns = layout.parts | self.columns
-        self._unused -= {("columns", part) for part in layout.parts}
-        self._unused -= {("keep", name) for name, column in layout.kept.items() if column}
-        return layout
-
-    def _other_shape(self, shape: Shape) -> ReadError:
+    def _take_shape(self, shape: Shape) -> None:
         if {shape, self.shape} == {"labelled", "conversation"}:
-            return ReadError(
+            raise ReadError(
                 f"`{self.columns['label']}` is true or false in some rows, but not in all",
                 "give every row one, or leave the column out by naming the others under `columns`",
             )
-        return ReadError(
-            f"this is a {shape} row among {self.shape} rows", "give each layout its own dataset"
-        )
+        if self.shape is not None:
+            raise ReadError(
+                f"this is a {shape} row among {self.shape} rows", "give each layout its own dataset"
+            )
+        self.shape = shape
 
     def _report(self, error: ReadError, name: str, line: int | None) -> None:
         # Until one row has been understood, the same fault again is the file's and not the row's.
         repeats = self.shape is None and any(p.message == error.message for p in self._problems)
         if not repeats:
-            self._problems.append(Diagnostic(error.message, error.remedy, Location(name, line)))
+            place = Location(name, line)
+            self._problems.append(Diagnostic(error.message, error.remedy, place, field=error.field))
         if len(self._problems) == MAX_PROBLEMS or (repeats and (line or 0) > 1000):
             more = Diagnostic(f"stopped reading at line {line or 1:,}", None, Location(name))
-            raise SoupError.of([*self._problems, more])
+            raise self._failure(more)
 
-    def _unused_settings(self) -> list[Diagnostic]:
+    def _failure(self, *more: Diagnostic) -> SoupError:
+        if self.shape is None and all(problem.field for problem in self._problems):
+            return SoupError.of(
+                replace(problem, message=f"{problem.location}: {problem.message}", location=None)
+                for problem in self._problems
+            )
+        return SoupError.of([*self._problems, *more])
+
+    def _misnamed_columns(self) -> Iterator[Diagnostic]:
+        names = self._rows.names
+        met = set(map(plain_name, names))
+        for field, name in named_columns(self._spec).items() if names else ():
+            if plain_name(name) in met:
+                continue
+            if field[0] == "promptTemplate" and not get_close_matches(name, names, cutoff=0.75):
+                self.notices.append(f"no row has `{name}`, so one `promptTemplate` is never used")
+            else:
+                message = f"there is no column `{name}`"
+                yield Diagnostic(message, suggest(name, names), field=("spec", *field))
+        parts = {plain_name(column): part for part, column in self.columns.items()}
+        if "messages" in self.columns:  # It is read only where the turns lack their answer.
+            parts.pop(plain_name(self.columns.get("completion", "")), None)
+        met |= set(map(plain_name, self.remarks.keys))
+        for index, name in enumerate(self._spec.ignore if self.shape else ()):
+            field = ("spec", "ignore", index)
+            if part := parts.get(plain_name(name)):
+                remedy = "to leave it out, name the others under `columns`"
+                yield Diagnostic(f"`{name}` is read as the {part}", remedy, field=field)
+            elif plain_name(name) not in met:
+                remedy = suggest(name, names | self.remarks.keys)
+                yield Diagnostic(f"there is no column `{name}`", remedy, field=field)
+
+    def _idle_settings(self) -> Iterator[Diagnostic]:
         if self.shape is None:
-            remedy = "add some, or name another source"
-            return [Diagnostic("the dataset has no rows", remedy, field=("spec", "source"))]
-        return [self._unused_setting(*setting) for setting in sorted(self._unused)]
-
-    def _unused_setting(self, field: str, name: str = "") -> Diagnostic:
-        if name:
-            column = getattr(self._spec.columns, name) if field == "columns" else name
-            message, remedy = f"there is no column `{column}`", suggest(column, self._names)
-            return Diagnostic(message, remedy, field=("spec", field))
+            yield self._why_empty()
+            return
         why = {
             "system": "raw text has no turns" if self.shape == "text" else "every row has its own",
             "sheet": "no source is a workbook",
             "encoding": "no source is a text file",
         }
-        message = f"`{field}` would have no effect: {why[field]}"
-        return Diagnostic(message, "remove it", field=("spec", field))
+        for name in sorted(self._idle):
+            message = f"`{name}` would have no effect: {why[name]}"
+            yield Diagnostic(message, "remove it", field=("spec", name))
+        if self._spec.columns and self._spec.columns.reasoning and self.shape in _UNREASONED:
+            message = f"`reasoning` would have no effect on {self.shape} rows"
+            yield Diagnostic(message, "remove it", field=("spec", "columns", "reasoning"))
 
-
-def _refuse_wrapper(cells: Cells, spec: DatasetSpec) -> None:
-    for name, value in cells.items():
-        first = value[0] if isinstance(value, list) and value else None
-        if isinstance(first, dict) and name.isidentifier() and is_header(list(first), spec):
-            remedy = f"save that list by itself, as `jq .{name} FILE` does"
-            raise ReadError(f"the rows seem to be inside `{name}`", remedy)
+    def _why_empty(self) -> Diagnostic:
+        if filtered := self._rows.filtered:
+            message = f"`where` leaves no row of {filtered:,}"
+            return Diagnostic(
+                message, "check its values, whose case counts", field=("spec", "where")
+            )
+        if self._rows.batches.waiting:
+            message = "this is half of a batch: its requests, or their results"
+            return Diagnostic(message, "list both files", field=("spec", "source"))
+        remedy = "add some, or name another source"
+        return Diagnostic("the dataset has no rows", remedy, field=("spec", "source"))
 
 
 def _line(record: Record) -> bytes:

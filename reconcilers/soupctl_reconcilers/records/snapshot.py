@@ -1,6 +1,6 @@
 """A snapshot: a dataset's records as canonical lines. Its SHA-256 is the dataset's digest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 from itertools import compress
@@ -11,6 +11,8 @@ from typing import BinaryIO, Literal
 from soupctl_reconcilers.records.canonical import decode, without_kept
 from soupctl_reconcilers.records.prompts import holdout_test
 from soupctl_reconcilers.records.record import Record, Row
+
+_BATCH_BYTES = 2**16
 
 
 def read_rows(
@@ -34,6 +36,18 @@ class Batch:
     def bare_lines(self) -> list[bytes]:
         """As they would be with no kept columns."""
         return list(map(without_kept, self.lines)) if "kept" in self.records[0] else self.lines
+
+
+def batched(rows: Iterable[tuple[Record, bytes]]) -> Iterator[Batch]:
+    batch, size = Batch(), 0
+    for record, line in rows:
+        batch.records.append(record)
+        batch.lines.append(line)
+        if (size := size + len(line)) > _BATCH_BYTES:
+            yield batch
+            batch, size = Batch(), 0
+    if batch.records:
+        yield batch
 
 
 class Tally:

@@ -2,12 +2,15 @@
 
 import json
 import math
+import re
+from collections.abc import Mapping
 from datetime import date, time
 from decimal import Decimal
 from typing import Self
 from uuid import UUID
 
 from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.python_literals import parse_python
 
 
 class FloatLiteral(float):
@@ -22,6 +25,16 @@ class FloatLiteral(float):
 
 
 EXACT_JSON = json.JSONDecoder(parse_float=FloatLiteral, strict=False)
+
+
+def plain_name(name: str) -> str:
+    """Without what does not count in the name of a column or a key."""
+    return re.sub(r"[\s_\ufeff\u200b-]", "", name).casefold()
+
+
+def first_key(holder: Mapping[str, object], *keys: str) -> str:
+    """The first of several spellings that has a value, or else the usual one."""
+    return next((key for key in keys if holder.get(key) is not None), keys[0])
 
 
 def is_absent(value: object) -> bool:
@@ -65,14 +78,19 @@ def as_kept(value: object, field: str) -> str:
 
 
 def as_data(value: object, field: str) -> object:
-    """A list or an object, which a table can only hold as JSON in a cell."""
+    """A list or an object, which a table holds in a cell as JSON or as Python prints it."""
     if not isinstance(value, str):
         return value
     try:
-        return EXACT_JSON.decode(value)
+        data = EXACT_JSON.decode(value)
     except (ValueError, RecursionError):
-        remedy = "save it as JSON, with double quotes around names and strings"
-        raise ReadError(f"`{field}` is text that is not JSON", remedy) from None
+        try:
+            return parse_python(value)
+        except ValueError:
+            remedy = "save it whole, as JSON"
+            raise ReadError(f"`{field}` is text that is not JSON", remedy) from None
+    encoded_twice = isinstance(data, str) and data.lstrip().startswith(("{", "["))
+    return as_data(data, field) if encoded_twice else data
 
 
 def as_list(value: object, field: str) -> list[object]:
@@ -92,3 +110,7 @@ def as_object(value: object, field: str) -> dict[str, object]:
     if not isinstance(data, dict):
         raise ReadError(f"`{field}` is not an object", "write it as `{...}`")
     return data
+
+
+def as_objects(value: object, field: str) -> list[dict[str, object]]:
+    return [as_object(item, f"{field}[{i}]") for i, item in enumerate(as_list(value, field))]

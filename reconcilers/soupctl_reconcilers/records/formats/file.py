@@ -12,6 +12,7 @@ from typing import TextIO
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_reconcilers.records.errors import ROW_LIMIT, too_long
+from soupctl_reconcilers.records.remarks import Remarks
 
 _UNMARKED = ["utf_8", "cp1252"]
 """Left to guess freely, charset-normalizer takes French for Windows-1250."""
@@ -23,6 +24,7 @@ class File:
     """As the manifest knows it. A downloaded file's path says nothing of its format."""
     path: Path
     spec: DatasetSpec
+    remarks: Remarks = field(default_factory=Remarks)
     notices: list[str] = field(default_factory=list)
     """Whatever was assumed or skipped in reading it."""
 

@@ -1,25 +1,33 @@
 """Parquet, a batch of rows at a time."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 from uuid import UUID
 
-from arro3.core import Array, DataType, Field, RecordBatchReader
+from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader
 from arro3.io import read_parquet as read_batches
 
 from soupctl_reconcilers.records.columns import recognise
-from soupctl_reconcilers.records.errors import SourceRow
+from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.file import File
 
 
 def read_parquet(file: File) -> Iterator[SourceRow]:
     batches = _open(file)
-    layout = recognise(batches.schema.names, file.spec)
-    used = sorted({*layout.parts.values(), *filter(None, layout.kept.values())})
-    columns = (zip(*(_cells(batch[name]) for name in used), strict=True) for batch in batches)
-    for number, row in enumerate(chain.from_iterable(columns), 1):
-        yield number, dict(zip(used, row, strict=True))
+    names, unused = batches.schema.names, []
+    with suppress(ReadError):
+        unused = recognise(names, file.spec).unused
+
+    def rows(batch: RecordBatch) -> Iterator[tuple[object, ...]]:
+        """An unused column, which may hold embeddings, is not converted once it was noticed."""
+        skipped = set(filter(file.remarks.is_settled, unused))
+        blank = [None] * batch.num_rows
+        return zip(*(blank if n in skipped else _cells(batch[n]) for n in names), strict=True)
+
+    for number, row in enumerate(chain.from_iterable(map(rows, batches)), 1):
+        yield number, dict(zip(names, row, strict=True))
 
 
 def _open(file: File) -> RecordBatchReader:

@@ -9,6 +9,7 @@ from soupctl_crds.diagnostics import count, some
 from soupctl_reconcilers.records.columns import is_header, recognise
 from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.vendors import vendors_of
 
 HEADER_WITHIN = 30
 """How many lines from the top a header is looked for."""
@@ -30,11 +31,14 @@ HeaderT = TypeVar("HeaderT", bound=Header)
 def find_header(candidates: Iterable[HeaderT], spec: DatasetSpec) -> HeaderT:
     """The first that makes a layout. A lone `text` could be a title, and so comes last."""
     raw_text: list[HeaderT] = []
+    wrapped: list[HeaderT] = []
     faults: list[tuple[Header, ReadError]] = []
     for candidate in candidates:
         try:
             layout = recognise(candidate.names, spec)
         except ReadError as error:
+            if not spec.columns and vendors_of(candidate.names, is_plain=False):
+                wrapped.append(candidate)
             faults.append((candidate, error))
         else:
             if layout.text is None or candidate.width > 1:
@@ -43,10 +47,12 @@ def find_header(candidates: Iterable[HeaderT], spec: DatasetSpec) -> HeaderT:
     likely = [fault for fault in faults if fault[0].width > 1 and is_header(fault[0].names, spec)]
     if raw_text and not (likely and likely[0][0].line < raw_text[0].line):
         return raw_text[0]
+    if wrapped and wrapped[0].line == faults[0][0].line:
+        return wrapped[0]
     if not faults:
         raise ReadError("the file has no rows", "add some, or take it out of `source`")
     nearest, fault = (likely or faults)[0]
-    raise ReadError(fault.message, fault.remedy, nearest.line)
+    raise ReadError(fault.message, fault.remedy, nearest.line, field=fault.field if likely else ())
 
 
 def named_rows(

@@ -3,7 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import islice, zip_longest
 from typing import Any
@@ -20,25 +20,46 @@ _AS_TEXT = "format the column as Text and enter it again, or save the sheet as C
 
 
 def read_xlsx(file: File) -> Iterator[SourceRow]:
+    with _opened(file) as (values, formulas):
+        title, header = _choose_sheet(values, formulas, file)
+        rows = _rows(values[title], formulas[title], len(header.names))
+        yield from named_rows(rows, header, file)
+
+
+def likely_header(file: File) -> list[str]:
+    """For a workbook with no known layout: the first of the fullest rows atop its first table."""
+    with _opened(file) as (values, formulas):
+        for title in _titles(values, file):
+            top = islice(_rows(values[title], formulas[title], 0), HEADER_WITHIN)
+            rows = ([str(cell) for cell in cells if str(cell).strip()] for _, cells in top)
+            if len(names := max(rows, key=len, default=[])) > 1:
+                return names
+    return []
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[tuple[Any, Any]]:
+    """The workbook twice: with its values, and with its formulas."""
     with (
         warnings.catch_warnings(action="ignore", category=UserWarning),
         file.path.open("rb") as data,
         closing(load_workbook(data, read_only=True, data_only=True)) as values,
         closing(load_workbook(data, read_only=True)) as formulas,
     ):
-        title, header = _choose_sheet(values, formulas, file)
-        rows = _rows(values[title], formulas[title], len(header.names))
-        yield from named_rows(rows, header, file)
+        yield values, formulas
+
+
+def _titles(book: Any, file: File) -> list[str]:
+    if (wanted := file.spec.sheet) is None:
+        return [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if wanted not in (every := [sheet.title for sheet in book.worksheets]):
+        raise ReadError(f"the workbook has no sheet `{wanted}`", suggest(wanted, every))
+    return [wanted]
 
 
 def _choose_sheet(values: Any, formulas: Any, file: File) -> tuple[str, Header]:
-    titles = [sheet.title for sheet in values.worksheets if sheet.sheet_state == "visible"]
-    if (wanted := file.spec.sheet) is not None:
-        if wanted not in (every := [sheet.title for sheet in values.worksheets]):
-            raise ReadError(f"the workbook has no sheet `{wanted}`", suggest(wanted, every))
-        titles = [wanted]
     headers, faults = {}, []
-    for title in titles:
+    for title in _titles(values, file):
         top = islice(_rows(values[title], formulas[title], 0), HEADER_WITHIN)
         candidates = [Header(line, list(map(str, cells))) for line, cells in top if any(cells)]
         try:

@@ -1,0 +1,141 @@
+"""What reading leaves out, doubts or corrects. Nothing is dropped without being noted here."""
+
+import re
+from bisect import insort
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from enum import StrEnum
+from functools import lru_cache
+
+from soupctl_crds.diagnostics import count, some
+from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.values import is_blank, plain_name
+
+_LISTED = 20
+_MOST_NAMES = 1000
+_HARMLESS = re.compile(
+    r"""(.*_)?(id|ids|uid|uuid|guid|idx|index|hash|timestamp) | unnamed:_\d+ | _*index_level_\d+_*
+    | (created|updated)(_at)? | url | schema_version | parallel_tool_calls | cache_control
+    | (thought_)?signature | (generation|inference)_config | safety_settings | anthropic_version""",
+    re.VERBOSE,
+)
+_MEDIA = re.compile(
+    r"""(input_)?(image|img|photo|picture|screenshot|audio|video)s?
+    (_?(\d+|url|uri|path|file|filename|name|data|bytes|base64|b64)s?)?""",
+    re.VERBOSE,
+)
+
+
+class Correction(StrEnum):
+    """A way in which an earlier soupctl misread files. The plan names it."""
+
+    MASKS = "masked turns are now context only"
+    REASONING = "reasoning is now kept in its own part of the turn"
+    PYTHON = "turns saved in a cell are now read as turns, not as text"
+    QUOTES = "a stray quote no longer joins rows"
+    TOOLS = "a vendor's tool schemas are now read into the form that chat templates expect"
+
+
+class RowNumbers:
+    """How many rows have something in common, and the first few of them."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self._latest = 0
+        self._first: list[int] = []
+
+    def add(self, number: int) -> None:
+        if number == self._latest:
+            return
+        self.total += 1
+        self._latest = number
+        if self.total <= _LISTED or number < self._first[-1]:
+            insort(self._first, number)
+            del self._first[_LISTED:]
+
+    def update(self, other: "RowNumbers") -> None:
+        self.total += other.total
+        self._first = sorted(self._first + other._first)[:_LISTED]
+
+    def describe(self, fault: str) -> str:
+        numbers = ", ".join(map(str, self._first))
+        rest = f" and {self.total - _LISTED:,} more" if self.total > _LISTED else ""
+        noun = "row" if self.total == 1 else "rows"
+        return f"{count(self.total, 'row')} {fault} ({noun} {numbers}{rest})"
+
+
+class Remarks:
+    def __init__(self, ignore: Iterable[str] = ()) -> None:
+        self.row = 0
+        """The number of the row that is being read, from 1 over all files."""
+        self.doubts: defaultdict[str, RowNumbers] = defaultdict(RowNumbers)
+        self.corrections: set[Correction] = set()
+        self.keys: set[str] = set()
+        """Those that were met, and not read, inside turns."""
+        self._ignored = set(map(plain_name, ignore))
+        self._unused: dict[str, dict[str, None]] = {"column": {}, "key": {}}
+
+    def doubt(self, fault: str) -> None:
+        self.doubts[fault].add(self.row)
+
+    def excuses(self, name: str) -> bool:
+        return plain_name(name) in self._ignored or bool(_HARMLESS.fullmatch(_words(name)))
+
+    def is_settled(self, column: str) -> bool:
+        """Whether no further value of an unused column could change what is said of it."""
+        return column in self._unused["column"] or self.excuses(column)
+
+    def unused(self, name: str, value: object, noun: str = "column") -> None:
+        """Raises ReadError for an image, audio or video."""
+        if is_blank(value) or value in ({}, "[]") or self.excuses(name):
+            return
+        if _is_media(name, value):
+            raise ReadError(
+                f"`{_shown(name)}` holds an image, audio or video, but only text can be trained on",
+                "if the text makes sense without it, list it under `ignore`",
+            )
+        if len(self._unused[noun]) < _MOST_NAMES:
+            self._unused[noun][name] = None
+
+    def unused_keys(self, holder: Mapping[str, object], read: Collection[str]) -> None:
+        for key, value in holder.items():
+            if key not in read:
+                if len(self.keys) < _MOST_NAMES:
+                    self.keys.add(key)
+                self.unused(key, value, "key")
+
+    def left_out(self) -> list[str]:
+        """Notices that `ignore` can put an end to."""
+        ways = {
+            "column": "read {0} through `columns`, `promptTemplate` or `keep`, or list {0} under",
+            "key": "if that is meant, list {0} under",
+        }
+        notices = []
+        for noun, names in self._unused.items():
+            listed = some((f"`{_shown(name)}`" for name in names), 40)
+            listed += " inside turns" if noun == "key" else ""
+            s, verb, it = ("s", "are", "them") if len(names) > 1 else ("", "is", "it")
+            if names:
+                way = ways[noun].format(it)
+                notices.append(f"the {noun}{s} {listed} {verb} left out: {way} `ignore`")
+        return notices
+
+
+@lru_cache(4096)
+def _words(name: str) -> str:
+    """`docId` and `Doc ID` are `doc_id`, and `paid` is no id."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\s.-]+", "_", name.strip("\ufeff ")).lower()
+
+
+def _is_media(name: str, value: object) -> bool:
+    first = value[0] if isinstance(value, list) else value
+    if isinstance(first, dict) and ({"bytes", "sampling_rate"} & first.keys()):
+        return True  # As the `datasets` library stores them.
+    if isinstance(first, str) and first.startswith(("data:image/", "data:audio/", "data:video/")):
+        return True
+    return bool(_MEDIA.fullmatch(_words(name))) and isinstance(value, str | bytes | list | dict)
+
+
+def _shown(name: str) -> str:
+    """A name that long may be a row's own text, which is not ours to print."""
+    return name if len(name) <= 40 and name.isprintable() else "..."

@@ -1,0 +1,76 @@
+"""The batch files of OpenAI, Anthropic, Gemini and Bedrock: a request, and perhaps its result."""
+
+from collections.abc import Collection
+
+from soupctl_reconcilers.records.errors import Cells, ReadError
+from soupctl_reconcilers.records.values import as_object, as_objects, first_key, is_blank
+
+REQUESTS = ("body", "params", "request", "modelInput")
+_RESULTS = ("response", "result", "modelOutput")
+_TO_THE_ANSWER = ("body", "choices", "candidates", "output", "message")
+_BOOKKEEPING = {
+    *("method", "model", "key", "status", "processed_time", "stream", "seed", "n", "user"),
+    *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens"),
+}
+_MOST_WAITING = 1_000_000
+
+
+def exchange(row: Cells) -> Cells | None:
+    plain = dict(row)
+    request = plain.pop(key := first_key(row, *REQUESTS), None)
+    if not (isinstance(request, dict) or str(request).startswith("{")):
+        return None
+    result = plain.pop(first_key(row, *_RESULTS), None)
+    plain |= as_object(request, key)
+    if not is_blank(result) or not is_blank(plain.get("error")):
+        turns = first_key(plain, "messages", "contents")
+        plain[turns] = [*as_objects(plain.get(turns), turns), _answer(result)]
+    return {name: cell for name, cell in plain.items() if name not in _BOOKKEEPING}
+
+
+def _answer(result: object) -> Cells:
+    found = {} if is_blank(result) else as_object(result, "response")
+    for key in _TO_THE_ANSWER:
+        if "role" not in found and found.get(key):
+            found, *others = as_objects(found[key], key) or [{}]
+            if others:
+                raise ReadError("this request has several answers", "ask for one")
+    if isinstance(found.get("content"), dict):  # Gemini's candidate.
+        found = as_object(found["content"], "content")
+    if "role" not in found:
+        raise ReadError("this request failed, and has no answer", "remove it, or run it again")
+    # Anthropic's answer is the whole response, with its usage and its reason for stopping.
+    return {key: found.get(key) for key in ("role", "content")} if "usage" in found else found
+
+
+def is_half(names: Collection[str]) -> bool:
+    """OpenAI and Anthropic keep the requests in one file, and their results in another."""
+    has = [not set(keys).isdisjoint(names) for keys in (REQUESTS, _RESULTS)]
+    return "custom_id" in names and has[0] != has[1]
+
+
+class Join:
+    """Pairs requests with results by `custom_id`, in the order of whichever comes second."""
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, Cells] = {}
+
+    def add(self, half: Cells) -> Cells | None:
+        if _is_answered(half):
+            return half
+        if (other := self.waiting.pop(key := str(half["custom_id"]), None)) is None:
+            if len(self.waiting) == _MOST_WAITING:
+                message = f"more than {_MOST_WAITING:,} requests wait for their results"
+                raise ReadError(message, "in `source`, follow each batch with its results")
+            self.waiting[key] = half
+            return None
+        if is_half(whole := other | half):
+            raise ReadError("this `custom_id` is an earlier row's too", "give each its own")
+        return whole
+
+
+def _is_answered(half: Cells) -> bool:
+    match half.get(first_key(half, *REQUESTS)):
+        case {"messages": [*_, {"role": "assistant"}]}:
+            return True
+    return False
