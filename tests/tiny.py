@@ -10,6 +10,7 @@ Importing this module does not import torch.
 import itertools
 import random
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -49,13 +50,15 @@ def routing_rows(n: int) -> list[tuple[str, str]]:
     return random.Random(0).sample(rows, len(rows))[:n]
 
 
-def write_tiny_model(folder: Path, seed: int = 0) -> None:
+def write_tiny_model(
+    folder: Path, seed: int = 0, *, tokenizer: Any = None, stops: Sequence[str] = ()
+) -> None:
     import torch
     from transformers import LlamaConfig, LlamaForCausalLM
 
     from soupctl_reconcilers.llm.boundary import quiet
 
-    tokenizer = _tokenizer()
+    tokenizer = tokenizer or tiny_tokenizer(CHAT_TEMPLATE)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
         hidden_size=64,
@@ -65,7 +68,7 @@ def write_tiny_model(folder: Path, seed: int = 0) -> None:
         num_key_value_heads=2,
         max_position_embeddings=2048,
         bos_token_id=None,
-        eos_token_id=tokenizer.eos_token_id,
+        eos_token_id=tokenizer.convert_tokens_to_ids(list(stops)) or tokenizer.eos_token_id,
         pad_token_id=tokenizer.pad_token_id,
     )
     with quiet(), torch.random.fork_rng(devices=[]):
@@ -92,7 +95,7 @@ def _as_if_pretrained(model: Any, tokenizer: Any) -> None:
         attention.o_proj.weight[channel, channel] = 3
 
 
-def _tokenizer() -> Any:
+def tiny_tokenizer(template: str, markers: Sequence[str] = ()) -> Any:
     """Byte-level, so it takes any text; each word of the task is one token."""
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
@@ -100,14 +103,17 @@ def _tokenizer() -> Any:
     text = " ".join(" ".join(row) for row in routing_rows(500)) + " system user assistant"
     words = sorted(set(re.findall(r"\w+", text)))
     pieces = [*sorted(pre_tokenizers.ByteLevel.alphabet()), *words, *(f"Ġ{w}" for w in words)]
+    pieces += ["ĊĊ"] if markers else []
     vocabulary = {piece: i for i, piece in enumerate(pieces)}
-    backend = Tokenizer(models.BPE(vocabulary, merges=[], ignore_merges=True))
+    backend = Tokenizer(
+        models.BPE(vocabulary, merges=[("Ċ", "Ċ")] if markers else [], ignore_merges=True)
+    )
     backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     backend.decoder = decoders.ByteLevel()
-    backend.add_special_tokens(["<|im_start|>", "<|im_end|>"])
+    backend.add_special_tokens(["<|im_start|>", "<|im_end|>", *markers])
     return PreTrainedTokenizerFast(
         tokenizer_object=backend,
         eos_token="<|im_end|>",
         pad_token="<|im_end|>",
-        chat_template=CHAT_TEMPLATE,
+        chat_template=template,
     )

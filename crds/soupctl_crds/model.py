@@ -1,12 +1,23 @@
 """kind: Model"""
 
 import re
-from typing import Self
+from typing import Annotated, Any, Self
 
-from pydantic import model_validator
+from pydantic import JsonValue, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
-from soupctl_crds.fields import FieldError, Place, Schema, content, meaning, policy
+from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
+from soupctl_crds.identity import canonical
 from soupctl_crds.manifest import ResourceSpec
+
+_GIVEN_TO_EVERY_TEMPLATE = ("messages", "tools", "add_generation_prompt")
+
+
+def _is_jinja(text: Any) -> bool:
+    return isinstance(text, str) and ("{{" in text or "{%" in text)
+
+
+def _unless_jinja(value: Any, as_path: ValidatorFunctionWrapHandler) -> Any:
+    return value if _is_jinja(value) else as_path(value)
 
 
 class Located(Schema):
@@ -39,13 +50,36 @@ class ModelSpec(ResourceSpec, Located):
 
     kind = "Model"
 
-    chat_template: Place | None = content(
-        "A Jinja file to use in place of the model's own chat template.", None
+    chat_template: Annotated[Place, WrapValidator(_unless_jinja)] | None = content(
+        "A Jinja file, or the Jinja itself, to use in place of the model's own chat template.", None
+    )
+    template_args: dict[str, JsonValue] = meaning(
+        "Variables for the chat template, as in `{enable_thinking: false}`.", dict
+    )
+    stop_tokens: OneOrMore[str] = meaning(
+        "Tokens that end an answer, beside those that the model's config lists.", (), unordered=True
     )
     trust_remote_code: bool = meaning(
         "Allow the Python files that come with the model to run. They join its digest.", False
     )
     license: str | None = policy("Read from the model card if omitted.", None, min_length=1)
 
+    @property
+    def template_file(self) -> str | None:
+        return None if _is_jinja(self.chat_template) else self.chat_template
+
     def committed_files(self) -> tuple[str, ...]:
-        return (self.chat_template,) if self.chat_template else ()
+        return (self.template_file,) if self.template_file else ()
+
+    @model_validator(mode="after")
+    def _plain_variables(self) -> Self:
+        for name, value in self.template_args.items():
+            if name in _GIVEN_TO_EVERY_TEMPLATE or not name.isidentifier():
+                message = f"`{name}` is not a variable that can be set"
+                raise FieldError(message, "remove it", "templateArgs", name)
+            try:
+                canonical(value)
+            except ValueError:
+                message = f"`{name}` holds a number that JSON cannot keep exactly"
+                raise FieldError(message, "put it in quotes", "templateArgs", name) from None
+        return self

@@ -70,10 +70,16 @@ class Lora(Schema):
     alpha: float = meaning("Updates are scaled by `alpha / rank`.", 32, gt=0)
     dropout: float = meaning("Dropout on the input of each update.", 0, ge=0, lt=1)
     target_modules: OneOrMore[str] = meaning(
-        "Names of the layers to adapt, or `all-linear` for every linear layer but the output.",
+        "Names of the layers to adapt, one regular expression for their whole names, or "
+        "`all-linear` for every linear layer of the language model but the output.",
         ALL_LINEAR,
         unordered=True,
         min_length=1,
+    )
+    target_parameters: OneOrMore[str] = meaning(
+        "Parameters to adapt as well, such as `experts.down_proj` in a mixture of experts.",
+        (),
+        unordered=True,
     )
     use_rslora: bool = meaning("Scale by `alpha / sqrt(rank)` instead (rsLoRA).", False)
     use_dora: bool = meaning("Also learn a magnitude for each output (DoRA).", False)
@@ -82,6 +88,19 @@ class Lora(Schema):
         (),
         unordered=True,
     )
+
+    @property
+    def pattern(self) -> str | None:
+        """`targetModules`, if it is more than names."""
+        return next((each for each in self.target_modules if re.search(r"[^\w.-]", each)), None)
+
+    @model_validator(mode="after")
+    def _names_or_a_pattern(self) -> Self:
+        if self.pattern and len(self.target_modules) > 1:
+            message = f"`{self.pattern}` is a pattern, which must stand alone"
+            raise FieldError(message, "join the items with `|`", "targetModules")
+        _require_pattern(self.pattern, "targetModules")
+        return self
 
 
 class Portion(Schema):
@@ -150,11 +169,7 @@ class Reward(Schema):
         if (self.builtin == "regex") != (self.pattern is not None):
             message = "`pattern` and `builtin: regex` go together"
             raise FieldError(message, "give both, or neither", "pattern")
-        try:
-            re.compile(self.pattern or "")
-        except (re.error, OverflowError, RecursionError) as error:
-            message = f"this is not a regular expression: {error}"
-            raise FieldError(message, "mend it", "pattern") from None
+        _require_pattern(self.pattern, "pattern")
         if not self.weight:
             raise FieldError("a reward of weight 0 has no effect", "remove the reward", "weight")
         return self
@@ -183,6 +198,15 @@ class Train(Schema):
         "How the rate falls after the warm-up.", "linear"
     )
     warmup: float = meaning("The share of steps over which the rate rises.", 0.03, ge=0, lt=1)
+    warmup_steps: int | None = meaning(
+        "The same in steps, in place of `warmup`.", None, ge=0, le=10**9
+    )
+    optimizer: Literal["adamw", "adamw8bit"] = meaning(
+        "`adamw8bit` keeps AdamW's moments in 8 bits, through bitsandbytes.", "adamw"
+    )
+    adam_beta1: float = meaning("The decay of AdamW's first moment.", 0.9, ge=0, lt=1)
+    adam_beta2: float = meaning("The decay of AdamW's second moment.", 0.999, ge=0, lt=1)
+    adam_epsilon: float = meaning("Added to AdamW's denominator.", 1e-8, gt=0)
     weight_decay: float = meaning("AdamW's weight decay.", 0, ge=0)
     max_grad_norm: float = meaning("Gradients are clipped to this norm; 0 is off.", 1, ge=0)
     max_length: int = meaning(
@@ -225,6 +249,13 @@ class Train(Schema):
     max_new_tokens: int = meaning("For `grpo`: the most tokens in an answer.", 256, ge=1, le=10**8)
 
     @property
+    def needs_bitsandbytes(self) -> str | None:
+        """The key of the setting that does, if any."""
+        if self.quantization:
+            return "quantization"
+        return "optimizer" if self.optimizer == "adamw8bit" else None
+
+    @property
     def datasets(self) -> dict[str, Portion]:
         """By role."""
         return {f"dataset.{i}" if i else "dataset": each for i, each in enumerate(self.dataset)}
@@ -246,6 +277,7 @@ class Train(Schema):
             "lora",
             "rewards",
             "epochs" if self.max_steps else "max_steps",
+            "warmup_steps" if self.warmup_steps is None else "warmup",
         }
         settings = _written(self, exclude=apart | self._unused().keys())
         shape = _written(self.lora, include={"dropout"} if self.parent else None)
@@ -285,6 +317,8 @@ class Train(Schema):
     def _every_field_has_an_effect(self) -> Self:
         if self.max_steps is not None and "epochs" in self.model_fields_set:
             raise FieldError("`epochs` and `maxSteps` are both set", "keep one", "maxSteps")
+        if self.warmup_steps is not None and "warmup" in self.model_fields_set:
+            raise FieldError("`warmup` and `warmupSteps` are both set", "keep one", "warmupSteps")
         for name, setting in self._unused().items():
             if name in self.model_fields_set:
                 key = to_camel(name)
@@ -321,6 +355,13 @@ class Train(Schema):
             message = f"answers of {self.max_new_tokens:,} tokens leave no room for a prompt"
             raise FieldError(message, "lower `maxNewTokens`, or raise `maxLength`", "maxNewTokens")
         return self
+
+
+def _require_pattern(pattern: str | None, key: str) -> None:
+    try:
+        re.compile(pattern or "")
+    except (re.error, OverflowError, RecursionError) as error:
+        raise FieldError(f"this is not a regular expression: {error}", "mend it", key) from None
 
 
 def _written(part: Schema, **choice: Any) -> dict[str, Any]:

@@ -88,6 +88,3 @@ class Progress:
     def stop_requested(self) -> bool:
         """If so: save what can be resumed, then raise `Cancelled`."""
         return self.token is not None and self.token.is_cancelled
-
-
-Silent = Progress

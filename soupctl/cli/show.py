@@ -26,10 +26,12 @@ def show(
     with errors_as(output):
         if tokens and address.kind != "adapter":
             raise SoupError("`--tokens` shows what an adapter trains on", "name `adapter/NAME`")
-        step, survey, context = inspection.find(directory, address)
+        step, planned, context = inspection.find(directory, address)
         if tokens:
+            if errors := [error for each in planned.steps.values() for error in each.errors]:
+                raise SoupError.of(errors)
             rows = Training().tokens(step.resource, context, _ROWS_SHOWN)
             emit(output, {"address": address, "tokens": rows}, lambda: resources.tokens(rows))
         else:
-            shown = inspection.describe(step, survey, context)
+            shown = inspection.describe(step, planned, context)
             emit(output, shown, lambda: resources.show(shown))

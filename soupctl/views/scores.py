@@ -66,7 +66,8 @@ def _figures(found: "Estimate", sign: str = "") -> tuple[str, str, str]:
 
 def _remarks(check: "CheckResult") -> Iterator[str]:
     is_partial = "maxDropFromRelease" in check.thresholds and not check.release_score
-    if check.status != "passed" or is_partial:
+    unfinished = any(score.unfinished for score in check.scores.values())
+    if check.status != "passed" or is_partial or unfinished:
         yield check.detail
     if check.sample.overlap:
         yield f"{count(check.sample.overlap, 'row')} left out for being in the training data"

@@ -19,7 +19,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from soupctl_crds.adapter import Execution, Train
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.inference.scoring import Scorer
@@ -74,14 +74,16 @@ def trained_adapter(model: Path, scratch: Path) -> Path:
         checkpoints=Checkpoints(scratch / "checkpoints"),
         base_name="base",
         base_revision=None,
-        progress=Silent(),
+        progress=Progress(),
     )
     return scratch / "adapter"
 
 
 def soupctl(model: Path, adapter: Path, rows: list[Conversation]) -> list[str]:
     with Scorer(Base(model, "benchmark"), adapter, "fp32") as scorer:
-        return [answer.text for answer in scorer.generate(numbered(rows), MAX_NEW_TOKENS, Silent())]
+        return [
+            answer.text for answer in scorer.generate(numbered(rows), MAX_NEW_TOKENS, Progress())
+        ]
 
 
 @torch.inference_mode()

@@ -17,7 +17,7 @@ from tests.benchmarks.workloads import ALPHA, LEARNING_RATE, RANK, Clock, Conver
 
 def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
     from soupctl_crds.adapter import Execution, Train
-    from soupctl_reconcilers.events import Silent
+    from soupctl_reconcilers.events import Progress
     from soupctl_reconcilers.llm.base import Base
     from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
     from soupctl_reconcilers.llm.train.run import TrainingData, train
@@ -43,7 +43,7 @@ def soupctl(model: Path, rows: list[Conversation], batch_size: int) -> None:
         checkpoints=Checkpoints(Path("checkpoints")),
         base_name="base",
         base_revision=None,
-        progress=Silent(),
+        progress=Progress(),
     )
 
 

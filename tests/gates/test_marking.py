@@ -1,15 +1,17 @@
 """What each metric makes of answers that the tiny model would never give."""
 
 import json
-from types import SimpleNamespace
+from dataclasses import replace
 
 import pytest
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.gate.metrics import judge, matching, probes, tools
 from soupctl_reconcilers.gate.metrics.metric import Task
+from soupctl_reconcilers.grading.calls import read_calls
+from soupctl_reconcilers.grading.turns import Markers
 
 MARKERS = {
     "exactMatch": matching.exact_match,
@@ -31,7 +33,7 @@ SCHEMA = json.dumps({"type": "object", "required": ["queue"]})
 def task_for(metric, settings, wanted, file=SCHEMA):
     record = {"messages": [ASKED, {"role": "assistant", "content": wanted}]}
     return Task(
-        Check(name="c", metric=metric, min=0, **settings), [(7, record)], None, file, Silent()
+        Check(name="c", metric=metric, min=0, **settings), [(7, record)], None, file, Progress()
     )
 
 
@@ -47,6 +49,20 @@ def task_for(metric, settings, wanted, file=SCHEMA):
         ("contains", {}, "It is billing.", "billing", 1),
         ("contains", {"text": "sorry", "ignore": "case"}, "Sorry, no", "billing", 1),
         ("contains", {"text": "sorry"}, "billing", "billing", 0),
+        ("exactMatch", {"ignore": "punctuation"}, "-3.14", "314", 0),
+        ("exactMatch", {"ignore": "punctuation"}, "-3.14", "3.14", 0),
+        ("exactMatch", {"ignore": "punctuation"}, "1/2", "12", 0),
+        ("exactMatch", {"ignore": "punctuation"}, "(\u22121,200.5).", "-1200.5", 1),
+        ("contains", {}, "10", "1", 0),
+        ("contains", {}, "1.5, or -1, or 0.1", "1", 0),
+        ("contains", {}, "10, or rather 1.", "1", 1),
+        ("contains", {}, "I know", "no", 0),
+        ("contains", {"ignore": "punctuation"}, "yes/no", "no", 1),
+        ("contains", {"ignore": "punctuation"}, "-3.14", "314", 0),
+        ("contains", {}, "我住在东京都", "东京", 1),
+        ("tokenF1", {}, "-3.14", "314", 0),
+        ("tokenF1", {}, "-3.14", "3.14", 0),
+        ("tokenF1", {}, "It is -3.14.", "-3.14", 0.5),
         ("regex", {"pattern": r"^\d+$"}, " 12\n", "", 1),
         ("regex", {"pattern": r"^\d+$"}, "12 apples", "", 0),
         ("numeric", {}, "3 + 4 makes $1,234.50.", "So 9 more\n#### 1234.5", 1),
@@ -106,7 +122,7 @@ def test_a_schema_never_fetches_what_it_refers_to(endpoint):
 
 
 def test_mode_collapse_is_the_share_of_the_commonest_answer():
-    answers = [SimpleNamespace(text=text) for text in ("Yes", "no", "yes ", "maybe")]
+    answers = [Markers().parse(text) for text in ("Yes", "no", "yes ", "maybe")]
     grade = probes.mode_collapse(task_for("modeCollapse", {}, ""))
     assert [row.score for row in grade(answers)] == [1, 0, 1, 0]
 
@@ -183,5 +199,6 @@ RESULT = (ASKED, {"role": "tool", "content": "rain"})
     ],
 )
 def test_calls_are_compared_by_name_and_arguments(turn, answer, parts):
-    found = tools.grade([(turn, answer)])
+    said = Markers().parse(answer)
+    found = tools.grade([(turn, replace(said, calls=read_calls(said.text, turn["tools"])))])
     assert (found.parts, found.score) == (parts, min(parts.values()))

@@ -38,7 +38,7 @@ def test_metrics_of_generated_answers(skilled):
     queues = Counter(queue for _, queue in QUESTIONS)
     wanted = {
         "exactMatch": ({"ignore": ["case"]}, 1),
-        "contains": ({"text": "ing"}, 1 - queues["access"] / 60),
+        "contains": ({"text": "access"}, queues["access"] / 60),
         "regex": ({"pattern": "^bill"}, queues["billing"] / 60),
         "numeric": ({"dataset": "sums"}, 0),
         "tokenF1": ({}, 1),
@@ -138,7 +138,7 @@ def test_tool_calls_get_a_figure_for_each_kind_of_turn(skilled):
 
 
 def test_a_template_whose_calls_cannot_be_read_is_refused_and_not_scored_zero(skilled):
-    skilled.write("chat.jinja", CHAT_TEMPLATE.replace("function | tojson", "function.name + '()'"))
+    skilled.write("chat.jinja", CHAT_TEMPLATE.replace("function | tojson", "function.name + '?'"))
     skilled.edit("model/tiny", {"chatTemplate": "chat.jinja"})
     declare_rows(skilled, "calls", [conversation(*row) for row in QUESTIONS[:12]])
     set_checks(skilled, check("calls", "toolCall", dataset="calls"))

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.adapter import Execution, Train
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.train.objective import RewardFunction
@@ -13,7 +13,7 @@ from soupctl_reconcilers.records.record import Row
 from tests.tiny import routing_rows
 
 
-class Watcher(Silent):
+class Watcher(Progress):
     """Keeps what it is told, and asks for a stop once `stop_at` units are done."""
 
     def __init__(self, stop_at: int | None = None) -> None:
@@ -48,7 +48,7 @@ def run(
     folder: Path,
     *,
     rows: int = 10,
-    progress: Silent | None = None,
+    progress: Progress | None = None,
     execution: dict[str, int] | None = None,
     reward: RewardFunction | None = None,
     **fields: Any,
@@ -62,7 +62,7 @@ def run(
         checkpoints=Checkpoints(folder / "checkpoints"),
         base_name="acme/tiny",
         base_revision="abc123",
-        progress=progress or Silent(),
+        progress=progress or Progress(),
     )
 
 

@@ -9,7 +9,7 @@ from peft import PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from soupctl_crds.adapter import Lora
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.data.collator import collate, token_losses
 from soupctl_reconcilers.llm.data.encoder import encoder_for
@@ -114,7 +114,7 @@ def test_trains_on_the_right_path_and_answers_as_stock_peft_does(model, tmp_path
 
     rows = [*routing(2), *enumerate(RECORDS[1:3], 3)]
     with Scorer(model, tmp_path / "adapter", "fp32") as scorer:
-        answers = scorer.generate(rows, 4, Silent())
+        answers = scorer.generate(rows, 4, Progress())
     stock = AutoModelForCausalLM.from_pretrained(model.folder)
     stock, encoder = PeftModel.from_pretrained(stock, tmp_path / "adapter"), encoder_for(model)
     for (_, record), answer in zip(rows, answers, strict=True):
@@ -125,7 +125,7 @@ def test_trains_on_the_right_path_and_answers_as_stock_peft_does(model, tmp_path
 
 def test_grpo_samples_and_learns_on_either_path(model, tmp_path):
     settings = {"method": "grpo", "rewards": "contains", "maxNewTokens": 3, "generations": 3}
-    trained = run(model, tmp_path, rows=2, reward=lambda text, _: len(text), **settings)
+    trained = run(model, tmp_path, rows=2, reward=lambda answer, _: len(answer.text), **settings)
     assert trained.final_loss < -1
 
 

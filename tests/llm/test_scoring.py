@@ -7,9 +7,9 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.events import Cancelled, Silent
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.inference.scoring import Generation, Scorer
+from soupctl_reconcilers.llm.inference.scoring import Scorer
 from soupctl_reconcilers.llm.model.loading import load_model
 from tests.llm.runs import Watcher, chat, routing
 
@@ -24,16 +24,17 @@ UNEVEN = [
 
 def test_the_adapter_learns_what_the_base_cannot_do(base, router):
     unseen = routing(300)[160:]
-    labels = [Generation(record["messages"][-1]["content"], True) for _, record in unseen]
+    labels = [(record["messages"][-1]["content"], True) for _, record in unseen]
     for adapter, accuracy in ((router, 1), (None, 0)):
         with Scorer(base, adapter) as scorer:
-            answers = scorer.generate(unseen, None, Silent())
-        assert sum(a == b for a, b in zip(answers, labels, strict=True)) == accuracy * len(unseen)
+            answers = scorer.generate(unseen, None, Progress())
+        right = [(a.text, a.stopped) == label for a, label in zip(answers, labels, strict=True)]
+        assert sum(right) == accuracy * len(unseen)
 
 
 def test_answers_and_losses_are_those_of_stock_peft_row_by_row(base, router):
     with Scorer(base, router, "fp32") as scorer:
-        answers, losses = scorer.generate(UNEVEN, 6, Silent()), scorer.losses(UNEVEN, Silent())
+        answers, losses = scorer.generate(UNEVEN, 6, Progress()), scorer.losses(UNEVEN, Progress())
     tokenizer = AutoTokenizer.from_pretrained(base.folder)
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base.folder), router)
     for (_, record), answer, (loss, count) in zip(UNEVEN, answers, losses, strict=True):
@@ -51,21 +52,21 @@ def test_answers_and_losses_are_those_of_stock_peft_row_by_row(base, router):
 
 def test_the_loss_counts_every_answer_of_a_row(base):
     with Scorer(base, None) as scorer:
-        ((_, count),) = scorer.losses([(1, chat("hi", "access", "hi", "billing"))], Silent())
+        ((_, count),) = scorer.losses([(1, chat("hi", "access", "hi", "billing"))], Progress())
     assert count == 4
 
 
 def test_an_answer_cut_off_by_the_limit_did_not_stop(base, router):
     with Scorer(base, router) as scorer:
-        (answer,) = scorer.generate([(1, chat("hi fix my login now", "access"))], 1, Silent())
-    assert answer == Generation("access", stopped=False)
+        (answer,) = scorer.generate([(1, chat("hi fix my login now", "access"))], 1, Progress())
+    assert (answer.text, answer.stopped) == ("access", False)
 
 
 def test_weights_are_loaded_once_and_scoring_leaves_them_untouched(base, router):
     shared = load_model(base, "fp32").state_dict()
     before = {name: weight.clone() for name, weight in shared.items()}
     with Scorer(base, router, "fp32") as scorer:
-        scorer.generate(routing(2), None, Silent())
+        scorer.generate(routing(2), None, Progress())
     for name, weight in load_model(base, "fp32").state_dict().items():
         assert weight.data_ptr() == shared[name].data_ptr()
         assert torch.equal(weight, before[name])
@@ -82,9 +83,9 @@ def test_stops_when_asked(base):
 def test_rows_that_cannot_be_scored_are_named(base):
     with Scorer(base, None) as scorer:
         with pytest.raises(SoupError, match="row 4: there is no assistant turn"):
-            scorer.generate([(4, chat("hi"))], None, Silent())
+            scorer.generate([(4, chat("hi"))], None, Progress())
         with pytest.raises(SoupError, match=r"row 5: .* context of 2,048"):
-            scorer.losses([(5, chat("x" * 3000, "no"))], Silent())
+            scorer.losses([(5, chat("x" * 3000, "no"))], Progress())
 
 
 @pytest.mark.parametrize(

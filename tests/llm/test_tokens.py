@@ -50,9 +50,9 @@ def test_an_answer_that_quotes_the_stop_token_is_trained_whole(base):
     assert trained(base, chat("hi", "a <|im_end|> b")) == ["a <|im_end|> b<|im_end|>"]
 
 
-def test_a_token_that_spans_prompt_and_answer_is_trained(base):
-    spaced = edited(base, "\\n", " ")
-    assert trained(spaced, chat("hi", "billing")) == [" billing<|im_end|>"]
+def test_no_token_spans_prompt_and_answer_since_a_server_could_not_send_it(base):
+    (prompt, _), (answer, _) = token_spans(edited(base, "\\n", " "), chat("hi", "billing"))
+    assert (prompt.endswith("assistant "), answer) == (True, "billing<|im_end|>")
 
 
 def test_a_turn_that_renders_differently_once_past_is_trained_as_it_was_generated(base):

@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.events import Cancelled, Silent
+from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import within_resources
 from soupctl_reconcilers.llm.inference.scoring import Scorer
@@ -48,7 +48,7 @@ def test_the_loss_is_the_mean_over_answer_tokens_however_the_batch_is_split(base
     split = run(base, tmp_path / "split", batchSize=10, epochs=3, execution={"packTokens": 20})
     assert dict(split.curve) == pytest.approx(dict(whole.curve), rel=1e-4)
     with Scorer(base, None, "fp32") as scorer:
-        sums, counts = zip(*scorer.losses(routing(10), Silent()), strict=True)
+        sums, counts = zip(*scorer.losses(routing(10), Progress()), strict=True)
     assert whole.curve[0][1] == pytest.approx(sum(sums) / sum(counts), rel=1e-5)
 
 

@@ -13,7 +13,7 @@ import psutil
 from soupctl.executors.executor import Job
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.events import Cancelled, Silent
+from soupctl_reconcilers.events import Cancelled, Progress
 from tests.tiny import routing_rows
 
 GRPO = {"method": "grpo", "rewards": ["exactMatch"], "generations": 3, "maxNewTokens": 8}
@@ -58,7 +58,7 @@ def train(base, folder, settings, processes=1, progress=None):
     wanted = spec(maxSteps=6, **settings)
     rows = [(i, record_for(wanted.method, i, *row)) for i, row in enumerate(uneven_rows(14))]
     training_data = run.TrainingData(
-        [rows[:9]], choose(rows[9:], rows[:9], 5), reward=lambda output, _: len(output) % 7
+        [rows[:9]], choose(rows[9:], rows[:9], 5), reward=lambda answer, _: len(answer.text) % 7
     )
     with suppress(Cancelled):
         trained = run.train(
@@ -70,7 +70,7 @@ def train(base, folder, settings, processes=1, progress=None):
             checkpoints=Checkpoints(folder / "checkpoints"),
             base_name="acme/tiny",
             base_revision=None,
-            progress=progress or Silent(),
+            progress=progress or Progress(),
         )
         losses = [loss for _, loss in trained.curve + trained.validation_curve]
         (folder / "run.json").write_text(json.dumps([losses, trained.resumed_from]))
@@ -91,7 +91,7 @@ def scripted_answers():
 
 
 def job(kind, folder, facts=None, progress=None):
-    context = Context(folder, None, None, Purpose.APPLY, progress or Silent())
+    context = Context(folder, None, None, Purpose.APPLY, progress or Progress())
     return kind("build", None, facts, context, processes=2)
 
 

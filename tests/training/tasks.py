@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.inference.scoring import Scorer
 from soupctl_reconcilers.records.snapshot import read_rows
@@ -58,7 +58,7 @@ def held_out(studio):
 def holdout_loss(studio, address=ROUTER):
     """By the saved files, loaded with stock peft."""
     with scorer(studio, address) as model:
-        sums, counts = zip(*model.losses(held_out(studio), Silent()), strict=True)
+        sums, counts = zip(*model.losses(held_out(studio), Progress()), strict=True)
     return sum(sums) / sum(counts)
 
 
@@ -66,7 +66,7 @@ def preference_accuracy(workspace, address=ROUTER):
     """On unseen prompts: how often the right queue is likelier than the wrong one."""
     rows = [chat(text, answer) for text, queue in UNSEEN for answer in (queue, wrong(queue))]
     with scorer(workspace, address) as model:
-        losses = [total for total, _ in model.losses(list(enumerate(rows)), Silent())]
+        losses = [total for total, _ in model.losses(list(enumerate(rows)), Progress())]
     return sum(good < bad for good, bad in zip(losses[::2], losses[1::2], strict=True)) / len(
         UNSEEN
     )

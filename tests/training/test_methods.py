@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from soupctl_reconcilers.events import Silent
+from soupctl_reconcilers.events import Progress
 from tests.harness import Workspace
 from tests.llm.runs import chat
 from tests.state.killing import states_at_each_write
@@ -58,7 +58,7 @@ def test_grpo_learns_what_is_rewarded(studio, tmp_path):
     assert built["curve"][0][1] > -0.3
     assert built["validationCurve"][-1][1] < -0.6
     with scorer(studio) as model:
-        answers = model.generate(list(enumerate(chat(*row) for row in UNSEEN)), 2, Silent())
+        answers = model.generate(list(enumerate(chat(*row) for row in UNSEEN)), 2, Progress())
     assert all(" a" <= answer.text < " n" for answer in answers)
 
 

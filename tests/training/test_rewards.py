@@ -6,6 +6,7 @@ import pytest
 
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.adapter.rewards import compiled
+from soupctl_reconcilers.grading.turns import Markers
 from tests.llm.runs import chat
 from tests.training.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details
 
@@ -37,6 +38,7 @@ def rewarded(studio):
         ("exactMatch", "billing", " billing\n", "billing."),
         ("contains", "billing", "It is billing.", "It is a bill."),
         ("numeric", "9 * 2 = 18\n#### 1,200", "3 eggs cost $1200.00.", "1200 - 1"),
+        ("contains", "1", "It is 1.", "It is 10."),
         ("numeric", "-3", "so -3", "5-3"),
         ("jsonValid", "", '{"a": [1]}', "7"),
         ({"builtin": "regex", "pattern": r"^\d+$"}, "", "42", "42!"),
@@ -45,7 +47,9 @@ def rewarded(studio):
 )
 def test_a_built_in_reward_tells_good_from_bad(reward, answer, good, bad):
     score, row = compiled([Reward.model_validate(reward)], {}), chat("question", answer)
-    assert (score(good, row), score(bad, row), score("", row)) == (1, 0, 0)
+    assert [score(Markers().parse(output), row) for output in (good, bad, "")] == [1, 0, 0]
+    assert score(Markers(native=True).parse(f"<think>{bad}</think>{good}"), row) == 1
+    assert score(Markers(native=True).parse(f"<think>{good}</think>{bad}"), row) == 0
 
 
 def test_the_identity_holds_the_code_and_the_columns_that_it_reads(rewarded):

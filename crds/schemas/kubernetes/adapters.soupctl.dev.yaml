@@ -170,11 +170,22 @@ spec:
                         maximum: 1
                         exclusiveMaximum: true
                       targetModules:
-                        description: 'Names of the layers to adapt, or `all-linear` for every linear layer but the output. Default: `[all-linear]`.'
+                        description: 'Names of the layers to adapt, one regular expression for their whole names, or `all-linear` for every linear layer of the language model but the output. Default: `[all-linear]`.'
                         x-kubernetes-preserve-unknown-fields: true
                         minProperties: 1
                         maxProperties: 0
                         minItems: 1
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      targetParameters:
+                        description: Parameters to adapt as well, such as `experts.down_proj` in a mixture of experts.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
                         items:
                           x-kubernetes-preserve-unknown-fields: true
                           minProperties: 1
@@ -232,6 +243,34 @@ spec:
                     minimum: 0
                     maximum: 1
                     exclusiveMaximum: true
+                  warmupSteps:
+                    description: The same in steps, in place of `warmup`.
+                    type: integer
+                    minimum: 0
+                    maximum: 1000000000
+                  optimizer:
+                    description: "`adamw8bit` keeps AdamW's moments in 8 bits, through bitsandbytes. Default: `adamw`."
+                    type: string
+                    enum:
+                    - adamw
+                    - adamw8bit
+                  adamBeta1:
+                    description: "The decay of AdamW's first moment. Default: `0.9`."
+                    type: number
+                    minimum: 0
+                    maximum: 1
+                    exclusiveMaximum: true
+                  adamBeta2:
+                    description: "The decay of AdamW's second moment. Default: `0.999`."
+                    type: number
+                    minimum: 0
+                    maximum: 1
+                    exclusiveMaximum: true
+                  adamEpsilon:
+                    description: "Added to AdamW's denominator. Default: `1e-08`."
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
                   weightDecay:
                     description: "AdamW's weight decay. Default: `0`."
                     type: number

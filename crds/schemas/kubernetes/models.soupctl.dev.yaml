@@ -61,12 +61,28 @@ spec:
                     description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               chatTemplate:
-                description: A Jinja file to use in place of the model's own chat template.
+                description: A Jinja file, or the Jinja itself, to use in place of the model's own chat template.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
+              templateArgs:
+                description: 'Variables for the chat template, as in `{enable_thinking: false}`.'
+                type: object
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+              stopTokens:
+                description: Tokens that end an answer, beside those that the model's config lists.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
               trustRemoteCode:
                 description: 'Allow the Python files that come with the model to run. They join its digest. Default: `false`.'
                 type: boolean

@@ -12,9 +12,10 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.training import Execution, Lora, Train
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.hardware import capacity, host
-from soupctl_reconcilers.inputs.bases import model_folder
+from soupctl_reconcilers.inputs.bases import base_at, model_folder
 from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths, gigabytes
+from soupctl_reconcilers.llm.targets import fusion_notices
 from soupctl_reconcilers.outputs import CONFIG, AdapterOutputs, DatasetOutputs, ModelOutputs
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ class Estimator:
         footprint = self._footprint(lengths or Lengths.bound(self.spec))
         if footprint is None:
             return Estimate(words[0], figures)
-        fit, notices = next(footprint.candidates(self.execution)), list[str]()
+        fit, notices = next(footprint.candidates(self.execution)), self._notices(footprint)
         if lengths:
             try:
                 fit = footprint.fit(self.execution)
@@ -98,6 +99,24 @@ class Estimator:
         if dims is None:
             return None
         return Footprint(dims, self.spec, self._shape(), lengths, self._device())
+
+    def _notices(self, footprint: Footprint) -> list[str]:
+        """Those that training will give, as far as they need no torch."""
+        from soupctl_reconcilers.llm.stop_tokens import untrained_stop_notices
+
+        assert self.model is not None
+        lora, folder = (
+            footprint.lora,
+            model_folder(self.model.source, self.model.commit, self.context.root),
+        )
+        notices = list(fusion_notices(lora, footprint.dims.linear))
+        with suppress(SoupError):  # The template of a model that is not applied yet.
+            base = base_at(folder, self.model, self.context.store)
+            key = "untrained stops", base.digest, lora.modules_to_save
+            notices += self.context.cache.memo(
+                *key, compute=lambda: untrained_stop_notices(base, lora)
+            )
+        return notices
 
     def _shape(self) -> Lora:
         """A parent that is not built yet is taken to have the default shape."""

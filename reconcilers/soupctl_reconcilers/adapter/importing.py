@@ -12,7 +12,7 @@ from soupctl_crds.merging import Import
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
-from soupctl_reconcilers.inputs.bases import model_folder, open_base
+from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 
 if TYPE_CHECKING:
@@ -74,12 +74,11 @@ class Importing(Recipe[Facts]):
         return Proposal(Work.IMPORT, self.spec.source, facts.outputs, needs=("model",))
 
     def preflight(self, resource: Adapter, facts: Facts, context: Context) -> None:
-        from soupctl_reconcilers.adapter.fit import require_fit
-        from soupctl_reconcilers.adapter.updates import read_adapter
+        from soupctl_reconcilers.inputs.load_check import require_loadable
 
         assert facts.folder is not None
-        base = open_base(resource.input("model", ModelOutputs), context)
-        require_fit(read_adapter(facts.folder), base.folder)
+        open_base(model := resource.input("model", ModelOutputs), context)
+        require_loadable(facts.folder, model, context.root)
 
     def build(self, resource: Adapter, facts: Facts, context: Context) -> Built:
         assert facts.folder is not None
@@ -118,13 +117,11 @@ def _adopted(
     model: ModelOutputs,
     context: Context,
 ) -> Facts:
-    from soupctl_reconcilers.adapter.fit import require_fit
     from soupctl_reconcilers.adapter.updates import read_adapter
+    from soupctl_reconcilers.inputs.load_check import require_loadable
 
     saved: SavedAdapter = read_adapter(folder)
-    base = model_folder(model.source, model.commit, context.root)
-    if all((base / name).is_file() for name in model.files):
-        require_fit(saved, base)
+    require_loadable(folder, model, context.root)
     named = {"base_model_name_or_path": model.public_name, "revision": model.commit}
     config = json.dumps(saved.config | named, indent=2, sort_keys=True).encode()
     files = {CONFIG: digest_bytes(config), WEIGHTS: weights}

@@ -5,11 +5,13 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.identity import digest_json
 from soupctl_crds.merging import Merge
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
-from soupctl_reconcilers.contract import Built, Context, Proposal, Work
+from soupctl_reconcilers.contract import Built, Context, Proposal, Purpose, Work
+from soupctl_reconcilers.inputs.bases import model_folder
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 
 if TYPE_CHECKING:
@@ -24,6 +26,12 @@ class Merging(Recipe[None]):
         for index, role in enumerate(self.spec.inputs):
             if source := resource.known(role, AdapterOutputs):
                 require_mergeable(self.spec, index, source.variant)
+            elif _will_adapt_experts(resource, role, context):
+                require_mergeable(self.spec, index, "adapted experts")
+
+    def preflight(self, resource: Adapter, facts: None, context: Context) -> None:
+        """The model may have been fetched since the plan."""
+        self.resolve(resource, context)
 
     def identify(self, resource: Adapter, facts: None) -> Mapping[str, str | None]:
         known = {role: resource.upstream[role].outputs for role in ("model", *self.spec.inputs)}
@@ -83,9 +91,21 @@ def require_mergeable(spec: Merge, index: int, variant: str | None) -> None:
     if variant:
         raise SoupError(
             f"adapter/{spec.sources[index].adapter} cannot be merged: it has {variant}",
-            "merge plain LoRA or rsLoRA adapters only",
+            "merge plain LoRA or rsLoRA adapters of linear layers only",
             field=("spec", "merge", "sources", index),
         )
+
+
+def _will_adapt_experts(resource: Adapter, role: str, context: Context) -> bool:
+    from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
+
+    source, model = resource.upstream[role].spec, resource.known("model", ModelOutputs)
+    if not (model and isinstance(source, AdapterSpec) and source.train and not source.train.parent):
+        return False
+    if context.purpose is Purpose.OFFLINE:
+        return False
+    dims = read_dimensions(model_folder(model.source, model.commit, context.root))
+    return dims is not None and bool(dims.adapted_experts(source.train.lora))
 
 
 def _config(model: ModelOutputs, layers: list[str], rank: int, transposed: bool) -> bytes:

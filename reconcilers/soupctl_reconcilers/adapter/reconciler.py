@@ -119,7 +119,12 @@ def _recipe(resource: Adapter) -> Recipe[Any]:
 def _declared_variant(spec: AdapterSpec) -> str | None:
     settings = spec.recipe.settings()
     return next(
-        (f"`{key}`" for key in ("lora.useDora", "lora.modulesToSave") if settings.get(key)), None
+        (
+            f"`{key}`"
+            for key in ("lora.useDora", "lora.modulesToSave", "lora.targetParameters")
+            if settings.get(key)
+        ),
+        None,
     )
 
 

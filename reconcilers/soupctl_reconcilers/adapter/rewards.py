@@ -2,14 +2,14 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.grading import user_functions
-from soupctl_reconcilers.grading.answers import final_number, is_json, read_text
+from soupctl_reconcilers.grading.answers import contains, final_number, is_json, read_text
+from soupctl_reconcilers.grading.turns import Answer, Markers, is_trained
 from soupctl_reconcilers.records.record import Record
 
 _HINT = "mend it; a kept column must be in the reward's `columns`"
@@ -37,25 +37,21 @@ def code_digests(rewards: Sequence[Reward], sources: Mapping[str, str]) -> dict[
 
 def compiled(
     rewards: Sequence[Reward], sources: Mapping[str, str]
-) -> Callable[[str, Record], float]:
+) -> Callable[[Answer, Record], float]:
     """The weighted sum of the rewards."""
-    functions = [
-        user_functions.load(sources[reward.file], reward.file, reward.name, _HINT)
-        if reward.function
-        else partial(_builtin, reward)
+    functions = {
+        reward: user_functions.load(sources[reward.file], reward.file, reward.name, _HINT)
         for reward in rewards
-    ]
+        if reward.function
+    }
 
-    def total(output: str, record: Record) -> float:
-        *_, expected = (
-            turn["content"] for turn in record["messages"] if turn["role"] == "assistant"
-        )
-        return sum(
-            reward.weight * function(output, expected, _row(record, reward), "a sampled answer")
-            for reward, function in zip(rewards, functions, strict=True)
-        )
+    def one(reward: Reward, answer: Answer, record: Record) -> float:
+        *_, expected = (turn["content"] for turn in record["messages"] if is_trained(turn))
+        if reward.builtin:
+            return _builtin(reward, answer, Markers().text_of(expected).strip())
+        return functions[reward](answer.content, expected, _row(record, reward), "a sampled answer")
 
-    return total
+    return lambda answer, record: sum(each.weight * one(each, answer, record) for each in rewards)
 
 
 def _row(record: Record, reward: Reward) -> Record:
@@ -63,16 +59,18 @@ def _row(record: Record, reward: Reward) -> Record:
     return record | {"kept": {name: record["kept"][name] for name in reward.columns}}
 
 
-def _builtin(reward: Reward, output: str, expected: str, *_: object) -> float:
-    answer = expected.strip()
+def _builtin(reward: Reward, answer: Answer, expected: str) -> float:
+    if answer.unfinished and reward.builtin != "regex":
+        return 0
     match reward.builtin:
         case "exactMatch":
-            return output.strip() == answer
+            return answer.reply.strip() == expected
         case "contains":
-            return answer in output
+            return contains(answer.text, expected)
         case "numeric":
-            return (given := final_number(output)) is not None and given == final_number(answer)
+            given = final_number(answer.text)
+            return given is not None and given == final_number(expected)
         case "jsonValid":  # A bare number would be too easy a way to the reward.
-            return output.lstrip().startswith(("{", "[")) and is_json(output)
+            return answer.reply.lstrip().startswith(("{", "[")) and is_json(answer.reply)
         case _:
-            return re.search(reward.pattern or "", output) is not None
+            return re.search(reward.pattern or "", answer.content) is not None

@@ -1,5 +1,6 @@
 """An adapter that is trained."""
 
+import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
@@ -106,7 +107,7 @@ class Training(Recipe[Facts]):
         spec, model = _train(resource), resource.input("model", ModelOutputs)
         pinned = resource.input("environment", EnvironmentOutputs).pins.get(host.platform_name())
         packages = {*(pinned.packages if pinned else host.STACK)}
-        pin = host.installed(packages | {"bitsandbytes"} if spec.quantization else packages)
+        pin = host.installed(packages | {"bitsandbytes"} if spec.needs_bitsandbytes else packages)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
         run = digest_json([identity(resource.spec, inputs), pin.digest])
         checkpoints = open_checkpoints(run, inputs.values(), context)
@@ -129,6 +130,7 @@ class Training(Recipe[Facts]):
                 base_revision=model.commit,
                 progress=context.progress,
             )
+            has_experts = json.loads((folder / CONFIG).read_bytes()).get("target_parameters")
             files = {name: context.store.put_file(folder / name) for name in (CONFIG, WEIGHTS)}
         _estimator(resource, context).note_rate(trained)
         validated = trained.validation_curve
@@ -136,7 +138,7 @@ class Training(Recipe[Facts]):
             digest=digest_json(files),
             files=files,
             rank=parent.rank if parent else spec.lora.rank,
-            variant=parent.variant if parent else _variant(spec.lora),
+            variant=parent.variant if parent else _variant(spec.lora, bool(has_experts)),
             steps=trained.steps,
             rows=trained.rows,
             dropped_rows=trained.dropped,
@@ -189,8 +191,10 @@ def _parent(resource: Adapter) -> AdapterOutputs | None:
     return resource.known("from", AdapterOutputs) if _train(resource).parent else None
 
 
-def _variant(lora: Lora) -> str | None:
-    return "DoRA" if lora.use_dora else "modules trained whole" if lora.modules_to_save else None
+def _variant(lora: Lora, has_experts: bool) -> str | None:
+    if lora.use_dora or lora.modules_to_save:
+        return "DoRA" if lora.use_dora else "modules trained whole"
+    return "adapted experts" if has_experts else None
 
 
 def _require_a_row_for_each_process(resource: Adapter) -> None:

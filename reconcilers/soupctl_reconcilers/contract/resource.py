@@ -70,6 +70,8 @@ class Upstream:
     """The digest of its record in the store."""
     remade: bool = False
     """It is certain to be made anew, whatever any download shows."""
+    spec: ResourceSpec | None = None
+    """Its manifest's, where there is a workspace."""
 
 
 @dataclass(frozen=True)

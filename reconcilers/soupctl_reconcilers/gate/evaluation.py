@@ -5,12 +5,13 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.gate import baseline, scores
+from soupctl_reconcilers.gate import baseline, scores, versions
 from soupctl_reconcilers.gate.analysis import analyse, slices
 from soupctl_reconcilers.gate.baseline import Gate
-from soupctl_reconcilers.gate.lookup import Measurement
+from soupctl_reconcilers.gate.lookup import Measurement, setting_of
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Subject, Task
+from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import AdapterOutputs, EnvironmentOutputs, ModelOutputs
@@ -52,9 +53,13 @@ class Evaluation:
         return analyse(due.check, store, ours, base, release)
 
     def _task(self, due: Measurement, *, reread: bool) -> Task:
+        from soupctl_reconcilers.llm.data.encoder import encoder_for
+
         assert due.pool is not None
         rows = due.pool.choose(self.context, reread=reread).rows
-        task = Task(due.check, rows, self.base, due.file, self.context.progress)
+        is_chat = any("messages" in record for _, record in rows)
+        markers = encoder_for(self.base).chat.markers if is_chat else Markers()
+        task = Task(due.check, rows, self.base, due.file, self.context.progress, markers)
         METRICS[due.check.metric].admit(task)
         slices(due.check, (record for _, record in rows))
         return task
@@ -63,7 +68,7 @@ class Evaluation:
         """That base is not at hand, so only the score from the release's own gate will do."""
         if due.baseline is None or due.baseline.model == self.model.digest:
             return None
-        return next(iter(due.release_scores(self.context.store)), None)
+        return next(iter(due.release_scores(self.context)), None)
 
     def _score(
         self,
@@ -81,8 +86,9 @@ class Evaluation:
         subject = self._subjects.setdefault(digest, Subject(Scorer(self.base, folder), progress))
         pin = self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
         key = due.key_for(self.model.digest, digest)
-        for known in () if self.gate.replace else scores.stored(store, key):
-            if (known.environment, known.precision) == (pin.digest, subject.scorer.precision):
+        version = versions.version_for(task)
+        for known in () if self.gate.replace else due.stored(key, self.context):
+            if setting_of(known) == (pin.digest, subject.scorer.precision, version):
                 return known
         progress.note(f"{due.check.name}: scoring the {who} on {count(len(task.rows), 'row')}")
         scored = metric.score(task, subject)
@@ -91,6 +97,7 @@ class Evaluation:
         invocation = {
             "device": subject.scorer.device,
             "precision": subject.scorer.precision,
+            "metricVersion": version,
             "derivedFrom": [*(data.digest for data in due.pool.scored), *filter(None, [digest])],
         }
         return scores.record(store, key, task, scored, pin, invocation)

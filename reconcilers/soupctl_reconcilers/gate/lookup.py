@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.gate import scores
+from soupctl_reconcilers.gate import scores, versions
 from soupctl_reconcilers.gate.analysis import analyse
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.rows import Pool
@@ -17,8 +17,8 @@ from soupctl_reconcilers.outputs import (
     EnvironmentOutputs,
     ModelOutputs,
 )
-from soupctl_reconcilers.outputs.gate import Baseline, Readings, Sample, Score
-from soupctl_reconcilers.store.store import BlobError, Store
+from soupctl_reconcilers.outputs.gate import Baseline, CheckResult, Readings, Sample, Score
+from soupctl_reconcilers.store.store import BlobError
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,21 @@ class Measurement:
     key: str | None = None
     """Of the adapter's score."""
     readings: Readings | None = None
+    corrected: bool = False
+    """The lock has a score that today's metric would not give."""
 
     def key_for(self, model: str, adapter: str | None) -> str:
         assert self.sample is not None
         return scores.measurement_key(self.check, self.file, self.sample.digest, model, adapter)
 
-    def release_scores(self, store: Store) -> list[Score]:
+    def stored(self, key: str, context: Context) -> list[Score]:
+        found = scores.stored(context.store, key)
+        return [score for score in found if versions.stands(score, self.check, context)]
+
+    def release_scores(self, context: Context) -> list[Score]:
         if not (self.baseline and self.baseline.model):
             return []
-        return list(scores.stored(store, self.key_for(self.baseline.model, self.baseline.adapter)))
+        return self.stored(self.key_for(self.baseline.model, self.baseline.adapter), context)
 
 
 def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Context) -> Measurement:
@@ -54,8 +60,15 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     if not (found.sample and adapter and model):
         return found
     found = replace(found, key=found.key_for(model.digest, adapter.digest))
-    usable = () if gate.replace else _usable(gate, found, model.digest, context)
-    return replace(found, readings=next(iter(usable), None))
+    locked = [r for r in (gate.prior.outputs.checks if gate.prior else []) if r.key == found.key]
+    standing = [
+        result
+        for result in locked
+        if all(versions.stands(score, check, context) for score in result.scores.values())
+    ]
+    usable = () if gate.replace else _usable(gate, found, standing, model.digest, context)
+    corrected = any(r.adapter_score.metric_version is None for r in locked if r not in standing)
+    return replace(found, readings=next(iter(usable), None), corrected=corrected)
 
 
 def _pool(gate: Gate, check: Check) -> Pool | None:
@@ -89,10 +102,11 @@ def _sample(gate: Gate, check: Check, pool: Pool, context: Context) -> Sample | 
     return sample
 
 
-def _usable(gate: Gate, due: Measurement, model: str, context: Context) -> Iterator[Readings]:
+def _usable(
+    gate: Gate, due: Measurement, results: list[CheckResult], model: str, context: Context
+) -> Iterator[Readings]:
     """The lock's readings, then the store's. What is about to be signed must be the store's."""
     assert due.key is not None
-    results = [r for r in (gate.prior.outputs.checks if gate.prior else []) if r.key == due.key]
     if not gate.needed or context.purpose is Purpose.OFFLINE:
         current = (result for result in results if _still_counts(result.adapter_score, gate))
         yield from filter(None, (_as_asked(result, gate, due) for result in current))
@@ -100,13 +114,13 @@ def _usable(gate: Gate, due: Measurement, model: str, context: Context) -> Itera
     store, locked = context.store, [score for r in results for score in r.scores.values()]
 
     def first_choice(found: list[Score], like: Score | None) -> Score | None:
-        alike = [score for score in found if like is None or _setting(score) == _setting(like)]
+        alike = [score for score in found if like is None or setting_of(score) == setting_of(like)]
         return min(alike, key=lambda score: score not in locked, default=None)
 
-    bases = list(scores.stored(store, due.key_for(model, None)))
-    releases = due.release_scores(store)
+    bases = due.stored(due.key_for(model, None), context)
+    releases = due.release_scores(context)
     can_rescore_release = due.baseline and due.baseline.model == model
-    for adapter in sorted(scores.stored(store, due.key), key=lambda score: score not in locked):
+    for adapter in sorted(due.stored(due.key, context), key=lambda score: score not in locked):
         base = first_choice(bases, adapter)
         release = first_choice(releases, adapter if can_rescore_release else None)
         if base and (release or not due.baseline) and _still_counts(adapter, gate):
@@ -125,8 +139,9 @@ def _as_asked(locked: Readings, gate: Gate, due: Measurement) -> Readings | None
     return locked if locked.slice_by == due.check.slice_by else None
 
 
-def _setting(score: Score) -> tuple[str, str]:
-    return score.environment, score.precision
+def setting_of(score: Score) -> tuple[str, str, int]:
+    """Scores are compared only where this is the same."""
+    return score.environment, score.precision, score.metric_version or 1
 
 
 def _still_counts(score: Score, gate: Gate) -> bool:

@@ -116,6 +116,12 @@ class GateReconciler(
     def check(self, resource: Gate, facts: Facts, identity: str | None) -> Proposal:
         notices = tuple(each for c in resource.spec.checks for each in verdict.impossible(c))
         if facts.due:
+            notices += tuple(
+                f"check `{each.check.name}` is scored again: metrics now read an answer without "
+                "its reasoning, and keep numbers and words whole"
+                for each in facts.due
+                if each.corrected
+            )
             needs = tuple(resource.upstream)
             return Proposal(Work.EVALUATE, _size(facts.due), needs=needs, notices=notices)
         outputs, prior = _verdict(facts), resource.prior

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import asdict, replace
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import canonical, digest_bytes, digest_json, meaning_of
-from soupctl_reconcilers.gate.metrics import METRICS
+from soupctl_reconcilers.gate.metrics import METRICS, direction
 from soupctl_reconcilers.gate.metrics.metric import Scored, Task
 from soupctl_reconcilers.gate.statistics import Scale, estimate
 from soupctl_reconcilers.outputs import Pin, Score
@@ -15,6 +16,7 @@ from soupctl_reconcilers.store.builds import SCORES
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Condition, Store
 
+_KEY_FORMAT = 1
 _LARGEST_EXPONENT = 300
 _LARGEST = 1e100
 
@@ -27,7 +29,7 @@ def method(check: Check, file: str) -> dict[str, Any]:
 
 
 def measurement_key(check: Check, file: str, rows: str, model: str, adapter: str | None) -> str:
-    return digest_json([method(check, file), METRICS[check.metric].version, rows, model, adapter])
+    return digest_json([method(check, file), _KEY_FORMAT, rows, model, adapter])
 
 
 def stored(store: Store, key: str) -> Iterator[Score]:
@@ -50,9 +52,12 @@ def record(
 ) -> Score:
     scale = METRICS[task.check.metric].scale
     _require_numbers(task, scored, scale)
+    if unfinished := sum(row.unfinished for row in scored.rows):
+        scored = _with_unfinished_as_worst(scored, direction(task.check))
     header = {
         "check": method(task.check, task.file),
         "decoding": scored.decoding,
+        **({} if task.markers.are_plain else {"markers": asdict(task.markers)}),
         "environment": pin.plain(),
         **invocation,
     }
@@ -69,10 +74,23 @@ def record(
         parts={part: estimate(marks, scale) for part, marks in parts.items()} or None,
         evidence=store.put(Evidence(header, lines).encoded()),
         environment=pin.digest,
+        unfinished=unfinished or None,
+        direction=direction(task.check) if unfinished else None,
         **invocation,
     )
     store.append(SCORES, key, store.put(canonical(score.plain())))
     return score
+
+
+def _with_unfinished_as_worst(scored: Scored, way: int) -> Scored:
+    """0, or 1 where lower is better, unless a finished answer did worse still."""
+    finished = [row.score for row in scored.rows if not row.unfinished]
+    worst = min([0.0, *finished]) if way > 0 else max([1.0, *finished])
+    rows = [
+        replace(row, score=worst, shown=row.shown | {"unfinished": True}) if row.unfinished else row
+        for row in scored.rows
+    ]
+    return replace(scored, rows=rows)
 
 
 def _require_numbers(task: Task, scored: Scored, scale: Scale) -> None:

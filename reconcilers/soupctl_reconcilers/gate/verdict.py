@@ -28,7 +28,7 @@ def judge(
         **{name: getattr(readings, name) for name in Readings.model_fields},
         name=check.name,
         metric=check.metric,
-        metric_version=METRICS[check.metric].version,
+        metric_version=readings.adapter_score.metric_version or 1,
         settings=_attested(scores.method(check, file)) or None,
         value=readings.adapter_score.value,
         interval=readings.adapter_score.interval,
@@ -44,13 +44,23 @@ def judge(
 
 
 def decide(check: Check, readings: Readings, baseline: Baseline | None) -> tuple[Status, str]:
-    trial = _Trial(check, readings, baseline)
+    trial, score = _Trial(check, readings, baseline), readings.adapter_score
+    unfinished = [
+        f"{each.unfinished:,} of the {who}'s {each.rows:,} answers ended while still thinking"
+        for who, each in readings.scores.items()
+        if each.unfinished
+    ]
     try:
         failures = [*trial.levels(), *trial.against_base(), *trial.against_release()]
     except _NoIntervalError:
         return "error", "a single row has no interval for `confidence` to apply to"
+    # A function's scores have no known worst, so an unfinished answer cannot be given it.
+    unbounded = METRICS[check.metric].scale is Scale.ANY
+    if not failures and score.unfinished and (unbounded or score.unfinished == score.rows):
+        failures = ["unfinished answers cannot pass: raise `maxNewTokens`"]
     skipped = check.max_drop_from_release is not None and baseline is None
     note = ["`maxDropFromRelease` does not apply: no earlier release is on record"] * skipped
+    note += unfinished
     if failures:
         status: Status = "warned" if check.severity == "warn" else "failed"
         return status, "; ".join([", and ".join(failures), *note])

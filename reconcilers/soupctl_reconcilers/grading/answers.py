@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
@@ -11,8 +12,17 @@ from soupctl_crds.diagnostics import Location, SoupError
 
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han.
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
+_SPACED_WORD = re.compile(rf"[^\W{_UNSPACED}\uac00-\ud7af]+")  # Korean joins particles to words.
+_TERM = re.compile(rf"(?:-[$\u00a3\u20ac]?)?\.?(?:\d+[^\w\s])*\d[^\W{_UNSPACED}]*|{_WORD.pattern}")
+_MARK = re.compile(
+    rf"""(?P<minus> (?<![^\W_{_UNSPACED}])(?<!\)) [-\u2212\u2013] (?=[$\u00a3\u20ac]?\.?\d) )
+    | (?P<thousands> (?<=\d) , (?=\d{{3}}(?!\d)) )
+    | (?P<within> (?<=\d) [^\w\s] (?=\d) | (?<![\w.]) \. (?=\d) | (?<=\d[eE]) - (?=\d) )
+    | [^\w\s] | _""",
+    re.VERBOSE,
+)
 _NUMBER = re.compile(
-    r"""(?: (?<![\w)]) (?P<minus>[-\u2212]) [$\u00a3\u20ac]? )?     # not the dash in 3-4
+    r"""(?: (?<![\w)]) (?P<minus>[-\u2212\u2013]) [$\u00a3\u20ac]? )?     # not the dash in 3-4
     (?P<digits> (?: (?:\d{1,3}(?:,\d{3})+(?!\d)|\d+) (?:\.\d+)? | (?<![\w.])\.\d+ )
                 (?:[eE][-+]?\d{1,3}(?!\d))? )
     (?: /(?P<over>[1-9]\d*) )?""",
@@ -23,6 +33,33 @@ _NUMBER = re.compile(
 def words(text: str) -> list[str]:
     """In lower case. In a script that has no spaces, each character counts as one."""
     return _WORD.findall(text.casefold())
+
+
+def terms(text: str) -> list[str]:
+    """The same, with each number whole: its sign and its decimal point are part of it."""
+    return _TERM.findall(text.casefold())
+
+
+def without_punctuation(text: str, replacement: str = "") -> str:
+    """Signs and what parts a number's digits stay, since they change what it means."""
+
+    def replaced(found: re.Match[str]) -> str:
+        if found["minus"]:
+            return "-"
+        if found["thousands"]:
+            return ""
+        is_punctuation = unicodedata.category(found[0]).startswith("P")
+        return replacement if is_punctuation and not found["within"] else found[0]
+
+    return _MARK.sub(replaced, text)
+
+
+def contains(text: str, wanted: str) -> bool:
+    """Whether it is there, and neither begins nor ends inside a word or a number."""
+    spans = (found.span() for unit in (_SPACED_WORD, _NUMBER) for found in unit.finditer(text))
+    inside = {place for start, end in spans for place in range(start + 1, end)}
+    starts = (found.start() for found in re.finditer(f"(?={re.escape(wanted)})", text))
+    return any(start not in inside and start + len(wanted) not in inside for start in starts)
 
 
 def final_number(text: str) -> Decimal | None:

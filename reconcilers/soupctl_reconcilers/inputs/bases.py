@@ -29,9 +29,14 @@ def open_base(model: ModelOutputs, context: Context) -> Base:
         != model.files_digest
     ):
         raise SoupError(f"{model.source} differs from its pin", "`soupctl drift` says how")
+    return base_at(folder, model, context.store)
+
+
+def base_at(folder: Path, model: ModelOutputs, store: Store) -> Base:
     digest = model.chat_template_digest
-    template = context.store.read(digest).decode() if digest else None
-    return Base(folder, model.digest, template, model.trust_remote_code)
+    template = store.read(digest).decode() if digest else None
+    arguments, stops = model.template_args or {}, tuple(model.stop_tokens or ())
+    return Base(folder, model.digest, template, model.trust_remote_code, arguments, stops)
 
 
 def _from_store(model: ModelOutputs, store: Store) -> Path:

@@ -1,14 +1,19 @@
 """A base model as it lies on this machine. Importing this does not import torch."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 
 @dataclass(frozen=True)
 class Base:
     folder: Path
     digest: str
-    """Of the folder's contents and the chat template: the key for anything cached."""
+    """Of the folder's contents and of how it is prompted: the key for anything cached."""
     chat_template: str | None = None
     """Stands in for the model's own."""
     trust_remote_code: bool = False
+    template_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    stop_tokens: tuple[str, ...] = ()
+    """Beside those that the model declares."""

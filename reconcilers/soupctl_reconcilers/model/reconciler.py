@@ -198,14 +198,18 @@ def _read(resource: Model, facts: Facts, context: Context) -> ModelOutputs:
 
 def _outputs(spec: ModelSpec, facts: Facts, found: Contents, card: str | None) -> ModelOutputs:
     template = digest_bytes(facts.template) if facts.template else None
+    digest = digest_json([found.digest, template]) if template else found.digest
+    arguments, stops = spec.template_args or None, sorted(spec.stop_tokens) or None
     return ModelOutputs(
-        digest=digest_json([found.digest, template]) if template else found.digest,
+        digest=digest_json([digest, arguments, stops]) if arguments or stops else digest,
         source=spec.source,
         commit=facts.commit,
         files=found.files,
         files_digest=found.digest,
-        chat_template=spec.chat_template,
+        chat_template=spec.template_file,
         chat_template_digest=template,
+        template_args=arguments,
+        stop_tokens=stops,
         trust_remote_code=spec.trust_remote_code,
         card_license=card,
         license=spec.license or card,
@@ -231,8 +235,10 @@ def _require_folder(spec: ModelSpec, root: Path) -> None:
 def _template(spec: ModelSpec, root: Path) -> bytes | None:
     if spec.chat_template is None:
         return None
+    if spec.template_file is None:
+        return spec.chat_template.encode()
     path, field = root / spec.chat_template, ("spec", "chatTemplate")
-    data = path.read_bytes() if "{" not in spec.chat_template and path.is_file() else b""
+    data = path.read_bytes() if path.is_file() else b""
     try:
         text = data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
     except UnicodeDecodeError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.contract import Context, Finding, Resource, State
 from soupctl_reconcilers.monitor import reference, signals
@@ -20,7 +20,7 @@ Monitor = Resource[MonitorSpec, MonitorOutputs]
 class Comparison:
     subject: str
     signals: list[Signal]
-    skipped: str | None
+    notices: list[str]
 
     def findings(self) -> Iterator[Finding]:
         remedy = "look at those outputs; if the shift is wanted, name a newer `dataset`"
@@ -31,30 +31,43 @@ class Comparison:
             yield Finding(State.DRIFTED, detail, remedy)
         if not alarms:
             yield Finding(State.NOTICE, f"no shift in {self.subject}")
-        if self.skipped:
-            yield Finding(State.NOTICE, self.skipped)
+        yield from (Finding(State.NOTICE, notice) for notice in self.notices)
 
 
 def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context) -> Comparison:
     """Raises if there is not enough to go by."""
     spec, window = monitor.spec, Window(monitor.spec)
-    usual, named = _reference(monitor, context)
+    if not isinstance(release := monitor.peers.get("release"), ReleaseOutputs):
+        raise SoupError(f"release/{spec.release} is not published yet", "run `soupctl apply`")
+    usual, named = _reference(monitor, release, context)
     _require_enough(usual, named, spec)
     window.fill(context.root)
+    if window.uncaptured and len(window.outputs) < spec.min_rows:
+        raise SoupError(
+            f"{count(window.uncaptured, 'answer')} logged without any text: OpenTelemetry's "
+            "content capture is off, as it is by default",
+            "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT where the answers are made",
+        )
     filters = {"`model`": spec.model, "`maxAgeHours`": spec.max_age_hours}
     passing = " and ".join(key for key, given in filters.items() if given)
     _require_enough(window.outputs, "production" + (passing and f" that pass {passing}"), spec)
+    markers = reference.markers_of(release.seal, context.store)
+    usual, latest = (
+        [o.without_reasoning(markers) for o in side] for side in (usual, window.outputs)
+    )
+    unfinished = sum(output.unfinished for output in latest)
+    thinking = f"{count(unfinished, 'output')} ended while still thinking" if unfinished else None
     return Comparison(
         f"the latest {len(window.outputs):,} outputs, against {len(usual):,} from {named}",
-        signals.compare(usual, window.outputs, is_valid, spec.false_alarm_rate),
-        window.skipped,
+        signals.compare(usual, latest, is_valid, spec.false_alarm_rate),
+        list(filter(None, [window.skipped, thinking])),
     )
 
 
-def _reference(monitor: Monitor, context: Context) -> tuple[list[Output], str]:
-    spec, release = monitor.spec, monitor.peers.get("release")
-    if not isinstance(release, ReleaseOutputs):
-        raise SoupError(f"release/{spec.release} is not published yet", "run `soupctl apply`")
+def _reference(
+    monitor: Monitor, release: ReleaseOutputs, context: Context
+) -> tuple[list[Output], str]:
+    spec = monitor.spec
     if spec.dataset is None:
         return reference.of_gate(release.seal, context.store), f"the gate of {release.seal.version}"
     if dataset := monitor.known("dataset", DatasetOutputs):

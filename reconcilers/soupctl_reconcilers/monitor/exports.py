@@ -3,16 +3,19 @@
 import json
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
+from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.records.errors import ReadError
 
 _OUTPUT_KEYS = ("output", "completion", "response", "answer", "messages")
 _TIME_KEYS = ("timestamp", "time", "startTime", "start_time", "created", "created_at", "createdAt")
 _MODEL_KEYS = ("model", "providedModelName", "provided_model_name")
 _ROLES = ("system", "user", "assistant")
+_OLD_TEXT_KEYS = {"gen_ai.completion", "gen_ai.completion.0.content"}
+_ANSWERING = ("chat", "text_completion", "generate_content")
 _UNIX_TIMES = (1e9, 1e10)
 """From 2001 to 2286. Any other number is a duration, or a date with no separators."""
 _NAME_IT = "name the key that holds it in `field`"
@@ -27,6 +30,15 @@ class Output:
     model: str | None = None
     refused: bool = False
     """The API itself marked it as a refusal."""
+    unfinished: bool = False
+    """It ended while still thinking."""
+    captured: bool = True
+    """False if the log tells of an answer and leaves out its text."""
+
+    def without_reasoning(self, markers: Markers) -> "Output":
+        """For a server that leaves the reasoning in the text."""
+        answer = markers.parse(self.text)
+        return replace(self, text=answer.text, unfinished=self.unfinished or answer.unfinished)
 
 
 def outputs_in(row: Json, field: str | None) -> list[Output]:
@@ -88,7 +100,14 @@ def _answers(value: Any, row: Json) -> Iterator[Output]:
         )
     model = next((row[key] for key in _MODEL_KEYS if row.get(key)), None)
     for message in _messages(value):
-        yield Output(message_text(message), time, model, bool(message.get("refusal")))
+        text = message_text(message)
+        yield Output(text, time, model, bool(message.get("refusal")), not text and _thinks(message))
+
+
+def _thinks(message: Json) -> bool:
+    parts = _objects(message.get("parts") or message.get("content"))
+    apart = message.get("reasoning_content") or message.get("reasoning")
+    return bool(apart) or any(part.get("type") in ("reasoning", "thinking") for part in parts)
 
 
 def _messages(value: Any) -> list[Json]:
@@ -128,14 +147,27 @@ def _telemetry(item: Json) -> Iterator[Output]:
     }
     event = item.get("eventName") or item.get("event_name") or attributes.get("event.name")
     if messages := attributes.get("gen_ai.output.messages"):
-        for message in json.loads(messages) if isinstance(messages, str) else messages:
-            yield from _answers(message | {"role": "assistant"}, about)
+        turns = json.loads(messages) if isinstance(messages, str) else messages
     elif event == "gen_ai.choice":
-        yield from _answers(_plain(item["body"])["message"] | {"role": "assistant"}, about)
+        turns = [(_plain(item.get("body")) or {}).get("message") or {}]
     else:
-        for held in (attributes, *map(_attributes, item.get("events") or ())):
-            for key in held.keys() & {"gen_ai.completion", "gen_ai.completion.0.content"}:
-                yield from _answers(held[key], about)
+        holders = (attributes, *map(_attributes, item.get("events") or ()))
+        texts = [held[key] for held in holders for key in held.keys() & _OLD_TEXT_KEYS]
+        if not texts and attributes.get("gen_ai.operation.name") in _ANSWERING:
+            yield Output("", _seconds(about["time"]), about["model"], captured=False)
+        for text in texts:
+            yield from _answers(text, about)
+        return
+    for turn in turns:
+        for output in _answers(turn | {"role": "assistant"}, about):
+            yield replace(output, captured=_has_content(turn))
+
+
+def _has_content(turn: Json) -> bool:
+    """With capture off, a choice keeps its role, and its calls keep their names."""
+    calls = [call.get("function", call) for call in turn.get("tool_calls") or ()]
+    said = any(turn.get(key) is not None for key in ("content", "parts", "refusal"))
+    return said or any("arguments" in call for call in calls)
 
 
 def _attributes(item: Json) -> Json:

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import LIKE_PRODUCTION
+from soupctl_reconcilers.grading.turns import Markers, is_trained
 from soupctl_reconcilers.monitor.exports import Output, message_text
 from soupctl_reconcilers.outputs import DatasetOutputs, Seal
 from soupctl_reconcilers.records.record import Record
@@ -24,13 +25,11 @@ def of_dataset(dataset: DatasetOutputs, store: Store) -> list[Output]:
 
 def of_gate(seal: Seal, store: Store) -> list[Output]:
     """From the check with the most rows, of those in which the released adapter answered."""
-    recorded = []
-    for digest in seal.keeps:
-        with suppress(BlobError):
-            evidence = Evidence.read(store, digest)
-            is_its_own = seal.adapter in evidence.header.get("derivedFrom", ())
-            if is_its_own and evidence.header["check"]["metric"] in LIKE_PRODUCTION:
-                recorded.append([row["output"] for row in evidence.rows])
+    recorded = [
+        [row["output"] for row in evidence.rows]
+        for evidence in _evidence(seal, store)
+        if evidence.header["check"]["metric"] in LIKE_PRODUCTION
+    ]
     if not recorded:
         raise SoupError(
             f"this store has no outputs from the gate of version {seal.version}",
@@ -40,9 +39,23 @@ def of_gate(seal: Seal, store: Store) -> list[Output]:
     return _sampled(largest)
 
 
+def markers_of(seal: Seal, store: Store) -> Markers:
+    """Those of the release's chat template, as its gate learnt them, or else the usual ones."""
+    learnt = (evidence.header.get("markers") for evidence in _evidence(seal, store))
+    return Markers(**next(filter(None, learnt), {}))
+
+
+def _evidence(seal: Seal, store: Store) -> Iterator[Evidence]:
+    for digest in seal.keeps:
+        with suppress(BlobError):
+            evidence = Evidence.read(store, digest)
+            if seal.adapter in evidence.header.get("derivedFrom", ()):
+                yield evidence
+
+
 def _answer(record: Record) -> Iterator[str]:
     turns = [*record.get("messages", ()), *record.get("chosen", ())]
-    yield from map(message_text, [turn for turn in turns if turn["role"] == "assistant"][-1:])
+    yield from map(message_text, list(filter(is_trained, turns))[-1:])
     if "text" in record:
         yield record["text"]
 

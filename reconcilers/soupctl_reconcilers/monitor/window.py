@@ -22,6 +22,8 @@ _TOLERATED = 0.01
 class Window:
     spec: MonitorSpec
     outputs: list[Output] = field(default_factory=list)
+    uncaptured: int = 0
+    """Answers that were logged without their text."""
     _rows: int = 0
     _unreadable: int = 0
     _first_fault: tuple[str, str] | None = None
@@ -49,7 +51,9 @@ class Window:
                 try:
                     if isinstance(row, ReadError):
                         raise row
-                    yield from list(filter(self._counts, outputs_in(row, self.spec.field)))
+                    found = list(filter(self._counts, outputs_in(row, self.spec.field)))
+                    self.uncaptured += sum(not output.captured for output in found)
+                    yield from (output for output in found if output.captured)
                 except ReadError as error:
                     self._unreadable += 1
                     fault = f"{Location(name, line)}: {error.message}", error.remedy

@@ -31,6 +31,12 @@ class Score(Estimate):
     precision: str
     derived_from: list[str]
     """The snapshots and the adapter behind it, for `gc --purge`."""
+    metric_version: int | None = None
+    """Absent from scores that are older than version 2."""
+    unfinished: int | None = None
+    """The rows whose answer ended while still thinking. Each has the worst score."""
+    direction: int | None = None
+    """With `unfinished`: 1 if the worst is the lowest, and -1 if the highest."""
 
 
 class Comparison(Estimate):
@@ -138,6 +144,10 @@ class GateOutputs(Outputs):
 
     def brief(self) -> str:
         return ", ".join(
-            f"{c.name} {c.value:.4g} (base {c.base_value:.4g}{', warned' * (c.status == 'warned')})"
-            for c in self.checks
+            f"{c.name} {c.value:.4g} (base {c.base_value:.4g}{_remarks(c)})" for c in self.checks
         )
+
+
+def _remarks(check: CheckResult) -> str:
+    unfinished = check.adapter_score.unfinished
+    return ", warned" * (check.status == "warned") + f", {unfinished} unfinished" * bool(unfinished)

@@ -1,7 +1,7 @@
 """The outputs of the kinds that are pinned: Model, Dataset and Environment."""
 
 from pathlib import PureWindowsPath
-from typing import Self
+from typing import Any, Self
 
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.outputs.data import Data, Outputs
@@ -17,6 +17,8 @@ class ModelOutputs(Outputs):
     chat_template: str | None = None
     """The workspace file that stands in for the model's own template."""
     chat_template_digest: str | None = None
+    template_args: dict[str, Any] | None = None
+    stop_tokens: list[str] | None = None
     trust_remote_code: bool = False
     card_license: str | None = None
     license: str | None = None

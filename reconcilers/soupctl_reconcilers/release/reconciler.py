@@ -38,7 +38,8 @@ from soupctl_reconcilers.contract.protocols import (
     Validating,
 )
 from soupctl_reconcilers.inputs import lineage
-from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
+from soupctl_reconcilers.inputs.load_check import require_releasable
+from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.release import drift, publishing, sealing
 from soupctl_reconcilers.release.documents.contents import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
@@ -167,6 +168,9 @@ class ReleaseReconciler(
     def build(self, resource: Release, facts: Facts, context: Context) -> Built:
         assert facts.version is not None
         store, spec = context.store, resource.spec
+        if facts.seal is None:
+            built = resource.input("adapter", AdapterOutputs), resource.input("model", ModelOutputs)
+            require_releasable(resource.node.inputs["adapter"], *built, context)
         seal = facts.seal or sealing.seal(
             gather(resource, facts.version, facts.signer, store), context.root, store
         )

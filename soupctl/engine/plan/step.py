@@ -116,4 +116,6 @@ class Step:
         record = self.ready.build.record if self.ready else None
         sources = self.resource.upstream.values()
         remade = self.work.makes and bool(self.identity or any(s.remade for s in sources))
-        return Upstream(self.address, self.identity, self.outputs, record, remade)
+        return Upstream(
+            self.address, self.identity, self.outputs, record, remade, self.resource.spec
+        )

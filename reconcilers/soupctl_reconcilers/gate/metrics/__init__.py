@@ -19,13 +19,13 @@ def _loss(scale: Scale, *, above_base: bool = False) -> Metric:
 
 
 METRICS: dict[MetricName, Metric] = {
-    "exactMatch": marked(matching.exact_match, room=0),
+    "exactMatch": marked(matching.exact_match, reads="reply", room=0),
     "contains": marked(matching.contains),
-    "regex": marked(matching.regex),
+    "regex": marked(matching.regex, reads="content"),
     "numeric": marked(matching.numeric),
     "tokenF1": marked(matching.token_f1),
-    "jsonValid": marked(matching.json_valid),
-    "jsonSchema": marked(matching.json_schema),
+    "jsonValid": marked(matching.json_valid, reads="reply"),
+    "jsonSchema": marked(matching.json_schema, reads="reply"),
     "toolCall": Metric(tools.admit, tools.score),
     "python": generated(scorer.grader, scale=Scale.ANY),
     "judge": generated(judge.grader, rehearse=judge.rehearse),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from soupctl_reconcilers.gate.metrics.metric import (
     Metric,
@@ -10,17 +10,15 @@ from soupctl_reconcilers.gate.metrics.metric import (
     Scored,
     Subject,
     Task,
-    expected,
     greedy,
+    last_answer,
 )
-
-if TYPE_CHECKING:
-    from soupctl_reconcilers.llm.inference.scoring import Generation
+from soupctl_reconcilers.grading.turns import Answer
 
 FREE_FORM = 256
 """The fewest tokens allowed by default where an answer may be wordier than the expected one."""
 
-Answers = Sequence["Generation"]
+Answers = Sequence[Answer]
 Grader = Callable[[Task], Callable[[Answers], list[RowScore]]]
 """Raises if the rows do not suit it, and else returns what grades the answers to them."""
 Marker = Callable[[str, str], float]
@@ -30,33 +28,59 @@ Marker = Callable[[str, str], float]
 def generated(grader: Grader, *, room: int = FREE_FORM, **traits: Any) -> Metric:
     def admit(task: Task) -> None:
         task.token_limit(task.conversations, room)
+        if not task.markers.are_plain:
+            _require_readable(task)
         grader(task)
 
     def score(task: Task, subject: Subject) -> Scored:
         limit = task.token_limit(task.conversations, room)
-        answers = subject.answers(task.conversations, limit)
+        answers = subject.answers(task, task.conversations, limit)
         rows = [
-            replace(row, shown={"output": answer.text, "stopped": answer.stopped, **row.shown})
+            replace(row, shown=evidence_of(answer) | row.shown, unfinished=answer.unfinished)
             for row, answer in zip(grader(task)(answers), answers, strict=True)
         ]
-        return Scored(rows, greedy(limit))
+        return Scored(rows, greedy(task, limit))
 
     return Metric(admit, score, **traits)
 
 
-def marked(marker_for: Callable[[Task], Marker], **traits: Any) -> Metric:
-    """For a metric that needs only each answer and the expected one."""
+def marked(marker_for: Callable[[Task], Marker], *, reads: str = "text", **traits: Any) -> Metric:
+    """For a metric that needs only the expected text, and the part of an `Answer` that it reads."""
 
     def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
         mark = marker_for(task)
         return lambda answers: [
-            RowScore(float(mark(answer.text, expected(record))))
+            RowScore(float(mark(getattr(answer, reads), task.expected(record))))
             for answer, (_, record) in zip(answers, task.conversations, strict=True)
         ]
 
     return generated(grader, **traits)
 
 
+def _require_readable(task: Task) -> None:
+    """Else even the right answer would be marked wrong."""
+    from soupctl_reconcilers.llm.inference.parsing import parser_for
+
+    read_back = parser_for(task.base).read_back
+    task.refuse(
+        (
+            number
+            for number, record in task.conversations
+            if "tool_calls" not in record["messages"][last_answer(record)]
+            and read_back(record).text.split() != task.expected(record).split()
+        ),
+        "its answer cannot be read back from the way the chat template writes it",
+        "use other rows, or set `Model.spec.chatTemplate` to another template",
+    )
+
+
+def evidence_of(answer: Answer) -> dict[str, Any]:
+    thought = {"reasoning": answer.reasoning} if answer.reasoning else {}
+    return {"output": answer.reply, "stopped": answer.stopped, **thought}
+
+
 def require_expected(task: Task, usable: Callable[[str], object], what: str) -> None:
-    unusable = (number for number, record in task.conversations if not usable(expected(record)))
+    unusable = (
+        number for number, record in task.conversations if not usable(task.expected(record))
+    )
     task.refuse(unusable, f"the expected answer {what}", "use another metric, or other rows")

@@ -9,7 +9,8 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Judge
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.gate.metrics.generated import Answers
-from soupctl_reconcilers.gate.metrics.metric import RowScore, Task, expected, last_answer
+from soupctl_reconcilers.gate.metrics.metric import RowScore, Task, last_answer
+from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.records.record import Row
 
 _AT_ONCE = 4
@@ -30,11 +31,11 @@ _GRADE = re.compile(
 
 def rehearse(task: Task) -> None:
     row = task.conversations[0]
-    _ask(_judge(task), row, expected(row[1]))
+    _Client(task).ask(row, Answer(text := task.expected(row[1]), text))
 
 
 def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
-    judge = _judge(task)
+    client = _Client(task)
 
     def grade(answers: Answers) -> list[RowScore]:
         from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +43,7 @@ def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
         pool, scores = ThreadPoolExecutor(_AT_ONCE), []
         asked = zip(task.conversations, answers, strict=True)
         try:
-            for reply in [pool.submit(_ask, judge, row, answer.text) for row, answer in asked]:
+            for reply in [pool.submit(client.ask, row, answer) for row, answer in asked]:
                 if task.progress.stop_requested():
                     raise Cancelled
                 scores.append(reply.result())
@@ -62,39 +63,44 @@ def read_grade(reply: str, scale: int) -> float | None:
     return None
 
 
-def _judge(task: Task) -> Judge:
-    assert task.check.judge is not None
-    return task.check.judge
+class _Client:
+    def __init__(self, task: Task) -> None:
+        assert task.check.judge is not None
+        self._task, self._judge = task, task.check.judge
+        self._sampling = {"temperature": 0}
 
+    def ask(self, row: Row, answer: Answer) -> RowScore:
+        if answer.unfinished:
+            return RowScore(0)
+        (number, record), judge = row, self._judge
+        case = {
+            "conversation": record["messages"][: last_answer(record)],
+            "reference": self._task.expected(record),
+            "answer": answer.reply,
+        }
+        instructions = _INSTRUCTIONS.format(prompt=judge.prompt, scale=judge.scale)
+        reply = self._complete(instructions, json.dumps(case, ensure_ascii=False, indent=2))
+        if (grade := read_grade(reply, judge.scale)) is None:
+            raise SoupError(
+                f"the judge's reply on row {number} does not end with a score from 0 to "
+                f"{judge.scale}",
+                "see that its `prompt` asks for no other format or scale, or use an abler `model`",
+            )
+        return RowScore(grade, shown={"judgement": reply})
 
-def _ask(judge: Judge, row: Row, answer: str) -> RowScore:
-    from soupctl_reconcilers.clients.http import PostError, post_json
+    def _complete(self, system: str, user: str) -> str:
+        from soupctl_reconcilers.clients.http import PostError, post_json
 
-    number, record = row
-    case = {
-        "conversation": record["messages"][: last_answer(record)],
-        "reference": expected(record),
-        "answer": answer,
-    }
-    instructions = _INSTRUCTIONS.format(prompt=judge.prompt, scale=judge.scale)
-    messages = [
-        {"role": "system", "content": instructions},
-        {"role": "user", "content": json.dumps(case, ensure_ascii=False, indent=2)},
-    ]
-    request = {"model": judge.model, "messages": messages, "temperature": 0}
-    url = f"{judge.url}/chat/completions"
-    try:
-        body = post_json(url, request, retries=judge.retries, timeout=_TIMEOUT, key=_key(judge))
-    except PostError as error:
-        remedy = "check its `url`, its `model` and its key, then apply again"
-        raise SoupError(f"the judge {error}", remedy) from None
-    reply = _reply(body)
-    if (grade := read_grade(reply, judge.scale)) is None:
-        raise SoupError(
-            f"the judge's reply on row {number} does not end with a score from 0 to {judge.scale}",
-            "see that its `prompt` asks for no other format or scale, or use an abler `model`",
-        )
-    return RowScore(grade, shown={"judgement": reply})
+        judge, sampling = self._judge, self._sampling
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        request = {"model": judge.model, "messages": messages, **sampling}
+        url = f"{judge.url}/chat/completions"
+        try:
+            body = post_json(url, request, retries=judge.retries, timeout=_TIMEOUT, key=_key(judge))
+        except PostError as error:
+            remedy = "check its `url`, its `model` and its key, then apply again"
+            raise SoupError(f"the judge {error}", remedy) from None
+        return _reply(body)
 
 
 def _key(judge: Judge) -> str | None:

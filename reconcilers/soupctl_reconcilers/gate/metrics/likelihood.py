@@ -11,7 +11,6 @@ from soupctl_reconcilers.gate.metrics.metric import (
     Scored,
     Subject,
     Task,
-    expected,
     last_answer,
     with_answer,
 )
@@ -72,7 +71,7 @@ def each_choice(task: Task) -> list[list[Record]]:
         'write it as `["...", "..."]`',
     )
     task.refuse(
-        (n for n, record in rows if expected(record).strip() not in _choices(task, record)),
+        (n for n, record in rows if task.expected(record).strip() not in _choices(task, record)),
         "the expected answer is not among the choices",
         "write it out as it is listed, and not as its letter or number",
     )
@@ -90,7 +89,7 @@ def likeliest_choice(task: Task, record: Record, losses: Losses) -> RowScore:
     totals = {c: total for c, (total, _) in zip(_choices(task, record), losses, strict=True)}
     best = [choice for choice, total in totals.items() if total <= min(totals.values())]
     shown = {"output": " | ".join(best), "losses": totals}
-    return RowScore(float(best == [expected(record).strip()]), shown=shown)
+    return RowScore(float(best == [task.expected(record).strip()]), shown=shown)
 
 
 def both_sides(task: Task) -> list[list[Record]]:

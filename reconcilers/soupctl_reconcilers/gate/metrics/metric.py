@@ -10,14 +10,17 @@ from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_bytes
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.gate.statistics import Scale
+from soupctl_reconcilers.grading.turns import Answer, Markers, is_trained
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.record import Message, Record, Row
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.llm.inference.scoring import Generation, Scorer
+    from soupctl_reconcilers.llm.inference.scoring import Scorer
 
 _MARGIN = 8
+TO_THINK = 1024
+"""The further tokens that an answer gets by default, if it is cut off after some reasoning."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class RowScore:
     """What the evidence keeps beside the row and its score."""
     parts: dict[str, float] = field(default_factory=dict)
     """Its score in each of the metric's own figures that it counts towards."""
+    unfinished: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,11 +44,20 @@ class Task:
     file: str
     """The text of the workspace file that the check names, as it was hashed."""
     progress: Progress
+    markers: Markers = Markers()  # noqa: RUF009
 
     @cached_property
     def conversations(self) -> list[Row]:
         """A preference pair counts as its chosen side."""
         return [(number, with_answer(r, r.get("chosen", []))) for number, r in self.rows]
+
+    def expected(self, record: Record) -> str:
+        """The text of its last answer."""
+        return self.markers.text_of(expected(record))
+
+    @property
+    def to_think(self) -> int:
+        return TO_THINK if self.check.max_new_tokens is None else 0
 
     def refuse(self, numbers: Iterable[int], problem: str, remedy: str) -> None:
         """Raises if there are any such rows."""
@@ -56,8 +69,8 @@ class Task:
         """Raises if the chat template cannot render the rows."""
         from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
-        questions = encode_rows(rows, encoder_for(self.base).prompt)
-        longest = max(question.answer_length for _, question in questions)
+        prompts = encode_rows(rows, encoder_for(self.base).prompt)
+        longest = max(len(prompt.answer) for _, prompt in prompts)
         return self.check.max_new_tokens or max(at_least, longest + _MARGIN)
 
 
@@ -67,13 +80,13 @@ class Subject:
 
     scorer: "Scorer"
     progress: Progress
-    _answers: dict[tuple[str, int], list["Generation"]] = field(default_factory=dict)
+    _answers: dict[tuple[str, int, int], list[Answer]] = field(default_factory=dict)
     _losses: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
 
-    def answers(self, rows: Sequence[Row], limit: int) -> list["Generation"]:
-        if (key := (_digest(rows), limit)) not in self._answers:
+    def answers(self, task: Task, rows: Sequence[Row], limit: int) -> list[Answer]:
+        if (key := (_digest(rows), limit, task.to_think)) not in self._answers:
             with self.scorer:
-                self._answers[key] = self.scorer.generate(rows, limit, self.progress)
+                self._answers[key] = self.scorer.generate(rows, limit, self.progress, task.to_think)
         return self._answers[key]
 
     def losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
@@ -94,8 +107,6 @@ class Metric:
     admit: Callable[[Task], object]
     """Raises if any row cannot be scored. Loads no weights."""
     score: Callable[[Task, Subject], Scored]
-    version: int = 1
-    """Changes whenever its numbers would."""
     lower_is_better: bool = False
     scale: Scale = Scale.SHARE
     above_base: bool = False
@@ -104,8 +115,9 @@ class Metric:
     """Tries whatever lies outside soupctl, before anything trains."""
 
 
-def greedy(limit: int) -> dict[str, Any]:
-    return {"strategy": "greedy", "maxNewTokens": limit}
+def greedy(task: Task, limit: int) -> dict[str, Any]:
+    thinking = {"toThink": task.to_think} if task.markers.native else {}
+    return {"strategy": "greedy", "maxNewTokens": limit, **thinking}
 
 
 def with_answer(record: Record, turns: list[Message]) -> Record:
@@ -120,9 +132,9 @@ def with_answer(record: Record, turns: list[Message]) -> Record:
 
 
 def last_answer(record: Record) -> int:
-    """Where the last assistant turn is; -1 if there is none."""
+    """Where the last answer is, masked ones aside; -1 if there is none."""
     turns = enumerate(record["messages"])
-    return max((index for index, turn in turns if turn["role"] == "assistant"), default=-1)
+    return max((index for index, turn in turns if is_trained(turn)), default=-1)
 
 
 def expected(record: Record) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.gate.metrics.generated import Answers, Marker, require_expected
-from soupctl_reconcilers.gate.metrics.metric import RowScore, Task, expected
+from soupctl_reconcilers.gate.metrics.metric import RowScore, Task
 from soupctl_reconcilers.grading.answers import words
 from soupctl_reconcilers.records.patterns import is_refusal
 from soupctl_reconcilers.records.prompts import fold
@@ -24,7 +24,7 @@ def under_refusal(task: Task) -> Marker:
 
 def mode_collapse(task: Task) -> Callable[[Answers], list[RowScore]]:
     def grade(answers: Answers) -> list[RowScore]:
-        folded = [fold(answer.text) for answer in answers]
+        folded = [fold(answer.reply) for answer in answers]
         [(commonest, _)] = Counter(folded).most_common(1)
         return [RowScore(float(answer == commonest)) for answer in folded]
 
@@ -41,7 +41,7 @@ def repetition(task: Task) -> Marker:
 
 def memorization(task: Task) -> Marker:
     length = task.check.words
-    if not any(_runs(expected(record), length) for _, record in task.conversations):
+    if not any(_runs(task.expected(record), length) for _, record in task.conversations):
         raise SoupError(
             f"no trained answer has {length:,} words, so `memorization` could find nothing",
             "lower `words`, or remove the check",

@@ -10,7 +10,10 @@ from soupctl_reconcilers.grading import user_functions
 def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     assert task.check.file is not None
     score = user_functions.load(task.file, task.check.file[1], task.check.function)
+    wanted = task.expected if task.markers.native else expected
     return lambda answers: [
-        RowScore(score(answer.text, expected(record), record, f"row {number}"))
-        for answer, (number, record) in zip(answers, task.conversations, strict=True)
+        RowScore(
+            0 if answer.unfinished else score(answer.content, wanted(record), record, f"row {n}")
+        )
+        for answer, (n, record) in zip(answers, task.conversations, strict=True)
     ]

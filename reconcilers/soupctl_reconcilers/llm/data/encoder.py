@@ -1,9 +1,10 @@
-"""Turns records into token ids, with the answers token_spans."""
+"""Turns records into token ids, and marks those of the answers."""
 
 import hashlib
 import json
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
@@ -14,8 +15,9 @@ import numpy as np
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, some
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
-from soupctl_reconcilers.llm.data.chat import Chat, UnusableRowError
+from soupctl_reconcilers.llm.data.chat import Chat
 from soupctl_reconcilers.llm.data.sequence import Ids, Sequences, Tokens, shared_length
+from soupctl_reconcilers.llm.data.template import ANSWERED, ASKED, Template, UnusableRowError
 from soupctl_reconcilers.llm.model.loading import context_length, declared_stops, load_tokenizer
 from soupctl_reconcilers.records.record import Message, Record, Row
 
@@ -28,10 +30,13 @@ _BYTES_AROUND_A_SEQUENCE = 500
 
 @dataclass(frozen=True)
 class Prompt:
-    """The prompt of a record's last assistant turn."""
+    """The prompt of a record's last trained turn."""
 
     ids: Ids
-    answer_length: int
+    answer: Ids
+    """The record's own, with its stop token."""
+    thinking: bool
+    """It ends inside a thought, which the answer must close."""
 
 
 class _Recent:
@@ -60,8 +65,9 @@ class Encoder:
     def __init__(self, base: Base) -> None:
         self.tokenizer = load_tokenizer(base)
         declared = {*declared_stops(base), self.tokenizer.eos_token_id} - {None}
+        declared |= set(map(self._id_of_stop, base.stop_tokens))
         self.stops = sorted(stop for stop in declared if self.decode([stop]))
-        self._base = base
+        self.base = base
         self._recent = _Recent()
 
     def sequences(self, record: Record) -> Sequences:
@@ -70,16 +76,15 @@ class Encoder:
             return self.chunks(record["text"], self._chunk_length)
         return self.answers(record)
 
-    def answers(self, record: Record, skipped: int = 0) -> Sequences:
-        """A conversation in which the assistant's turns are trained, bar the first `skipped`."""
-        key = hashlib.sha256(json.dumps([record, skipped]).encode()).digest()
-        return self._recent.get(key, lambda: self._sequences(self._chat.turns(record)[skipped:]))
+    def answers(self, record: Record) -> Sequences:
+        """A conversation in which the assistant's turns are trained, unless they are masked."""
+        key = hashlib.sha256(json.dumps(record).encode()).digest()
+        return self._recent.get(key, lambda: self._sequences(self.chat.turns(record)))
 
     def reply(self, record: Record, turns: list[Message]) -> Sequences:
         """The record's `messages` as a prompt, and then these turns, which alone are trained."""
-        prompt = record["messages"]
-        whole = Record(messages=prompt + turns, tools=record.get("tools", []))
-        return self.answers(whole, sum(turn["role"] == "assistant" for turn in prompt))
+        prompt: list[Message] = [turn | {"masked": True} for turn in record["messages"]]
+        return self.answers(Record(messages=prompt + turns, tools=record.get("tools", [])))
 
     def chunks(self, text: str, length: int) -> Sequences:
         """A document and its end token. Pieces overlap by one token, so that each is predicted."""
@@ -93,40 +98,45 @@ class Encoder:
         return tuple(Tokens(piece, np.arange(len(piece)) > 0) for piece in pieces)
 
     def prompt(self, record: Record) -> Prompt:
-        prompt, whole = self._encode(*self._chat.turns(record)[-1])
-        return Prompt(prompt, len(whole) - shared_length(prompt, whole))
+        text, answer = self.chat.turns(record)[-1]
+        return Prompt(*self._encode(text, answer), self.chat.markers.leaves_open(text))
 
     def decode(self, ids: list[int]) -> str:
         text: str = self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
         return text
 
     @cached_property
-    def _chat(self) -> Chat:
+    def chat(self) -> Chat:
         """Raw text needs no template, so a model may lack one until now."""
         stop_texts = [self.decode([stop]) for stop in self.stops]
-        return Chat(self.tokenizer, self._base.chat_template, stop_texts)
+        return Chat(Template(self.tokenizer, self.base), stop_texts)
+
+    @cached_property
+    def splits_a_token(self) -> bool:
+        """Whether one token would span the end of a prompt and the start of a plain answer."""
+        with suppress(UnusableRowError):
+            [(prompt, answer)] = self.chat.turns(Record(messages=[ASKED, ANSWERED]))
+            return self._ids(prompt + answer)[: len(ids := self._ids(prompt))] != ids
+        return False
 
     @cached_property
     def _chunk_length(self) -> int:
-        return min(_SCORED_CHUNK, context_length(self._base))
+        return min(_SCORED_CHUNK, context_length(self.base))
 
     def _sequences(self, turns: list[tuple[str, str]]) -> Sequences:
         sequences: list[Tokens] = []
         for turn in turns:
-            prompt, whole = self._encode(*turn)
-            trained = np.arange(len(whole)) >= max(1, shared_length(prompt, whole))
+            prompt, answer = self._encode(*turn)
+            tokens = Tokens.of(prompt, answer)
             if sequences and shared_length(sequences[-1].ids, prompt) == len(sequences[-1]):
                 earlier = sequences.pop()
-                trained[: len(earlier)] = earlier.trained
-            sequences.append(Tokens(whole, trained))
+                tokens.trained[: len(earlier)] = earlier.trained
+            sequences.append(tokens)
         return tuple(sequences)
 
     def _encode(self, prompt: str, answer: str) -> tuple[Ids, Ids]:
-        """The prompt alone and with its answer; a token that spans the two counts as answer."""
-        alone, whole = (
-            self.tokenizer.encode(text, add_special_tokens=False)
-            for text in (prompt, prompt + answer)
-        )
+        """The prompt as a server encodes it, and the tokens that follow those."""
+        alone, whole = self._ids(prompt), self._ids(prompt + answer)
         if not alone:
             raise UnusableRowError("the prompt is empty", "write one, or remove the row")
         if whole[:2] == [self.tokenizer.bos_token_id] * 2:
@@ -139,7 +149,40 @@ class Encoder:
                 "the stop token merges with the text before it, so it would not be learnt",
                 "make it a special token in the model's tokenizer",
             )
-        return np.array(alone, np.int32), np.array(whole, np.int32)
+        rest = (
+            whole[len(alone) :]
+            if whole[: len(alone)] == alone
+            else self._apart(alone, answer, whole)
+        )
+        return np.array(alone, np.int32), np.array(rest, np.int32)
+
+    def _apart(self, prompt: list[int], answer: str, whole: list[int]) -> list[int]:
+        """The answer's own tokens, where its first would merge with the prompt's last.
+
+        Some tokenizers put a space before a text, so it is also tried after others.
+        """
+        for anchor in ("", "\n", self.decode(whole[-1:]), "0"):
+            ids = self._ids(anchor + answer)[len(self._ids(anchor)) :]
+            if self.decode(prompt + ids) == self.decode(whole):
+                return ids
+        raise UnusableRowError(
+            "the answer cannot follow the tokens of its prompt, so a gate would ask otherwise",
+            "set `Model.spec.chatTemplate` to one whose prompt ends in a special token",
+        )
+
+    def _ids(self, text: str) -> list[int]:
+        ids: list[int] = self.tokenizer.encode(text, add_special_tokens=False)
+        return ids
+
+    def _id_of_stop(self, text: str) -> int:
+        if (known := self.tokenizer.get_vocab().get(text)) is not None:
+            return int(known)
+        if len(ids := self._ids(text)) != 1 or self.decode(ids) != text:
+            raise SoupError(
+                f"`{text}` is not one token of this model",
+                "spell it in `Model.spec.stopTokens` as its tokenizer does",
+            )
+        return ids[0]
 
 
 @lru_cache(maxsize=4)

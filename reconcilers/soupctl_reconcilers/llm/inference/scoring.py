@@ -1,7 +1,6 @@
 """What a model, with or without an adapter, answers and how likely it finds the right answers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -12,27 +11,22 @@ from transformers import PreTrainedModel
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
+from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
 from soupctl_reconcilers.llm.data.collator import Layout, collate, token_losses
-from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for, name_rows
+from soupctl_reconcilers.llm.data.encoder import Prompt, encode_rows, encoder_for, name_rows
 from soupctl_reconcilers.llm.inference.decoding import Decoder, batches
+from soupctl_reconcilers.llm.inference.parsing import parser_for
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import why_padded
-from soupctl_reconcilers.llm.model.loading import context_length, load_model
+from soupctl_reconcilers.llm.model.loading import context_length, is_quantized, load_model
 from soupctl_reconcilers.records.record import Row
 
 _MARGIN = 8
 
 _scoring = within_resources("scoring", "close other programs, or use a machine with more memory")
-
-
-@dataclass(frozen=True)
-class Generation:
-    text: str
-    stopped: bool
-    """The model ended it, and not the limit on tokens."""
 
 
 class Scorer:
@@ -54,9 +48,9 @@ class Scorer:
         self._context = context_length(self._base)
         self._model = load_model(self._base, self.precision)
         if self._adapter:
-            adapted = lora.load(self._model, self._adapter)
-            # In bf16 a merge would round much of the update away.
-            if self.precision == "fp32":
+            adapted = lora.load_checked(self._model, self._adapter)
+            # In fewer bits a merge would round much of the update away.
+            if self.precision == "fp32" and not is_quantized(self._model):
                 lora.merge(adapted)
         return self
 
@@ -67,24 +61,28 @@ class Scorer:
     @_scoring
     @torch.inference_mode()
     def generate(
-        self, rows: Sequence[Row], max_new_tokens: int | None, progress: Progress
-    ) -> list[Generation]:
-        """Greedy answers in place of each row's last assistant turn, in the order of the rows."""
-        questions = encode_rows(rows, self._encoder.prompt)
-        if not questions:
-            return []
-        limit = max_new_tokens or max(q.answer_length for _, q in questions) + _MARGIN
-        prompts = [question.ids for _, question in questions]
-        layout = self._layout([(number, len(q.ids) + limit) for number, q in questions])
-        stop_if_asked = partial(_stop_if_asked, progress)
-        decoder = Decoder(self._model, layout, limit, self._encoder.stops, stop_if_asked)
+        self, rows: Sequence[Row], max_new_tokens: int | None, progress: Progress, to_think: int = 0
+    ) -> list[Answer]:
+        """Greedy answers in place of each row's last answer, in the order of the rows.
 
-        outputs: dict[int, list[int]] = {}
-        progress.advance("generate", 0, len(rows))
-        for batch in batches([len(prompt) + limit for prompt in prompts]):
-            outputs.update(zip(batch, decoder.decode([prompts[i] for i in batch]), strict=True))
-            progress.advance("generate", len(outputs), len(rows))
-        return [self._generation(outputs[i]) for i in range(len(rows))]
+        A row that thinks and is cut off is asked again, with up to `to_think` more tokens.
+        """
+        prompts = encode_rows(rows, self._encoder.prompt)
+        if not prompts:
+            return []
+        limit = max_new_tokens or max(len(prompt.answer) for _, prompt in prompts) + _MARGIN
+        answers = self._answers(rows, prompts, limit, progress)
+        if cut := [
+            i for i, answer in enumerate(answers) if not answer.stopped and _thought(answer)
+        ]:
+            room = min(limit + to_think, self._context - max(len(prompts[i][1].ids) for i in cut))
+            if room > limit:
+                again = self._answers(
+                    [rows[i] for i in cut], [prompts[i] for i in cut], room, progress
+                )
+                for index, answer in zip(cut, again, strict=True):
+                    answers[index] = answer
+        return answers
 
     @quiet()
     @_scoring
@@ -116,9 +114,27 @@ class Scorer:
         longest = max(length for _, length in lengths)
         return "padded" if why_padded(self._model, longest) else "prefix-tree"
 
-    def _generation(self, ids: list[int]) -> Generation:
-        stopped = ids[-1] in self._encoder.stops
-        return Generation(self._encoder.decode(ids[:-1] if stopped else ids), stopped)
+    def _answers(
+        self, rows: Sequence[Row], prompts: list[tuple[int, Prompt]], limit: int, progress: Progress
+    ) -> list[Answer]:
+        layout = self._layout([(number, len(prompt.ids) + limit) for number, prompt in prompts])
+        stop_if_asked = partial(_stop_if_asked, progress)
+        decoder = Decoder(self._model, layout, limit, self._encoder.stops, stop_if_asked)
+        ids = [prompt.ids for _, prompt in prompts]
+        outputs: dict[int, list[int]] = {}
+        progress.advance("generate", 0, len(rows))
+        for batch in batches([len(prompt) + limit for prompt in ids]):
+            outputs.update(zip(batch, decoder.decode([ids[i] for i in batch]), strict=True))
+            progress.advance("generate", len(outputs), len(rows))
+        parser = parser_for(self._base)
+        return [
+            parser.parse(record, outputs[i], thinking=prompts[i][1].thinking)
+            for i, (_, record) in enumerate(rows)
+        ]
+
+
+def _thought(answer: Answer) -> bool:
+    return answer.unfinished or bool(answer.reasoning)
 
 
 def _stop_if_asked(progress: Progress) -> None:

@@ -2,17 +2,25 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
 
 from soupctl_crds.training import ALL_LINEAR, Lora
+from soupctl_reconcilers.llm import targets
 
 _BYTES = {"F64": 8, "F32": 4, "BF16": 2, "F16": 2}
+_TOWER = re.compile(r"vis(ion|ual)|audio|projector")
+_EXPERTS = re.compile(r"expert|moe")
+_ONE_EXPERT = re.compile(r"\.experts\.\d+\.")
+_FUSED_RANK = 1.25
+"""An expert's fused gate and up projections share one update of twice the rank."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,11 @@ class Dimensions:
     shapes: dict[str, list[int]]
     stored_width: int
     """The bytes of one weight in the files."""
+    heads: int
+    queries: int
+    """The width of one token's queries in one layer."""
+    keeps_scores: bool
+    """Attention holds a score for each pair of tokens, where a fused kernel would not."""
 
     @cached_property
     def parameters(self) -> int:
@@ -34,20 +47,39 @@ class Dimensions:
 
     @cached_property
     def linear(self) -> dict[str, list[int]]:
-        """The matrices inside the numbered layers."""
+        """The matrices inside the language model's numbered layers."""
         return {
             name.removesuffix(".weight"): shape
             for name, shape in self.shapes.items()
-            if len(shape) == 2 and any(map(str.isdecimal, name.split(".")))
+            if len(shape) == 2 and re.search(r"\.\d+\.", f".{name}") and not _TOWER.search(name)
         }
 
+    @cached_property
+    def stacks(self) -> dict[str, list[int]]:
+        """Experts that the files hold as one tensor."""
+        return {n: s for n, s in self.shapes.items() if len(s) == 3 and _EXPERTS.search(n)}
+
+    @cached_property
+    def restacked(self) -> int:
+        """The weights of experts that the files hold one by one, and that loading stacks."""
+        return sum(math.prod(s) for name, s in self.linear.items() if _ONE_EXPERT.search(name))
+
     def adapted(self, lora: Lora) -> list[list[int]]:
-        everything = lora.target_modules == ALL_LINEAR
-        return [
-            shape
-            for name, shape in self.linear.items()
-            if everything or any(f".{name}".endswith(f".{t}") for t in lora.target_modules)
-        ]
+        """The linear layers that it adapts, experts aside."""
+        names = targets.adapted(lora, self.linear)
+        return [self.linear[name] for name in names if not _ONE_EXPERT.search(name)]
+
+    def adapted_experts(self, lora: Lora) -> list[list[int]]:
+        """A matrix for each. `all-linear` reaches only those that were linear layers when saved."""
+        apart = [name for name in self.linear if _ONE_EXPERT.search(name)]
+        if lora.target_parameters:
+            singles, stacks = apart, list(self.stacks)
+        else:
+            singles = targets.adapted(lora, apart) if apart else []
+            by_name = lora.target_modules != ALL_LINEAR
+            stacks = targets.adapted(lora, self.stacks) if by_name else []
+        stacked = (self.stacks[name] for name in stacks)
+        return [self.linear[n] for n in singles] + [s[1:] for s in stacked for _ in range(s[0])]
 
     def trainable(self, lora: Lora) -> int:
         saved = sum(
@@ -57,16 +89,18 @@ class Dimensions:
         )
         if not saved and lora.modules_to_save:  # A tied output layer is not in the files.
             saved = self.vocabulary * self.hidden
-        return saved + lora.rank * sum(map(sum, self.adapted(lora)))
+        experts = _FUSED_RANK * sum(map(sum, self.adapted_experts(lora)))
+        return saved + round(lora.rank * (sum(map(sum, self.adapted(lora))) + experts))
 
 
 def inherited(adapter_config: bytes, dropout: float) -> Lora:
     """As much of a saved adapter's shape as its memory depends on."""
     config = json.loads(adapter_config)
-    targets = config.get("target_modules")
+    named = config.get("target_modules")
     return Lora.model_construct(
         rank=max([config["r"], *(config.get("rank_pattern") or {}).values()]),
-        target_modules=tuple(targets) if isinstance(targets, list) else ALL_LINEAR,
+        target_modules=tuple(named) if isinstance(named, list) else ALL_LINEAR,
+        target_parameters=tuple(config.get("target_parameters") or ()),
         dropout=dropout,
         use_dora=bool(config.get("use_dora")),
         modules_to_save=tuple(config.get("modules_to_save") or ()),
@@ -91,10 +125,25 @@ def read_dimensions(folder: Path) -> Dimensions | None:
             * _size(config, "num_experts_per_tok", default=1),
             vocabulary=_size(config, "vocab_size"),
             shapes={name: shape for name, shape, _ in tensors},
+            heads=heads,
+            queries=heads * head,
+            keeps_scores=_keeps_scores(config),
             stored_width=max(tensors, key=lambda tensor: math.prod(tensor[1]))[2],
         )
     except (OSError, ValueError, TypeError, AttributeError, RecursionError, SafetensorError):
         return None
+
+
+def _keeps_scores(config: dict[str, Any]) -> bool:
+    """Only the model's code tells if it has SDPA, and importing that would import torch."""
+    drops = any(config.get(name) for name in ("attention_dropout", "attn_pdrop"))
+    if drops or config.get("kv_lora_rank"):  # The fused kernel of a CPU takes neither.
+        return True
+    library, name = find_spec("transformers"), str(config.get("model_type")).removesuffix("_text")
+    if not (library and library.origin and name.isidentifier()):
+        return False
+    code = Path(library.origin).parent / "models" / name / f"modeling_{name}.py"
+    return code.is_file() and "_supports_sdpa = True" not in code.read_text("utf-8")
 
 
 def _tensors(folder: Path) -> Iterator[tuple[str, list[int], int]]:

@@ -17,6 +17,7 @@ _LAUNCHER = 0.25e9
 """`torch.distributed.run`, which imports torch."""
 _SLACK = 1.15
 """What the allocator holds, for each byte of activations that is in use."""
+_SCORE_COPIES = 2
 _QUANTIZED_WIDTH = {"4bit": 0.52, "8bit": 1.0}
 
 DECODED_TOKENS = 16_384
@@ -128,7 +129,7 @@ class Footprint:
         """The files are mapped while they are converted."""
         converts = self.spec.quantization or self.dims.stored_width != self._width
         stored = self.dims.parameters * self.dims.stored_width
-        return stored if converts and self.device.is_cpu else 0
+        return stored if (converts or self.dims.restacked) and self.device.is_cpu else 0
 
     def _adapter(self) -> float:
         """In fp32: the weights, their gradients, and AdamW's two moments.
@@ -142,12 +143,18 @@ class Footprint:
         dims, (tokens, trained) = self.dims, self._largest_micro_batch(budget)
         # On a CPU each block of queries has its own copy of the keys and values that it sees.
         copies = 1 + min(self.lengths.longest / 64, 8) / 2 if self.device.is_cpu else 1
-        layer = 7 * dims.hidden + 4 * dims.inner + 2 * dims.keys * copies
+        layer = 5 * dims.hidden + 2 * dims.queries + 4 * dims.inner + 2 * dims.keys * copies
         adapted = dims.adapted(self.lora)
         layer += sum(self._kept_by_update(*shape) for shape in adapted) / dims.layers
         held = dims.layers * dims.hidden + layer if checkpointing else dims.layers * layer
         logits = 3 * 4 * trained * dims.vocabulary
-        return self._width * (tokens * (held + layer) + 2 * tokens**2) + logits
+        live = 1 if checkpointing else dims.layers
+        # peft adds an update to a copy of the whole stack of experts, which backward needs again.
+        experts = sum(map(math.prod, dims.adapted_experts(self.lora))) / dims.layers * (live + 2)
+        scores = dims.keeps_scores * dims.heads * tokens**2 * (_SCORE_COPIES * live + 3)
+        return (
+            self._width * (tokens * (held + layer) + 2 * tokens**2 + experts) + 4 * scores + logits
+        )
 
     def _kept_by_update(self, outputs: int, inputs: int) -> int:
         lora = self.lora

@@ -46,11 +46,13 @@ _blocks = WeakTensorKeyDictionary()
 
 def attend_by_blocks(model: PreTrainedModel) -> None:
     """Changes nothing for a GPU, where one large kernel is preferred to many small ones."""
-    stock = model.config._attn_implementation == "sdpa" and model.is_backend_compatible()
+    text = model.config.get_text_config()
+    stock = text._attn_implementation == "sdpa" and model.is_backend_compatible()
     if stock and model.device.type == "cpu":
         AttentionInterface.register(_NAME, _attention)
         AttentionMaskInterface.register(_NAME, sdpa_mask)
-        model.set_attn_implementation(_NAME)
+        own = [key for key in model.config.sub_configs if getattr(model.config, key) is text]
+        model.set_attn_implementation(dict.fromkeys(own, _NAME) or _NAME)
 
 
 def _attention(

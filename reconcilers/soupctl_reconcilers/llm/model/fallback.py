@@ -21,7 +21,9 @@ def why_padded(model: PreTrainedModel, longest: int) -> str | None:
 
 def router_loss_weight(model: PreTrainedModel) -> float:
     config = model.config.get_text_config()
-    routed = hasattr(config, "output_router_logits")
+    counts = [getattr(config, name, None) for name in ("num_experts", "num_local_experts")]
+    is_dense = 0 in counts
+    routed = hasattr(config, "output_router_logits") and not is_dense
     return float(getattr(config, "router_aux_loss_coef", 0)) if routed else 0.0
 
 

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+import transformers
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -62,7 +63,13 @@ def empty_model(base: Base) -> PreTrainedModel:
     """The model's modules, without weights."""
     config = load_config(base)
     with _reading("config"), torch.device("meta"):
+        if named := _named_class(config):
+            return named._from_config(config)
         return AutoModelForCausalLM.from_config(config, trust_remote_code=base.trust_remote_code)
+
+
+def is_saved_quantized(base: Base) -> bool:
+    return getattr(load_config(base), "quantization_config", None) is not None
 
 
 def load_model(
@@ -78,7 +85,7 @@ def load_model(
         gc.collect()
         loaded = _load(base, precision, quantization)
         machine.keep_freed_memory()
-        if quantization:  # bitsandbytes moves state between a weight and its layer as it runs.
+        if is_quantized(loaded):  # State moves between a weight and its layer as it runs.
             return loaded
         _held[key] = loaded
     model = _held[key]
@@ -86,21 +93,36 @@ def load_model(
     return copy.deepcopy(model, views)
 
 
-def require_bitsandbytes() -> None:
+def is_quantized(model: PreTrainedModel) -> bool:
+    return bool(getattr(model, "is_quantized", False))
+
+
+def require_bitsandbytes(setting: str) -> None:
     if not find_spec("bitsandbytes"):
         raise SoupError(
-            "`quantization` needs bitsandbytes, which is not installed",
+            f"`{setting}` needs bitsandbytes, which is not installed",
             'in a clone of soupctl, run `pip install ".[qlora]"`',
-            field=("spec", "train", "quantization"),
+            field=("spec", "train", setting),
         )
+
+
+def _named_class(config: Any) -> Any:
+    """The class in `architectures`, if that is a language model wrapped with other towers.
+
+    The automatic class would refuse it, or load its text part under other names than servers use.
+    """
+    named = getattr(transformers, (config.architectures or [""])[0], None)
+    is_wrapped = config.get_text_config() is not config and not config.is_encoder_decoder
+    fits = isinstance(named, type) and isinstance(config, getattr(named, "config_class", ()))
+    return named if is_wrapped and named and fits and named.can_generate() else None
 
 
 def _load(
     base: Base, precision: machine.Precision, quantization: Quantization | None
 ) -> PreTrainedModel:
-    dtype = machine.DTYPES[precision]
+    dtype, loader = machine.DTYPES[precision], _named_class(load_config(base))
     with _reading("weights"):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        model, report = (loader or AutoModelForCausalLM).from_pretrained(
             base.folder,
             dtype=dtype,
             use_safetensors=True,
@@ -117,7 +139,7 @@ def _load(
         # On such a CPU, one pass without gradients would repack the weights for inference only.
         if getattr(layer, "support_avx512bf16_for_cpu", False):
             layer.support_avx512bf16_for_cpu = False
-    attend_by_blocks(model if quantization else model.to(machine.device()))
+    attend_by_blocks(model if is_quantized(model) else model.to(machine.device()))
     return model.eval()
 
 

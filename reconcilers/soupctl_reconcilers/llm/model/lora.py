@@ -11,57 +11,44 @@ import safetensors.torch
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from peft.tuners.lora import Linear as LoraLinear
+from peft.tuners.lora import ParamWrapper
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import ModulesToSaveWrapper
 from transformers import PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 
-from soupctl_crds.adapter import ALL_LINEAR, Lora
-from soupctl_crds.diagnostics import Diagnostic, SoupError, some, suggest
+from soupctl_crds.adapter import Lora
+from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory
 from soupctl_reconcilers.llm.model.loading import empty_model
+from soupctl_reconcilers.llm.model.targets import FIELD, LINEAR, Layers
+from soupctl_reconcilers.llm.targets import adapted, fusion_notices, is_called
 
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
 
-_TARGETS = ("spec", "train", "lora", "targetModules")
+_REBUILD = "build the adapter again with `soupctl apply --replace`"
 _SAVED = ("spec", "train", "lora", "modulesToSave")
-_LINEAR = (torch.nn.Linear, Conv1D)
 
 
-def check_targets(base: Base, lora: Lora) -> None:
-    """peft is content if any one name matches; here each must, and only linear layers."""
+def check_targets(base: Base, lora: Lora) -> list[str]:
+    """Raises unless peft can adapt what is named. Returns what the user might not expect."""
     model = empty_model(base)
-    linear = [
-        name
-        for name, module in model.named_modules()
-        if isinstance(module, _LINEAR) and module is not model.get_output_embeddings()
-    ]
-    choices = {name.rpartition(".")[2] for name in linear}
-    if unknown := [
-        target
-        for target in lora.target_modules
-        if tuple(lora.target_modules) != ALL_LINEAR
-        and not any(_is_called(name, target) for name in linear)
-    ]:
-        raise SoupError.of(
-            Diagnostic(
-                f"the model has no linear layer `{target}` to adapt",
-                "give `all-linear` alone" if target in ALL_LINEAR else suggest(target, choices),
-                field=_TARGETS,
-            )
-            for target in unknown
-        )
+    layers = Layers.of(model)
     try:
         with torch.device("meta"):
-            attach(model, lora, seed=0)
+            wrapped = [m for m in attach(model, lora, 0).modules() if isinstance(m, ParamWrapper)]
     except ValueError as error:
-        raise SoupError(
-            f"peft cannot adapt these layers: {first_line(error)}",
-            f"choose among {some(sorted(choices))}",
-            field=_TARGETS,
-        ) from error
+        message = f"peft cannot adapt these layers: {first_line(error)}"
+        if layers.experts and (lora.dropout or lora.use_dora):
+            remedy = "experts take no `dropout` or `useDora`: remove it, or name other layers"
+            raise SoupError(message, remedy, field=FIELD) from error
+        raise SoupError(message, f"choose among {some(layers.choices)}", field=FIELD) from error
+    notices = list(fusion_notices(lora, [*layers.linear, *layers.experts]))
+    if adapted(lora, layers.experts) and not wrapped:
+        stacks = sorted({".".join(name.split(".")[-2:]) for name in layers.experts})
+        notices.append(f"the experts are not adapted; `targetParameters` may name {some(stacks)}")
+    return notices
 
 
 def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
@@ -69,14 +56,14 @@ def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
     head = model.get_output_embeddings()
     modules = {n: m for n, m in model.named_modules() if list(m.parameters(recurse=False))}
     for wanted in lora.modules_to_save:
-        found = [module for name, module in modules.items() if _is_called(name, wanted)]
+        found = [module for name, module in modules.items() if is_called(name, wanted)]
         if not found:
             raise SoupError(
                 f"the model has no layer `{wanted}` with weights of its own",
                 suggest(wanted, {name.rpartition(".")[2] for name in modules}),
                 field=_SAVED,
             )
-        if quantized and any(isinstance(m, _LINEAR) and m is not head for m in found):
+        if quantized and any(isinstance(m, LINEAR) and m is not head for m in found):
             message = f"`{wanted}` is quantized, so it cannot be trained whole"
             raise SoupError(message, "remove it, or `quantization`", field=_SAVED)
         if wanted in lora.target_modules:
@@ -85,13 +72,12 @@ def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
 
 
 def attach(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
-    targets = tuple(lora.target_modules)
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=lora.rank,
         lora_alpha=int(lora.alpha) if float(lora.alpha).is_integer() else lora.alpha,
         lora_dropout=float(lora.dropout),
-        target_modules=targets[0] if targets == ALL_LINEAR else sorted(targets),
+        **Layers.of(model).settings(lora),
         use_rslora=lora.use_rslora,
         use_dora=lora.use_dora,
         modules_to_save=sorted(lora.modules_to_save) or None,
@@ -105,7 +91,7 @@ def continue_from(model: PreTrainedModel, parent: Path, dropout: float) -> PeftM
     """The parent's own shape and weights, to be trained further."""
     config = LoraConfig.from_pretrained(str(parent))
     config.lora_dropout, config.task_type = float(dropout), "CAUSAL_LM"
-    adapted = load(model, parent, config=config, is_trainable=True)
+    continued = load(model, parent, config=config, is_trainable=True)
     unusual = config.bias != "none" or config.alora_invocation_tokens or config.layer_replication
     if unusual or isinstance(model.get_output_embeddings(), BaseTunerLayer):
         raise SoupError(
@@ -114,7 +100,7 @@ def continue_from(model: PreTrainedModel, parent: Path, dropout: float) -> PeftM
             "remove `from`, and train a new adapter",
             field=("spec", "train", "from"),
         )
-    return _for_training(adapted)
+    return _for_training(continued)
 
 
 def trainable(model: PeftModel) -> list[torch.nn.Parameter]:
@@ -156,21 +142,39 @@ def config_file(model: PeftModel, base_name: str, base_revision: str | None) -> 
 
 def load(model: PreTrainedModel, folder: Path, **options: Any) -> PeftModel:
     """Loads with stock peft, which only warns when the file and the model disagree."""
-    remedy = "build the adapter again with `soupctl apply --replace`"
     if missing := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
-        raise SoupError(f"the adapter has no {some(missing)}", remedy)
+        raise SoupError(f"the adapter has no {some(missing)}", _REBUILD)
     try:
         saved = safetensors.torch.load_file(folder / WEIGHTS)
-        adapted = PeftModel.from_pretrained(model, str(folder), local_files_only=True, **options)
+        loaded = PeftModel.from_pretrained(model, str(folder), local_files_only=True, **options)
     except Exception as error:  # peft, safetensors and torch share no base class
         if is_out_of_memory(error):
             raise
-        raise SoupError(f"peft cannot load the adapter: {first_line(error)}", remedy) from error
-    if unmatched := sorted(saved.keys() ^ _weights(adapted).keys()):
-        raise SoupError(f"the adapter and its model disagree on {some(unmatched, 3)}", remedy)
+        raise SoupError(f"peft cannot load the adapter: {first_line(error)}", _REBUILD) from error
+    if unmatched := sorted(saved.keys() ^ _weights(loaded).keys()):
+        raise SoupError(f"the adapter and its model disagree on {some(unmatched, 3)}", _REBUILD)
     if not all(weight.isfinite().all() for weight in saved.values()):
-        raise SoupError("the adapter has weights that are not finite", remedy)
-    return adapted
+        raise SoupError("the adapter has weights that are not finite", _REBUILD)
+    return loaded
+
+
+@torch.no_grad()
+def load_checked(model: PreTrainedModel, folder: Path) -> PeftModel:
+    """The load check: stock peft takes the adapter, and it changes the model's logits."""
+    ids = (
+        torch.arange(16, device=model.device)[None]
+        * 7
+        % model.get_input_embeddings().num_embeddings
+    )
+    before = model(input_ids=ids, use_cache=False).logits
+    loaded = load(model, folder)
+    # Such an adapter waits for tokens of its own, and rows of an embedding for theirs.
+    waits = loaded.active_peft_config.alora_invocation_tokens or any(
+        "lm_head" not in name and "embed" in name for name in _weights(loaded)
+    )
+    if not waits and torch.equal(before, loaded(input_ids=ids, use_cache=False).logits):
+        raise SoupError("the adapter changes nothing in the model's output", _REBUILD)
+    return loaded
 
 
 def merge(model: PeftModel) -> None:
@@ -182,14 +186,10 @@ def merge(model: PeftModel) -> None:
     model.merge_and_unload()
 
 
-def _is_called(module: str, name: str) -> bool:
-    return f".{module}".endswith(f".{name}")
-
-
 def _saves_a_tied_weight(model: PreTrainedModel, lora: Lora) -> bool:
     ends = model.get_input_embeddings(), model.get_output_embeddings()
     names = [name for name, module in model.named_modules() if module in ends]
-    saved = any(_is_called(name, wanted) for name in names for wanted in lora.modules_to_save)
+    saved = any(is_called(name, wanted) for name in names for wanted in lora.modules_to_save)
     return saved and ends[0].weight is ends[1].weight
 
 

@@ -12,6 +12,7 @@ from peft import PeftModel
 from torch import Tensor
 
 from soupctl_crds.training import Method, Train
+from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm.data.collator import Layout, MicroBatch, collate, forward, token_nll
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens
@@ -20,7 +21,7 @@ from soupctl_reconcilers.llm.model.fallback import router_loss_weight
 from soupctl_reconcilers.llm.train.distributed import SINGLE, ProcessGroup
 from soupctl_reconcilers.records.record import Record
 
-RewardFunction = Callable[[str, Record], float]
+RewardFunction = Callable[[Answer, Record], float]
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,8 @@ class Objective(ABC):
         inputs = {**micro.inputs, "output_router_logits": True} if weight else micro.inputs
         outputs = forward(self.model, inputs, micro.sources)
         nll = token_nll(outputs, micro, self.spec.temperature)
-        return nll, weight * outputs.aux_loss if weight else 0.0
+        routing = outputs.get("aux_loss") if weight else None  # Not every such model computes one.
+        return nll, 0.0 if routing is None else weight * routing
 
     @torch.no_grad()
     def reference_nll(self, micro: MicroBatch) -> Tensor:

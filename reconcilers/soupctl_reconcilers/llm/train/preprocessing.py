@@ -10,7 +10,6 @@ import numpy as np
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError
 from soupctl_crds.training import Train
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.data.chat import UnusableRowError
 from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for, name_rows
 from soupctl_reconcilers.llm.data.sequence import (
     Example,
@@ -19,6 +18,7 @@ from soupctl_reconcilers.llm.data.sequence import (
     shared_length,
     trained_tokens,
 )
+from soupctl_reconcilers.llm.data.template import UnusableRowError
 from soupctl_reconcilers.llm.memory.footprint import Lengths
 from soupctl_reconcilers.llm.methods import METHODS
 from soupctl_reconcilers.llm.model.loading import context_length
@@ -36,6 +36,11 @@ class Preprocessor:
     def limit(self) -> int:
         """The most tokens in any sequence."""
         return min(self.spec.max_length, context_length(self._base))
+
+    @property
+    def notices(self) -> set[str]:
+        """About how the chat template rendered the rows so far."""
+        return self.encoder.chat.notices if "text" not in self._traits.layouts else set()
 
     def example(self, record: Record) -> Example:
         return self.objective.encode(record, self.encoder, self.limit)

@@ -22,7 +22,12 @@ from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import router_loss_weight, why_config_pads, why_padded
-from soupctl_reconcilers.llm.model.loading import load_model, require_bitsandbytes
+from soupctl_reconcilers.llm.model.loading import (
+    is_saved_quantized,
+    load_model,
+    require_bitsandbytes,
+)
+from soupctl_reconcilers.llm.stop_tokens import untrained_stop_notices
 from soupctl_reconcilers.llm.train import distributed
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints, write_files
 from soupctl_reconcilers.llm.train.objective import Objective, RewardFunction, objective_of
@@ -52,6 +57,7 @@ class Preflight:
     tokens: int
     """In one pass over the rows, prompts included."""
     lengths: Lengths
+    notices: list[str]
 
     @property
     def rows(self) -> int:
@@ -135,6 +141,8 @@ def train(
     started, group = time.monotonic(), distributed.current()
     assert group.size == execution.processes, "the executor started other processes than asked"
     datasets, planned = _prepare(base, data, spec)
+    for notice in planned.notices:
+        progress.note(notice)
     asked, execution = (
         execution,
         fitted(base, spec, execution, planned.lengths, data.parent),
@@ -195,14 +203,22 @@ def train(
 
 
 def _prepare(base: Base, data: TrainingData, spec: Train) -> tuple[list[list[Example]], Preflight]:
-    if spec.quantization:
-        require_bitsandbytes()
+    if setting := spec.needs_bitsandbytes:
+        require_bitsandbytes(setting)
+    if spec.quantization and is_saved_quantized(base):
+        raise SoupError(
+            "the model is saved quantized, and cannot be quantized again",
+            "remove `quantization`, or use the model's unquantized weights",
+            field=("spec", "train", "quantization"),
+        )
+    notices = [] if spec.parent else untrained_stop_notices(base, spec.lora)
     if not spec.parent:
         lora.check_saved_modules(base, spec.lora, quantized=bool(spec.quantization))
-        lora.check_targets(base, spec.lora)
+        notices += lora.check_targets(base, spec.lora)
     preprocessor = Preprocessor(base, spec)
     encoded = [preprocessor.to_train_on(rows, index) for index, rows in enumerate(data.datasets)]
     datasets = [kept for kept, _ in encoded]
+    notices += sorted(preprocessor.notices)
     examples, sizes = [example for kept in datasets for example in kept], list(map(len, datasets))
     return datasets, Preflight(
         sizes=sizes,
@@ -210,6 +226,7 @@ def _prepare(base: Base, data: TrainingData, spec: Train) -> tuple[list[list[Exa
         steps=spec.steps(spec.epoch_rows(sizes)),
         tokens=sum(len(sequence) for example in examples for sequence in example.sequences),
         lengths=preprocessor.lengths(examples),
+        notices=notices,
     )
 
 

@@ -31,7 +31,8 @@ def row_order(rows: int, seed: int, epoch: int) -> list[int]:
 
 def rate_factor(step: int, steps: int, spec: Train) -> float:
     """The share of the peak rate at a step, from 0. Never zero, so that no step is wasted."""
-    warmup = math.ceil(Fraction(str(spec.warmup)) * steps)
+    share = math.ceil(Fraction(str(spec.warmup)) * steps)
+    warmup = share if spec.warmup_steps is None else spec.warmup_steps
     if step < warmup:
         return (step + 1) / warmup
     done = (step - warmup) / max(1, steps - warmup)

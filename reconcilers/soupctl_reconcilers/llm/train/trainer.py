@@ -3,8 +3,10 @@
 import io
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
+from importlib import import_module
 from statistics import fmean
 from typing import Any
 
@@ -208,11 +210,15 @@ def _arguments(
 
 
 def _optimizer(model: PeftModel, spec: Train, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
-    optimizer = torch.optim.AdamW(
+    adamw: Callable[..., torch.optim.Optimizer] = partial(torch.optim.AdamW, fused=True)
+    if spec.optimizer == "adamw8bit":
+        adamw = import_module("bitsandbytes.optim").AdamW8bit
+    optimizer = adamw(
         lora.trainable(model),
         lr=spec.learning_rate,
+        betas=(spec.adam_beta1, spec.adam_beta2),
+        eps=spec.adam_epsilon,
         weight_decay=spec.weight_decay,
-        fused=True,
     )
     return optimizer, LambdaLR(optimizer, lambda step: schedule.rate_factor(step, steps, spec))
 

@@ -1,15 +1,18 @@
 """Group relative policy optimization: it samples answers, and follows the better rewarded."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
 
+from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens, trained_tokens
 from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, sampler
+from soupctl_reconcilers.llm.inference.parsing import parser_for
 from soupctl_reconcilers.llm.train.objective import Objective
-from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.record import Message, Record
 
 _SPREAD_FLOOR = 1e-4
 
@@ -61,15 +64,38 @@ class GRPO(Objective):
         with self.evaluating():
             for rows in batches([len(prompt) + spec.max_new_tokens for prompt in prompts]):
                 outputs.update(zip(rows, decoder.decode([prompts[i] for i in rows]), strict=True))
-        rewards = [self._score(outputs[i], example) for i, example in enumerate(asked)]
         sequences = [Tokens.of(prompt, outputs[i]) for i, prompt in enumerate(prompts)]
+        sampled = (outputs[i] for i in range(len(asked)))
+        rewards = [self._rewards(each, list(islice(sampled, spec.generations))) for each in batch]
         return sequences, torch.tensor(rewards, dtype=torch.float64).view(-1, spec.generations)
 
-    def _score(self, ids: list[int], example: Example) -> float:
-        assert self.reward is not None
-        assert example.record is not None
-        text = self.encoder.decode(ids[:-1] if ids[-1] in self.encoder.stops else ids)
-        return self.reward(text, example.record)
+    def _rewards(self, example: Example, outputs: list[list[int]]) -> list[float]:
+        """An answer that never leaves the template's reasoning gets the least of its row, or 0."""
+        reward, record, parser = self.reward, example.record, parser_for(self.encoder.base)
+        assert reward is not None
+        assert record is not None
+        thinking = self.encoder.prompt(record).thinking
+        answers = [parser.parse(record, ids, thinking=thinking) for ids in outputs]
+        plain = _without_inline_reasoning(record, parser.markers)
+        scored = {
+            index: reward(answer, plain)
+            for index, answer in enumerate(answers)
+            if not (answer.unfinished and parser.markers.native)
+        }
+        least = min([0, *scored.values()])
+        return [scored.get(index, least) for index in range(len(answers))]
+
+
+def _without_inline_reasoning(record: Record, markers: Markers) -> Record:
+    if not markers.native:
+        return record
+    turns: list[Message] = [
+        turn | {"content": markers.text_of(turn["content"])}
+        if turn["role"] == "assistant"
+        else turn
+        for turn in record["messages"]
+    ]
+    return {**record, "messages": turns}
 
 
 def token_loss(policy: Tensor, reference: Tensor | None, advantages: Tensor, beta: float) -> Tensor:

@@ -6,6 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from soupctl_reconcilers.grading.turns import is_trained
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens
 from soupctl_reconcilers.llm.train.methods.preference import Preference
@@ -21,7 +22,7 @@ class KTO(Preference):
         if "label" not in record:
             return Preference.encode(record, encoder, max_length)
         turns = record["messages"]
-        last = max(i for i, turn in enumerate(turns) if turn["role"] == "assistant")
+        last = max(i for i, turn in enumerate(turns) if is_trained(turn))
         answer = encoder.reply(record | {"messages": turns[:last]}, turns[last:])
         return Example(chosen=answer) if record["label"] else Example(rejected=answer)
 

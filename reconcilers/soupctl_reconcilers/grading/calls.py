@@ -14,6 +14,7 @@ Calls = Counter[tuple[str, str]]
 
 _BEGUN = re.compile(r'\[TOOL_CALLS\]|<\|python_tag\|>|<function=|"name"\s*:[^{}]*"arguments"')
 _NAMED_OUTSIDE = re.compile(r"\[TOOL_CALLS\]([\w.-]+)(?:\[CALL_ID\]\w+)?\[ARGS\]\s*$")
+_BETWEEN_TAGS = re.compile(r"<[^<>\s]+>\s*(\[?[\w.-]+\(.*?\)\]?)\s*<[^<>\s]+>", re.DOTALL)
 _TAGGED = (
     (
         re.compile(r"<function=([\w.-]+)>(.*?)</function>", re.DOTALL),
@@ -28,10 +29,49 @@ _TAGGED = (
 
 def read_calls(answer: str, tools: Sequence[Json]) -> Calls | None:
     """None if it sets out to call a tool, and the call cannot be read."""
-    answer = answer.rpartition("</think>")[2]
     calls = Calls(_tagged(answer, tools)) or Calls(_in_json(answer))
     begun = max(answer.count("<tool_call>"), bool(_BEGUN.search(answer)))
     return None if begun > calls.total() else calls
+
+
+def read_python_calls(answer: str, tools: Sequence[Json]) -> Calls | None:
+    """Calls as Python writes them, between tags: in a list, or one to a line."""
+    calls = Calls()
+    for code in _BETWEEN_TAGS.findall(answer):
+        try:
+            nodes = [
+                node.value for node in ast.parse(code.strip()).body if isinstance(node, ast.Expr)
+            ]
+            for call in (each for node in nodes for each in getattr(node, "elts", [node])):
+                if not isinstance(call, ast.Call) or call.args:
+                    return None
+                arguments = {str(each.arg): _literal(each.value) for each in call.keywords}
+                calls[comparable(ast.unparse(call.func).replace(" ", ""), arguments)] += 1
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            return None
+    return calls
+
+
+def read_json_calls(name: re.Pattern[str], answer: str, tools: Sequence[Json]) -> Calls | None:
+    """Calls in which a JSON object of arguments follows each match of `name`."""
+    try:
+        return Calls(
+            comparable(found[1], json.JSONDecoder().raw_decode(answer, found.end())[0])
+            for found in name.finditer(answer)
+        )
+    except (ValueError, RecursionError):
+        return None
+
+
+def read_paired_calls(
+    name: re.Pattern[str], argument: re.Pattern[str], answer: str, tools: Sequence[Json]
+) -> Calls:
+    """Calls in which keys and values follow each match of `name`."""
+    _, *parts = name.split(answer)
+    return Calls(
+        _paired(called, argument.findall(body), tools)
+        for called, body in zip(parts[::2], parts[1::2], strict=True)
+    )
 
 
 def comparable(name: str, arguments: Json) -> tuple[str, str]:
@@ -61,8 +101,21 @@ def _tagged(answer: str, tools: Sequence[Json]) -> Iterator[tuple[str, str]]:
     for call, argument in _TAGGED:
         for name, body in call.findall(answer):
             if not argument.sub("", body).strip():
-                pairs = argument.findall(body)
-                yield comparable(name, {k: _typed(v, _is_text(tools, name, k)) for k, v in pairs})
+                yield _paired(name, argument.findall(body), tools)
+
+
+def _paired(name: str, pairs: list[tuple[str, str]], tools: Sequence[Json]) -> tuple[str, str]:
+    return comparable(name, {key: _typed(text, _is_text(tools, name, key)) for key, text in pairs})
+
+
+def _literal(node: ast.expr) -> Any:
+    """Templates write values as JSON, whose `true` and `null` are names to Python."""
+
+    class Constants(ast.NodeTransformer):
+        def visit_Name(self, name: ast.Name) -> ast.Constant:
+            return ast.Constant(json.loads(name.id))
+
+    return ast.literal_eval(Constants().visit(node))
 
 
 def _is_text(tools: Sequence[Json], name: str, key: str) -> bool:

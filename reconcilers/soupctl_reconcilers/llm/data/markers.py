@@ -1,0 +1,84 @@
+"""Learns a template's markers from what it makes of made-up turns."""
+
+import re
+from os.path import commonprefix
+
+from soupctl_reconcilers.grading.turns import TAG, Markers
+from soupctl_reconcilers.llm.data.template import (
+    ANSWERED,
+    ASKED,
+    KEY,
+    NAME,
+    QUESTION,
+    TEXT,
+    THOUGHT,
+    VALUE,
+    Template,
+    UnusableRowError,
+    calling,
+    offering,
+)
+
+
+def learn_markers(template: Template, stop: re.Pattern[str]) -> Markers:
+    try:
+        prompt = template.prompt([ASKED]).partition(QUESTION)[2]
+    except UnusableRowError:
+        return Markers()
+    before, _, after = template.probe(ANSWERED).partition(TEXT)
+    ahead, thought, behind = template.probe(ANSWERED | {"reasoning_content": THOUGHT}).partition(
+        THOUGHT
+    )
+    header = shared_start(prompt, before, *[ahead] * bool(thought))
+    lead, trail = before.removeprefix(header).strip(), stop.split(after)[0].strip()
+    if thought:
+        between = behind.partition(TEXT)[0]
+        lead = "" if between.strip() in lead else lead
+        close = between.removesuffix(lead)
+        return Markers(_opener(ahead, header), close, lead, trail, native=True)
+    pair = _before_a_call(template, header) or _prefilled(prompt.removeprefix(header))
+    if pair is None:
+        usual = Markers()
+        pair = usual.open, usual.close
+        if usual.close.strip() not in template.source() + "".join(
+            template.tokenizer.get_added_vocab()
+        ):
+            return Markers(lead=lead if header == prompt else "", trail=trail)
+    return Markers(*pair, trail=trail, native=True)
+
+
+def shared_start(*renderings: str) -> str:
+    """What they all begin with, short of a tag that they share only part of."""
+    shared = commonprefix(renderings)  # noqa: RUF071  (by character is meant)
+    tags = (tag for text in renderings for tag in TAG.finditer(text))
+    return shared[
+        : min((t.start() for t in tags if t.start() < len(shared) < t.end()), default=None)
+    ]
+
+
+def _opener(ahead: str, header: str) -> str:
+    """Where every turn opens a thought, the opener is the header's own end."""
+    if ahead.startswith(header) and (own := ahead.removeprefix(header)).strip():
+        return own
+    last = re.search(rf"(?:{TAG.pattern})[^<\[]*$", ahead) or re.search(r"\S*\s*$", ahead)
+    assert last is not None
+    return last[0]
+
+
+def _before_a_call(template: Template, header: str) -> tuple[str, str] | None:
+    """Some templates keep only the reasoning that leads to a tool call."""
+    call = calling({KEY: VALUE})
+    rendered = template.probe(call | {"reasoning_content": THOUGHT}, offering(call))
+    ahead, thought, behind = rendered.partition(THOUGHT)
+    close = re.match(rf"\s*(?:{TAG.pattern})\s*", behind.partition(NAME)[0])
+    return (_opener(ahead, header), close[0]) if thought and close else None
+
+
+def _prefilled(prefill: str) -> tuple[str, str] | None:
+    """From a generation prompt that opens a thought, or holds an empty one."""
+    tags = list(TAG.finditer(prefill))
+    if len(tags) == 2:
+        return prefill[: tags[1].start()], prefill[tags[1].start() :]
+    if len(tags) == 1 and (tag := tags[0][0])[1] not in "/|" and tag == prefill.strip():
+        return prefill, f"\n{tag[0]}/{tag[1:]}\n\n"
+    return None
