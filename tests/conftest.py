@@ -36,6 +36,8 @@ def _isolated(tmp_path_factory):
             "XDG_CONFIG_HOME": str(tmp_path_factory.mktemp("config")),
             "SOUPCTL_IN_PROCESS": "1",  # So that torch is imported once for the whole suite.
             "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "KUBECONFIG": os.devnull,
             "GIT_CONFIG_GLOBAL": os.devnull,

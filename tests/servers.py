@@ -57,17 +57,25 @@ class Minio:
         self.process.kill()
         self.process.wait()
 
-    def new_bucket(self):
+    def new_bucket(self, *, public=False):
         """The URL of an empty bucket."""
         self._buckets += 1
         name = f"bucket-{self._buckets}"
+        self._put(name)
+        if public:
+            everything = [f"arn:aws:s3:::{name}", f"arn:aws:s3:::{name}/*"]
+            rule = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": everything}
+            policy = {"Version": "2012-10-17", "Statement": [rule]}
+            self._put(f"{name}?policy=", "--data", json.dumps(policy))
+        return f"s3://{name}"
+
+    def _put(self, target, *more):
         request = ["--aws-sigv4", "aws:amz:us-east-1:s3", "--user", f"{S3_USER}:{S3_PASSWORD}"]
-        request += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--request", "PUT"]
-        url = f"http://{self.address}/{name}"
+        request += ["--header", "x-amz-content-sha256: UNSIGNED-PAYLOAD", "--request", "PUT", *more]
+        url = f"http://{self.address}/{target}"
         subprocess.run(
             [program("curl"), "--fail", "--silent", "--retry", "5", *request, url], check=True
         )
-        return f"s3://{name}"
 
 
 class Hub(ThreadingHTTPServer):

@@ -1,8 +1,9 @@
 """S3 and its look-alikes. This is the only home of obstore, which is imported on first use."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cached_property
@@ -10,7 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlsplit
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.clients import aws
+from soupctl_reconcilers.clients.aws import S3Error
+
+__all__ = ["Bucket", "S3Error", "S3Object"]
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta, PutMode
@@ -18,17 +22,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_CREDENTIALS = (
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_SKIP_SIGNATURE",
-)
-
-
-class S3Error(SoupError):
-    """The bucket could not be reached, or would not answer."""
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
+_PROBE = ".conditional-write-probe"
 
 
 @dataclass(frozen=True)
@@ -44,6 +39,8 @@ class Bucket:
 
     def __init__(self, url: str) -> None:
         self.url = url.rstrip("/")
+        self._name, _, self._prefix = self.url.removeprefix("s3://").partition("/")
+        self._is_probed = False
 
     def __reduce__(self) -> tuple[type["Bucket"], tuple[str]]:
         return Bucket, (self.url,)
@@ -91,24 +88,23 @@ class Bucket:
 
         After a lost answer it may say False of its own write.
         """
-        from obstore import exceptions
+        self.require_conditional_writes()
+        return self._put_if(key, data, etag)
 
-        mode: PutMode = {"e_tag": etag} if etag else "create"
-
-        def attempt() -> bool | None:
-            with _absence():
-                try:
-                    self._client.put(key, data, mode=mode)
-                except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
-                    return False
-                return True
-            return None
-
-        # The client never repeats such a write, and MinIO drops a connection after refusing one.
-        written = self._retry("write", key, attempt)
-        if written is None and etag is None:
-            raise S3Error(f"the bucket of {self.url} does not exist", "create it")
-        return bool(written)
+    def require_conditional_writes(self) -> None:
+        """Some services, such as Google Cloud Storage, take the condition and overwrite anyway."""
+        if self._is_probed:
+            return
+        # Two would do, but another machine may delete the probe in between.
+        self._is_probed = not all(self._put_if(_PROBE, b"", None) for _ in range(4))
+        with suppress(S3Error):  # Writing takes no right to delete.
+            self.delete(_PROBE)
+        if not self._is_probed:
+            raise S3Error(
+                f"the service of {self.url} ignores conditional writes, so it could overwrite "
+                "what is sealed",
+                "use one that honours `If-None-Match`, such as Amazon S3 or MinIO",
+            )
 
     def delete(self, key: str) -> None:
         with self._errors("delete", key), _absence():
@@ -118,22 +114,12 @@ class Bucket:
     def _client(self) -> "S3Store":
         from obstore.store import S3Store
 
-        # CI sets a variable that it has no value for to "", which the client would take for one.
-        for name in [
-            name for name, value in os.environ.items() if name.startswith("AWS_") and not value
-        ]:
-            del os.environ[name]
-        no_instance_role = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-        if no_instance_role and not any(map(os.environ.get, _CREDENTIALS)):
-            raise S3Error(
-                f"no credentials for {self.url}", "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY"
-            )
-        endpoint = urlsplit(os.environ.get("AWS_ENDPOINT_URL", os.environ.get("AWS_ENDPOINT", "")))
-        plain_http = endpoint.hostname in ("127.0.0.1", "::1", "localhost")
-        bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        settings = aws.settings_for(self._name)
+        plain_http = urlsplit(settings.get("endpoint", "")).hostname in _LOOPBACK
         return S3Store(
-            bucket,
-            prefix=prefix or None,
+            self._name,
+            prefix=self._prefix or None,
+            **settings,
             client_options={
                 "allow_http": plain_http or os.environ.get("AWS_ALLOW_HTTP") == "true",
                 "timeout": timedelta(days=1),  # Of a whole transfer; a stall is caught below.
@@ -150,10 +136,34 @@ class Bucket:
             },
         )
 
+    def _put_if(self, key: str, data: bytes, etag: str | None) -> bool:
+        from obstore import exceptions
+
+        mode: PutMode = {"e_tag": etag} if etag else "create"
+
+        def attempt() -> bool | None:
+            with _absence():
+                try:
+                    self._client.put(key, data, mode=mode)
+                except (exceptions.AlreadyExistsError, exceptions.PreconditionError) as refusal:
+                    # obstore has one error for 412, "it exists", and 409, "try again".
+                    if re.search(r"\b409 Conflict\b", str(refusal)):
+                        message = f"cannot write {self.url}/{key}: other writes conflict with it"
+                        raise S3Error(message, "try again") from None
+                    return False
+                return True
+            return None
+
+        # The client never repeats such a write, and MinIO drops a connection after refusing one.
+        written = self._retry("write", key, attempt)
+        if written is None and etag is None:
+            raise S3Error(f"the bucket of {self.url} does not exist", "create it")
+        return bool(written)
+
     def _retry(self, doing: str, key: str, attempt: Callable[[], T]) -> T:
         from soupctl_reconcilers.clients.retry import retry
 
-        return retry(self._errors(doing, key)(attempt), S3Error, retries=2)
+        return retry(self._errors(doing, key)(attempt), S3Error)
 
     @contextmanager
     def _errors(self, doing: str, key: str) -> Iterator[None]:
@@ -166,7 +176,8 @@ class Bucket:
                 raise  # This machine's disk, not the bucket.
             raise S3Error(
                 f"cannot {doing} {self.url}/{key}: {str(error).splitlines()[0]}",
-                "check the network, the bucket and the AWS_* variables, then try again",
+                "check the network, the bucket and the AWS_* variables, then try again; for a "
+                f"bucket in another region, set {aws.variable(self._name, 'REGION')}",
             ) from None
 
 

@@ -1,8 +1,11 @@
 """A loopback server whose subclass answers in one method."""
 
+import http.client
 import json
+import math
 import re
 import threading
+import time
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -39,11 +42,32 @@ class Double(ThreadingHTTPServer):
         self.requests = []
         self.failing = None
         """A pattern of `METHOD PATH` that gets an error."""
+        self.throttled = {}
+        """By such a pattern, for how many seconds from the first request it gets 429."""
+        self._reopens = {}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def answer(self, request):
         """The status, then perhaps a body (bytes, or JSON) and headers."""
         raise NotImplementedError
+
+    def refusal(self, request):
+        if self.failing and request.matches(self.failing):
+            return (400,)
+        for pattern in filter(request.matches, self.throttled):
+            reopens = self._reopens.setdefault(pattern, time.time() + self.throttled[pattern])
+            if (left := math.ceil(reopens - time.time())) > 0:
+                return 429, {"error": "slow down"}, {"Retry-After": left}
+        return None
+
+    def forward(self, request, backend):
+        connection = http.client.HTTPConnection(backend)
+        connection.request(request.method, request.target, request.body, dict(request.headers))
+        with connection.getresponse() as response:
+            body = response.read()
+        connection.close()
+        headers = {k: v for k, v in response.getheaders() if k != "Transfer-Encoding"}
+        return response.status, body, headers
 
     def seen(self, pattern):
         return [request for request in self.requests if request.matches(pattern)]
@@ -58,8 +82,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         request = Request(self.command, self.path, self.headers, body)
         self.server.requests.append(request)
-        fails = self.server.failing and request.matches(self.server.failing)
-        self._reply(*((400,) if fails else self.server.answer(request)))
+        self._reply(*(self.server.refusal(request) or self.server.answer(request)))
 
     do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_GET  # noqa: N815
 

@@ -1,6 +1,5 @@
 """Releases in a bucket, laid out as in a folder."""
 
-from contextlib import suppress
 from functools import cached_property, partial
 
 from soupctl_crds.release import is_version
@@ -12,9 +11,7 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     read_pointer,
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, PROVENANCE, SIGNATURE
-from soupctl_reconcilers.clients.s3 import Bucket, S3Error
-
-_PROBE = ".writable"
+from soupctl_reconcilers.clients.s3 import Bucket
 
 
 class S3Destination(Destination):
@@ -37,9 +34,7 @@ class S3Destination(Destination):
         return _current(self._bucket)
 
     def prepare(self) -> None:
-        self._bucket.write_if(_PROBE, b"", etag=None)
-        with suppress(S3Error):  # Publishing takes no right to delete.
-            self._bucket.delete(_PROBE)
+        self._bucket.require_conditional_writes()
 
     def put(self, upload: Upload) -> None:
         """No two seals have the same provenance, so writing that first settles a race."""
