@@ -76,3 +76,16 @@ def test_without_a_token_a_private_repository_is_unchecked_and_not_gone(applied,
     monkeypatch.delenv("HF_TOKEN")
     result = applied.drift()
     assert (result.code, result.addresses("unchecked")) == (1, {RELEASE})
+
+
+def test_the_hub_is_left_alone_for_as_long_as_it_asks_and_its_reason_is_shown(
+    applied, writable_hub, monkeypatch
+):
+    applied.edit(RELEASE, {"publish": "hf://acme"})
+    writable_hub.throttled = {"POST .*/commit/main": 1}
+    applied.apply()
+    assert len(writable_hub.seen("POST .*/commit/main")) == 2
+
+    monkeypatch.setattr(writable_hub, "_commit", lambda *_: (400, {"error": "Over your quota"}))
+    applied.edit(RELEASE, {"version": "2"})
+    assert "Over your quota" in applied.apply(expect=1).err

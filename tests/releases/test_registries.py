@@ -173,3 +173,33 @@ def test_after_a_rotation_an_old_version_is_attested_by_its_own_signer(
         assert not front.seen("PUT .*")
     workspace.apply()
     assert workspace.drift().code == 0
+
+
+@pytest.mark.parametrize("quirk", ["redirect", "empty"])
+def test_a_registry_that_only_seems_to_keep_referrers_gets_the_tag(workspace, front, quirk):
+    front.quirk = quirk
+    workspace.apply()
+    assert len(manifest(front, fallback_tag(front))["manifests"]) == len(layout.ATTESTATIONS)
+    assert workspace.drift().code == 0
+    assert not front.seen("GET /-/.*")
+
+
+def test_with_immutable_tags_a_version_is_published_and_the_remedy_is_named(workspace, front):
+    front.immutable = ".*"
+    workspace.apply()
+    workspace.edit(RELEASE, {"version": "2"})
+    said = workspace.apply(expect=1).err
+    assert "2 is published" in said
+    assert "because the tag is immutable" in said
+    assert "exempt `current`" in said
+    assert verify(workspace, f"oci://{front.repository}:2").code == 0
+
+    front.immutable = "(?!current).*"
+    workspace.apply()
+    assert verify(workspace, f"oci://{front.repository}").json["version"] == "2"
+
+
+def test_a_registry_is_left_alone_for_as_long_as_it_asks(workspace, front):
+    front.throttled = {"PUT .*/manifests/1.0.0": 1}
+    workspace.apply()
+    assert len(front.seen("PUT .*/manifests/1.0.0")) == 2

@@ -1,6 +1,7 @@
 """The one HTTP client. A URL or a key may be a secret, so no message repeats one."""
 
 import ipaddress
+import json
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,14 +9,18 @@ from typing import Any
 import httpx2
 
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.clients.retry import retry
+from soupctl_reconcilers.clients.retry import TRANSIENT, retry
 
-TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
+_LONGEST_REASON = 300
 _tls = cache(httpx2.create_ssl_context)
 
 
 class PostError(Exception):
     """Its message ends a sentence that begins with who was posted to."""
+
+    def __init__(self, message: str, status: int | None = None, reason: str = "") -> None:
+        super().__init__(f"{message}: {reason}" if reason else message)
+        self.status, self.reason = status, reason
 
 
 def client_for(url: httpx2.URL | str, timeout: float, **options: Any) -> httpx2.Client:
@@ -61,8 +66,32 @@ def post_json(
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise PostError(f"could not be reached ({type(error).__name__})") from None
     if not reply.is_success:
-        raise PostError(f"answered with status {reply.status_code}")
+        status, where = reply.status_code, reply.url
+        secrets = (key, where.query.decode(), *(p for p in where.path.split("/") if len(p) > 15))
+        reason = reason_in(reply, *secrets, where.path.rstrip("/"))
+        raise PostError(f"answered with status {status}", status, reason)
     return reply.content
+
+
+def reason_in(refusal: httpx2.Response, *secrets: str | None) -> str:
+    """The server's own words on one line, without these secrets. Empty for a web page."""
+    text = next(refusal.iter_text(1 << 16), "")
+    try:
+        text = " ".join(_messages(json.loads(text)))
+    except (ValueError, RecursionError):
+        text = "" if text.lstrip().startswith("<") else text
+    for secret in filter(None, secrets):
+        text = text.replace(secret, "[hidden]")
+    return "".join(filter(str.isprintable, " ".join(text.split())))[:_LONGEST_REASON]
+
+
+def _messages(body: Any) -> list[str]:
+    """OpenAI has `error.message`, a registry `errors[].message`, and others one of the three."""
+    if isinstance(body, dict):
+        body = [body.get(key) for key in ("message", "error", "errors", "detail")]
+    if isinstance(body, list):
+        return [message for part in body for message in _messages(part)]
+    return [body] if isinstance(body, str) else []
 
 
 def is_loopback(url: httpx2.URL | str) -> bool:

@@ -2,14 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
 from soupctl_crds.diagnostics import SoupError
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class HubError(SoupError):
@@ -81,8 +84,10 @@ class Repository:
         from huggingface_hub import HfApi
 
         with self._errors("write to"):
-            HfApi().create_repo(self.name, repo_type=self.type, private=True, exist_ok=True)
-            HfApi().auth_check(self.name, repo_type=self.type, write=True)
+            _retrying(HfApi().create_repo)(
+                self.name, repo_type=self.type, private=True, exist_ok=True
+            )
+            _retrying(HfApi().auth_check)(self.name, repo_type=self.type, write=True)
 
     def commit(
         self, files: Mapping[str, Path], deleted: Iterable[str], message: str, parent: str | None
@@ -95,36 +100,34 @@ class Repository:
                 *(CommitOperationAdd(name, path) for name, path in files.items()),
                 *map(CommitOperationDelete, deleted),
             ]
-            return (
-                HfApi()
-                .create_commit(
-                    self.name,
-                    changes,
-                    repo_type=self.type,
-                    commit_message=message,
-                    parent_commit=parent,
-                )
-                .oid
+            made = _retrying(HfApi().create_commit)(
+                self.name,
+                changes,
+                repo_type=self.type,
+                commit_message=message,
+                parent_commit=parent,
             )
+            return made.oid
 
     def tags(self) -> list[str]:
         from huggingface_hub import HfApi
 
         with self._errors("list the tags of"):
-            return [tag.name for tag in HfApi().list_repo_refs(self.name, repo_type=self.type).tags]
+            refs = _retrying(HfApi().list_repo_refs)(self.name, repo_type=self.type)
+        return [tag.name for tag in refs.tags]
 
     def tag(self, commit: str, tag: str, *, move: bool = False) -> None:
         from huggingface_hub import HfApi
 
         with self._errors(f"tag `{tag}` in"):
             if move:
-                HfApi().delete_tag(self.name, tag=tag, repo_type=self.type)
-            HfApi().create_tag(self.name, tag=tag, revision=commit, repo_type=self.type)
+                _retrying(HfApi().delete_tag)(self.name, tag=tag, repo_type=self.type)
+            _retrying(HfApi().create_tag)(self.name, tag=tag, revision=commit, repo_type=self.type)
 
     def _describe(self, revision: str) -> Revision:
         from huggingface_hub import HfApi
 
-        info = HfApi().repo_info(
+        info = _retrying(HfApi().repo_info)(
             self.name, repo_type=self.type, revision=revision, files_metadata=True, timeout=30
         )
         files = getattr(info, "siblings", None) or ()
@@ -155,8 +158,19 @@ class Repository:
             raise HubError(f"{failed}: not found", remedy, field=("spec", "source")) from None
         except Exception as error:  # Its transports share no base class.
             cause = (str(error) or type(error).__name__).splitlines()[0]
+            if isinstance(error, errors.HfHubHTTPError) and error.server_message:
+                cause = f"status {error.response.status_code}: {error.server_message}"
             remedy = "check the network, the disk, HF_ENDPOINT and HF_TOKEN, then try again"
             raise HubError(f"{failed}: {cause}", remedy, field=("spec", "source")) from None
+
+
+def _retrying(call: Callable[P, T]) -> Callable[P, T]:
+    """The client repeats its downloads and uploads by itself, but not the calls of its API."""
+    from huggingface_hub.errors import HfHubHTTPError
+
+    from soupctl_reconcilers.clients.retry import retry
+
+    return lambda *arguments, **options: retry(lambda: call(*arguments, **options), HfHubHTTPError)
 
 
 def card_metadata(card: Path) -> dict[str, Any]:

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
-import http.client
 import json
+import re
 import socket
 import subprocess
 import time
@@ -44,21 +44,32 @@ class Front(Double):
         """`basic` or `bearer`."""
         self.referrers = None
         """By subject, once it has that API."""
+        self.quirk = None
+        """How it answers that API without having it: `redirect`, as ghcr.io does, or `empty`."""
+        self.immutable, self._tags = None, {}
+        """A pattern of the tags that cannot be moved."""
         self.corrupt = None
         """The digest of a blob to serve altered, until it is uploaded again."""
 
     def answer(self, request):
         if request.path == "/token":
             return self._issue_token(request)
+        if request.path.startswith("/-/"):
+            return 429, b"<html>", {"Retry-After": 60}
         if challenge := self._challenge(request):
             return 401, b"", {"WWW-Authenticate": challenge}
         if self._is_denied(request):
             return (403,)
+        if refusal := self._refusal_to_move(request):
+            return refusal
+        if self.quirk and request.matches("GET .*/referrers/.+"):
+            moved = 303, b"", {"Location": "/-/v2/packages/container/package/referrers%2Fsha256"}
+            return moved if self.quirk == "redirect" else (200, {"manifests": []})
         if self.referrers is not None and (asked := request.matches("GET .*/referrers/(.+)")):
             index = {"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json"}
             listed = {"manifests": self.referrers.get(asked[1], [])}
             return 200, index | listed, {"Content-Type": index["mediaType"]}
-        status, body, headers = self._forward(request)
+        status, body, headers = self.forward(request, self.backend)
         if request.query.get("digest") == self.corrupt:
             self.corrupt = None
         if request.matches(f"GET .*/blobs/{self.corrupt}"):
@@ -67,14 +78,18 @@ class Front(Double):
             headers |= self._note_subject(request)
         return status, body, headers
 
-    def _forward(self, request):
-        connection = http.client.HTTPConnection(self.backend)
-        connection.request(request.method, request.target, request.body, dict(request.headers))
-        with connection.getresponse() as response:
-            body = response.read()
-        connection.close()
-        headers = {k: v for k, v in response.getheaders() if k != "Transfer-Encoding"}
-        return response.status, body, headers
+    def _refusal_to_move(self, request):
+        """Amazon ECR's, word for word."""
+        if not (put := request.matches("PUT /v2/(.+)/manifests/([^:]+)")):
+            return None
+        held = self._tags.setdefault(request.path, request.body)
+        if held == request.body or not (self.immutable and re.fullmatch(self.immutable, put[2])):
+            return None
+        message = (
+            f"The image tag '{put[2]}' already exists in the '{put[1]}' repository and cannot be "
+            "overwritten because the tag is immutable."
+        )
+        return 400, {"errors": [{"code": "TAG_INVALID", "message": message}]}
 
     def _challenge(self, request):
         given = request.headers.get("Authorization", "")

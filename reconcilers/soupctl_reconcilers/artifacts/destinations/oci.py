@@ -87,26 +87,35 @@ class OciDestination(Destination):
             registry.upload(digest, upload.folder / name, again=upload.mend)
         self._upload(f"{_MODELPACK}.config.v1+json", config)
         registry.put_manifest(stored.digest, stored.data)
-        for predicate_type, bundle in upload.attest(self._package(stored)).items():
-            referrer = Manifest(
-                artifact_type=layout.BUNDLE_TYPE,
-                config=self._upload("application/vnd.oci.empty.v1+json", _EMPTY),
-                layers=[self._upload(layout.BUNDLE_TYPE, bundle)],
-                subject=Descriptor.of(MANIFEST, stored.data),
-                annotations={
-                    "dev.sigstore.bundle.content": "dsse-envelope",
-                    "dev.sigstore.bundle.predicateType": predicate_type,
-                },
-            )
-            registry.attach(referrer)
-        if not upload.mend and registry.manifest(seal.version) not in (None, stored):
+        bundles = upload.attest(self._package(stored))
+        registry.attach(stored.digest, [self._referrer(stored, *each) for each in bundles.items()])
+        if (tagged := registry.manifest(seal.version)) not in (None, stored) and not upload.mend:
             raise self.refusal(seal.version)
-        registry.put_manifest(seal.version, stored.data)
+        if tagged != stored:
+            registry.put_manifest(seal.version, stored.data)
 
     def promote(self, version: str) -> None:
         if (stored := self._registry.manifest(version)) is None:
             raise self._registry.error(f"the tag {version} is gone")
-        self._registry.put_manifest(layout.CURRENT, stored.data)
+        try:
+            self._registry.put_manifest(layout.CURRENT, stored.data)
+        except SoupError as error:
+            raise SoupError(
+                f"{self.label(version)} is published, but `current` could not be moved: {error}",
+                "if the registry's tags are immutable, exempt `current` from that; apply again",
+            ) from None
+
+    def _referrer(self, subject: Stored, predicate_type: str, bundle: bytes) -> Manifest:
+        return Manifest(
+            artifact_type=layout.BUNDLE_TYPE,
+            config=self._upload("application/vnd.oci.empty.v1+json", _EMPTY),
+            layers=[self._upload(layout.BUNDLE_TYPE, bundle)],
+            subject=Descriptor.of(MANIFEST, subject.data),
+            annotations={
+                "dev.sigstore.bundle.content": "dsse-envelope",
+                "dev.sigstore.bundle.predicateType": predicate_type,
+            },
+        )
 
     def _package(self, stored: Stored) -> Package:
         registry = self._registry

@@ -1,7 +1,7 @@
 """The part of the OCI distribution API that releases use."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +22,7 @@ _DOCKER = "application/vnd.docker.distribution.manifest"
 _ACCEPT = {"Accept": f"{MANIFEST}, {INDEX}, {_DOCKER}.v2+json, {_DOCKER}.list.v2+json"}
 _MAX_MANIFEST_BYTES = 4 << 20
 _MAX_PAGES = 100
+_NO_REFERRERS = (*range(300, 401), 404, 405, 406, 501)
 
 
 class Descriptor(Data):
@@ -111,31 +112,44 @@ class Registry(Session):
             pass
 
     def referrers(self, digest: str) -> list[Descriptor]:
-        found: list[Descriptor] = []
+        """From the API and from the tag: some registries answer the API, and keep nothing."""
+        found = (*self._listed_referrers(digest), *self._tagged_referrers(digest))
+        return list({entry.digest: entry for entry in found}.values())
+
+    def attach(self, subject: str, referrers: Iterable[Manifest]) -> None:
+        """Where there is no referrers API, an index under the subject's digest stands in.
+
+        It is written once, since a registry may let no tag be moved.
+        """
+        unnoted = [
+            Descriptor.of(
+                MANIFEST, data, artifact_type=one.artifact_type, annotations=one.annotations
+            )
+            for one in referrers
+            if not self.put_manifest(digest_bytes(data := one.encoded()), data)
+        ]
+        if unnoted:
+            # A registry refuses an index that lists a manifest which it has lost.
+            kept = [
+                other for other in self._tagged_referrers(subject) if self.manifest(other.digest)
+            ]
+            index = Manifest(media_type=INDEX, manifests=[*kept, *unnoted])
+            self.put_manifest(_fallback_tag(subject), index.encoded(), INDEX)
+
+    def _listed_referrers(self, digest: str) -> Iterator[Descriptor]:
+        """ghcr.io has no such API, and redirects to a web page that does not name the digest."""
         page: str | httpx2.URL = f"referrers/{digest}"
         for _ in range(_MAX_PAGES):
-            with self.request("GET", page, tolerate=[400, 404, 405]) as response:
-                if not response.is_success:
-                    return self._tagged_referrers(digest)
-                found += Stored(self._document(response)).manifest.manifests or ()
-                if "next" not in response.links:
-                    break
-                page = response.url.join(response.links["next"]["url"])
-        return found
-
-    def attach(self, referrer: Manifest) -> None:
-        """Where there is no referrers API, an index under the subject's digest stands in."""
-        assert referrer.subject is not None
-        data, subject = referrer.encoded(), referrer.subject.digest
-        if self.put_manifest(digest_bytes(data), data):
-            return
-        entry = Descriptor.of(
-            MANIFEST, data, artifact_type=referrer.artifact_type, annotations=referrer.annotations
-        )
-        # A registry refuses an index that lists a manifest which it has lost.
-        kept = [other for other in self._tagged_referrers(subject) if self.manifest(other.digest)]
-        index = Manifest(media_type=INDEX, manifests=[*kept, entry])
-        self.put_manifest(_fallback_tag(subject), index.encoded(), INDEX)
+            with self.request("GET", page, tolerate=_NO_REFERRERS, follow=False) as response:
+                if response.is_success:
+                    yield from Stored(self._document(response)).manifest.manifests or ()
+                moved = response.next_request
+                if moved and moved.url.path.endswith(digest):
+                    page = moved.url
+                elif "next" in response.links:
+                    page = response.url.join(response.links["next"]["url"])
+                else:
+                    return
 
     def _tagged_referrers(self, digest: str) -> list[Descriptor]:
         index = self.manifest(_fallback_tag(digest))

@@ -10,8 +10,8 @@ from urllib.request import parse_http_list, parse_keqv_list
 import httpx2
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.clients.http import client_for, is_loopback, send
-from soupctl_reconcilers.clients.oci.credentials import REFRESH_TOKEN, find_login
+from soupctl_reconcilers.clients.http import client_for, is_loopback, reason_in, send
+from soupctl_reconcilers.clients.oci.credentials import REFRESH_TOKEN, Login, find_login
 
 _API_HOSTS = {"docker.io": "registry-1.docker.io"}
 _LAST_PORT = 65_535
@@ -43,11 +43,13 @@ class Session:
         body: bytes | Path = b"",
         headers: dict[str, str] | None = None,
         tolerate: Container[int] = (),
+        *,
+        follow: bool = True,
     ) -> Iterator[httpx2.Response]:
         """The response's body is not read yet. Any error status that is not tolerated raises."""
         try:
             url = self.url.join(path)
-            response = send(lambda: self._send_authorized(method, url, body, headers or {}))
+            response = send(lambda: self._send_authorized(method, url, body, headers or {}, follow))
             with closing(response):
                 if not (response.is_success or response.status_code in tolerate):
                     raise self._refused(f"{method} {url.path}", response)
@@ -60,27 +62,37 @@ class Session:
         return SoupError(f"cannot use oci://{self.host}/{self.repository}: {cause}", remedy)
 
     def _send_authorized(
-        self, method: str, url: httpx2.URL, body: bytes | Path, headers: dict[str, str]
+        self,
+        method: str,
+        url: httpx2.URL,
+        body: bytes | Path,
+        headers: dict[str, str],
+        follow: bool,
     ) -> httpx2.Response:
         if method not in ("GET", "HEAD") and not self._pushes:
             self._pushes = True
             if self._challenge:  # Some registries answer a token for pulls with no new challenge.
                 self._log_in(self._challenge)
-        response = self._send(method, url, body, headers)
+        response = self._send(method, url, body, headers, follow)
         if response.status_code == 401 and self._is_registry(response.url):
             response.close()
             self._log_in(response.headers.get("WWW-Authenticate", ""))
-            response = self._send(method, url, body, headers)
+            response = self._send(method, url, body, headers, follow)
         return response
 
     def _send(
-        self, method: str, url: httpx2.URL, body: bytes | Path, headers: dict[str, str]
+        self,
+        method: str,
+        url: httpx2.URL,
+        body: bytes | Path,
+        headers: dict[str, str],
+        follow: bool,
     ) -> httpx2.Response:
         headers = headers | (self._authorization if self._is_registry(url) else {})
         with ExitStack() as stack:
             content = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
             request = self._client.build_request(method, url, content=content, headers=headers)
-            return self._client.send(request, stream=True, follow_redirects=True)
+            return self._client.send(request, stream=True, follow_redirects=follow)
 
     def _log_in(self, challenge: str) -> None:
         self._challenge, actions = challenge, "pull,push" if self._pushes else "pull"
@@ -105,17 +117,22 @@ class Session:
                     follow_redirects=True,
                 )
             if not reply.is_success:
-                raise self._refused("the request for a token", reply)
+                raise self._refused("the request for a token", reply, login)
             answer: dict[str, Any] = dict(reply.json())
             token = str(answer.get("token") or answer["access_token"]).strip()
         except (ValueError, LookupError, TypeError):
             raise self.error("its token service gave no token") from None
         self._authorization = {"Authorization": f"Bearer {token}"}
 
-    def _refused(self, what: str, response: httpx2.Response) -> SoupError:
+    def _refused(
+        self, what: str, response: httpx2.Response, login: Login | None = None
+    ) -> SoupError:
         denied = response.status_code in (401, 403)
         remedy = f"check the path, and run `docker login {self.host}`" if denied else None
-        return self.error(f"{what} got {response.status_code} {response.reason_phrase}", remedy)
+        sent = response.request.headers.get("Authorization", "").partition(" ")[2]
+        reason = reason_in(response, sent, login.secret if login else None)
+        status = f"{what} got {response.status_code} {response.reason_phrase}"
+        return self.error(f"{status}: {reason}" if reason else status, remedy)
 
     def _is_registry(self, url: httpx2.URL) -> bool:
         return (url.scheme, url.netloc) == (self.url.scheme, self.url.netloc)
