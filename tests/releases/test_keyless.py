@@ -24,7 +24,7 @@ def verify(workspace, instance, *options):
 
 def test_a_ci_job_signs_with_a_token_fetched_for_signing_and_it_verifies_offline(keyless, instance):
     keyless.apply()
-    before_training, when_signing = instance.seen("POST /api/v2/signingCert")
+    before_training, _, when_signing = instance.seen("POST /api/v2/signingCert")
     assert before_training.headers["Authorization"] != when_signing.headers["Authorization"]
     assert len(instance.entries) == 4
 

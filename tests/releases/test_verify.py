@@ -152,3 +152,15 @@ def test_a_mistake_in_a_policy_is_an_error_and_never_a_pass(applied, policy, wor
 )
 def test_verify_needs_exactly_one_whole_signer(applied, options):
     assert cli("verify", applied / FIRST, *options).code == 1
+
+
+def test_what_git_and_the_hub_add_to_a_download_passes_but_code_does_not(applied, tmp_path):
+    for name in (".gitattributes", ".gitignore", ".cache/huggingface/download/model.sig.metadata"):
+        applied.write(f"{FIRST}/{name}", "text")
+    applied.git("init", FIRST)
+    assert verify(applied, applied / FIRST, "--dest", tmp_path / "kept").code == 0
+    assert not list((tmp_path / "kept").glob(".*"))
+    for name in (".github/run.py", ".cache/huggingface/run.py", "attestations/.gitignore"):
+        added = applied.write(f"{FIRST}/{name}", "text")
+        assert problems(verify(applied, applied / FIRST)) == f"{name} was added"
+        added.unlink()

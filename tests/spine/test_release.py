@@ -247,7 +247,7 @@ def test_verify_prints_what_it_was_built_from_and_what_it_scored(applied, releas
     ("tamper", "expected"),
     [
         (lambda r: flip_a_byte(r / WEIGHTS), f"{WEIGHTS} is altered"),
-        (lambda r: (r / ".gitignore").touch(), ".gitignore was added"),
+        (lambda r: (r / ".hidden").touch(), ".hidden was added"),
         (lambda r: (r / "bom.cdx.json").unlink(), "bom.cdx.json is missing"),
         (lambda r: (r / "model.sig").unlink(), "model.sig is missing"),
         (lambda r: (r / "model.sig").write_text("[" * 100_000), "not a Sigstore bundle"),

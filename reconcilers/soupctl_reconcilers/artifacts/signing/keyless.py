@@ -1,24 +1,34 @@
 """Signatures by an identity that Sigstore certifies and logs. This is the home of its client."""
 
+import json
 import logging
 import os
 import sys
+from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import cache
+from urllib.parse import urljoin
 
 from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding
 from sigstore import dsse, oidc
 from sigstore.errors import Error, VerificationError
 from sigstore.models import Bundle, ClientTrustConfig
+from sigstore.sign import Signer as Session
 from sigstore.sign import SigningContext
 from sigstore.verify import Verifier, policy
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.artifacts.signing import trust
 from soupctl_reconcilers.artifacts.signing.bundles import (
     BadBundleError,
     SignStatement,
     VerifyBundle,
 )
+from soupctl_reconcilers.clients.http import post_json
 from soupctl_reconcilers.outputs.release import Signer
 
 TOKEN = "SIGSTORE_ID_TOKEN"
@@ -28,18 +38,14 @@ logging.getLogger("sigstore").addHandler(logging.NullHandler())
 
 
 def signer_for(signer: Signer) -> SignStatement:
-    """Takes a fresh token, since one from before training has long expired.
-
-    Only the certificate authority knows which identity a token amounts to, so it is asked for a
-    certificate, and that is checked before anything is signed.
-    """
+    """Takes a fresh token, since one from before training has long expired."""
     with _errors("read Sigstore's trust root"):
-        trust = _trust(signer, offline=False)
-        context = SigningContext.from_trust_config(trust)
+        config = trust.for_signing(signer)
+        context = SigningContext.from_trust_config(config)
     with _errors("get an identity token"):
-        token = _token(trust)
-    with _errors("get a signing certificate", token), context.signer(token) as session:
-        certificate = session._signing_cert()
+        token = _token(config)
+    with _errors("get a signing certificate", token):
+        certificate = _certificate_for(token, config)
     try:
         _identity(signer).verify(certificate)
     except VerificationError:
@@ -50,17 +56,21 @@ def signer_for(signer: Signer) -> SignStatement:
             "run it as that identity, correct `sign.keyless`, or use `apply --no-release`",
         ) from None
 
+    @cache
+    def session() -> Session:
+        return Session(token, context)
+
     def sign(statement: bytes) -> bytes:
         with _errors("sign through Sigstore", token):
-            return session.sign_dsse(dsse.Statement(statement)).to_json().encode()
+            return session().sign_dsse(dsse.Statement(statement)).to_json().encode()
 
     return sign
 
 
 def verifier_for(signer: Signer) -> VerifyBundle:
-    """Offline: a bundle carries its own proof of being in the log."""
+    """It asks no log: a bundle carries its own proof of being in the log."""
     with _errors("read Sigstore's trust root"):
-        verifier = Verifier(trusted_root=_trust(signer, offline=True).trusted_root)
+        verifier = Verifier(trusted_root=trust.for_verifying(signer).trusted_root)
 
     def open_bundle(bundle: bytes) -> tuple[str, bytes]:
         try:
@@ -71,10 +81,19 @@ def verifier_for(signer: Signer) -> VerifyBundle:
     return open_bundle
 
 
-def _trust(signer: Signer, *, offline: bool) -> ClientTrustConfig:
-    if signer.trust_config:
-        return ClientTrustConfig.from_json(signer.trust_config)
-    return ClientTrustConfig.production(offline=offline)
+def _certificate_for(token: oidc.IdentityToken, config: ClientTrustConfig) -> x509.Certificate:
+    """Only the certificate authority knows which identity a token amounts to.
+
+    sigstore-python shows its certificate only once it has signed and logged something, so one is
+    asked for here, by Fulcio's own API, for a key that is thrown away.
+    """
+    key = ec.generate_private_key(ec.SECP256R1())
+    request = x509.CertificateSigningRequestBuilder(x509.Name([])).sign(key, hashes.SHA256())
+    body = {"certificateSigningRequest": b64encode(request.public_bytes(Encoding.PEM)).decode()}
+    url = urljoin(config.signing_config.get_fulcio().url, "/api/v2/signingCert")
+    reply = json.loads(post_json(url, body, retries=3, timeout=60, key=str(token)))
+    chain = reply["signedCertificateEmbeddedSct"]["chain"]["certificates"]
+    return x509.load_pem_x509_certificate(chain[0].encode())
 
 
 def _identity(signer: Signer) -> policy.Identity:
@@ -83,7 +102,7 @@ def _identity(signer: Signer) -> policy.Identity:
     return policy.Identity(identity=signer.identity, issuer=signer.issuer)
 
 
-def _token(trust: ClientTrustConfig) -> oidc.IdentityToken:
+def _token(config: ClientTrustConfig) -> oidc.IdentityToken:
     if ambient := os.environ.get(TOKEN, "").strip() or oidc.detect_credential():
         return oidc.IdentityToken(ambient)
     if not (sys.stdin and sys.stdin.isatty()):
@@ -92,7 +111,7 @@ def _token(trust: ClientTrustConfig) -> oidc.IdentityToken:
             f"give the job one (on GitHub, `id-token: write`), set {TOKEN}, or use "
             "`apply --no-release`",
         )
-    provider = trust.signing_config.get_oidc_url()
+    provider = config.signing_config.get_oidc_url()
     if provider not in _logins or not _logins[provider].in_validity_period():
         with redirect_stdout(sys.stderr):
             _logins[provider] = oidc.Issuer(provider).identity_token()

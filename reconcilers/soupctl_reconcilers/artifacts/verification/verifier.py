@@ -1,5 +1,6 @@
 """`verify`: a location, the signers to trust, and whatever else the consumer demands."""
 
+import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,7 +12,7 @@ from soupctl_crds.verification import VerificationPolicy
 from soupctl_reconcilers import JSON_FORMAT
 from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.artifacts.destinations import schemes
-from soupctl_reconcilers.artifacts.destinations.copy import Copy, differences
+from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing, differences
 from soupctl_reconcilers.artifacts.destinations.destination import Reference
 from soupctl_reconcilers.artifacts.destinations.folder import list_folder
 from soupctl_reconcilers.artifacts.verification import policy
@@ -24,6 +25,11 @@ from soupctl_reconcilers.artifacts.verification.statements import (
 from soupctl_reconcilers.outputs import ModelOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.store.files import hash_file, settle, staging, sweep
+
+_GIT_SETTINGS = (".gitattributes", ".gitignore")
+_OF_A_DOWNLOAD = re.compile(
+    r"\.git(/.+)?|\.cache/huggingface/(\.gitignore(\.lock)?|CACHEDIR\.TAG|.+\.(metadata|lock|json))"
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ class Expectations:
 
 def verify(location: str, expected: Expectations, dest: Path | None = None) -> Verification:
     reference = schemes.look_up(location)
-    with Copy(reference.listing) as copy:
+    with Copy(_without_bookkeeping(reference.listing)) as copy:
         try:
             attested = examine(copy, _signer_of(copy, expected))
             if problems := tuple(dict.fromkeys(_problems(reference, attested, expected))):
@@ -88,6 +94,19 @@ def verify(location: str, expected: Expectations, dest: Path | None = None) -> V
         checked=tuple(what for what in ("policy", "base") if getattr(expected, what)),
         dest=str(dest) if dest else None,
     )
+
+
+def _without_bookkeeping(listing: Listing) -> Listing:
+    """What git or the Hub's client leaves beside the files, and nothing that loads them reads.
+
+    The specification of model signatures ignores `.github/` too, but that may hold code.
+    """
+    return {
+        name: file
+        for name, file in listing.items()
+        if not (file and name in _GIT_SETTINGS)
+        and not (isinstance(file, Path) and _OF_A_DOWNLOAD.fullmatch(name))
+    }
 
 
 def _signer_of(copy: Copy, expected: Expectations) -> Signer:
