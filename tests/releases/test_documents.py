@@ -112,3 +112,17 @@ def test_the_vllm_line_has_the_rank_the_revision_and_the_chat_template(applied, 
         "--lora-modules router=$PWD"
     )
     assert "--revision" not in command(FIRST)
+
+
+@pytest.mark.parametrize(
+    ("lora", "cause"),
+    [({"useDora": True}, "DoRA"), ({"modulesToSave": "norm"}, "whole"), ({"rank": 513}, "512")],
+)
+def test_a_card_offers_no_command_that_vllm_refuses(applied, lora, cause):
+    applied.edit("adapter/router", {"train.lora": lora, "train.maxSteps": 1})
+    applied.edit("gate/quality", {"checks.0.minGainOverBase": None, "checks.0.max": 99})
+    applied.edit(RELEASE, {"version": "2"})
+    applied.apply()
+    serving = (applied / "dist/router/2/README.md").read_text().partition("## Serve")[2]
+    assert ("--enable-lora" in serving, cause in serving) == (False, True)
+    assert "merge_and_unload" in serving

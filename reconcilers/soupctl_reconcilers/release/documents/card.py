@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from collections.abc import Iterator
 
 from soupctl_crds.identity import short
 from soupctl_reconcilers.artifacts import layout
@@ -135,7 +136,15 @@ def _with_peft(contents: Contents) -> list[str]:
 
 def _with_vllm(contents: Contents) -> list[str]:
     model, rank = contents.model, contents.adapter.outputs.rank or 1
-    limit = next((size for size in _VLLM_RANKS if size >= rank), rank)
+    if cause := next(_unservable(contents), None):
+        return [
+            "## Serve",
+            "",
+            f"vLLM cannot load this adapter, because it {cause}. Serve it with peft, as above, or "
+            "save `model.merge_and_unload()` with the tokenizer, and serve that as a whole model. "
+            "The signature does not cover such a copy.",
+        ]
+    limit = next(size for size in _VLLM_RANKS if size >= rank)
     lines = [
         f"vllm serve {shlex.quote(model.public_name)}",
         model.commit and f"--revision {model.commit} --tokenizer-revision {model.commit}",
@@ -146,6 +155,19 @@ def _with_vllm(contents: Contents) -> list[str]:
     command = " \\\n  ".join(str(line) for line in lines if line)
     hint = f"Then ask for the model `{contents.name}`."
     return ["## Serve with vLLM", "", "```sh", command, "```", "", hint]
+
+
+def _unservable(contents: Contents) -> Iterator[str]:
+    """Why vLLM would refuse it, or answer otherwise than peft. It has its ancestors' shape."""
+    if (contents.adapter.outputs.rank or 1) > _VLLM_RANKS[-1]:
+        yield f"has a rank over {_VLLM_RANKS[-1]}"
+    for stage in contents.lineage:
+        if stage.outputs.variant:
+            yield f"has {stage.outputs.variant}"
+        if (train := stage.spec.train) and train.lora.use_dora:
+            yield "uses DoRA"
+        if train and train.lora.modules_to_save:
+            yield "saves whole modules"
 
 
 def _cell(text: str | None) -> str:
