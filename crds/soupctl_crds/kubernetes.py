@@ -28,6 +28,14 @@ def _image(text: str) -> str:
     raise FieldError(f"`{text}` is not an image", "write it as `HOST/PATH@sha256:DIGEST`")
 
 
+def _not_ours(metadata: dict[str, str]) -> dict[str, str]:
+    for key in metadata:
+        if key.startswith("soupctl.dev/") or key == "app.kubernetes.io/managed-by":
+            raise FieldError(f"soupctl sets `{key}` itself", "remove it", key)
+    return metadata
+
+
+Metadata = Annotated[dict[str, str], AfterValidator(_not_ours)]
 Quantity = Annotated[str, AfterValidator(_quantity)]
 ObjectName = Annotated[str, AfterValidator(_object_name)]
 
@@ -66,6 +74,11 @@ class Kubernetes(Schema):
     )
     node_selector: dict[str, str] = provenance("Labels that the node must have.", dict)
     tolerations: tuple[Toleration, ...] = provenance("Taints that the node may have.", ())
+    runtime_class_name: ObjectName | None = provenance("Of the pods, as in `nvidia`.", None)
+    priority_class_name: ObjectName | None = provenance("Of the pods.", None)
+    scheduler_name: ObjectName | None = provenance("Of the pods. Omitted: the default one.", None)
+    labels: Metadata = provenance("Of each Job and its pods, such as a queue's name.", dict)
+    annotations: Metadata = provenance("Of each Job and its pods.", dict)
     secrets: OneOrMore[ObjectName] = provenance(
         "Secrets whose keys become the worker's variables, such as the store's `AWS_*`.", ()
     )

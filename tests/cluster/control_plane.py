@@ -188,17 +188,33 @@ def _free_ports(count):
 
 
 def _write_certificate(folder):
-    """One self-signed pair serves the API server, the kubelet and a client, and signs tokens."""
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name.from_rfc4514_string("CN=test cluster,O=system:masters")
+    """One pair serves the API server, the kubelet and a client, and signs tokens.
+
+    Its file ends with its authority's certificate, which is as bare as older clusters' are.
+    """
+    key, authority_key = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    name, authority = map(x509.Name.from_rfc4514_string, ("CN=test,O=system:masters", "CN=test CA"))
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    address = x509.IPAddress(ipaddress.ip_address(LOOPBACK))
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([address]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
     pem, form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
-    (folder / "tls.crt").write_bytes(certificate.public_bytes(pem))
+
+    def issue(subject, holder, extension):
+        return (
+            x509.CertificateBuilder(
+                authority,
+                subject,
+                holder.public_key(),
+                x509.random_serial_number(),
+                now - day,
+                now + day,
+            )
+            .add_extension(extension, critical=False)
+            .sign(authority_key, hashes.SHA256())
+            .public_bytes(pem)
+        )
+
+    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(LOOPBACK))])
+    root = issue(authority, authority_key, x509.BasicConstraints(ca=True, path_length=None))
+    (folder / "ca.crt").write_bytes(root)
+    (folder / "tls.crt").write_bytes(issue(name, key, address) + root)
     (folder / "tls.key").write_bytes(key.private_bytes(pem, form, serialization.NoEncryption()))
     return folder / "tls.crt", folder / "tls.key"

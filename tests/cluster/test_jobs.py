@@ -265,3 +265,22 @@ def test_a_pod_that_is_stopped_as_it_starts_leaves_at_once_to_be_replaced(fleet)
     run.communicate()
     assert status == 143
     assert "advance" not in pod.log
+
+
+def test_a_job_has_the_runtime_class_labels_and_annotations_that_are_asked_for(fleet):
+    runtime = {"metadata": {"name": fleet.namespace}, "handler": "nvidia"}
+    fleet.cluster.create("/apis/node.k8s.io/v1/runtimeclasses", runtime)
+    queue, note = {"kueue.x-k8s.io/queue-name": "gpus"}, {"sidecar.istio.io/inject": "false"}
+    fleet.configure(runtimeClassName=fleet.namespace, labels=queue, annotations=note)
+    run = fleet.spawn("apply", "--auto-approve", *PIN)
+    [job] = until(fleet.jobs, run)
+    _, log = run.communicate()
+    assert run.returncode == 0, log
+    [pod] = fleet.pods()
+    assert pod.manifest["spec"]["runtimeClassName"] == fleet.namespace
+    for metadata in (job["metadata"], pod.manifest["metadata"]):
+        assert queue.items() <= metadata["labels"].items()
+        assert note.items() <= metadata["annotations"].items()
+
+    fleet.configure(labels={"soupctl.dev/kind": "mine"})
+    assert "soupctl sets" in fleet.run("validate").err

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 
@@ -31,7 +32,7 @@ def configure(cluster, tmp_path, monkeypatch):
     """Splits a context over two files, in which every path is relative."""
 
     def write(user, **server):
-        shutil.copy(cluster.certificate, tmp_path / "ca.crt")
+        shutil.copy(cluster.folder / "ca.crt", tmp_path)
         server = {"server": cluster.url, "certificate-authority": "ca.crt"} | server
         first = {
             "current-context": "work",
@@ -111,3 +112,20 @@ def test_a_plugin_that_fails_is_heard(configure, tmp_path, script, cause):
     configure({"exec": plugin(tmp_path, script)})
     with pytest.raises(SoupError, match=cause):
         Cluster("default").job("absent")
+
+
+def test_a_certificate_that_python_3_13_finds_too_plain_is_taken_as_kubectl_takes_it(
+    configure, token, tmp_path, monkeypatch
+):
+    """The cluster's has no key identifiers and no key usage, like those of older clusters."""
+    create = ssl.create_default_context
+
+    def as_in_python_3_13(**options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    configure({"token": token})
+    assert kubectl_connects(tmp_path)
+    assert Cluster("default").job("absent") is None

@@ -142,6 +142,45 @@ spec:
                               description: How long to bear a `NoExecute`.
                               type: integer
                               minimum: 0
+                      runtimeClassName:
+                        description: Of the pods, as in `nvidia`.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      priorityClassName:
+                        description: Of the pods.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      schedulerName:
+                        description: 'Of the pods. Omitted: the default one.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      labels:
+                        description: Of each Job and its pods, such as a queue's name.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      annotations:
+                        description: Of each Job and its pods.
+                        type: object
+                        additionalProperties:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
                       secrets:
                         description: Secrets whose keys become the worker's variables, such as the store's `AWS_*`.
                         x-kubernetes-preserve-unknown-fields: true

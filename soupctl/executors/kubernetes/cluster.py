@@ -13,7 +13,7 @@ from lightkube.types import CascadeType
 
 from soupctl.executors.kubernetes.kubeconfig import connect
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.clients.http import TRANSIENT
+from soupctl_reconcilers.clients.retry import TRANSIENT
 
 _REMEDIES: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: "log in to the cluster again",

@@ -39,6 +39,7 @@ def connect(namespace: str) -> Client:
         config = (_config(cluster, user) if files else KubeConfig.from_service_account()).get()
         assert config is not None
         tls = verify_cluster(config.cluster, config.user or User(), config.abs_file)
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Python 3.13 sets it, and kubectl does not.
         transport = _Transport(config.cluster.server, tls, cluster, user.get("exec"))
         return Client(config, namespace, httpx2.Timeout(30, connect=10), transport=transport)
     except Exception:  # They raise many types, and may quote the file, which holds credentials.

@@ -14,6 +14,8 @@ CONTAINER = "worker"
 SETTINGS = "soupctl.dev/settings"
 """The annotation with the digest of the settings that a Job was made from."""
 
+_OPTIONAL = ("runtime_class_name", "priority_class_name", "scheduler_name", "labels", "annotations")
+"""Left out of that digest unless they are set, so that an upgrade stops no Job."""
 _SCRATCH = "/scratch"
 _SECONDS_TO_CHECKPOINT = 120
 _SECONDS_KEPT = 86_400
@@ -26,20 +28,22 @@ def name_of(job: Job) -> str:
 
 
 def digest_of(settings: Kubernetes, job: Job) -> str:
-    pod = settings.model_dump(mode="json", exclude={"start_timeout_seconds"})
+    unset = {name for name in _OPTIONAL if not getattr(settings, name)}
+    pod = settings.model_dump(mode="json", exclude={"start_timeout_seconds", *unset})
     return digest_json([pod, job.processes])
 
 
 def manifest(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
     labels = {"app.kubernetes.io/managed-by": "soupctl", "soupctl.dev/kind": job.address.kind}
-    address = {"soupctl.dev/address": job.address}
+    labels |= settings.labels
+    annotations = settings.annotations | {"soupctl.dev/address": job.address}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {
             "name": name_of(job),
             "labels": labels,
-            "annotations": address | {SETTINGS: digest_of(settings, job)},
+            "annotations": annotations | {SETTINGS: digest_of(settings, job)},
         },
         "spec": {
             # A pod that is taken away is replaced. One that fails would only fail again.
@@ -55,7 +59,7 @@ def manifest(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
             },
             "ttlSecondsAfterFinished": _SECONDS_KEPT,
             "template": {
-                "metadata": {"labels": labels, "annotations": address},
+                "metadata": {"labels": labels, "annotations": annotations},
                 "spec": _pod(settings, job, order),
             },
         },
@@ -71,6 +75,9 @@ def _pod(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "runtimeClassName": settings.runtime_class_name,
+        "priorityClassName": settings.priority_class_name,
+        "schedulerName": settings.scheduler_name,
         "nodeSelector": settings.node_selector,
         "tolerations": [
             t.model_dump(by_alias=True, exclude_none=True) for t in settings.tolerations

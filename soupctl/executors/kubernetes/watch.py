@@ -23,6 +23,7 @@ _FAULT_SECONDS = 60
 """How long the kubelet may keep trying, since a registry can fail once."""
 _LONGEST_PAUSE = 5
 _MOST_SHORTAGES = 3
+_QUEUED = unscheduled("it is suspended, as by a queue", "the queue that its `labels` name")
 
 
 class StuckError(SoupError):
@@ -104,7 +105,8 @@ class Watch:
             self._failure = None if ending == "Complete" else self._cause_of_failure(pods)
             return True
         self._require_room()
-        self._require_progress(self._pending_reason(uid, pods))
+        is_queued = job.spec and job.spec.suspend
+        self._require_progress(_QUEUED if is_queued else self._pending_reason(uid, pods))
         return False
 
     def _listen_to(self, pod: Pod) -> None:
