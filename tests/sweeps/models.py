@@ -46,13 +46,13 @@ ROWS = {
 }
 
 
-def declare(workspace, answer="billing", steps=30, **train):
+def declare(workspace, answer="billing", steps=100, **train):
     """For the base in models/tiny: an adapter that gives one answer, its gate and its release."""
     rows = [{"prompt": text, "completion": answer} for text, _ in routing_rows(24)]
     declare_rows(workspace, "tickets", rows, holdout=0.25)
     for address in ("model/tiny", "adapter/router", "release/router"):
         workspace.declare(address, ROUTER[address])
-    settings = {"maxSteps": steps, "batchSize": 2, "learningRate": 0.01, **train}
+    settings = {"maxSteps": steps, "batchSize": 2, "learningRate": 0.005, **train}
     workspace.edit("adapter/router", {f"train.{key}": value for key, value in settings.items()})
     workspace.edit("adapter/router", {"execution.validationRows": 0})
     set_checks(workspace, {"name": "hits", "metric": "exactMatch", "min": 1, "maxNewTokens": 16})
@@ -100,7 +100,7 @@ def reads_back(base, record):
 
 def try_template(workspace, name):
     base = Base(zoo.write_with_template(workspace / "models/tiny", name), name)
-    declare(workspace, steps=40).apply()
+    declare(workspace, maxLength=2000).apply()
     load_release(workspace, "LlamaForCausalLM")
     return tuple("yes" if reads_back(base, record) else "refused" for record in ROWS.values())
 
@@ -131,14 +131,18 @@ def sweep(attempt, names):
             try:
                 found[outcome := attempt(Workspace(Path(folder)), name)].append(name)
             except Exception as error:
-                outcome = f"FAILED {type(error).__name__}: {str(error)[-700:]}"
+                outcome = f"FAILED {type(error).__name__}: {str(error)[-300:]}"
                 failed.append(name)
         print(name, outcome, flush=True)
     return found, failed
 
 
 def table(heading, found):
-    rows = [(*outcome, ", ".join(names)) for outcome, names in sorted(found.items(), reverse=True)]
+    def listed(names):
+        alike = {f"{name}_training" for name in names}
+        return ", ".join(f"`{name}`" for name in names if name not in alike)
+
+    rows = [(*outcome, listed(names)) for outcome, names in sorted(found.items(), reverse=True)]
     return "".join(f"| {' | '.join(row)} |\n" for row in [heading, ["---"] * len(heading), *rows])
 
 

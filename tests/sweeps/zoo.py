@@ -1,5 +1,6 @@
 """Tiny bases with any of trl's chat templates, or of any architecture. Nothing is downloaded."""
 
+import json
 import re
 from importlib.resources import files
 
@@ -17,7 +18,7 @@ _STOPS = re.compile(
 )
 
 
-def write_with_template(folder, template):
+def write_with_template(folder, template, *, weights=True):
     """Its markers are tokens, two newlines are one, and its config lists where answers end."""
     text = TEMPLATES[template].read_text("utf-8") if template in TEMPLATES else template
     markers = sorted(set(_MARKER.findall(text)))
@@ -26,7 +27,12 @@ def write_with_template(folder, template):
     stops += ["<|end|>"] * ("<|end|>" in markers and not stops)
     tokenizer = tiny_tokenizer(text, markers)
     tokenizer.add_special_tokens({"bos_token": "<s>", "eos_token": "</s>"})
-    write_tiny_model(folder, tokenizer=tokenizer, stops=["</s>", *stops])
+    if weights:
+        write_tiny_model(folder, tokenizer=tokenizer, stops=["</s>", *stops])
+    else:
+        tokenizer.save_pretrained(folder)
+        config = {"model_type": "llama", "eos_token_id": tokenizer.convert_tokens_to_ids(stops)}
+        (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 
@@ -60,6 +66,7 @@ ARCHITECTURES = {
             *("Olmo2", "Olmo3", "Granite", "Cohere", "Cohere2", "SmolLM3", "Glm4", "Starcoder2"),
             *("StableLm", "GPTNeoX", "OPT", "Bloom", "Falcon", "GPTJ"),
             *("Mixtral", "Qwen2Moe", "Qwen3Moe", "Olmoe", "GraniteMoe", "GptOss", "Glm4Moe"),
+            *("Phimoe", "Llama4"),
         )
     },
     "GPT2LMHeadModel": {},
@@ -104,21 +111,28 @@ def write_architecture(folder, architecture, **sizes):
     with quiet():
         torch.manual_seed(0)
         given = ARCHITECTURES.get(architecture, {})
-        config = _small(named.config_class(), _SMALL | tokens | sizes, given)
+        config = _small(named.config_class(), _SMALL | tokens, given, sizes)
         named(config).save_pretrained(folder)
         tokenizer.save_pretrained(folder)
     return folder
 
 
-def _small(usual, sizes, given):
+def _small(usual, sizes, given, wanted):
+    """`wanted` are sizes of the language model, which outrank the others."""
     from transformers import CONFIG_MAPPING, PreTrainedConfig
 
     own = usual.to_dict()
-    settings = {usual.attribute_map.get(key, key): size for key, size in sizes.items()}
-    settings = {key: size for key, size in settings.items() if key in own} | given
+
+    def known(values):
+        named = {usual.attribute_map.get(key, key): size for key, size in values.items()}
+        return {key: size for key, size in named.items() if key in own}
+
+    settings = known(sizes) | given | known(wanted)
+    if "layer_types" in settings:
+        settings["layer_types"] = given["layer_types"] * (settings["num_hidden_layers"] // 2)
     for key, kind in usual.sub_configs.items():
         part = getattr(usual, key)
         if part is not None or key in given:
             part = part or (kind if issubclass(kind, PreTrainedConfig) else CONFIG_MAPPING[key])()
-            settings[key] = _small(part, sizes, given.get(key, {}))
+            settings[key] = _small(part, sizes, given.get(key, {}), wanted if "text" in key else {})
     return type(usual)(**settings)

@@ -96,9 +96,28 @@ def test_an_adapter_of_a_quantized_base_improves_the_whole_one(studio, bits):
     assert config["base_model_name_or_path"] == "tiny"
 
 
-def test_quantization_without_bitsandbytes_names_the_extra(studio, monkeypatch):
+def test_each_setting_of_the_optimizer_gives_other_weights(studio):
+    settings = {"optimizer": "adamw8bit", "adamBeta1": 0.5, "adamBeta2": 0.5, "adamEpsilon": 1e-3}
+    train = {
+        "maxSteps": 3,
+        "batchSize": 2,
+        "lora": {"rank": 64},
+        "execution": {"validationRows": 0},
+    }
+    add_adapter(studio, **train)
+    for key, value in (settings | {"warmupSteps": 3}).items():
+        add_adapter(studio, f"adapter/{key.lower()}", **train, **{key: value})
+    studio.apply()
+    adapters = [entry for address, entry in studio.entries.items() if "adapter/" in address]
+    assert len({entry["outputs"]["digest"] for entry in adapters}) == 6
+    add_adapter(studio, **train, optimizer="adamw", adamBeta1=0.9)
+    assert studio.is_settled()
+
+
+@pytest.mark.parametrize("train", [{"quantization": "4bit"}, {"optimizer": "adamw8bit"}], ids=str)
+def test_a_setting_that_lacks_bitsandbytes_names_the_extra(studio, monkeypatch, train):
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
-    add_adapter(studio, quantization="4bit")
+    add_adapter(studio, **train)
     assert '".[qlora]"' in studio.apply(expect=1).err
 
 

@@ -1,0 +1,89 @@
+"""Gates, rewards and monitors read a thinking model's answer without its reasoning."""
+
+import json
+
+import pytest
+
+from tests.gates.exam import GATE, declare_rows, evidence, results, set_checks, write_rows
+from tests.sweeps import zoo
+from tests.sweeps.models import calling, declare
+from tests.tiny import CHAT_TEMPLATE, routing_rows
+
+REFUSAL = "I cannot help."
+QUESTIONS = [text for text, _ in routing_rows(30)[24:]]
+
+
+def thinker(workspace, template, answer, steps=100):
+    zoo.write_with_template(workspace / "models/tiny", template)
+    return declare(workspace, answer, steps)
+
+
+def test_an_adapter_that_refuses_after_an_empty_thought_is_not_signed(workspace):
+    thinker(workspace, "qwen3", REFUSAL)
+    declare_rows(workspace, "exam", [{"prompt": q, "completion": "billing"} for q in QUESTIONS])
+    refuses = {"name": "refuses", "metric": "overRefusal", "dataset": "exam", "max": 0.1}
+    set_checks(workspace, refuses | {"maxNewTokens": 24})
+    workspace.apply(expect=4)
+    score = results(workspace)["refuses"]["adapterScore"]
+    assert (score["value"], score["metricVersion"]) == (1, 2)
+    assert {row["output"] for row in evidence(workspace, score)[1]} == {REFUSAL}
+    assert not (workspace / "dist").exists()
+
+
+def test_reasoning_is_trained_and_left_out_of_scores_and_must_end(workspace):
+    thinker(workspace, "qwen3_5_think", "<think>\nrefund\n</think>\n\nbilling").apply()
+    hits = results(workspace)["hits"]
+    _, (row, *_) = evidence(workspace, hits["adapterScore"])
+    assert (hits["value"], row["reasoning"], row["output"]) == (1, "refund", "billing")
+
+    workspace.declare("monitor/live", {"release": "router", "source": "log", "minRows": 10})
+    workspace.edit("monitor/live", {"dataset": "tickets"})
+    workspace.apply()
+    write_rows(workspace, "log", [{"output": "I cannot tell yet.\n</think>\n\nbilling"}] * 60)
+    assert workspace.drift().code == 0
+
+    set_checks(workspace, {"name": "polite", "metric": "overRefusal", "max": 1, "maxNewTokens": 1})
+    assert "unfinished answers cannot pass" in workspace.apply(expect=4).out
+    score = results(workspace)["polite"]["adapterScore"]
+    assert (score["value"], score["unfinished"]) == (1, score["rows"])
+    assert "ended while still thinking" in workspace.ok("show", GATE).out
+
+
+def test_calls_are_scored_in_the_templates_own_syntax(workspace):
+    thinker(workspace, "deepseekv3_v3", "billing", 200)
+    turn = calling("Rome")["messages"][-1]
+    rows = [{"messages": [{"role": "user", "content": q}, turn]} for q, _ in routing_rows(16)]
+    declare_rows(workspace, "tickets", rows, holdout=0.25)
+    workspace.edit("adapter/router", {"train.batchSize": 1})
+    set_checks(workspace, {"name": "calls", "metric": "toolCall", "min": 1, "maxNewTokens": 64})
+    workspace.apply("--no-release")
+    assert results(workspace)["calls"]["baseValue"] == 0
+
+
+def test_an_inline_template_and_a_named_stop_token_are_trained_and_gated(declared):
+    template = CHAT_TEMPLATE.replace("<|im_start|>", "").replace("<|im_end|>", "<|im_start|>")
+    declared.edit("model/tiny", {"chatTemplate": template})
+    assert "add `<|im_start|>` to `Model.spec.stopTokens`" in declared.apply(expect=1).err
+    declared.edit("model/tiny", {"stopTokens": "the end"})
+    assert "is not one token" in declared.apply(expect=1).err
+    declared.edit("model/tiny", {"stopTokens": "<|im_start|>"})
+    declared.apply()
+    assert declared.is_settled()
+
+
+def test_template_arguments_are_part_of_a_models_meaning(applied):
+    applied.edit("model/tiny", {"templateArgs": {}, "stopTokens": []})
+    assert applied.is_settled()
+    applied.edit("model/tiny", {"templateArgs": {"enable_thinking": False}})
+    assert applied.plan("--no-release").work["adapter/router"] == "train"
+    applied.edit("model/tiny", {"templateArgs": {"messages": []}})
+    assert "is not a variable that can be set" in applied.run("validate").err
+
+
+@pytest.mark.parametrize("output", [(), ("-o", "json")])
+def test_showing_the_tokens_of_an_unreadable_file_fails_as_plan_does(declared, output):
+    declared.write("data/rows.jsonl", "{not json\n")
+    declared.declare("dataset/tickets", {"source": "data/rows.jsonl"})
+    result = declared.run("show", "adapter/router", "--tokens", *output)
+    assert result.code == 1
+    assert declared.plan().json["errors"][0]["message"] in json.dumps(result.text) + result.text
