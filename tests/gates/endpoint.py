@@ -21,6 +21,7 @@ class Endpoint(ThreadingHTTPServer):
         self.statuses = []
         """What the next requests get, before all goes well. With None, it hangs up."""
         self.reply = lambda body: {}
+        """One that holds an `error` is sent with status 400, as OpenAI's API does."""
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):
@@ -35,8 +36,9 @@ class _Handler(BaseHTTPRequestHandler):
         status = self.server.statuses.pop(0) if self.server.statuses else 200
         if status is None:
             return
-        reply = json.dumps(self.server.reply(body)).encode()
-        self.send_response(status)
+        content = self.server.reply(body)
+        reply = json.dumps(content).encode()
+        self.send_response(400 if status == 200 and "error" in content else status)
         self.send_header("Content-Length", str(len(reply)))
         self.send_header("Location", f"{self.server.url}/elsewhere")
         self.end_headers()

@@ -134,6 +134,8 @@ def test_mode_collapse_is_the_share_of_the_commonest_answer():
         ("**Score:** 2.5/5", 0.5),
         ('{"why": "fine", "score": 5}', 1),
         ("0", 0),
+        ("<think>\nIs it 3?\n</think>\n\n4", 0.8),
+        ("<think>\nPerhaps Score: 5", None),
         ("It says `Score: 5`, which is no answer.", None),
         ("Score: 6", None),
         ("Score: -1", None),

@@ -224,6 +224,26 @@ def test_a_judge_is_retried_and_recorded_without_its_key_or_address(judged, endp
     assert evidence(judged, result["adapterScore"])[1][0]["judgement"] == "Hm.\nScore: 4"
 
 
+def test_a_reasoning_judge_is_asked_without_the_temperature_that_it_refuses(judged, endpoint):
+    sound, reason = endpoint.reply, "Unsupported value: 'temperature' does not support 0"
+
+    def reply(body):
+        if "temperature" in body:
+            return {"error": {"message": reason, "param": "temperature"}}
+        text = {"type": "text", "text": sound(body)["choices"][0]["message"]["content"]}
+        return {"choices": [{"message": {"content": [{"type": "thinking"}, text]}}]}
+
+    endpoint.reply = reply
+    assert reason in judged.apply().text
+    assert results(judged)["judged"]["value"] == 1
+
+
+def test_a_judges_reason_for_refusing_is_shown_without_the_key(judged, endpoint):
+    endpoint.reply = lambda _: {"error": {"message": "planted-key may not use `wise`"}}
+    assert "status 400: [hidden] may not use `wise`" in judged.apply(expect=1).err
+    assert len(endpoint.requests) == 1
+
+
 def test_one_unreadable_reply_is_an_error_and_nothing_is_signed(judged, endpoint):
     sound = endpoint.reply
     endpoint.reply = lambda body: sound(body) if len(endpoint.requests) < 12 else {"choices": []}
