@@ -3,6 +3,10 @@
 #   AWS_*            for the shared store (protected)
 #   SOUPCTL_SIGNING_KEY   the private key, as a variable of type File (protected)
 # Allow the job token to push to the repository, and add a pipeline schedule for drift.
+# If the branch is protected, the lock waits on `soupctl/lock`: merge that when it suits you.
+variables:
+  GIT_DEPTH: 0
+
 default:
   image: python:3.11  # Make it the locked one: `soupctl env export --python`.
   before_script:
@@ -11,8 +15,8 @@ default:
 plan:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
-  variables: {GIT_DEPTH: 0}
   script:
+    - soupctl ci lock --branch "$CI_MERGE_REQUEST_TARGET_BRANCH_NAME"
     - soupctl plan --no-refresh --since "$CI_MERGE_REQUEST_DIFF_BASE_SHA" -o markdown >plan.md
   after_script:
     - cat plan.md
@@ -22,14 +26,17 @@ apply:
   rules:
     - if: $CI_PIPELINE_SOURCE == "push" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   resource_group: soupctl
+  timeout: 3h  # Keep `--stop-after` half an hour below it.
   script:
     - git fetch origin "$CI_COMMIT_BRANCH" && git checkout -B "$CI_COMMIT_BRANCH" FETCH_HEAD
-    - soupctl env export >/tmp/requirements.txt
-    - pip install --quiet -r /tmp/requirements.txt "soupctl[train] @ $SOUPCTL_SOURCE"
-    - soupctl ci apply
+    - soupctl ci lock
+    - extras=$(soupctl ci requirements .git/requirements.txt | sed -n 's/^extras=//p')
+    - pip install --quiet -r .git/requirements.txt "soupctl[$extras] @ $SOUPCTL_SOURCE"
+    - soupctl ci apply --stop-after 150
 
 drift:
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   script:
+    - soupctl ci lock --branch "$CI_COMMIT_BRANCH"
     - soupctl drift

@@ -7,28 +7,84 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlencode
 
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.clients.http import PostError, post_json
 
+CHECK = "plan"
+"""The name of the plan workflow's job."""
+PULL_REQUEST_SETTING = "Allow GitHub Actions to create and approve pull requests"
+
 _PAGE = 100
+_DEPENDABOT = "dependabot[bot]"
+_LOCK_TITLE = "Update soupctl.lock"
+_ABOUT_THE_LOCK = """\
+This records what soupctl has already built and published. Merge it when it suits you: until then,
+every workflow counts it in. Each apply replaces this branch, so add nothing to it.
+
+The latest apply:
+
+"""
 
 
 @dataclass(frozen=True)
 class PullRequest:
-    number: int
+    """Or a group of them in a merge queue, which has no number."""
+
+    number: int | None
     base: str
-    is_fork: bool
+    branch: str
+    has_secrets: bool
 
     @classmethod
     def of_this_job(cls) -> "PullRequest":
         try:
-            pull = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())["pull_request"]
+            event = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+            if group := event.get("merge_group"):
+                branch = group["base_ref"].removeprefix("refs/heads/")
+                return cls(None, group["base_sha"], branch, has_secrets=True)
+            pull = event["pull_request"]
         except (KeyError, OSError, ValueError):
             remedy = "elsewhere, use `soupctl plan --since REF -o markdown`"
             raise SoupError("this is not a GitHub job for a pull request", remedy) from None
-        head = (pull["head"].get("repo") or {}).get("full_name")
-        return cls(pull["number"], pull["base"]["sha"], head != pull["base"]["repo"]["full_name"])
+        base, head = pull["base"], (pull["head"].get("repo") or {}).get("full_name")
+        is_own = head == base["repo"]["full_name"] and os.environ.get("GITHUB_ACTOR") != _DEPENDABOT
+        return cls(pull["number"], base["sha"], base.get("ref", ""), has_secrets=is_own)
+
+
+def propose_lock(branch: str, commit: str, target: str, markdown: str) -> str:
+    """Gives a line for the log. The lock is safe on its branch, so nothing here fails the run."""
+    safe = f"The lock is safe on `{branch}`. Merge that into `{target}` when it suits you."
+    if "GITHUB_ACTIONS" not in os.environ and "GITHUB_TOKEN" not in os.environ:
+        return safe
+    try:
+        said = f"The lock's pull request is {_open_pull_request(branch, commit, target, markdown)}"
+    except SoupError as error:
+        said = (
+            f"{safe} Its pull request could not be made ready ({error}). Switch on "
+            f'"{PULL_REQUEST_SETTING}", and use the workflows of `soupctl ci init`.'
+        )
+    summarise(said)
+    return f"::notice::{_escaped(said, '%')}"
+
+
+def _open_pull_request(branch: str, commit: str, target: str, markdown: str) -> str:
+    """Keeps one pull request open for the lock's branch, and gives its address.
+
+    GitHub runs no workflow unasked for what a workflow pushed, so the plan's check is reported
+    from here. It would find nothing: the commit has only what the apply recorded.
+    """
+    status = {"state": "success", "context": CHECK, "description": "Only the lock, as applied"}
+    owner = os.environ.get("GITHUB_REPOSITORY", "").partition("/")[0]
+    query = urlencode({"state": "open", "head": f"{owner}:{branch}", "base": target})
+    body = {"body": _ABOUT_THE_LOCK + markdown}
+    if found := _call("GET", f"pulls?{query}"):
+        pull = _call("PATCH", f"pulls/{found[0]['number']}", body)
+    else:
+        pull = _call("POST", "pulls", body | {"title": _LOCK_TITLE, "head": branch, "base": target})
+    _call("POST", f"statuses/{commit}", status)
+    return str(pull["html_url"])
 
 
 def summarise(markdown: str) -> None:
@@ -87,7 +143,7 @@ def _items(listing: str) -> Iterator[dict[str, Any]]:
 
 
 def _call(method: str, path: str, body: object = None) -> Any:
-    remedy = "give the job GITHUB_TOKEN, with permission to write pull requests or issues"
+    remedy = "give the job GITHUB_TOKEN, with the permissions that `soupctl ci init` writes"
     api, repository, token = map(
         os.environ.get, ("GITHUB_API_URL", "GITHUB_REPOSITORY", "GITHUB_TOKEN")
     )

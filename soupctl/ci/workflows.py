@@ -9,8 +9,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
+from soupctl.ci import github
 from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import Workspace
+from soupctl.operations import lock_branch
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.monitor import MonitorSpec
@@ -19,6 +21,8 @@ from soupctl_reconcilers import __version__
 
 ACTION = ".github/actions/soupctl/action.yml"
 _URL = re.compile(r"(?P<scheme>[\w+]+)://((?P<user>[^/]*)@)?[^/]*(?P<path>.*)")
+_GHCR = "oci://ghcr.io/"
+_FOR_GHCR = re.compile(r" *# if ghcr\n(.*?) *# end\n", re.DOTALL)
 _TEMPLATES = Path(__file__).with_name("templates")
 _ACTIONS = (_TEMPLATES / "action.yml", Path(__file__).parents[2] / ACTION)  # Wheel, clone.
 
@@ -48,6 +52,7 @@ def write_workflows(
     files = {ACTION: next(filter(Path.is_file, _ACTIONS)).read_text("utf-8")}
     for name in ("plan", "apply", "drift"):
         template = (_TEMPLATES / f"{name}.yml").read_text("utf-8")
+        template = _FOR_GHCR.sub(r"\1" if _publishes_to_ghcr(workspace) else "", template)
         files[f".github/workflows/soupctl-{name}.yml"] = re.sub(
             r"__([A-Z]+)__", lambda found: json.dumps(values[found[1]]), template
         )
@@ -62,6 +67,11 @@ def write_workflows(
         (top / name).parent.mkdir(parents=True, exist_ok=True)
         (top / name).write_text(text, "utf-8")
     return Setup(list(files), source, list(dict.fromkeys(_needs(workspace, source, branch))))
+
+
+def _publishes_to_ghcr(workspace: Workspace) -> bool:
+    releases = (node.spec for node in workspace.graph if isinstance(node.spec, ReleaseSpec))
+    return any(place.startswith(_GHCR) for spec in releases for place in spec.publish)
 
 
 def _pinned(source: str | None) -> str:
@@ -100,7 +110,13 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
         yield f"A source that runners can reach: {source} is on this machine. Use `--source URL`."
     if "://" not in workspace.manifests.settings.store:
         yield "A shared store: a Workspace with `store: s3://...`, then `soupctl store copy`."
-    yield "The secrets AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, and the variable AWS_REGION."
+    if source.startswith("git+http"):
+        yield "If the source is private: the secret SOUPCTL_SOURCE_TOKEN, with which to read it."
+    yield (
+        "The variables AWS_REGION and AWS_ROLE_ARN, of a role that trusts GitHub's OIDC for "
+        "sessions of 6 hours. Or, for the role, the secrets AWS_ACCESS_KEY_ID and "
+        "AWS_SECRET_ACCESS_KEY."
+    )
     if workspace.manifests.settings.executor.kubernetes:
         yield "A step in the apply workflow that logs in to the cluster."
     for node in workspace.graph:
@@ -114,14 +130,22 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
                 )
             case MonitorSpec():
                 yield f"A step in the drift workflow that fetches the logs of {node.address}."
-    yield f"Permission for the apply workflow to push the lock to `{branch}`."
+    yield (
+        f"If `{branch}` is protected, the lock comes back by a pull request from "
+        f"`{lock_branch.NAME}`. Leave that branch unprotected, and under Settings > Actions > "
+        f'General switch on "{github.PULL_REQUEST_SETTING}".'
+    )
+    yield (
+        f"Require the check `{github.CHECK}`, which the lock's pull request gets by itself. For "
+        'any other required check, choose "Approve workflows to run" on it.'
+    )
 
 
 def _of_release(address: str, spec: ReleaseSpec, branch: str) -> Iterator[str]:
     schemes = {place.partition("://")[0] for place in spec.publish if "://" in place}
     if not schemes:
         yield f"A lasting destination for {address}: `oci://`, `s3://` or `hf://`."
-    if "oci" in schemes:
+    if any(p.startswith("oci://") and not p.startswith(_GHCR) for p in spec.publish):
         yield "A `docker login` step in each workflow, for the registry."
     if "hf" in schemes:
         yield "The secret HF_TOKEN, with permission to write."

@@ -10,12 +10,16 @@ import typer
 from soupctl.cli.options import HERE, Directory, Format, Output, Parallelism
 from soupctl.cli.output import complain, emit, emit_report, errors_as, say
 from soupctl.cli.signals import interruptible
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, suggest
 
 if TYPE_CHECKING:
     from soupctl.engine.results import Report
 
 ReportT = TypeVar("ReportT", bound="Report")
+Branch = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="The branch that is applied. Omitted: the current one."),
+]
 app = typer.Typer(
     help="Plan on pull requests, apply on merge, check drift in cron.", no_args_is_help=True
 )
@@ -29,10 +33,7 @@ def init(
             metavar="URL", help="Where runners get soupctl. Omitted: where this one came from."
         ),
     ] = None,
-    branch: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="The branch to apply. Omitted: the current one."),
-    ] = None,
+    branch: Branch = None,
     runner: Annotated[
         str, typer.Option(metavar="LABEL", help="The runner that trains.")
     ] = "ubuntu-latest",
@@ -64,12 +65,13 @@ def plan(directory: Directory = HERE) -> int:
     pull = PullRequest.of_this_job()
 
     def planned() -> Plan:
-        if pull.is_fork:
+        if not pull.has_secrets:
             require_confined(directory)
-        return plan(directory, Scope(), refresh=not pull.is_fork, since=pull.base)
+        _merge_in(directory, pull.branch, fetch=False)
+        return plan(directory, Scope(), refresh=pull.has_secrets, since=pull.base)
 
     found, markdown = _reported(planned, Plan, directory)
-    if not pull.is_fork:
+    if pull.has_secrets and pull.number:
         try:
             StickyPost(f"plan {_prefix(directory)}").comment(pull.number, markdown)
         except SoupError as error:  # A bot's pull request gets a read-only token.
@@ -79,47 +81,61 @@ def plan(directory: Directory = HERE) -> int:
 
 @app.command()
 def apply(
-    branch: Annotated[
-        str | None,
-        typer.Option(metavar="NAME", help="Where the lock goes. Omitted: the current branch."),
-    ] = None,
+    branch: Branch = None,
     pin: Annotated[
         str,
         typer.Option(metavar="REASON", help="Pin the environment first.", show_default=False),
     ] = "",
+    stop_after: Annotated[
+        float | None,
+        typer.Option(
+            metavar="MINUTES", min=0, max=100_000, help="Stop then, with checkpoints in the store."
+        ),
+    ] = None,
     parallelism: Parallelism = None,
     directory: Directory = HERE,
 ) -> int:
     """Apply without asking, and push the lock whatever came of it."""
-    from soupctl.ci.lockback import push_lock
-    from soupctl.engine.config.git import Checkout
+    from soupctl.ci import github, runner
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.config.workspace import find_root
     from soupctl.engine.results import Outcome
     from soupctl.engine.state.lockfile import Lock
     from soupctl.operations.apply import apply
     from soupctl.operations.load import load
+    from soupctl.operations.lock_branch import LockBranch
     from soupctl.operations.repin import repin
     from soupctl.views import plans, progress
 
     root = find_root(directory)
-    before, branch = Lock.read(root).entries, branch or Checkout(root).branch
-    if branch is None:
-        raise SoupError("no branch is checked out", "name the one for the lock with `--branch`")
+    branch = _applied_branch(root, branch)
+    _merge_in(root, branch)
+    before = Lock.read(root).entries
 
     def applied() -> Outcome:
-        with interruptible(), progress.listener() as listener:
+        with (
+            interruptible(),
+            runner.time_limit(stop_after, _aside) as cancel,
+            progress.listener() as listener,
+        ):
             if pin:
                 nodes = load(root).graph.nodes
                 environments = [address for address in nodes if address.kind == "environment"]
                 repin(root, environments, pin, 0, listener)
             return apply(
-                root, Scope(), approve=lambda _: True, listener=listener, parallelism=parallelism
+                root,
+                Scope(),
+                approve=lambda _: True,
+                listener=listener,
+                cancel=cancel,
+                parallelism=parallelism,
             )
 
-    outcome, _ = _reported(applied, Outcome, directory)
-    if commit := push_lock(root, branch, before, plans.verdict(outcome)):
-        say([f"Pushed the lock to {branch} as {commit[:12]}."])
+    outcome, markdown = _reported(applied, Outcome, directory)
+    if pushed := LockBranch(root, branch).push(before, plans.verdict(outcome)):
+        say([f"Pushed the lock to {pushed.branch} as {pushed.commit[:12]}."])
+        if pushed.branch != branch:
+            say([github.propose_lock(pushed.branch, pushed.commit, branch, markdown)])
     return outcome.exit_code
 
 
@@ -132,14 +148,17 @@ def drift(
 ) -> int:
     """Check for drift, and keep one GitHub issue open for as long as there is any."""
     from soupctl.ci.github import StickyPost
+    from soupctl.engine.config.git import Checkout
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
     from soupctl.operations.drift import drift
     from soupctl.views import plans
 
-    found, markdown = _reported(
-        lambda: drift(directory, Scope(), skip or ()), DriftReport, directory
-    )
+    def checked() -> DriftReport:
+        _merge_in(directory, Checkout(directory.absolute()).branch)
+        return drift(directory, Scope(), skip or ())
+
+    found, markdown = _reported(checked, DriftReport, directory)
     issue = StickyPost(f"drift {_prefix(directory)}")
     try:
         if found.exit_code:
@@ -150,6 +169,56 @@ def drift(
         complain(error.diagnostics)
         return found.exit_code or 1
     return found.exit_code
+
+
+@app.command()
+def lock(branch: Branch = None, directory: Directory = HERE) -> None:
+    """Add to the lock what waits on `soupctl/lock`, as the other `ci` commands do."""
+    _merge_in(directory, _applied_branch(directory, branch))
+
+
+@app.command()
+def requirements(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Where to write them.")],
+    platform: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="Whose pin. Omitted: this runner's.", show_default=False),
+    ] = "",
+    repin: Annotated[bool, typer.Option("--repin", help="Allow any patch of Python.")] = False,
+    directory: Directory = HERE,
+) -> None:
+    """Write this runner's requirements for training, and print its Python and soupctl's extras."""
+    from soupctl.ci import runner
+    from soupctl.cli.env import locked_environment
+    from soupctl.operations.load import load
+
+    address, spec, pins = locked_environment(directory, None)
+    if platform and platform not in pins:
+        raise SoupError(f"{address} has no pin for {platform}", suggest(platform, pins))
+    platform = platform or runner.platform_name()
+    install = runner.install_for(load(directory), spec, pins, platform, repin=repin)
+    file.write_text(install.requirements, "utf-8")
+    say([f"python={install.python}", f"extras={install.extras}"])
+
+
+def _applied_branch(directory: Path, named: str | None) -> str:
+    from soupctl.engine.config.git import Checkout
+
+    if branch := named or Checkout(directory.absolute()).branch:
+        return branch
+    raise SoupError("no branch is checked out", "name the one for the lock with `--branch`")
+
+
+def _merge_in(directory: Path, branch: str | None, *, fetch: bool = True) -> None:
+    from soupctl.engine.config.workspace import find_root
+    from soupctl.operations.lock_branch import LockBranch
+
+    if branch and (waiting := LockBranch(find_root(directory), branch)).merge_in(fetch=fetch):
+        _aside(f"Merged in the lock that waits on {waiting.name}.")
+
+
+def _aside(line: str) -> None:
+    say([line], aside=True)
 
 
 def _reported(

@@ -27,7 +27,7 @@ def check(name: Name = None, directory: Directory = HERE, output: Output = Forma
     from soupctl_reconcilers.environment.pins import differences
 
     with errors_as(output):
-        address, _, pins = _environment(directory, name)
+        address, _, pins = locked_environment(directory, name)
         if not pins:
             raise SoupError(f"{address} has no pin yet", "the first `soupctl apply` makes one")
     drift = tuple(
@@ -56,7 +56,7 @@ def export(
     from soupctl_reconcilers.hardware import host
 
     with errors_as(output):
-        address, spec, pins = _environment(directory, name)
+        address, spec, pins = locked_environment(directory, name)
         chosen = platform or (next(iter(pins)) if len(pins) == 1 else host.platform_name())
         if (pins or platform) and chosen not in pins:
             raise SoupError(
@@ -67,7 +67,7 @@ def export(
     emit(output, {"requirements": lines, "python": version}, lambda: [version] if python else lines)
 
 
-def _environment(
+def locked_environment(
     directory: Path, name: str | None
 ) -> "tuple[Address, EnvironmentSpec, dict[str, Pin]]":
     from soupctl.engine.state.lockfile import Lock

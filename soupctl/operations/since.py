@@ -11,9 +11,12 @@ from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.reasons import texts
 from soupctl.engine.results import Action, Plan
+from soupctl.engine.state.lockfile import Entry
+from soupctl.operations import lock_branch
 from soupctl.operations.history import lock_at
 from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import Node
+from soupctl_reconcilers.registry import reconciler_of
 
 
 def since(ref: str, workspace: Workspace, planned: PlannedGraph) -> Plan:
@@ -26,10 +29,14 @@ def since(ref: str, workspace: Workspace, planned: PlannedGraph) -> Plan:
 
 
 def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Address | None]:
-    """Those whose manifest, files or entry it edits, or whose inputs it gives new identities."""
+    """Those whose manifest, files or entry it edits, or whose inputs it renews or lets pass."""
     checkout = workspace.checkout
     base = checkout.fork_point(ref)
     files, entries = checkout.changed_since(base), lock_at(checkout, base) or {}
+    for tip in checkout.remote_tips(f"{lock_branch.NAME}*"):  # These entries are no edits.
+        waiting = lock_at(checkout, tip) or {}
+        locked = (step.locked for step in planned.steps.values() if step.locked)
+        entries |= {address: entry for address, entry in locked if waiting.get(address) == entry}
     with workspace.cache.scratch() as folder:
         (folder / "manifests").mkdir(parents=True)
         checkout.export(base, "manifests", folder)
@@ -50,11 +57,15 @@ def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Addre
         refused = step.proposal.refusals and edited.intersection(step.sources)
         if address in edited or refused or renewed.intersection(step.sources):
             touched.add(address)
-            if step.action in (Action.CREATE, Action.REPLACE) or step.identity != (
-                earlier and earlier.identity
-            ):
+            is_new = step.action in (Action.CREATE, Action.REPLACE)
+            now_passes = _objected(address, earlier) and not step.objections
+            if is_new or now_passes or step.identity != (earlier and earlier.identity):
                 renewed.add(address)
     return touched
+
+
+def _objected(address: Address, entry: Entry | None) -> bool:
+    return bool(entry and reconciler_of(address).outputs.model_validate(entry.outputs).objection())
 
 
 def _names_any(node: Node[Any], files: list[str]) -> bool:

@@ -1,8 +1,6 @@
 """The whole loop, by the workflows' own steps: a bare remote, fresh clones, MinIO and an API."""
 
 import json
-import os
-import shutil
 import subprocess
 
 import pytest
@@ -10,54 +8,10 @@ from ruamel.yaml import YAML
 
 import soupctl
 from soupctl_reconcilers.clients.s3 import Bucket
-from tests.harness import REPOSITORY, Workspace, program
-from tests.loop.actions import TOKEN, Api, Runner, pull_request
-from tests.spine.test_release import private_half
-
-SOURCE = "git+https://example.invalid/soupctl.git@v1"
-
-
-@pytest.fixture
-def api():
-    server = Api()
-    yield server
-    server.shutdown()
-    server.server_close()
-
-
-@pytest.fixture
-def team(applied, minio, api, tmp_path):
-    """The router's workspace as a subfolder of a pushed repository, with a store in a bucket."""
-    shutil.rmtree(applied / ".git")
-    team = Workspace(shutil.move(applied.root, tmp_path / "repository/adapters"))
-    team.git("init", "--initial-branch=main", "..")
-    team.bucket = minio.new_bucket()
-    team.declare("workspace/team", {"store": f"{team.bucket}/store"})
-    team.edit("release/router", {"publish": f"{team.bucket}/releases"})
-    team.ok("store", "copy")
-    team.apply()
-    team.ok("ci", "init", "--source", SOURCE)
-    team.git("init", "--bare", "--initial-branch=main", tmp_path / "remote.git")
-    team.git("remote", "add", "origin", tmp_path / "remote.git")
-    push(team)
-    team.runner = Runner(tmp_path / "remote.git", tmp_path / "runner", api)
-    team.runner.variables = {name: os.environ[name] for name in ("AWS_REGION", "AWS_ENDPOINT_URL")}
-    team.runner.secrets = {
-        name: os.environ[name] for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")
-    }
-    team.runner.secrets["SOUPCTL_SIGNING_KEY"] = private_half(team / "keys/release.pub").read_text()
-    return team
-
-
-def push(workspace, branch="main"):
-    workspace.git("add", "--all", "..")
-    workspace.git("commit", "--allow-empty", "--message", "Change")
-    workspace.git("push", "--force", "origin", f"HEAD:refs/heads/{branch}")
-
-
-def propose(team, **options):
-    push(team, "proposal")
-    return team.runner.run("plan", "proposal", pull_request(team, **options), **options)
+from tests.harness import REPOSITORY, program
+from tests.loop.actions import pull_request
+from tests.loop.api import TOKEN
+from tests.loop.repository import SOURCE
 
 
 def test_a_change_is_planned_applied_on_merge_and_watched(team, api):
@@ -72,18 +26,16 @@ def test_a_change_is_planned_applied_on_merge_and_watched(team, api):
         for n in range(1, 102)
     ]
     team.edit("adapter/router", {"train.lora.rank": 4})
-    assert propose(team).code == 4
+    assert team.propose().code == 4
     team.edit("release/router", {"version": "2.0.0"})
-    planned = propose(team)
+    planned = team.propose()
     assert planned.code == 0, planned.log
     [comment] = api.comments[101:]
     assert "spec.train.lora.rank 16 → 4" in comment["body"]
     assert planned.summary.strip() in comment["body"]
-    assert (
-        planned.installed == f"install --quiet soupctl @ {SOURCE} soupctl=={soupctl.__version__}\n"
-    )
+    assert planned.installed.endswith(f" soupctl @ {SOURCE} soupctl=={soupctl.__version__}\n")
 
-    push(team)
+    team.push()
     applied = team.runner.run("apply")
     assert applied.code == 0, applied.log
     assert team.ok("env", "export").out in applied.installed
@@ -113,15 +65,15 @@ def test_a_change_is_planned_applied_on_merge_and_watched(team, api):
 
 def test_a_failed_gate_is_pushed_past_a_branch_that_moved_and_turns_no_other_request_red(team):
     team.edit("gate/quality", {"checks.0.max": 0.001})
-    push(team)
+    team.push()
 
     def someone_pushes_another_entry():
         team.duplicate("dataset/tickets", "dataset/spare", {"holdout": 0.5})
         team.apply("--target", "dataset/spare")
-        push(team)
+        team.push()
 
     job = team.runner.run(
-        "apply", after_checkout=someone_pushes_another_entry, inputs={"pin": "A new runner"}
+        "apply", meanwhile=someone_pushes_another_entry, inputs={"pin": "A new runner"}
     )
     assert job.code == 4, job.log
     team.git("pull", "origin", "main")
@@ -129,9 +81,31 @@ def test_a_failed_gate_is_pushed_past_a_branch_that_moved_and_turns_no_other_req
     assert "dataset/spare" in team.entries
 
     team.edit("model/tiny", {"license": "mit"})
-    planned = propose(team)
+    planned = team.propose()
     assert planned.code == 0, planned.log
     assert "Before this branch" in planned.summary
+
+
+def test_a_release_that_a_loosened_gate_lets_through_belongs_to_the_branch(applied):
+    applied.edit("gate/quality", {"checks.0.max": 0.001})
+    applied.edit("release/router", {"version": "2"})
+    applied.apply(expect=4)
+    applied.commit()
+    applied.edit("gate/quality", {"checks.0.max": 99})
+    planned = applied.plan("--since", "HEAD")
+    assert planned.work["release/router"] == "publish"
+    assert planned.json["already_pending"]["resource_changes"] == []
+
+
+def test_a_merge_queue_gets_the_check_and_no_comment(team, api):
+    team.edit("adapter/router", {"train.lora.rank": 4})
+    team.push("queue")
+    group = {"base_sha": team.tip("main"), "base_ref": "refs/heads/main"}
+    job = team.runner.run("plan", "queue", {"merge_group": group})
+    assert (job.code, "raise the version" in job.summary, api.requests) == (4, True, []), job.log
+    assert (
+        "merge_group" in YAML(typ="safe").load(team / "../.github/workflows/soupctl-plan.yml")["on"]
+    )
 
 
 def test_a_fork_is_planned_with_no_secret_and_gets_the_summary_alone(team, api, tmp_path):
@@ -143,13 +117,13 @@ def test_a_fork_is_planned_with_no_secret_and_gets_the_summary_alone(team, api, 
         "gate/quality",
         {"checks": [{"name": "own", "metric": "python", "scorer": "scorer.py", "min": 1}]},
     )
-    job = propose(team, fork=True)
+    job = team.propose(fork=True)
     assert (job.code, "evaluate" in job.summary) == (0, True), job.log
-    assert (api.requests, (tmp_path / "ran").exists()) == (0, False)
+    assert (api.requests, (tmp_path / "ran").exists()) == ([], False)
 
     team.edit("adapter/router", {"train.sead": 1})
     annotation = "::error file=adapters/manifests/adapter-router.yaml,line=17,col=7::unknown field"
-    assert annotation in propose(team, fork=True).log
+    assert annotation in team.propose(fork=True).log
 
 
 @pytest.mark.parametrize("way", ["link", "path", "glob", "git"])
@@ -179,6 +153,7 @@ def test_ci_init_passes_actionlint_says_what_is_needed_and_keeps_edits(applied):
         "A shared store",
         "A lasting destination for release/router",
         "SOUPCTL_SIGNING_KEY",
+        "Allow GitHub Actions to create and approve pull requests",
     ):
         assert need in said
     workflow = applied.write(".github/workflows/soupctl-apply.yml", "mine")

@@ -8,6 +8,9 @@ inputs:
   version:
     description: The version that the source must give.
     required: true
+  token:
+    description: For a private git source. It goes to that host and no other.
+    default: ""
   directory:
     description: The workspace.
     default: .
@@ -15,7 +18,10 @@ inputs:
     description: Whether to install the locked Python and training stack.
     default: "false"
   platform:
-    description: Whose pin to install, where the lock has several.
+    description: Whose pin to install. By default, that of the runner's own platform.
+    default: ""
+  pin:
+    description: Set if the environment is about to be pinned, so that any patch of Python will do.
     default: ""
 
 runs:
@@ -24,12 +30,36 @@ runs:
     - uses: actions/setup-python@v6
       with:
         python-version: "3.12"
-    - name: Install soupctl
+    - name: Name the install
+      id: light
       shell: bash
       env:
         SOURCE: ${{ inputs.source }}
         VERSION: ${{ inputs.version }}
-      run: pip install --quiet "soupctl @ $SOURCE" "soupctl==$VERSION"
+      run: |
+        key=$(echo "$SOURCE $VERSION $RUNNER_TEMP $(command -v python) $(python -VV)" | git hash-object --stdin)
+        echo "key=soupctl-$RUNNER_OS-$RUNNER_ARCH-$key" >>"$GITHUB_OUTPUT"
+        echo "host=$(echo "${SOURCE#git+}" | cut -d/ -f1-3)" >>"$GITHUB_OUTPUT"
+        echo "$RUNNER_TEMP/soupctl/bin" >>"$GITHUB_PATH"
+    - uses: actions/cache@v4
+      id: light-cache
+      with:
+        path: ${{ runner.temp }}/soupctl
+        key: ${{ steps.light.outputs.key }}
+    - name: Install soupctl
+      if: steps.light-cache.outputs.cache-hit != 'true'
+      shell: bash
+      env:
+        SOURCE: ${{ inputs.source }}
+        VERSION: ${{ inputs.version }}
+        TOKEN: ${{ inputs.token }}
+        GIT_CONFIG_COUNT: 1
+        GIT_CONFIG_KEY_0: credential.${{ steps.light.outputs.host }}.helper
+        GIT_CONFIG_VALUE_0: '!printf "username=x-access-token\npassword=%s\n" "$TOKEN" #'
+      run: |
+        python -m venv --without-pip "$RUNNER_TEMP/soupctl"
+        pip --python "$RUNNER_TEMP/soupctl" install --quiet "soupctl @ $SOURCE" "soupctl==$VERSION"
+
     - name: Read the locked environment
       id: locked
       if: inputs.train == 'true'
@@ -37,16 +67,48 @@ runs:
       working-directory: ${{ inputs.directory }}
       env:
         PLATFORM: ${{ inputs.platform }}
+        PIN: ${{ inputs.pin }}
       run: |
-        soupctl env export --platform "$PLATFORM" >"$RUNNER_TEMP/requirements.txt"
-        echo "python=$(soupctl env export --platform "$PLATFORM" --python)" >>"$GITHUB_OUTPUT"
+        soupctl ci lock
+        soupctl ci requirements "$RUNNER_TEMP/requirements.txt" --platform "$PLATFORM" ${PIN:+--repin} >>"$GITHUB_OUTPUT"
     - uses: actions/setup-python@v6
+      id: python
       if: inputs.train == 'true'
+      continue-on-error: true
       with:
         python-version: ${{ steps.locked.outputs.python }}
-    - name: Install the locked environment
+    - name: Name the locked environment
+      id: stack
       if: inputs.train == 'true'
       shell: bash
       env:
+        OUTCOME: ${{ steps.python.outcome }}
+        PYTHON: ${{ steps.locked.outputs.python }}
+        NAME: ${{ steps.light.outputs.key }} ${{ steps.locked.outputs.extras }}
+      run: |
+        if [ "$OUTCOME" != success ]; then
+          echo "::error::The lock pins Python $PYTHON, which this runner is not offered. Start this workflow by hand and give \`pin\` a reason: it then pins the newest patch on offer, and retrains nothing."
+          exit 1
+        fi
+        key=$(echo "$NAME $(python -VV)" | cat - "$RUNNER_TEMP/requirements.txt" | git hash-object --stdin)
+        echo "key=soupctl-train-$key" >>"$GITHUB_OUTPUT"
+        echo "$RUNNER_TEMP/soupctl-train/bin" >>"$GITHUB_PATH"
+    - uses: actions/cache@v4
+      id: stack-cache
+      if: inputs.train == 'true'
+      with:
+        path: ${{ runner.temp }}/soupctl-train
+        key: ${{ steps.stack.outputs.key }}
+    - name: Install the locked environment
+      if: inputs.train == 'true' && steps.stack-cache.outputs.cache-hit != 'true'
+      shell: bash
+      env:
         SOURCE: ${{ inputs.source }}
-      run: pip install --quiet -r "$RUNNER_TEMP/requirements.txt" "soupctl[train] @ $SOURCE"
+        EXTRAS: ${{ steps.locked.outputs.extras }}
+        TOKEN: ${{ inputs.token }}
+        GIT_CONFIG_COUNT: 1
+        GIT_CONFIG_KEY_0: credential.${{ steps.light.outputs.host }}.helper
+        GIT_CONFIG_VALUE_0: '!printf "username=x-access-token\npassword=%s\n" "$TOKEN" #'
+      run: |
+        python -m venv --without-pip "$RUNNER_TEMP/soupctl-train"
+        pip --python "$RUNNER_TEMP/soupctl-train" install --quiet -r "$RUNNER_TEMP/requirements.txt" "soupctl[$EXTRAS] @ $SOURCE"

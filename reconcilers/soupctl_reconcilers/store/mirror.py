@@ -6,6 +6,8 @@ from pathlib import Path, PurePosixPath
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
 from soupctl_reconcilers.store.store import Store
 
+SWITCH = "SOUPCTL_MIRROR_CHECKPOINTS"
+"""The variable that is 1 on a machine whose disk will not outlast the run."""
 _PREFIX = "checkpoints"
 
 

@@ -4,7 +4,7 @@ store.json                   the format version and the store's id
 blobs/sha256/ab/abcd...      artifacts, and the JSON records that describe them
 lists/LIST/KEY/abcd...       membership: the builds of an identity, the scores of a measurement
 names/NAME                   a digest, given once: a sealed release's version
-checkpoints/RUN/             the newest checkpoint of a worker elsewhere
+checkpoints/RUN/             the newest checkpoint of a Job or a CI runner
 leases/IDENTITY              who is building it now
 """
 

@@ -10,7 +10,12 @@ on:
 
 permissions:
   contents: write
-  id-token: write
+  id-token: write  # For keyless signing, and the AWS role.
+  pull-requests: write  # This and the next are for the lock's pull request.
+  statuses: write
+  # if ghcr
+  packages: write
+  # end
 
 concurrency:
   group: soupctl-apply
@@ -19,6 +24,7 @@ concurrency:
 jobs:
   apply:
     runs-on: __RUNNER__
+    timeout-minutes: 360  # Keep `--stop-after` half an hour below it.
     steps:
       - uses: actions/checkout@v5
         with:
@@ -27,16 +33,32 @@ jobs:
         with:
           source: __SOURCE__
           version: __VERSION__
+          token: ${{ secrets.SOUPCTL_SOURCE_TOKEN }}
           directory: __DIRECTORY__
           train: __TRAIN__
-      - run: soupctl ci apply --pin "$PIN"
+          pin: ${{ inputs.pin }}
+      - uses: aws-actions/configure-aws-credentials@v5
+        if: vars.AWS_ROLE_ARN
+        with:
+          role-to-assume: ${{ vars.AWS_ROLE_ARN }}
+          aws-region: ${{ vars.AWS_REGION }}
+          role-duration-seconds: 21600
+      # if ghcr
+      - uses: docker/login-action@v3
+        with:
+          registry: ghcr.io
+          username: ${{ github.actor }}
+          password: ${{ github.token }}
+      # end
+      - run: soupctl ci apply --pin "$PIN" --stop-after 330
         working-directory: __DIRECTORY__
         env:
           PIN: ${{ inputs.pin }}
+          GITHUB_TOKEN: ${{ github.token }}
           SOUPCTL_SIGNING_KEY: ${{ secrets.SOUPCTL_SIGNING_KEY }}
           SOUPCTL_SIGNING_PASSWORD: ${{ secrets.SOUPCTL_SIGNING_PASSWORD }}
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ vars.AWS_ENDPOINT_URL }}
+          AWS_ACCESS_KEY_ID: ${{ env.AWS_ACCESS_KEY_ID || secrets.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ env.AWS_SECRET_ACCESS_KEY || secrets.AWS_SECRET_ACCESS_KEY }}
+          AWS_REGION: ${{ env.AWS_REGION || vars.AWS_REGION }}
+          AWS_ENDPOINT_URL: ${{ env.AWS_ENDPOINT_URL || vars.AWS_ENDPOINT_URL }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}

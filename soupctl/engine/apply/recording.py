@@ -12,6 +12,7 @@ from soupctl_crds.identity import identity
 from soupctl_reconcilers.contract import Built, Context, Prior
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.files import remove
+from soupctl_reconcilers.store.mirror import Mirror
 
 
 class LockWriter:
@@ -44,6 +45,7 @@ def record(step: Step, built: Built, invocation: Invocation | None, context: Con
         digest = keep(step.resource, inputs, built, invocation, store)
     if built.checkpoints:
         remove(built.checkpoints)
+        Mirror(store, built.checkpoints.name).delete()
     reference = BuildRef(store=store.initialise() if is_here else elsewhere, record=digest)
     return new_entry(spec, identity(spec, inputs), inputs, stored_outputs(built), reference)
 

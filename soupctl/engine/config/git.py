@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,6 +47,10 @@ class Checkout:
     def branch(self) -> str | None:
         return self._text("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)) or None
 
+    @property
+    def is_shallow(self) -> bool:
+        return self._text("rev-parse", "--is-shallow-repository") == "true"
+
     def origin(self, files: Iterable[str]) -> tuple[Origin, bytes]:
         """The commit, and how these files differ from it. They may be globs."""
         commit = self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
@@ -85,11 +89,31 @@ class Checkout:
             listing = self._text("log", "--reverse", "--format=%H%x00%cI%x00%an%x00%s", "--", file)
             yield from (Commit(*line.split("\0")) for line in listing.split("\n") if line)
 
-    def commit_of(self, ref: str) -> str:
+    def find(self, ref: str) -> str | None:
         asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-        if commit := self._text(*asked, ok=(0, 1, 128)):
+        return self._text(*asked, ok=(0, 1, 128)) or None
+
+    def commit_of(self, ref: str) -> str:
+        if commit := self.find(ref):
             return commit
         raise SoupError(f"git knows no commit `{ref}` here", "name a branch, a tag or a commit")
+
+    def remote_tip(self, branch: str) -> str | None:
+        """As it was last fetched or pushed."""
+        return self.find(f"refs/remotes/origin/{branch}")
+
+    def remote_tips(self, pattern: str) -> list[str]:
+        listing = ("for-each-ref", "--format=%(objectname)", f"refs/remotes/origin/{pattern}")
+        return self._text(*listing).split()
+
+    def trailer(self, commit: str, key: str) -> str:
+        """Its value in the newest commit that has one, from this one back."""
+        shown = f"--format=%(trailers:key={key},valueonly)"
+        return self._text("log", "-1", "--first-parent", f"--grep=^{key}: ", shown, commit)
+
+    def commits_between(self, base: str, tip: str, file: str) -> list[str]:
+        """Those of the branch's own line that changed the file."""
+        return self._text("rev-list", "--first-parent", f"{base}..{tip}", "--", file).split()
 
     def file_at(self, commit: str, file: str) -> bytes | None:
         listed = self._text("ls-tree", commit, "--", file).split()
@@ -99,16 +123,20 @@ class Checkout:
         """In a merge, stage 1 is the common ancestor, 2 is ours and 3 is theirs."""
         return self._run("cat-file", "blob", f":{stage}:./{file}", ok=(0, 128)) or None
 
-    def fork_point(self, ref: str) -> str:
-        if base := self._text("merge-base", self.commit_of(ref), "HEAD", ok=(0, 1)):
+    def fork_point(self, ref: str, head: str = "HEAD") -> str:
+        if base := self._text("merge-base", self.commit_of(ref), head, ok=(0, 1)):
             return base
-        raise SoupError(f"HEAD has no history in common with `{ref}`", "fetch more of it")
+        raise SoupError(f"{head} has no history in common with `{ref}`", "fetch more of it")
 
     def changed_since(self, commit: str) -> list[str]:
         """In the working tree, new files included."""
         names = self._text("diff", "--name-only", "--no-renames", "--relative", "-z", commit)
         names += "\0" + self._text("ls-files", "-z", "--others", "--exclude-standard")
         return list(filter(None, names.split("\0")))
+
+    def changed_between(self, base: str, tip: str) -> set[str]:
+        names = self._text("diff", "--name-only", "--no-renames", "--relative", "-z", base, tip)
+        return set(filter(None, names.split("\0")))
 
     def export(self, commit: str, folder: str, target: Path) -> None:
         """Writes out the folder's regular files as they are in that commit."""
@@ -119,12 +147,13 @@ class Checkout:
             with tarfile.open(fileobj=io.BytesIO(self._run("archive", commit, folder))) as archive:
                 archive.extractall(target, filter(tarfile.TarInfo.isfile, archive), filter="data")
 
-    def fetch(self, branch: str) -> str:
-        self._run("fetch", "--quiet", "origin", f"refs/heads/{branch}")
-        return self.commit_of("FETCH_HEAD")
+    def fetch(self, *branches: str, unshallow: bool = False) -> None:
+        """Each may be a pattern."""
+        wanted = (f"+refs/heads/{name}:refs/remotes/origin/{name}" for name in branches)
+        self._run("fetch", "--quiet", "--prune", *["--unshallow"] * unshallow, "origin", *wanted)
 
-    def commit_file(self, parent: str, file: str, data: bytes, message: str) -> str:
-        """A commit that changes one file, made without touching the working tree or the index."""
+    def commit_files(self, parent: str, files: Mapping[str, bytes], message: str) -> str:
+        """A commit that is made without touching the working tree or the index."""
         from tempfile import TemporaryDirectory
 
         assert self._git is not None
@@ -137,14 +166,22 @@ class Checkout:
             TemporaryDirectory() as folder,
             self._git.custom_environment(GIT_INDEX_FILE=f"{folder}/index", **author),
         ):
-            Path(folder, "blob").write_bytes(data)
-            blob = self._text("hash-object", "-w", "--no-filters", f"{folder}/blob")
             self._run("read-tree", parent)
-            self._run("update-index", "--add", "--cacheinfo", f"100644,{blob},{self.prefix}{file}")
+            for file, data in files.items():
+                Path(folder, "blob").write_bytes(data)
+                blob = self._text("hash-object", "-w", "--no-filters", f"{folder}/blob")
+                self._run(
+                    "update-index", "--add", "--cacheinfo", f"100644,{blob},{self.prefix}{file}"
+                )
             return self._text("commit-tree", self._text("write-tree"), "-p", parent, "-m", message)
 
     def push(self, commit: str, branch: str) -> None:
         self._run("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}")
+
+    def replace(self, branch: str, old: str | None, new: str | None) -> None:
+        """Moves a remote branch, if it is still at `old`. None stands for no branch."""
+        lease = f"--force-with-lease=refs/heads/{branch}:{old or ''}"
+        self._run("push", "--quiet", lease, "origin", f"{new or ''}:refs/heads/{branch}")
 
     def _text(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> str:
         return self._run(*arguments, ok=ok).decode(errors="replace").strip()
