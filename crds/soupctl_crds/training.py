@@ -74,7 +74,6 @@ class Lora(Schema):
         "`all-linear` for every linear layer of the language model but the output.",
         ALL_LINEAR,
         unordered=True,
-        min_length=1,
     )
     target_parameters: OneOrMore[str] = meaning(
         "Parameters to adapt as well, such as `experts.down_proj` in a mixture of experts.",
@@ -96,6 +95,9 @@ class Lora(Schema):
 
     @model_validator(mode="after")
     def _names_or_a_pattern(self) -> Self:
+        if not (self.target_modules or self.target_parameters):
+            remedy = "name the layers to adapt, or `targetParameters`"
+            raise FieldError("`targetModules` is empty", remedy, "targetModules")
         if self.pattern and len(self.target_modules) > 1:
             message = f"`{self.pattern}` is a pattern, which must stand alone"
             raise FieldError(message, "join the items with `|`", "targetModules")

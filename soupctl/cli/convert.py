@@ -9,12 +9,20 @@ from soupctl.cli.output import emit, errors_as, say
 from soupctl.views.text import plain, terminal_width
 from soupctl_crds.diagnostics import SoupError
 
+_HEADINGS = {
+    True: "Not carried over, so the result may differ:",
+    False: "Not carried over, with no effect on what is learnt:",
+}
+
 
 def convert(
     config: Annotated[Path, typer.Argument(metavar="FILE", help="The other tool's config.")],
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a new file, and print no manifests.")
     ] = None,
+    fetch: Annotated[
+        bool, typer.Option("--fetch", help="Download Hub datasets, to see their columns and rows.")
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Turn a Soup, Axolotl or LLaMA-Factory config into manifests."""
@@ -22,14 +30,13 @@ def convert(
     from soupctl.scaffold.drafts import render
 
     with errors_as(output):
-        conversion = tools.convert(config)
+        conversion = tools.convert(config, fetch=fetch)
         manifests, omissions = render(conversion.drafts()), conversion.omissions()
-        remarks = [
-            f"Converted from {config.name}, a config for {conversion.tool}.",
-            *conversion.notes,
-            *(["Not carried over:"] if omissions else []),
-            *(f"  {omission.setting}: {omission.reason}" for omission in omissions),
-        ]
+        remarks = [f"Converted from {config.name}, a config for {conversion.tool}."]
+        remarks += conversion.notes
+        for changes_result, heading in _HEADINGS.items():
+            if left := [each for each in omissions if each.changes_result == changes_result]:
+                remarks += [heading, *(f"  {each.setting}: {each.reason}" for each in left)]
         text = "".join(f"# {plain(remark)}\n" for remark in remarks) + manifests
         if out:
             _write_new(out, text)

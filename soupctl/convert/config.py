@@ -43,6 +43,26 @@ class Config:
     def under(self, prefix: str) -> list[str]:
         return [key for key in self._settings if key.startswith(prefix)]
 
+    def move(self, prefix: str, to: str) -> None:
+        """For a block that the tool reads as if it stood elsewhere."""
+        for key in self.under(prefix):
+            moved = to + key.removeprefix(prefix)
+            self._settings[moved], self._unread[moved] = self._settings.pop(key), None
+            del self._unread[key]
+
+    def accept(self, key: str, *values: str) -> bool:
+        """A setting is carried over as it is, if it asks only for what soupctl does anyway."""
+        if key not in self:
+            return True
+        value = self._settings[key][1]
+        asked = {item.lower() for item in ([value] if isinstance(value, str) else value)}
+        if is_met := asked <= set(values):
+            self._take(key)
+        return is_met
+
+    def is_list(self, key: str) -> bool:
+        return key in self and isinstance(self._settings[key][1], list)
+
     def unread(self) -> list[str]:
         return list(self._unread)
 

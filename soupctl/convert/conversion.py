@@ -1,58 +1,47 @@
 """Manifests in the making, and the steps that all tools' configs share."""
 
-import posixpath
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import count
-from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from soupctl.convert.chat_formats import ChatFormat
 from soupctl.convert.config import Config
+from soupctl.convert.datasets import Dataset
+from soupctl.convert.omissions import Omission, explain
+from soupctl.convert.places import model_source
 from soupctl.scaffold.drafts import Draft, name_for
-from soupctl_crds.dataset import HUB
 from soupctl_crds.diagnostics import Diagnostic, SoupError, dotted
 from soupctl_crds.training import Train
-from soupctl_reconcilers.records.formats.dispatch import format_by_name
 
 _OUR_DEFAULTS = Train.model_validate({"dataset": "any"}).model_dump(by_alias=True)
 _SCHEDULERS = {name: name for name in ("linear", "cosine", "constant")} | {
     "constant_with_warmup": "constant"
 }
-_REASONS = {
-    r"output(_dir)?|overwrite_output_dir|hub_model_id|push_to_hub": "a Release says where it goes",
-    r".*(packing|multipack|flash_att|pad_to_sequence_len|group_by_length).*": (
-        "soupctl packs rows and picks kernels itself"
+_ADAMW = ("adamw", "adamw_torch", "adamw_torch_fused", "adamw_hf", "adamw_apex_fused")
+_OPTIMIZERS = {
+    **dict.fromkeys((*_ADAMW, "paged_adamw_32bit"), "adamw"),
+    **dict.fromkeys(
+        ("adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit"), "adamw8bit"
     ),
-    r".*(template|template_jinja)": "the model's own is used, or the Model's `chatTemplate` file",
-    r"(training\.)?(optim|optimizer)": "the optimizer is always AdamW",
-    r"(eval|test)_dataset.*|eval\..*": "declare a Dataset, and name it in a Gate's check",
-    r".*(wandb|mlflow|swanlab|logging|report_to|plot_loss).*": "soupctl records the run itself",
-    r"lora_model_dir|adapter_name_or_path": "`import` that adapter, and name it in `train.from`",
 }
 
 
-@dataclass(frozen=True)
-class Omission:
-    setting: str
-    line: int | None
-    reason: str
-
-
 class Conversion:
-    def __init__(self, tool: str, config: Config) -> None:
-        self.tool, self.config = tool, config
+    def __init__(self, tool: str, config: Config, *, fetch: bool = False) -> None:
+        self.tool, self.config, self._fetch = tool, config, fetch
         self.model = Draft("Model", "base")
-        self.datasets: list[Draft] = []
+        self.datasets: list[Dataset] = []
         self.adapter = Draft("Adapter", name_for(config.path.name, "main"), {"model": "base"})
         self.notes: list[str] = []
         """Where the run will differ although no setting was left out."""
-        self._reasons: dict[str, str] = {}
+        self._reasons: dict[str, tuple[str, bool]] = {}
         self._origins: dict[str, str] = {}
 
     def drafts(self) -> list[Draft]:
         """Raises, at the setting that it came from, if a value is one that we refuse."""
-        drafts = [self.model, *self.datasets, self.adapter]
+        drafts = [self.model, *(dataset.draft for dataset in self.datasets), self.adapter]
         problems: list[Diagnostic] = []
         for draft in drafts:
             try:
@@ -69,12 +58,15 @@ class Conversion:
         return drafts
 
     def omissions(self) -> list[Omission]:
-        reasons = {key: _reason(key) for key in self.config.unread()} | self._reasons
-        found = (Omission(key, self.config.locate(key).line, why) for key, why in reasons.items())
+        reasons = {key: explain(key) for key in self.config.unread()} | self._reasons
+        found = (Omission(key, self.config.locate(key).line, *why) for key, why in reasons.items())
         return sorted(found, key=lambda omission: omission.line or 0)
 
-    def omit(self, key: str, reason: str) -> None:
-        self._reasons[key] = reason
+    def omit(self, key: str, reason: str, *, changes_result: bool = True) -> None:
+        self._reasons[key] = reason, changes_result
+
+    def is_omitted(self, key: str) -> bool:
+        return key in self._reasons
 
     def put(self, field: str, value: object, key: str, default: object = None) -> None:
         """Sets a field of `train` to what `key` gave, or to a default that is not ours."""
@@ -90,15 +82,10 @@ class Conversion:
     def switch(self, field: str, key: str) -> None:
         self.put(field, self.config.flag(key) or None, key)
 
-    def find(self, path: str) -> Path | None:
-        """The tool ran in the current folder, or in one that holds the config."""
-        folders = (Path(), *self.config.path.resolve().parents)
-        return next((found for folder in folders if (found := folder / path).exists()), None)
-
     def base(self, key: str) -> None:
         source = self.config.needed(key)
         self.model.name = self.adapter.spec["model"] = name_for(source, "base")
-        self.model.put("source", f"hf://{source}" if self._is_on_hub(source) else _place(source))
+        self.model.put("source", model_source(source, self.config.path))
 
     def pin(self, revision: str) -> None:
         if self.model.spec["source"].startswith("hf://") and (at := self.config.text(revision)):
@@ -106,30 +93,21 @@ class Conversion:
         if self.config.flag("trust_remote_code"):
             self.model.put("trustRemoteCode", True)
 
-    def source(self, path: str, files: list[str] | None = None) -> list[str]:
-        """A dataset's files, from a path or a Hub id and perhaps the files within it."""
-        if not format_by_name(path) and self._is_on_hub(path):
-            return self.on_hub(path, files)
-        if files:
-            return [_place(posixpath.join(path, file)) for file in files]
-        found = self.find(path)
-        return [_place(posixpath.join(path, "*") if found and found.is_dir() else path)]
+    def chat_format(self, written: ChatFormat) -> None:
+        self.model.put("chatTemplate", written.jinja())
+        self.stop_at(*filter(None, [written.stop]))
 
-    def on_hub(self, repository: str, files: list[str] | None = None) -> list[str]:
-        if not files:
-            self.notes.append(
-                f"Unless {repository} has one data file, add its training files to `source`; "
-                "`soupctl plan` lists them."
-            )
-        return [f"{HUB}{repository}/{file}".rstrip("/") for file in files or [""]]
+    def stop_at(self, *tokens: str) -> None:
+        if stops := list(dict.fromkeys([*self.model.spec.get("stopTokens", ()), *tokens])):
+            self.model.put("stopTokens", stops)
 
-    def dataset(self, called: str, sources: list[str]) -> Draft:
-        stem, taken = name_for(called, "data"), {draft.name for draft in self.datasets}
+    def dataset(self, called: str, sources: list[str]) -> Dataset:
+        stem, taken = name_for(called, "data"), [each.draft.name for each in self.datasets]
         names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         spec: dict[str, Any] = {"source": sources[0] if len(sources) == 1 else sources}
-        self.datasets.append(Draft("Dataset", next(n for n in names if n not in taken), spec))
-        mixture = [draft.name for draft in self.datasets]
-        self.adapter.put("train.dataset", mixture if taken else mixture[0])
+        draft = Draft("Dataset", next(name for name in names if name not in taken), spec)
+        self.datasets.append(Dataset(draft, self.config.path, self.notes, fetch=self._fetch))
+        self.adapter.put("train.dataset", [*taken, draft.name] if taken else draft.name)
         return self.datasets[-1]
 
     def holdout(self, key: str, default: float = 0) -> None:
@@ -137,37 +115,63 @@ class Conversion:
         given = self.config.number(key)
         if (share := default if given is None else given) >= 1:
             return self.omit(key, "`holdout` is a share of the rows, not a count")
-        for draft in self.datasets if share else ():
-            draft.put("holdout", share, f"{self.tool}'s default." if given is None else None)
+        for dataset in self.datasets if share else ():
+            dataset.draft.put(
+                "holdout", share, f"{self.tool}'s default." if given is None else None
+            )
         return None
 
     def length(self, epochs: str, default: float) -> None:
         if (steps := self.config.number("max_steps") or 0) <= 0:
             return self.number("epochs", epochs, default)
         if epochs in self.config:
-            self.omit(epochs, "`max_steps` overrides it")
+            self.omit(epochs, "`max_steps` overrides it", changes_result=False)
         return self.put("maxSteps", steps, "max_steps")
 
     def batch(self, key: str, rows: float, accumulation: str, default: int) -> None:
         self._origins["train.batchSize"] = key
         passes = default if (given := self.config.number(accumulation)) is None else given
         why = f"{rows} at a time x {passes} accumulated, on one device."
+        if workers := self.config.number("ray_num_workers"):
+            rows, why = rows * workers, why.replace("one device", f"each of {workers} workers")
         self.adapter.put("train.batchSize", rows * passes, why)
+
+    def count_packs_in_rows(self, key: str) -> None:
+        """Where the tool's batch counts packs of `maxLength` tokens, and ours counts rows."""
+        train = self.adapter.spec["train"]
+        packs, room = train["batchSize"], train.get("maxLength", _OUR_DEFAULTS["maxLength"])
+        samples = [dataset.row_tokens() for dataset in self.datasets]
+        if not all(samples) or room < 1:
+            reason = "`batchSize` counts packs, so it is too low: multiply it by the rows in a "
+            return self.omit(key, reason + "pack, or convert with the data at hand or `--fetch`")
+        mean = fmean(min(tokens, room) for sample in samples for tokens in sample)
+        why = f"An estimate: {packs} packs of {room} tokens, at about {mean:.0f} tokens a row."
+        self.adapter.put("train.batchSize", round(packs * room / mean), why)
+        return self.notes.append(f"{self.tool}'s batch counts packs. `batchSize` is in rows. {why}")
+
+    def optimizer(self, key: str) -> None:
+        name = self.config.text(key) or "adamw"
+        if name not in _OPTIMIZERS:
+            self.omit(key, "`optimizer` is `adamw` or `adamw8bit`")
+        if _OPTIMIZERS.get(name) == "adamw8bit" or name == "adamw_torch_4bit":
+            self.put("optimizer", "adamw8bit", key)
+        for part in ("beta1", "beta2", "epsilon"):
+            self.number(f"adam{part.title()}", f"adam_{part}")
 
     def schedule(self, key: str, default: str, ratio: str, warmup: float) -> None:
         name = self.config.text(key)
         if name and name not in _SCHEDULERS:
             self.omit(key, "`scheduler` is `linear`, `cosine` or `constant`")
         self.put("scheduler", _SCHEDULERS.get(name or ""), key, default)
-        steps, total = self.config.number("warmup_steps"), self.config.number("max_steps") or 0
+        steps = self.config.number("warmup_steps")
         if name == "constant":  # transformers' `constant` ignores any warm-up.
             self.put("warmup", 0, key)
-            if steps:
-                self.omit("warmup_steps", "`constant` has no warm-up")
-        elif steps and (steps < 1 or steps < total):
-            self.put("warmup", steps if steps < 1 else round(steps / total, 6), "warmup_steps")
+            for idle in filter(self.config.__contains__, ("warmup_steps", ratio)):
+                self.omit(idle, "`constant` has no warm-up", changes_result=False)
         elif steps:
-            self.omit("warmup_steps", "set `warmup` to their share of the steps that `plan` shows")
+            self.put("warmup" if steps < 1 else "warmupSteps", steps, "warmup_steps")
+            if ratio in self.config:
+                self.omit(ratio, "`warmup_steps` overrides it", changes_result=False)
         elif steps == 0 and ratio not in self.config:
             self.put("warmup", 0, "warmup_steps")
         else:
@@ -184,7 +188,8 @@ class Conversion:
             if (steps := self.config.number(prefix + key) or 0) >= 1:
                 self.adapter.put(f"execution.{field}", steps)
             elif steps:
-                self.omit(prefix + key, f"`execution.{field}` is a count of steps")
+                reason = f"`execution.{field}` is a count of steps"
+                self.omit(prefix + key, reason, changes_result=False)
         if (self.config.text(prefix + "gradient_checkpointing") or "false").lower() != "false":
             self.adapter.put("execution.activationCheckpointing", True)
 
@@ -193,17 +198,3 @@ class Conversion:
             self.notes.append(
                 f"{self.tool} cuts long rows short. soupctl refuses them, unless `overflow: drop`."
             )
-
-    def _is_on_hub(self, name: str) -> bool:
-        return bool(re.fullmatch(r"\w[\w.-]{0,95}(/[\w.-]{1,96})?", name)) and not self.find(name)
-
-
-def _place(path: str) -> str:
-    if "://" in path:
-        return path
-    return posixpath.normpath(posixpath.expanduser(path.replace("\\", "/")))
-
-
-def _reason(key: str) -> str:
-    known = (why for pattern, why in _REASONS.items() if re.fullmatch(pattern, key))
-    return next(known, "soupctl has no such setting for this run")

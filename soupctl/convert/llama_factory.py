@@ -2,19 +2,19 @@
 
 import posixpath
 
+from soupctl.convert import chat_formats
 from soupctl.convert.config import Config
 from soupctl.convert.conversion import Conversion
+from soupctl.convert.datasets import Dataset, instruction_and_input
+from soupctl.convert.places import data_sources, find, hub_sources
+from soupctl_reconcilers.records.messages import ROLES, TEXT_KEYS
 
 _STAGES = {"sft": "sft", "pt": "pretrain", "dpo": "dpo", "kto": "kto"}
 _LOSSES = {"sigmoid": "dpo", "hinge": "dpo", "ipo": "dpo", "orpo": "orpo"}
 _AS_TURNS = {"alpaca": False, "sharegpt": True, "openai": True}
-_PARTS = {
-    **{part: part for part in ("prompt", "messages", "history", "system", "tools")},
-    **{part: part for part in ("chosen", "rejected")},
-    "query": "input",
-    "response": "completion",
-    "kto_tag": "label",
-}
+_TAGS = {"user": "user", "assistant": "assistant", "system": "system", "observation": "tool"}
+_OWN_TEMPLATE = ("qwen3", "qwen3_5", "qwen3_vl")
+"""They write a thinking model's turns as its own template does."""
 
 
 def convert(run: Conversion) -> None:
@@ -24,7 +24,9 @@ def convert(run: Conversion) -> None:
         raise config.error("do_train", "this config trains nothing", "name a training config")
     run.base("model_name_or_path")
     run.pin("model_revision")
-    _datasets(run, _objective(run))
+    method = _objective(run)
+    _datasets(run, method)
+    _chat_template(run, method)
     run.holdout("val_size")
     _lora(run)
     run.length("num_train_epochs", 3)
@@ -33,10 +35,20 @@ def convert(run: Conversion) -> None:
     run.batch(key, 8 if rows is None else rows, "gradient_accumulation_steps", 1)
     run.number("learningRate", "learning_rate", 5e-5)
     run.schedule("lr_scheduler_type", "linear", "warmup_ratio", 0)
+    run.optimizer("optim")
     run.number("weightDecay", "weight_decay", 0)
     run.number("maxGradNorm", "max_grad_norm", 1)
     run.number("maxLength", "cutoff_len", 2048)
     run.number("seed", "seed", 42)
+    packing = config.flag("neat_packing") or config.flag("packing")
+    if method in ("sft", "pretrain") and (method == "pretrain" if packing is None else packing):
+        run.count_packs_in_rows("packing")
+    config.accept("quantization_method", "bnb", "bitsandbytes")
+    config.accept("quantization_type", "nf4")
+    for key in ("double_quantization", "freeze_vision_tower", "freeze_multi_modal_projector"):
+        config.accept(key, "true")
+    for key in ("train_on_prompt", "mask_history", "freeze_language_model"):
+        config.accept(key, "false")
     if (bits := config.number("quantization_bit")) in (4, 8):
         run.put("quantization", f"{bits}bit", "quantization_bit")
     elif bits:
@@ -65,41 +77,91 @@ def _datasets(run: Conversion, method: str) -> None:
     config = run.config
     folder = config.text("dataset_dir") or "data"
     listing = posixpath.join(folder, "dataset_info.json")
-    if not (found := run.find(listing)):
+    if not (found := find(listing, config.path)):
         message = f"there is no {listing}, which says where the datasets are"
         raise config.error("dataset", message, "run this in the folder that LLaMA-Factory runs in")
     info = Config(found)
     for name in config.names("dataset") or [config.needed("dataset")]:
         if repository := info.text(f"{name}.hf_hub_url"):
-            sources = run.on_hub(repository)
+            within = info.text(f"{name}.folder")
+            sources = hub_sources(repository, [f"{within}/**"] if within else None)
+            for mirror in ("ms_hub_url", "om_hub_url"):
+                info.text(f"{name}.{mirror}")
         elif file := info.text(f"{name}.file_name"):
-            sources = run.source(posixpath.join(".", folder, file))
+            sources = data_sources(posixpath.join(".", folder, file), config.path)
         else:
             message = f"{listing} gives `{name}` no `file_name` or `hf_hub_url`"
             raise config.error("dataset", message, "add one there, or mend the name")
-        draft = run.dataset(name, sources)
-        if columns := _columns(info, name, method):
-            draft.put("columns", columns)
+        for media in ("images", "videos", "audios"):
+            if f"{name}.columns.{media}" in info:
+                message = f"`{name}` has `{media}`, but only text can be trained on"
+                raise config.error("dataset", message, "leave that dataset out")
+        dataset = run.dataset(name, sources)
+        if dataset.is_bare_hub:
+            if subset := info.text(f"{name}.subset"):
+                dataset.draft.put("subset", subset)
+            dataset.draft.put("split", info.text(f"{name}.split") or "train")
+        _lay_out(dataset, info, name, method)
+        _cap(run, dataset, info.number(f"{name}.num_samples"))
+        _accept_tags(info, name)
         for key in info.unread():
             if key.startswith(f"{name}."):
                 run.omit(f"dataset_info.json: {key}", "a Dataset has no such setting")
+        if f"{name}.columns.tools" in info and "template" in config:
+            run.omit("template", "the model's own is used, since it knows how to write tools")
 
 
-def _columns(info: Config, name: str, method: str) -> dict[str, str]:
-    """Empty where they have their usual names, which are recognised."""
+def _lay_out(dataset: Dataset, info: Config, name: str, method: str) -> None:
+    def column(key: str, default: str = "") -> str:
+        return info.text(f"{name}.columns.{key}") or default
+
     as_turns = info.choice(f"{name}.formatting", _AS_TURNS, "alpaca")
-    paired = info.flag(f"{name}.ranking")
     if method == "pretrain":
-        return {"text": info.text(f"{name}.columns.prompt") or "instruction"}
-    given = {
-        part: column
-        for key, part in _PARTS.items()
-        if (column := info.text(f"{name}.columns.{key}"))
-    }
-    usual = {"messages": "conversations"} if as_turns else {"prompt": "instruction"}
-    if not (as_turns or paired):
-        usual["completion"] = "output"
-    return usual | given if given else {}
+        return dataset.draft.put("columns.text", column("prompt", "instruction"))
+    needed, prompts = {"messages": column("messages", "conversations")}, []
+    if not as_turns:
+        needed = {"prompt": column("prompt", "instruction"), "history": column("history")}
+        prompts = instruction_and_input(needed["prompt"], column("query", "input"))
+    if info.flag(f"{name}.ranking"):
+        needed |= {side: column(side, side) for side in ("chosen", "rejected")}
+    elif not as_turns:
+        needed["completion"] = column("response", "output")
+    needed |= {"system": column("system"), "tools": column("tools"), "label": column("kto_tag")}
+    return dataset.lay_out({part: named for part, named in needed.items() if named}, {}, prompts)
+
+
+def _cap(run: Conversion, dataset: Dataset, sampled: float | None) -> None:
+    first = run.config.number("max_samples")
+    if sampled:
+        which = "draws rows at random, and repeats them if there are too few"
+        dataset.cap(int(min(sampled, first or sampled)), f"LLaMA-Factory {which}", always=True)
+    elif first:
+        dataset.cap(int(first), "LLaMA-Factory takes the first rows")
+
+
+def _accept_tags(info: Config, name: str) -> None:
+    info.accept(f"{name}.tags.role_tag", "role", "from")
+    info.accept(f"{name}.tags.content_tag", *TEXT_KEYS)
+    info.accept(f"{name}.tags.function_tag", "function_call", "tool_call")
+    for tag, role in _TAGS.items():
+        info.accept(f"{name}.tags.{tag}_tag", *(each for each in ROLES if ROLES[each] == role))
+
+
+def _chat_template(run: Conversion, method: str) -> None:
+    name = run.config.text("template")
+    if method == "pretrain" or name is None or run.is_omitted("template"):
+        return
+    if system := run.config.text("default_system"):
+        for dataset in run.datasets:
+            dataset.draft.put("system", system)
+    if name in chat_formats.LLAMA_FACTORY:
+        run.chat_format(chat_formats.LLAMA_FACTORY[name])
+    elif name in _OWN_TEMPLATE:
+        run.model.put(
+            "templateArgs.enable_thinking", run.config.flag("enable_thinking") is not False
+        )
+    else:
+        run.omit("template", "the model's own is used, or the Model's `chatTemplate`")
 
 
 def _lora(run: Conversion) -> None:

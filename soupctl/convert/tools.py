@@ -6,20 +6,20 @@ from soupctl.convert import axolotl, llama_factory, soup
 from soupctl.convert.config import Config
 from soupctl.convert.conversion import Conversion
 
-_TOOLS = {
+TOOLS = {
     "base": ("Soup", soup.convert),
     "base_model": ("Axolotl", axolotl.convert),
     "model_name_or_path": ("LLaMA-Factory", llama_factory.convert),
 }
 
 
-def convert(path: Path) -> Conversion:
+def convert(path: Path, *, fetch: bool = False) -> Conversion:
     config = Config(path)
-    if len(keys := [key for key in _TOOLS if key in config]) != 1:
-        choices = ", ".join(f"`{key}` ({tool})" for key, (tool, _) in _TOOLS.items())
+    if len(keys := [key for key in TOOLS if key in config]) != 1:
+        choices = ", ".join(f"`{key}` ({tool})" for key, (tool, _) in TOOLS.items())
         message = "it is not clear which tool this config is for"
         raise config.error("", message, f"it must have just one of {choices}")
-    tool, fill = _TOOLS[keys[0]]
-    conversion = Conversion(tool, config)
+    tool, fill = TOOLS[keys[0]]
+    conversion = Conversion(tool, config, fetch=fetch)
     fill(conversion)
     return conversion

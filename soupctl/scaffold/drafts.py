@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from soupctl.engine.config.manifests import SCHEMAS
 from soupctl.engine.config.validation import validated
@@ -47,9 +48,12 @@ class Draft:
     def _styled(self, value: Any, path: tuple[str, ...]) -> Any:
         if isinstance(value, list):
             items = CommentedSeq(self._styled(item, path) for item in value)
-            if not any(isinstance(item, dict) for item in value):
+            if not any(isinstance(item, dict) or "\n" in str(item) for item in value):
                 items.fa.set_flow_style()
             return items
+        if isinstance(value, str) and "\n" in value:
+            is_block = path == ("chatTemplate",) and value.replace("\n", "").isprintable()
+            return LiteralScalarString(value) if is_block else DoubleQuotedScalarString(value)
         if not isinstance(value, dict):
             return value
         mapping = CommentedMap(

@@ -91,7 +91,7 @@ def test_an_axolotl_mixture(convert, here):
         "gradient_accumulation_steps: 3\nmax_steps: 200\nwarmup_steps: 10\nwandb_name:\n"
         "hf_token: hf_planted\n"
     )
-    assert found["Dataset"]["columns"] == {"prompt": "q", "completion": "a"}
+    assert found["Dataset"]["promptTemplate"] == "{q} "
     assert found["Adapter"]["train"] == {
         "method": "sft",
         "dataset": ["rows", "odd"],
@@ -100,20 +100,43 @@ def test_an_axolotl_mixture(convert, here):
         "batchSize": 6,
         "learningRate": 1e-4,
         "scheduler": "cosine",
-        "warmup": 0.05,
+        "warmupSteps": 10,
         "maxLength": 512,
         "seed": 42,
         "overflow": "drop",
         "quantization": "4bit",
     }
-    assert left == ["datasets[0].type", "hf_token"]
+    assert left == ["hf_token"]
     assert "hf_planted" not in (here / "manifests/run.yaml").read_text()
 
 
-def test_a_pattern_of_layers_is_not_taken_for_a_name(convert):
-    found, left = convert(AXOLOTL + "lora_target_modules: '.*(q|v)_proj'")
-    assert "targetModules" not in found["Adapter"]["train"]["lora"]
-    assert "lora_target_modules" in left
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (AXOLOTL + "lora_target_modules: '.*(q|v)_proj'", {"targetModules": ".*(q|v)_proj"}),
+        (
+            AXOLOTL + "lora_target_parameters: [experts.down_proj]",
+            {"targetModules": [], "targetParameters": ["experts.down_proj"]},
+        ),
+        (
+            SOUP + "training: {batch_size: 1}\nlora: {r: 8, target_modules: [k_proj]}",
+            {"rank": 8, "targetModules": ["k_proj"]},
+        ),
+    ],
+)
+def test_the_same_layers_are_adapted(convert, text, expected):
+    found, left = convert(text)
+    assert expected.items() <= found["Adapter"]["train"]["lora"].items()
+    assert not left
+
+
+def test_what_changes_the_result_is_listed_apart(here):
+    (here / "run.yaml").write_text(AXOLOTL + "wandb_name: x\nneftune_noise_alpha: 5\n")
+    listed = cli("convert", "run.yaml", "-o", "json").json["not_carried_over"]
+    assert [(each["setting"], each["line"], each["changes_result"]) for each in listed] == [
+        ("wandb_name", 9, False),
+        ("neftune_noise_alpha", 10, True),
+    ]
 
 
 def test_llama_factory_takes_its_datasets_from_their_listing(convert):
@@ -130,7 +153,8 @@ def test_llama_factory_takes_its_datasets_from_their_listing(convert):
         "maxLength": 2048,
         "seed": 42,
     }
-    assert left == ["dataset_info.json: odd.num_samples", "val_size"]
+    assert found["Dataset"]["take"] == 9
+    assert left == ["val_size"]
 
 
 @pytest.mark.parametrize(
@@ -143,6 +167,8 @@ def test_llama_factory_takes_its_datasets_from_their_listing(convert):
         (AXOLOTL.replace("data/rows.jsonl", "acme/corpus"), {"dataset": "corpus"}),
         (FACTORY.replace("rows", "pairs") + "stage: dpo\npref_loss: orpo", {"method": "orpo"}),
         (FACTORY + "stage: pt", {"method": "pretrain"}),
+        (AXOLOTL + "optimizer: adamw_bnb_8bit", {"optimizer": "adamw8bit"}),
+        (FACTORY + "optim: paged_adamw_8bit\nadam_beta2: 0.95", {"adamBeta2": 0.95}),
     ],
 )
 def test_other_methods_and_sources(convert, text, expected):
@@ -158,6 +184,8 @@ def test_other_methods_and_sources(convert, text, expected):
         (SOUP + "training: {lr: fast}", ["write a number", "run.yaml:3"]),
         (SOUP + "training: {lora: {r: 0}}", ["`rank` cannot be `0`", "run.yaml:3"]),
         (AXOLOTL.replace("adapter: qlora", ""), ["no LoRA adapter"]),
+        (AXOLOTL + "processor_type: AutoProcessor", ["`processor_type`", "run.yaml:9"]),
+        (SOUP + "lora: {r: 8}\ntraining: {lora: {r: 4}}", ["also under `training`", "run.yaml:3"]),
         (FACTORY + "finetuning_type: full", ["finetuning_type: full"]),
         (FACTORY.replace("rows", "absent"), ["gives `absent` no"]),
         ("model: x", ["which tool"]),

@@ -39,7 +39,6 @@ MISTAKES = [
     training(lora={"rnak": 8}),
     training(lora={"rank": 0}),
     training(lora={"useDora": "maybe"}),
-    training(lora={"targetModules": []}),
     training(lora={"targetModules": {"q_proj": 8}}),
     training(lora=8),
     training(dataset={"name": "My Data"}),

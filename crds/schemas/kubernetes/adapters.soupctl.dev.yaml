@@ -174,7 +174,6 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                         minProperties: 1
                         maxProperties: 0
-                        minItems: 1
                         items:
                           x-kubernetes-preserve-unknown-fields: true
                           minProperties: 1

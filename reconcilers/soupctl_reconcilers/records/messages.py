@@ -26,15 +26,18 @@ _SPELLINGS: dict[Role, tuple[str, ...]] = {
     "assistant": ("assistant", "gpt", "chatgpt", "chatbot", "bot", "ai", "model", *_CALLING),
     "tool": ("tool", "function", "observation", "function_response", "tool_response", "ipython"),
 }
-_ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
-_PLAIN_ROLES = {name: role for name, role in _ROLES.items() if name not in _CALLING}
-_REASONING = ("reasoning_content", "reasoning", "thinking", "tool_plan")
+ROLES = {spelling: role for role, spellings in _SPELLINGS.items() for spelling in spellings}
+_PLAIN_ROLES = {name: role for name, role in ROLES.items() if name not in _CALLING}
+TEXT_KEYS = ("content", "value", "text", "parts", "message", "refusal")
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking", "tool_plan")
 _WEIGHTS = ("weight", "loss_weight", "loss_scale")
 _MASKED_IF = {
     **dict.fromkeys((*_WEIGHTS, "loss", "loss_mask", "step_loss_mask"), False),
     **dict.fromkeys(("train", "training", "trainable"), False),
     "masked": True,
 }
+MASK_KEYS = tuple(key for key, masks in _MASKED_IF.items() if not masks)
+"""Those that are false for a turn that is not trained on."""
 _FLAGS = dict.fromkeys(("true", "1", "1.0"), True) | dict.fromkeys(("false", "0", "0.0"), False)
 
 
@@ -64,7 +67,7 @@ def _messages(value: object, field: str, remarks: Remarks) -> list[Message]:
     turn = {str(key).strip().lower(): held for key, held in as_object(value, field).items()}
     role_key = first_key(turn, "role", "from")
     spelling = as_text(turn.pop(role_key, None), f"{field}.{role_key}").strip().lower()
-    if (role := _ROLES.get(spelling := spelling.replace("-", "_"))) is None:
+    if (role := ROLES.get(spelling := spelling.replace("-", "_"))) is None:
         raise ReadError(
             f"`{field}.{role_key}` is not a known role",
             "use `system`, `user`, `assistant` or `tool`",
@@ -96,7 +99,7 @@ def _content(
 ) -> Content:
     """Takes out of the turn the keys that it reads."""
     content = Content(remarks)
-    key = first_key(turn, "content", "value", "text", "parts", "message", "refusal")
+    key = first_key(turn, *TEXT_KEYS)
     calls_key = first_key(turn, "tool_calls", "function_call")
     said, calls = turn.pop(key, None), turn.pop(calls_key, None)
     if is_call and is_blank(calls):
@@ -107,7 +110,7 @@ def _content(
         content.add(said, f"{field}.{key}")
     if not is_blank(calls):
         content.calls += read_calls(calls, f"{field}.{calls_key}", remarks)
-    for key in _REASONING if role == "assistant" else ():
+    for key in REASONING_KEYS if role == "assistant" else ():
         if not is_blank(turn.get(key)):
             reasoning = plain_text(turn[key], f"{field}.{key}", remarks)
             if content.reasoning in ("", reasoning):
