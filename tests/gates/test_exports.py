@@ -35,6 +35,7 @@ def parts(text):
 
 def span(second, attributes):
     chat = {
+        "spanId": f"{second:016x}",
         "endTimeUnixNano": str((NOON + second) * 10**9),
         "attributes": pairs({"gen_ai.request.model": "router", **attributes}),
     }
@@ -42,7 +43,7 @@ def span(second, attributes):
 
 
 def log(second, **record):
-    record |= {"timeUnixNano": str((NOON + second) * 10**9)}
+    record |= {"spanId": f"{second:016x}", "timeUnixNano": str((NOON + second) * 10**9)}
     return {"resourceLogs": [{"scopeLogs": [{"logRecords": [record]}]}]}
 
 
@@ -121,6 +122,37 @@ def test_the_window_is_the_latest_outputs_in_any_layout_and_order(tmp_path, layo
         (f'{{"n": {second}}}', NOON + second) for second in range(14, 4, -1)
     ]
     assert window.skipped is None
+
+
+def chat_span(second, **attributes):
+    return span(second, {"gen_ai.operation.name": "chat", **attributes})
+
+
+def choice(second, **message):
+    body = {"finish_reason": "stop", "message": {"role": "assistant", **message}}
+    return log(second, eventName="gen_ai.choice", body=wrapped(body))
+
+
+@pytest.mark.parametrize(
+    "told",
+    [
+        lambda s: [LAYOUTS["otlp event"](str(s), s), LAYOUTS["otlp span"](str(s), s)],
+        lambda s: [LAYOUTS["otlp event"](str(s), s), chat_span(s)],
+        lambda s: [choice(s, content=str(s)), chat_span(s)],
+    ],
+)
+def test_an_answer_with_both_a_span_and_an_event_counts_once(tmp_path, told):
+    failed = chat_span(99, **{"error.type": "timeout"})
+    window = window_of(tmp_path, lines([*(row for s in range(30) for row in told(s)), failed]))
+    assert [output.text for output in window.outputs] == [str(s) for s in range(29, 19, -1)]
+    assert window.uncaptured == 0
+
+
+def test_with_content_capture_off_no_answer_is_taken_for_an_empty_one(tmp_path):
+    named_only = [{"id": "c", "type": "function", "function": {"name": "f"}}]
+    rows = [choice(1), chat_span(1), choice(2, tool_calls=named_only), chat_span(3)]
+    window = window_of(tmp_path, lines(rows))
+    assert (window.outputs, window.uncaptured) == ([], 3)
 
 
 def test_without_times_the_last_lines_are_the_latest(tmp_path):

@@ -55,6 +55,15 @@ def test_an_alarm_exits_3_shows_no_output_and_never_stops_apply(watched):
     assert watched.apply("--repair").work == {"release/router": "publish"}
 
 
+def test_answers_logged_without_their_text_are_not_checked_and_the_cause_is_named(watched):
+    choice = {"event_name": "gen_ai.choice", "attributes": {}, "body": {"message": {}}}
+    write_rows(watched, "logs/otel.jsonl", [choice] * 60)
+    result = watched.drift()
+    assert (result.code, "content capture is off" in result.text) == (1, True)
+    serve(watched, USUAL)
+    assert "60 outputs had no text in the log" in watched.ok("drift").out
+
+
 @pytest.mark.parametrize("valid", [None, {"pattern": "}$"}, {"schemaFile": "reply.json"}])
 def test_broken_formats_raise_an_alarm_against_a_dataset_in_a_fresh_clone(watched, valid):
     replies = [json.dumps({"queue": queue}) for queue in USUAL]

@@ -78,7 +78,8 @@ def _is_untrained(matrix: NDArray[Any], token: int) -> bool:
         return chosen.astype(np.float32)
 
     size = len(matrix)
-    usual = np.quantile(np.linalg.norm(rows(np.s_[:: max(1, size // _SAMPLE)]), axis=1), 0.9)
+    norms = np.linalg.norm(rows(np.s_[:: max(1, size // _SAMPLE)]), axis=1)
+    usual = np.quantile(norms[norms > 0], 0.9)
     nearby = {*range(token - _SAMPLE, token + _SAMPLE), *range(size - _SAMPLE, size)} - {token}
     own, others = rows(token), rows([i for i in sorted(nearby) if 0 <= i < size])
     nearest = min(np.linalg.norm(own), np.linalg.norm(others - own, axis=1).min())

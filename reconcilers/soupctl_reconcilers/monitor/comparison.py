@@ -42,11 +42,12 @@ def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context)
     usual, named = _reference(monitor, release, context)
     _require_enough(usual, named, spec)
     window.fill(context.root)
-    if window.uncaptured and len(window.outputs) < spec.min_rows:
+    if len(window.outputs) < min(spec.min_rows, window.uncaptured):
         raise SoupError(
-            f"{count(window.uncaptured, 'answer')} logged without any text: OpenTelemetry's "
-            "content capture is off, as it is by default",
-            "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT where the answers are made",
+            "answers are logged without their text: OpenTelemetry's content capture is off, "
+            "as it is by default",
+            "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT where the answers are made, "
+            "and export the spans or log records that it fills",
         )
     filters = {"`model`": spec.model, "`maxAgeHours`": spec.max_age_hours}
     passing = " and ".join(key for key, given in filters.items() if given)
@@ -55,12 +56,15 @@ def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context)
     usual, latest = (
         [o.without_reasoning(markers) for o in side] for side in (usual, window.outputs)
     )
-    unfinished = sum(output.unfinished for output in latest)
-    thinking = f"{count(unfinished, 'output')} ended while still thinking" if unfinished else None
+    tallies = {
+        "ended while still thinking": sum(output.unfinished for output in latest),
+        "had no text in the log, and could not be compared": window.uncaptured,
+    }
+    counted = [f"{count(number, 'output')} {what}" for what, number in tallies.items() if number]
     return Comparison(
         f"the latest {len(window.outputs):,} outputs, against {len(usual):,} from {named}",
         signals.compare(usual, latest, is_valid, spec.false_alarm_rate),
-        list(filter(None, [window.skipped, thinking])),
+        list(filter(None, [window.skipped, *counted])),
     )
 
 

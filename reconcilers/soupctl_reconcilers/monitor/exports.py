@@ -34,6 +34,9 @@ class Output:
     """It ended while still thinking."""
     captured: bool = True
     """False if the log tells of an answer and leaves out its text."""
+    span: str | None = None
+    in_event: bool = False
+    """OpenTelemetry may tell of one answer twice: on its span, and in an event of that span."""
 
     def without_reasoning(self, markers: Markers) -> "Output":
         """For a server that leaves the reasoning in the text."""
@@ -136,7 +139,15 @@ def _objects(items: Any) -> list[Json]:
 
 
 def _telemetry(item: Json) -> Iterator[Output]:
-    """A span or a log record, by the GenAI conventions of today or those before 1.37."""
+    """A span or a log record, from OTLP or the console exporter."""
+    span = item.get("spanId") or (item.get("context") or item).get("span_id")
+    in_event = item.keys().isdisjoint(("endTimeUnixNano", "end_time"))
+    for output in _gen_ai(item):
+        yield replace(output, span=span and span.removeprefix("0x"), in_event=in_event)
+
+
+def _gen_ai(item: Json) -> Iterator[Output]:
+    """By the conventions of today, or those before 1.37."""
     attributes = _attributes(item)
     if attributes.get("gen_ai.operation.name") in ("invoke_agent", "invoke_workflow"):
         return  # It repeats the output of a span inside it.
@@ -153,7 +164,8 @@ def _telemetry(item: Json) -> Iterator[Output]:
     else:
         holders = (attributes, *map(_attributes, item.get("events") or ()))
         texts = [held[key] for held in holders for key in held.keys() & _OLD_TEXT_KEYS]
-        if not texts and attributes.get("gen_ai.operation.name") in _ANSWERING:
+        was_asked = attributes.get("gen_ai.operation.name") in _ANSWERING
+        if was_asked and not texts and "error.type" not in attributes:
             yield Output("", _seconds(about["time"]), about["model"], captured=False)
         for text in texts:
             yield from _answers(text, about)

@@ -23,7 +23,7 @@ class Window:
     spec: MonitorSpec
     outputs: list[Output] = field(default_factory=list)
     uncaptured: int = 0
-    """Answers that were logged without their text."""
+    """Answers since the window's earliest that were logged without their text."""
     _rows: int = 0
     _unreadable: int = 0
     _first_fault: tuple[str, str] | None = None
@@ -38,8 +38,11 @@ class Window:
         """A live log often ends in half a line, so a few bad rows are only counted."""
         spec = self.spec
         wanted = (each for name in _files(spec, root) for each in self._read(name, root))
-        ranked = ((output.time or 0, index, output) for index, output in enumerate(wanted))
-        self.outputs = [output for *_, output in heapq.nlargest(spec.window, ranked)]
+        with_text, without = _latest(wanted, 2 * spec.window)
+        self.outputs = _once(with_text)[: spec.window]
+        since = self.outputs[-1].time or 0 if len(self.outputs) == spec.window else 0
+        told = {output.span for output in with_text} - {None}
+        self.uncaptured = sum(o.span not in told and (o.time or 0) >= since for o in _once(without))
         if self._first_fault and self._unreadable > max(1, _TOLERATED * self._rows):
             raise SoupError(str(self.skipped), self._first_fault[1])
 
@@ -51,9 +54,7 @@ class Window:
                 try:
                     if isinstance(row, ReadError):
                         raise row
-                    found = list(filter(self._counts, outputs_in(row, self.spec.field)))
-                    self.uncaptured += sum(not output.captured for output in found)
-                    yield from (output for output in found if output.captured)
+                    yield from filter(self._counts, outputs_in(row, self.spec.field))
                 except ReadError as error:
                     self._unreadable += 1
                     fault = f"{Location(name, line)}: {error.message}", error.remedy
@@ -71,6 +72,23 @@ class Window:
         if output.time is None:
             raise ReadError("this row has no time", "log a `timestamp`, or remove `maxAgeHours`")
         return time.time() - output.time <= self.spec.max_age_hours * 3600
+
+
+def _latest(outputs: Iterator[Output], most: int) -> tuple[list[Output], list[Output]]:
+    """Of those with their text, and of those without; the latest first."""
+    heaps: dict[bool, list[tuple[float, int, Output]]] = {True: [], False: []}
+    for index, output in enumerate(outputs):
+        heap = heaps[output.captured]
+        push = heapq.heappush if len(heap) < most else heapq.heappushpop
+        push(heap, (output.time or 0, index, output))
+    with_text, without = ([o for *_, o in sorted(heap, reverse=True)] for heap in heaps.values())
+    return with_text, without
+
+
+def _once(outputs: list[Output]) -> list[Output]:
+    """Copies would make chance look like a shift."""
+    spans = {output.span for output in outputs if not output.in_event} - {None}
+    return [output for output in outputs if not (output.in_event and output.span in spans)]
 
 
 def _files(spec: MonitorSpec, root: Path) -> list[str]:
