@@ -121,6 +121,7 @@ def test_template_arguments_change_the_prompt_and_must_be_read(base_with):
         ("gptoss", "<|channel|>analysis<|message|>I cannot tell yet"),
         ("gptoss", "<|channel|>analysis<|message|>Hmm<|end|><|start|>assistant"),
         ("gemma4_v5", "<|channel>thought\nI cannot tell yet"),
+        ("gemma4", "<think>\nI cannot tell yet"),
     ],
 )
 def test_an_answer_cut_off_in_its_thought_is_unfinished_and_has_no_text(
@@ -130,3 +131,30 @@ def test_an_answer_cut_off_in_its_thought_is_unfinished_and_has_no_text(
     ids = encoder.tokenizer.encode(output, add_special_tokens=False)
     answer = parser_for(encoder.base).parse(record, ids, thinking=encoder.prompt(record).thinking)
     assert (answer.unfinished, answer.text) == (True, "")
+
+
+def writing(answer):
+    """A template in which this expression renders an answer."""
+    return (
+        "{% for m in messages %}{{ '<|im_start|>' + m.role + '\\n' }}"
+        f"{{{{ {answer} if m.role == 'assistant' else m.content }}}}<|im_end|>{{% endfor %}}"
+        "{{ '<|im_start|>assistant\\n' if add_generation_prompt }}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("template", "output"),
+    [
+        ("gemma4_v2", "<|channel>thought\nHmm<channel|>Yes"),
+        (writing("m.content.split('</aside>')[-1]"), "<aside>Hmm</aside>Yes"),
+        (writing("m.content.split('◁/think▷')[-1]"), "◁think▷Hmm◁/think▷Yes"),
+        (writing("'[THINK][/THINK]<a>' + m.content + '</a>'"), "[THINK]Hmm[/THINK]<a>Yes\n</a>"),
+    ],
+)
+def test_reasoning_is_known_where_a_template_only_strips_it_or_leaves_it_empty(
+    base_with, template, output
+):
+    parser = parser_for(base_with(template))
+    answer = parser.markers.parse(output)
+    assert (answer.text, answer.reasoning.endswith("Hmm")) == ("Yes", True)
+    assert parser.read_back(chat("hi", "Yes")).text == "Yes"

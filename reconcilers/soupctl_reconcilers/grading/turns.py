@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from soupctl_reconcilers.grading.calls import Calls
@@ -69,11 +69,11 @@ class Markers:
         if rest is None or (not stopped and self._is_yet_to_speak(output, rest)):
             content = "" if self.native else output
             return Answer("", content, reasoning, stopped=stopped, unfinished=True)
-        text = rest.lstrip().removeprefix(self.lead) if self.lead else rest
-        text = text.rstrip().removesuffix(self.trail) if self.trail else text
+        text = rest.lstrip().removeprefix(self.lead).lstrip() if self.lead else rest
+        text = text.rstrip().removesuffix(self.trail).rstrip() if self.trail else text
         content = output if self.are_plain else text
         if self.native and not reasoning:  # It may have learnt `<think>` from its rows.
-            reasoning, text = self.split_inline(text)
+            return replace(Markers().parse(text, stopped=stopped), content=content)
         return Answer(text, content, reasoning, stopped=stopped)
 
     def text_of(self, content: str) -> str:

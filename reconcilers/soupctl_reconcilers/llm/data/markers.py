@@ -19,6 +19,15 @@ from soupctl_reconcilers.llm.data.template import (
     offering,
 )
 
+_PAIRINGS = (
+    (r"([<\[\u25c1]\|?)/([\w:]+\|?[>\]\u25b7])", r"\1\2"),
+    (r"<(\w+)\|>", r"<|\1>"),
+    (r"<\|end_(\w+)\|>", r"<|begin_\1|>"),
+    (r"<\|END_(\w+)\|>", r"<|START_\1|>"),
+)
+"""The ways to spell a closing tag, each with that of its opening one."""
+_OF_THOUGHT = re.compile("think|thought|reason", re.IGNORECASE)
+
 
 def learn_markers(template: Template, stop: re.Pattern[str]) -> Markers:
     try:
@@ -37,14 +46,13 @@ def learn_markers(template: Template, stop: re.Pattern[str]) -> Markers:
         close = between.removesuffix(lead)
         return Markers(_opener(ahead, header), close, lead, trail, native=True)
     pair = _before_a_call(template, header) or _prefilled(prompt.removeprefix(header))
-    if pair is None:
-        usual = Markers()
-        pair = usual.open, usual.close
-        if usual.close.strip() not in template.source() + "".join(
-            template.tokenizer.get_added_vocab()
-        ):
-            return Markers(lead=lead if header == prompt else "", trail=trail)
-    return Markers(*pair, trail=trail, native=True)
+    if pair:
+        return Markers(*pair, trail=trail, native=True)
+    lead = lead if header == prompt else ""
+    if pair := _mentioned(template):
+        lead = Markers(*pair).split(lead)[1] or ""
+        return Markers(*pair, lead, trail, native=True)
+    return Markers(lead=lead, trail=trail)
 
 
 def shared_start(*renderings: str) -> str:
@@ -81,4 +89,19 @@ def _prefilled(prefill: str) -> tuple[str, str] | None:
         return prefill[: tags[1].start()], prefill[tags[1].start() :]
     if len(tags) == 1 and (tag := tags[0][0])[1] not in "/|" and tag == prefill.strip():
         return prefill, f"\n{tag[0]}/{tag[1:]}\n\n"
+    return None
+
+
+def _mentioned(template: Template) -> tuple[str, str] | None:
+    """For a template that writes no reasoning: tags of its own or of its tokenizer that are named
+    for it, or between which it drops the text."""
+    usual, text = Markers(), " ".join([template.source(), *template.tokenizer.get_added_vocab()])
+    if usual.close.strip() in text:
+        return usual.open, usual.close
+    for closing, opening in _PAIRINGS:
+        for found in re.finditer(closing, text):
+            start, end = found.expand(opening), found[0]
+            said = template.probe(ANSWERED | {"content": start + THOUGHT + end + TEXT})
+            if _OF_THOUGHT.search(end) or (TEXT in said and THOUGHT not in said):
+                return start, end
     return None

@@ -25,7 +25,7 @@ ANSWERED = Message(role="assistant", content=TEXT)
 Tools = list[dict[str, Any]] | None
 
 _ASKS_THE_DATE = re.compile(r"""strftime_now\(\s*("[^"]*"|'[^']*')\s*\)""")
-_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning")
+_REASONING_KEYS = ("reasoning_content", "thinking", "reasoning", "thought")
 
 
 class UnusableRowError(Exception):
