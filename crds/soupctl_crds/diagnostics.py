@@ -1,5 +1,6 @@
 """Problems that a user can mend: what is wrong, where, and what to do about it."""
 
+import re
 import errno
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -31,6 +32,26 @@ class Diagnostic:
     address: Address | None = None
     field: FieldPath = ()
     """The manifest field at fault, from which the engine finds a location if there is none."""
+    inputs: tuple[str, ...] = ()
+    """Where the location is in a ManifestSet's template: the inputs that it is wrong for."""
+
+    @property
+    def applies_to(self) -> str:
+        return f"for the input {some(self.inputs, 3)}" if self.inputs else ""
+
+
+def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """Without repeats. A template's mistake is told once, though each input words it anew."""
+    found: dict[object, Diagnostic] = {}
+    inputs: dict[object, dict[str, None]] = {}
+    for each in diagnostics:
+        key: object = each
+        if each.inputs:
+            names = each.address.short.split("/") if each.address else ()
+            key = each.location, re.sub("|".join(("`.*?`", *map(re.escape, names))), "", each.message)
+        found.setdefault(key, each)
+        inputs.setdefault(key, {}).update(dict.fromkeys(each.inputs))
+    return tuple(replace(first, inputs=tuple(inputs[key])) for key, first in found.items())
 
 
 class SoupError(Exception):
@@ -51,7 +72,7 @@ class SoupError(Exception):
 
     @classmethod
     def of(cls, diagnostics: Iterable[Diagnostic]) -> Self:
-        found = tuple(dict.fromkeys(diagnostics))
+        found = distinct(diagnostics)
         error = cls("; ".join(diagnostic.message for diagnostic in found))
         error.diagnostics = found
         return error

@@ -1,5 +1,6 @@
 """Loading a workspace, which every command begins with, and `validate`."""
 
+from soupctl_crds.diagnostics import distinct
 from pathlib import Path
 
 from soupctl.engine.config.scope import Scope
@@ -55,4 +56,4 @@ def _with_local_problems(workspace: Workspace) -> tuple[Diagnostic, ...]:
     def place(found: Diagnostic) -> tuple[str, int]:
         return (found.location.file, found.location.line or 0) if found.location else ("", 0)
 
-    return tuple(sorted(dict.fromkeys(problems), key=place))
+    return tuple(sorted(distinct(problems), key=place))

@@ -33,7 +33,9 @@ def _document(report: Report, rows: int) -> Iterator[str]:
 
 
 def _body(report: Report, rows: int) -> Iterator[str]:
-    errors = [_item(e.location or e.address or "", e.message, e.remedy) for e in report.errors]
+    errors = [
+        _item(e.location or e.address or "", f"{e.message} {e.applies_to}".strip(), e.remedy) for e in report.errors
+]
     yield from _section("Errors", _cut(errors, rows))
     groups = [
         (title, _cut([_item(r.address, r.detail, r.remedy) for r in remarks], rows), len(remarks))

@@ -17,5 +17,7 @@ def _one(found: Diagnostic) -> Iterator[str]:
         yield "  " + plain(f"{where} ({address})" if where and address else where or address)
     if where and where.excerpt:
         yield f"  {where.line} | {plain(where.excerpt)}"
+    if found.inputs:
+        yield f"  {plain(found.applies_to)}"
     if found.remedy:
         yield f"  {plain(found.remedy)}"

@@ -58,6 +58,8 @@ class Catalog(Protocol):
 
     def referrers(self, address: Address) -> list[Address]: ...
 
+    def labelled(self, kind: str, labels: Mapping[str, str]) -> list[Address]: ...
+
 
 @dataclass(frozen=True)
 class Upstream:

@@ -1,5 +1,7 @@
 """Loads `manifests/`, reporting every problem in one go."""
 
+from soupctl.engine.config.sources import NAME, Position, Source, manifest_files, read_source
+from soupctl_crds.manifest_set import ManifestSetSpec
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -19,12 +21,9 @@ from soupctl_reconcilers.contract.resource import SpecT
 from soupctl_reconcilers.registry import KINDS, reconciler_for
 from soupctl_reconcilers.store.cache import Cache
 
-if TYPE_CHECKING:
-    from soupctl.engine.config.yaml import YamlFile
-
-MAX_BYTES = 1 << 20
-_NAME = ("metadata", "name")
-_KINDS = (*map(str.title, KINDS), WorkspaceSpec.kind)
+_SETTINGS: dict[str, type[Spec]] = {s.kind: s for s in (ManifestSetSpec, WorkspaceSpec)}
+"""The kinds that are no resources, and so have no reconciler and no entry in the lock."""
+_KINDS = (*map(str.title, KINDS), *_SETTINGS)
 
 
 class _Schemas(Mapping[str, type[Spec]]):
@@ -39,32 +38,10 @@ class _Schemas(Mapping[str, type[Spec]]):
     def __getitem__(self, kind: str) -> type[Spec]:
         if kind not in _KINDS:
             raise KeyError(kind)
-        return WorkspaceSpec if kind == WorkspaceSpec.kind else reconciler_for(kind.lower()).schema
+        return _SETTINGS.get(kind) or reconciler_for(kind.lower()).schema
 
 
 SCHEMAS = _Schemas()
-
-
-@dataclass(frozen=True)
-class Source:
-    """One file. It is parsed only if the cache does not know it, or to place an error."""
-
-    name: str
-    data: bytes
-
-    @cached_property
-    def yaml(self) -> "YamlFile":
-        from soupctl.engine.config.yaml import YamlFile
-
-        return YamlFile(self.name, self.data)
-
-
-class Position(NamedTuple):
-    source: Source
-    document: int
-
-    def of(self, path: FieldPath) -> Location:
-        return self.source.yaml.locate(self.document, path)
 
 
 class Manifest(NamedTuple):
@@ -84,12 +61,14 @@ class Manifests:
 
     def __init__(self, root: Path, cache: Cache) -> None:
         self.valid: dict[Address, Manifest] = {}
+        self.sets: dict[Address, list[Address]] = {}
+        """What each ManifestSet yields."""
         self.problems: list[Diagnostic] = []
         self._positions: dict[Address, Position] = {}
         self._references: list[tuple[Address, FieldPath, Address]] = []
         self._referrers: dict[Address, list[Address]] = defaultdict(list)
         self._unread = False
-        for path in _manifest_files(root / "manifests"):
+        for path in manifest_files(root / "manifests"):
             self._load_file(root, path, cache)
         self._resolve_references()
         self.settings = self._take_settings()
@@ -102,15 +81,20 @@ class Manifests:
     def referrers(self, address: Address) -> list[Address]:
         return [referrer for referrer in self._referrers[address] if referrer in self.valid]
 
+    def labelled(self, kind: str, labels: Mapping[str, str]) -> list[Address]:
+        found = [a for a, m in self.valid.items() if a.kind == kind and labels.items() <= m.labels.items()]
+        if not found and self.problems:
+            raise BrokenManifestError
+        return found
+
     def place(self, found: Diagnostic, address: Address) -> Diagnostic:
         """The diagnostic with its address and, unless it has a location, its manifest's."""
         position = self._positions.get(address.manifest)
-        location = found.location or (position.of(found.field or _NAME) if position else None)
-        return replace(found, location=location, address=address)
+        return replace(position.place(found) if position else found, address=address)
 
     def _load_file(self, root: Path, path: Path, cache: Cache) -> None:
         try:
-            source = _read(path, path.relative_to(root).as_posix())
+            source = read_source(path, path.relative_to(root).as_posix())
             key = ("yaml", digest_bytes(source.data))
             if (values := cache.recall(*key)) is None:
                 values = [document.value for document in source.yaml.documents]
@@ -124,11 +108,11 @@ class Manifests:
         for index, value in enumerate(values):
             self._load(value, Position(source, index))
 
-    def _load(self, written: Any, position: Position) -> None:
+    def _load(self, written: Any, position: Position) -> Address | None:
         if not isinstance(written, dict) or not {"kind", "apiVersion"} & written.keys():
             remedy = f"start it with `apiVersion: {API_VERSION}` and a `kind`, or move it elsewhere"
             self.problems.append(Diagnostic("this is not a manifest", remedy, position.of(())))
-            return
+            return None
         found: list[Diagnostic] = []
         envelope = spec = None
         try:
@@ -149,15 +133,43 @@ class Manifests:
             )
         self._unread |= not (schema and address)
         if address in self._positions:
-            first = self._positions[address].of(_NAME)
-            message = f"{address} is declared twice; the first is at {first}"
-            found.append(Diagnostic(message, "rename one", field=_NAME))
+            found.append(_declared_twice(address, self._positions[address], position))
         elif schema and address:
             self._positions[address] = position
             self._references += [(address, *named) for named in references(schema, body)]
-            if envelope and spec:
+            if envelope and isinstance(spec, ManifestSetSpec):
+                self._load_set(address, spec, envelope.metadata.labels, position)
+            elif envelope and spec:
                 self.valid[address] = Manifest(address, envelope.metadata.labels, spec, position)
-        self.problems += [replace(d, location=position.of(d.field), address=address) for d in found]
+        self._unread |= schema is ManifestSetSpec and bool(found)
+        self.problems += [replace(position.place(each), address=address) for each in found]
+        return address
+
+    def _load_set(
+        self, address: Address, spec: ManifestSetSpec, labels: dict[str, str], position: Position
+    ) -> None:
+        from soupctl.engine.config.sets import instances
+
+        members, seen = self.sets.setdefault(address, []), dict[object, Any]()
+        try:
+            for each in instances(spec):
+                at = position._replace(combination=each.combination)
+                self.problems += [replace(at.place(d), address=address) for d in each.problems]
+                self._unread |= bool(each.problems)
+                # What does not vary with the matrix, such as an input's dataset, is declared once.
+                key = each.template, each.combination.input
+                if each.problems or each.manifest == seen.get(key):
+                    continue
+                seen[key], at = each.manifest, at._replace(template=each.template)
+                if str(kind := each.manifest.get("kind")) in _SETTINGS:
+                    nested = Diagnostic(f"a set cannot yield a {kind}", "move it out", field=("kind",))
+                    self.problems.append(replace(at.place(nested), address=address))
+                elif (member := self._load(each.manifest, at)) and (made := self.valid.get(member)):
+                    self.valid[member] = made._replace(labels=labels | made.labels)
+                    members.append(member)
+        except SoupError as error:
+            self.problems += [self.place(found, address) for found in error.diagnostics]
+            self._unread = True
 
     def _resolve_references(self) -> None:
         for address, path, target in self._references:
@@ -187,24 +199,11 @@ class Manifests:
         return next(iter(specs.values()), None) or WorkspaceSpec()
 
 
-def _manifest_files(folder: Path) -> Iterator[Path]:
-    """Hidden files are left out: they are editors' swap files and macOS's `._` twins."""
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        inside = Path(parent).resolve()
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "." and not inside.is_relative_to(Path(parent, name).resolve())
-        )
-        for name in sorted(names):
-            if name[0] != "." and name.lower().endswith((".yaml", ".yml")):
-                yield Path(parent, name)
 
-
-def _read(path: Path, name: str) -> Source:
-    if not path.is_file():
-        raise SoupError("this is not a readable file", "remove it", location=Location(name))
-    if path.stat().st_size > MAX_BYTES:
-        message = "this manifest file is over the limit of 1 MiB"
-        raise SoupError(message, "split it", location=Location(name))
-    return Source(name, path.read_bytes())
+def _declared_twice(address: Address, first: Position, second: Position) -> Diagnostic:
+    if first.combination and first[:3] == second[:3]:
+        remedy = "give them different values, or put `${id}` in the name"
+        message = f"two inputs yield `{address}`; the first is `{first.combination}`"
+        return Diagnostic(message, remedy, field=NAME)
+    message = f"{address} is declared twice; the first is at {first.of(NAME)}"
+    return Diagnostic(message, "rename one", field=NAME)

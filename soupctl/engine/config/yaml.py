@@ -153,6 +153,8 @@ class YamlFile:
         remedy = "check the indentation here and just above, and put text with `: ` in quotes"
         if "\t" in (where.excerpt or ""):
             remedy = "indent with spaces, not tabs"
+        elif "${" in (where.excerpt or ""):
+            remedy = 'put a value with a reference in quotes, as in `"${name}"`'
         return SoupError(f"this is not valid YAML: {error.problem}", remedy, location=where)
 
     def _report(self, message: str, remedy: str, event: Any) -> None:

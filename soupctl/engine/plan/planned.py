@@ -1,5 +1,6 @@
 """The graph with a step for each resource, and the plan that they add up to."""
 
+from soupctl_crds.diagnostics import distinct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,7 +61,7 @@ class PlannedGraph:
                 *(Remark(step.address, text) for step in steps for text in step.proposal.notices),
                 *(Remark(d.address, text) for d in self.deletions for text in d.removal.notices),
             ),
-            errors=tuple(dict.fromkeys(error for step in steps for error in step.errors)),
+            errors=distinct(error for step in steps for error in step.errors),
             checks=self.scores(step.address for step in self.pending),
             up_to_date=sum(
                 not (s.action or s.divergence or s.errors or s.objections) for s in steps
