@@ -5,7 +5,7 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from soupctl.engine.config.scope import Scope
+from soupctl.engine.config.scope import SIGNING, Scope
 from soupctl.engine.results import DriftReport, Outcome, Plan, Report
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import CancelToken as CancelToken
@@ -55,7 +55,7 @@ def apply(
     """Builds what is pending. A resource that fails is among the result's `errors`."""
     from soupctl.operations.apply import apply
 
-    excluded = (*exclude, *(() if release else ["release"]))
+    excluded = (*exclude, *(() if release else SIGNING))
     return apply(
         Path(directory),
         Scope(tuple(targets), tuple(selectors), excluded, tuple(replace)),
@@ -93,14 +93,18 @@ def verify(
     policy: StrPath | None = None,
     base: StrPath | None = None,
     dest: StrPath | None = None,
+    channel: str | None = None,
+    name: str | None = None,
+    version: str | None = None,
+    update: bool = False,
 ) -> "Verification":
     """Checks a release in a folder, a registry, S3 or the Hub. See the result's `verified`."""
-    from soupctl.operations.verify import expectations, named_signer
+    from soupctl.operations.verify import dest_of, expectations, named_signer
     from soupctl_reconcilers.artifacts.verification import verifier
 
     signer = named_signer(_path(key), identity, issuer, _path(trust_config))
-    expected = expectations(signer, _path(policy), _path(base))
-    return verifier.verify(fspath(release), expected, _path(dest))
+    expected = expectations(signer, _path(policy), _path(base), name, version, channel)
+    return verifier.verify(fspath(release), expected, dest_of(_path(dest), update))
 
 
 def _path(given: StrPath | None) -> Path | None:

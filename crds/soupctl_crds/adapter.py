@@ -6,7 +6,16 @@ from typing import Self
 from pydantic import model_validator
 
 from soupctl_crds.address import Address
-from soupctl_crds.fields import FieldError, Name, OneOrMore, Tier, meaning, provenance, reference
+from soupctl_crds.fields import (
+    FieldError,
+    Name,
+    OneOrMore,
+    Tier,
+    meaning,
+    policy,
+    provenance,
+    reference,
+)
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.merging import Import, Merge
 from soupctl_crds.training import ALL_LINEAR, Execution, Lora, Train
@@ -25,6 +34,10 @@ class AdapterSpec(ResourceSpec):
     )
     gates: OneOrMore[Name] = reference(
         "gate", "Gates that must pass before a release.", (), tier=Tier.POLICY
+    )
+    trial: bool = policy(
+        "An experiment. A gate that it fails affects no exit code, and no Release may name it.",
+        False,
     )
     train: Train | None = meaning("Make it by training.", None)
     merge: Merge | None = meaning("Make it from other adapters.", None)
@@ -50,12 +63,13 @@ class AdapterSpec(ResourceSpec):
         return self.recipe.committed_files()
 
     def public(self) -> Self:
+        kept = self.model_copy(update={"trial": False})
         if self.import_ is None or self.import_.repository:
-            return self
+            return kept
         path = PureWindowsPath(self.import_.source)  # It knows the roots of both systems.
         if not (path.root or ".." in path.parts):
-            return self
-        return self.model_copy(update={"import_": Import(source=path.name or ".")})
+            return kept
+        return kept.model_copy(update={"import_": Import(source=path.name or ".")})
 
     @model_validator(mode="after")
     def _one_recipe(self) -> Self:

@@ -1,7 +1,7 @@
 """Problems that a user can mend: what is wrong, where, and what to do about it."""
 
-import re
 import errno
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -48,7 +48,10 @@ def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
         key: object = each
         if each.inputs:
             names = each.address.short.split("/") if each.address else ()
-            key = each.location, re.sub("|".join(("`.*?`", *map(re.escape, names))), "", each.message)
+            key = (
+                each.location,
+                re.sub("|".join(("`.*?`", *map(re.escape, names))), "", each.message),
+            )
         found.setdefault(key, each)
         inputs.setdefault(key, {}).update(dict.fromkeys(each.inputs))
     return tuple(replace(first, inputs=tuple(inputs[key])) for key, first in found.items())
@@ -99,7 +102,7 @@ class RefusedError(SoupError):
 
 
 class DriftError(SoupError):
-    """Drift that only the machine which was to do the work could see."""
+    """Drift that shows only in the work at hand, or only on the machine that is to do it."""
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

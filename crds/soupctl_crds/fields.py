@@ -1,13 +1,14 @@
 """Field declarations. Each one says what a change to the field costs: its tier."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field
+from pydantic import Tag as Choice
 from pydantic.alias_generators import to_camel
 
 from soupctl_crds.address import Address
@@ -35,6 +36,8 @@ class Tag:
     refers_to: str | None = None
     """The kind whose names the field holds."""
     unordered: bool = False
+    keys: bool = False
+    """The names are the keys of a mapping."""
 
 
 class Schema(BaseModel):
@@ -65,8 +68,15 @@ def content(description: str, default: Any = ..., **bounds: Any) -> Any:
     return _declare(Tag(Tier.MEANING, by_content=True), description, default, bounds)
 
 
-def reference(kind: str, description: str, default: Any = ..., *, tier: Tier = Tier.MEANING) -> Any:
-    return _declare(Tag(tier, by_content=True, refers_to=kind), description, default, {})
+def reference(
+    kind: str,
+    description: str,
+    default: Any = ...,
+    *,
+    tier: Tier = Tier.MEANING,
+    keys: bool = False,
+) -> Any:
+    return _declare(Tag(tier, by_content=True, refers_to=kind, keys=keys), description, default, {})
 
 
 def policy(description: str, default: Any = ..., **bounds: Any) -> Any:
@@ -116,7 +126,11 @@ def references(
         return
     for key, field in _referring(schema).items():
         value = written.get(key, field.default)
-        items = enumerate(value) if isinstance(value, list) else [(None, value)]
+        items: Iterable[tuple[str | int | None, Any]] = (
+            enumerate(value) if isinstance(value, list) else [(None, value)]
+        )
+        if field.tag.keys:
+            items = [(name, name) for name in value] if isinstance(value, dict) else []
         for index, item in items:
             place = (*path, key) if index is None else (*path, key, index)
             if field.tag.refers_to and isinstance(item, str):
@@ -181,3 +195,9 @@ OneOrMore = Annotated[
     AfterValidator(_distinct),
 ]
 """A list without repeats, in which a single item needs no brackets."""
+Selection = Annotated[
+    Annotated[OneOrMore[Name], Field(min_length=1), Choice("<names>")]
+    | Annotated[dict[str, str], Field(min_length=1), Choice("<labels>")],
+    Discriminator(lambda value: "<labels>" if isinstance(value, dict) else "<names>"),
+]
+"""Resources by name, or all those that have these labels."""

@@ -11,6 +11,7 @@ from soupctl_crds.fields import (
     OneOrMore,
     Place,
     Schema,
+    Tier,
     content,
     declared,
     meaning,
@@ -189,6 +190,12 @@ class Check(Schema):
         None,
         ge=0,
     )
+    against: Name | None = reference(
+        "channel",
+        "With `maxDropFromRelease`: compare with the version that this channel holds instead.",
+        None,
+        tier=Tier.POLICY,
+    )
     slice_by: str | None = policy(
         "A kept column. Each of its values gets a score, which is attested under that value.", None
     )
@@ -242,6 +249,8 @@ class Check(Schema):
             )
         if self.min is not None and self.max is not None and self.min > self.max:
             raise FieldError("`min` is above `max`, so nothing could pass", "swap them", "min")
+        if self.against and self.max_drop_from_release is None:
+            raise FieldError("nothing is compared", "add `maxDropFromRelease`", "against")
         if self.worst_slice is not None and not self.slice_by and self.metric != "toolCall":
             raise FieldError("there are no slices", "name a column in `sliceBy`", "worstSlice")
         return self
@@ -278,8 +287,9 @@ class GateSpec(ResourceSpec):
     checks: tuple[Check, ...] = meaning("All must pass.", unordered=True, min_length=1)
 
     @property
-    def compares_with_release(self) -> bool:
-        return any(check.max_drop_from_release is not None for check in self.checks)
+    def baselines(self) -> set[str | None]:
+        """The channels that its checks compare with. None stands for the last release."""
+        return {check.against for check in self.checks if check.max_drop_from_release is not None}
 
     def committed_files(self) -> tuple[str, ...]:
         return tuple(check.file[1] for check in self.checks if check.file)

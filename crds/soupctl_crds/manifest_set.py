@@ -1,12 +1,12 @@
 """kind: ManifestSet"""
 
 from collections.abc import Iterator, Mapping
-from soupctl_crds.diagnostics import FieldPath
 from math import prod
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from soupctl_crds.diagnostics import FieldPath
 from soupctl_crds.fields import FieldError, meaning
 from soupctl_crds.manifest import Spec
 
@@ -33,7 +33,9 @@ class ManifestSetSpec(Spec):
 
     @property
     def combinations(self) -> int:
-        return (1 if self.inputs is None else len(self.inputs)) * prod(map(len, self.matrix.values()))
+        return (1 if self.inputs is None else len(self.inputs)) * prod(
+            map(len, self.matrix.values())
+        )
 
     def given(self) -> Iterator[tuple[FieldPath, Mapping[str, Any]]]:
         """Each mapping of keys to values, with its place in the spec."""

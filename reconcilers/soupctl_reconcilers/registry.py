@@ -13,6 +13,7 @@ KINDS = {
     "adapter": "adapter.reconciler:AdapterReconciler",
     "gate": "gate.reconciler:GateReconciler",
     "release": "release.reconciler:ReleaseReconciler",
+    "channel": "channel.reconciler:ChannelReconciler",
     "monitor": "monitor.reconciler:MonitorReconciler",
 }
 """In the order in which they are listed to users. Each is imported when it is first met."""

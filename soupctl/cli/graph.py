@@ -1,3 +1,4 @@
+from dataclasses import asdict
 from enum import StrEnum
 from typing import Annotated
 
@@ -36,10 +37,12 @@ def graph(
 
     with errors_as(output):
         rows = inspection.status(directory, scope_of(targets, selectors, exclude))
-    inputs, states = (
-        {row.address: row.inputs for row in rows},
-        {row.address: row.state for row in rows},
-    )
+    inputs = {row.address: row.inputs for row in rows}
+    labels = {r.address: f"{r.state}, holds {r.holding}" if r.holding else r.state for r in rows}
     draw = {Drawing.MERMAID: graphs.mermaid, Drawing.DOT: graphs.dot}.get(output, graphs.tree)
-    resources = [{"address": a, "state": states[a], "inputs": inputs[a]} for a in inputs]
-    emit(output, {"resources": resources}, lambda: draw(inputs, states))
+    resources = [
+        {"address": row.address, "state": row.state, "inputs": row.inputs}
+        | ({"holding": asdict(row.holding)} if row.holding else {})
+        for row in rows
+    ]
+    emit(output, {"resources": resources}, lambda: draw(inputs, labels))

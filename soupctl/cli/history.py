@@ -16,11 +16,13 @@ def history(
 ) -> None:
     """List a resource's past identities and scores, from the git log of the lock."""
     from soupctl.operations.history import history
+    from soupctl.views import channels
 
     with errors_as(output):
-        versions = history(directory, address)
+        versions, stays = history(directory, address)
+    journal = {"journal": [asdict(stay) for stay in stays]} if stays else {}
     emit(
         output,
-        {"history": [asdict(each) for each in versions]},
-        lambda: resources.history(versions),
+        {"history": [asdict(each) for each in versions], **journal},
+        lambda: [*resources.history(versions), *channels.stays(stays)],
     )

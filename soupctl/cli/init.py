@@ -15,6 +15,7 @@ class Template(StrEnum):
     CLASSIFICATION = "classification"
     TOOL_CALLING = "tool-calling"
     PREFERENCE = "preference"
+    FLEET = "fleet"
 
 
 def init(
@@ -23,7 +24,7 @@ def init(
         Template | None,
         typer.Option(
             metavar="NAME",
-            help="`classification` (the default), `chat`, `tool-calling` or `preference`.",
+            help="`classification` (the default), `chat`, `tool-calling`, `preference` or `fleet`.",
         ),
     ] = None,
     data: Annotated[

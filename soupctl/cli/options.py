@@ -112,7 +112,7 @@ def scope_of(
     replace: Replace = None,
     no_release: bool = False,
 ) -> "Scope":
-    from soupctl.engine.config.scope import Scope
+    from soupctl.engine.config.scope import SIGNING, Scope
 
-    excluded = (*(exclude or ()), *["release"] * no_release)
+    excluded = (*(exclude or ()), *SIGNING * no_release)
     return Scope(tuple(targets or ()), tuple(selectors or ()), excluded, tuple(replace or ()))

@@ -23,7 +23,7 @@ def plan(
         Path | None, typer.Option(metavar="FILE", help="Save the plan for `apply FILE`.")
     ] = None,
     detailed_exitcode: Annotated[
-        bool, typer.Option("--detailed-exitcode", help="Exit 2 if changes are pending.")
+        bool, typer.Option("--detailed-exitcode", help="Exit 2 if changes are pending or waiting.")
     ] = False,
     no_refresh: Annotated[
         bool, typer.Option("--no-refresh", help="Compare the checkout with the lock alone.")
@@ -48,5 +48,5 @@ def plan(
         scope = scope_of(targets, selectors, exclude, replace, no_release)
         found = plan(directory, scope, refresh=not no_refresh, out=out, since=since)
     emit_report(output, found)
-    pending = detailed_exitcode and found.resource_changes
+    pending = detailed_exitcode and (found.resource_changes or found.waiting)
     return found.exit_code or (Exit.CHANGES if pending else Exit.OK)

@@ -19,13 +19,19 @@ def show(
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
-    """Describe one resource."""
+    """Describe one resource, or print the manifests that a ManifestSet yields."""
     from soupctl.operations import inspection
     from soupctl_reconcilers.adapter.training import Training
 
     with errors_as(output):
         if tokens and address.kind != "adapter":
             raise SoupError("`--tokens` shows what an adapter trains on", "name `adapter/NAME`")
+        if address.kind == "manifestset":
+            found = inspection.yielded(directory, address)
+            emit(
+                output, {"address": address, "manifests": found}, lambda: resources.manifests(found)
+            )
+            return
         step, planned, context = inspection.find(directory, address)
         if tokens:
             if errors := [error for each in planned.steps.values() for error in each.errors]:

@@ -41,6 +41,23 @@ def verify(
     dest: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Keep the files here, if they verify.")
     ] = None,
+    update: Annotated[
+        bool, typer.Option("--update", help="Replace the release in --dest, in one step.")
+    ] = False,
+    channel: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Take the version that this channel's signed pointer names."
+        ),
+    ] = None,
+    name: Annotated[
+        str | None,
+        typer.Option("--name", metavar="NAME", help="The name that the release must have."),
+    ] = None,
+    version: Annotated[
+        str | None,
+        typer.Option("--version", metavar="VERSION", help="The version that it must have."),
+    ] = None,
     output: Output = Format.TEXT,
 ) -> int:
     """Check a release's signer, files and attestations. Needs no workspace."""
@@ -58,6 +75,10 @@ def verify(
             policy=policy,
             base=base,
             dest=dest,
+            update=update,
+            channel=channel,
+            name=name,
+            version=version,
         )
     emit(output, found.to_json(), lambda: verification.render(found))
     return Exit.OK if found.verified else Exit.DRIFT

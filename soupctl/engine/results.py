@@ -7,7 +7,7 @@ from typing import Any
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
 from soupctl_reconcilers import JSON_FORMAT
-from soupctl_reconcilers.contract import Work
+from soupctl_reconcilers.contract import Holding, Work
 
 
 class Exit(IntEnum):
@@ -79,6 +79,8 @@ class Report:
     up_to_date: int = 0
     checks: tuple[Scored, ...] = ()
     """Of the gates that change, fail, or stand before something that changes."""
+    waiting: tuple[Remark, ...] = ()
+    """Changes that are allowed, but not yet."""
 
     @property
     def exit_code(self) -> Exit:
@@ -109,10 +111,12 @@ class Plan(Report):
     resource_changes: tuple[Change, ...] = ()
     already_pending: "Plan | None" = None
     """With `--since`: all that the branch did not cause. It has no say in the exit code."""
+    holdings: tuple[Holding, ...] = ()
+    """What each channel and server holds before the changes."""
 
     @property
     def is_noteworthy(self) -> bool:
-        return bool(self.resource_changes or self.exit_code)
+        return bool(self.resource_changes or self.waiting or self.exit_code)
 
 
 @dataclass(frozen=True)

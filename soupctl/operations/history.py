@@ -1,16 +1,19 @@
 """`history`: what an address has been, from the git log of the lock."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from soupctl.engine.config.git import Checkout, Commit
-from soupctl.engine.config.workspace import find_root
+from soupctl.engine.config.workspace import Workspace, find_root
 from soupctl.engine.state import lockfile
 from soupctl.engine.state.lockfile import Entries, Entry, Lock
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
+from soupctl_reconcilers.artifacts.channels.journal import Journal, stamp
 from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.store.store import Store
 
 Locks = list[tuple[Commit | None, Entries]]
 
@@ -29,8 +32,38 @@ class Version:
     """None for what is not committed yet."""
 
 
-def history(directory: Path, address: Address) -> list[Version]:
-    return versions(address, past_locks(find_root(directory)))
+@dataclass(frozen=True)
+class Stay:
+    """A time for which a channel held a version."""
+
+    version: str | None
+    sequence: int
+    since: str
+    until: str | None
+
+
+def history(directory: Path, address: Address) -> tuple[list[Version], list[Stay]]:
+    """A channel's journal also has the moves that were reverted, or never committed."""
+    stays = _stays(Workspace.read(directory).store, address) if address.kind == "channel" else []
+    try:
+        return versions(address, past_locks(find_root(directory))), stays
+    except SoupError:
+        if not stays:
+            raise
+        return [], stays
+
+
+def _stays(store: Store, address: Address) -> list[Stay]:
+    """The newest first."""
+    found: dict[datetime, Stay] = {}
+    until = None
+    for entry in Journal(store, address).newest_first():
+        if entry.since and entry.since not in found:
+            found[entry.since] = Stay(
+                entry.pointer.version, entry.pointer.sequence, stamp(entry.since), until
+            )
+        until = stamp(entry.at)
+    return list(found.values())
 
 
 def past_locks(root: Path) -> Locks:

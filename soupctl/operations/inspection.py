@@ -9,10 +9,11 @@ from soupctl.engine.config.scope import Scope
 from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.step import Step
 from soupctl.engine.state.lockfile import recorded_spec
-from soupctl.operations.load import planner_for
+from soupctl.operations.load import load, planner_for
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import SoupError, some
-from soupctl_reconcilers.contract import Context, Purpose, State
+from soupctl_crds.diagnostics import SoupError, some, suggest
+from soupctl_crds.manifest import API_VERSION
+from soupctl_reconcilers.contract import Context, Holding, Purpose, State
 from soupctl_reconcilers.contract.protocols import Describing
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import read_build
@@ -25,6 +26,7 @@ class Status:
     identity: str | None
     detail: str
     inputs: tuple[Address, ...] = ()
+    holding: Holding | None = None
 
 
 def status(directory: Path, scope: Scope) -> list[Status]:
@@ -45,11 +47,29 @@ def find(directory: Path, address: Address) -> tuple[Step, PlannedGraph, Context
     planned = planner.plan()
     if address not in planned.steps:
         if within := [a for a in planned.steps if a.is_within(address)]:
-            raise SoupError(f"{address} runs once for each adapter", f"name one of {some(within)}")
+            raise SoupError(
+                f"{address} stands for several resources", f"name one of {some(within)}"
+            )
         raise SoupError(f"{address} has no manifest any more", f"try `soupctl history {address}`")
     if errors := planned.steps[address].errors:
         raise SoupError.of(errors)
     return planned.steps[address], planned, planner.context
+
+
+def yielded(directory: Path, address: Address) -> list[dict[str, Any]]:
+    """The manifests of a ManifestSet, as short as they could be written out."""
+    manifests = load(directory).manifests
+    if address not in manifests.sets:
+        raise SoupError(f"there is no set at `{address}`", suggest(address, manifests.sets))
+    return [
+        {
+            "apiVersion": API_VERSION,
+            "kind": spec.kind,
+            "metadata": {"name": member.name, **({"labels": labels} if labels else {})},
+            "spec": spec.written(),
+        }
+        for member, labels, spec, _ in map(manifests.valid.__getitem__, manifests.sets[address])
+    ]
 
 
 def describe(step: Step, planned: PlannedGraph, context: Context) -> dict[str, Any]:
@@ -82,17 +102,25 @@ def describe(step: Step, planned: PlannedGraph, context: Context) -> dict[str, A
 def _status(step: Step, planned: PlannedGraph) -> Status:
     found = {finding.state: finding.detail for finding in reversed(step.findings)}
     identity = step.locked.entry.identity if step.locked else None
-    brief = step.outputs.brief() if step.outputs else ""
+    brief = step.outputs.brief() if step.outputs and not step.holding else ""
     if State.DRIFTED in found:
         state, detail = "drifted", found[State.DRIFTED]
     elif step.errors:
         state, detail = "error", step.errors[0].message
-    elif step.objections:
-        state, detail = ("blocked" if step.proposal.refusals else "failed"), step.objections[0]
+    elif step.proposal.refusals:
+        state, detail = "blocked", step.proposal.refusals[0]
+    elif step.failure:
+        state, detail = "failed", step.failure
     elif step.action and step.address in planned.held:
         state, detail = "blocked", f"held back by {planned.held[step.address]}"
     elif step.action:
         state, detail = "pending", f"{step.action}: {step.work} {step.proposal.summary}".strip()
+    elif step.proposal.waiting:
+        state, detail = "waiting", f"{step.proposal.summary}, {step.proposal.waiting}"
+    elif step.divergence:
+        state, detail = "diverged", step.divergence.summary
     else:
         state, detail = ("not here" if State.NOT_HERE in found else "ready"), brief
-    return Status(step.address, state, identity, detail, step.sources)
+    if step.holding and step.locked:
+        detail = "; ".join(filter(None, (f"holds {step.holding}", detail)))
+    return Status(step.address, state, identity, detail, step.sources, step.holding)

@@ -1,6 +1,5 @@
 """Loading a workspace, which every command begins with, and `validate`."""
 
-from soupctl_crds.diagnostics import distinct
 from pathlib import Path
 
 from soupctl.engine.config.scope import Scope
@@ -9,7 +8,7 @@ from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.planner import Planner
 from soupctl.engine.results import Report
 from soupctl.engine.state.lockfile import Lock
-from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_crds.diagnostics import Diagnostic, SoupError, distinct
 from soupctl_reconcilers.contract import Purpose
 from soupctl_reconcilers.contract.protocols import Validating
 from soupctl_reconcilers.registry import reconciler_of

@@ -4,9 +4,10 @@ from pathlib import Path
 
 from soupctl.engine.config.policy_file import PolicyFile
 from soupctl_crds.diagnostics import SoupError
-from soupctl_crds.release import Keyless, Sign
+from soupctl_crds.release import Keyless, Sign, is_version
 from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
 from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.artifacts.verification.dest import Dest
 from soupctl_reconcilers.artifacts.verification.verifier import Expectations
 from soupctl_reconcilers.model import contents
 from soupctl_reconcilers.outputs.release import Signer
@@ -32,7 +33,18 @@ def named_signer(
     return signers.read(Sign.model_construct(keyless=keyless), Path())
 
 
-def expectations(named: Signer | None, policy: Path | None, base: Path | None) -> Expectations:
+def expectations(
+    named: Signer | None,
+    policy: Path | None,
+    base: Path | None,
+    name: str | None,
+    version: str | None,
+    channel: str | None,
+) -> Expectations:
+    if channel is not None and not is_version(channel):
+        raise SoupError(f"`{channel}` cannot be a channel", "give its name, as in `--channel prod`")
+    if "" in (name, version):
+        raise SoupError("an empty `--name` or `--version` demands nothing", "fill it in")
     file = _policy_file(policy) if policy else None
     listed, revoked = (_signers(file, key) if file else [] for key in ("signers", "revoked"))
     if not (named or listed):
@@ -44,7 +56,14 @@ def expectations(named: Signer | None, policy: Path | None, base: Path | None) -
             message = f"{named.label} is not among the signers of {policy}"
             raise SoupError(message, "leave the choice of signer to the policy")
     trusted = [named] if named and not listed else listed
-    return Expectations(trusted, revoked, file.policy if file else None, _model_files(base))
+    demands = file.policy if file else None
+    return Expectations(trusted, revoked, demands, _model_files(base), name, version, channel)
+
+
+def dest_of(folder: Path | None, update: bool) -> Dest | None:
+    if update and folder is None:
+        raise SoupError("`--update` has nothing to replace", "give `--dest`")
+    return Dest(folder, update) if folder else None
 
 
 def _policy_file(path: Path) -> PolicyFile:

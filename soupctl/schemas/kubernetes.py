@@ -99,9 +99,9 @@ class _Structural:
         """The ways to write a value, each of one type. The server drops a null before it checks."""
         if "$ref" in schema:
             yield from self._forms(self._definitions[schema["$ref"].rpartition("/")[2]])
-        elif "anyOf" in schema:
-            shared = {key: value for key, value in schema.items() if key != "anyOf"}
-            for choice in schema["anyOf"]:
+        elif choices := schema.get("anyOf") or schema.get("oneOf"):
+            shared = {key: value for key, value in schema.items() if key not in ("anyOf", "oneOf")}
+            for choice in choices:
                 yield from self._forms(shared | choice)
         elif types := schema.get("type"):
             for each in [types] if isinstance(types, str) else types:
@@ -137,7 +137,8 @@ class _Structural:
             checks |= {} if pruned else _known_keys_only(form)
             checks["properties"] = {key: self.of(each) for key, each in form["properties"].items()}
         elif family == "object":
-            values = form.get("additionalProperties")
+            patterned = form.get("patternProperties", {}).values()
+            values = next(iter(patterned), form.get("additionalProperties"))
             checks["additionalProperties"] = self.of(values if isinstance(values, dict) else {})
         return checks
 

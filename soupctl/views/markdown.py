@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from soupctl.engine.results import Change, Outcome, Plan, Report, Scored
-from soupctl.views import graphs, plans
+from soupctl.engine.results import Change, Outcome, Plan, Remark, Report, Scored
+from soupctl.views import channels, graphs, grouping, plans
+from soupctl.views.grouping import Group
 from soupctl.views.text import plain
+from soupctl_reconcilers.contract import Holding
 
 LIMIT = 60_000
 """In bytes, with room to spare under GitHub's 65,536 characters for a comment."""
 _IN_THE_OPEN = 15
+_UNFOLDED = 3
+"""Drift, what is blocked and what is waiting."""
 _DRAWN = 40
 _CELL = 400
+_UNFOLDED = 20
 
 
 def render(report: Report) -> list[str]:
@@ -34,33 +39,36 @@ def _document(report: Report, rows: int) -> Iterator[str]:
 
 def _body(report: Report, rows: int) -> Iterator[str]:
     errors = [
-        _item(e.location or e.address or "", f"{e.message} {e.applies_to}".strip(), e.remedy) for e in report.errors
-]
+        _item(e.location or e.address or "", f"{e.message} {e.applies_to}".strip(), e.remedy)
+        for e in report.errors
+    ]
     yield from _section("Errors", _cut(errors, rows))
     groups = [
-        (title, _cut([_item(r.address, r.detail, r.remedy) for r in remarks], rows), len(remarks))
+        (title, _cut([_remark(group) for group in grouping.remarks(remarks)], rows), len(remarks))
         for title, _, remarks in plans.remark_groups(report)
     ]
-    for title, items, _ in groups[:2]:
+    for title, items, _ in groups[:_UNFOLDED]:
         yield from _section(title, items)
     changes = report.resource_changes if isinstance(report, Plan | Outcome) else ()
-    yield from _changes(sorted(changes, key=lambda change: not change.work.makes), rows)
+    yield from _changes(grouping.changes(sorted(changes, key=lambda c: not c.work.makes)), rows)
+    yield from _holdings(report.holdings if isinstance(report, Plan) else (), rows)
     if report.checks:
         heading = [
             "| Check | Score | 95% interval | Base | Last release | Status |",
             "|---|--:|--:|--:|--:|---|",
         ]
-        yield from _section("Gates", [*heading, *_cut(list(map(_score, report.checks)), rows)])
+        scores = sorted(report.checks, key=lambda check: check.status == "passed")
+        yield from _table("Gates", heading, list(map(_score, scores)), rows)
     if 1 < len(changes) <= _DRAWN:
         drawing = graphs.mermaid(
             {c.address: c.inputs for c in changes}, {c.address: c.work for c in changes}
         )
         yield from _folded("Graph", ["", "```mermaid", *drawing, "```"])
-    for title, items, number in groups[2:]:
+    for title, items, number in groups[_UNFOLDED:]:
         yield from _folded(f"{title} ({number:,})", ["", *items]) if items else ()
 
 
-def _changes(changes: Sequence[Change], rows: int) -> Iterator[str]:
+def _changes(changes: Sequence[Group[Change]], rows: int) -> Iterator[str]:
     heading = ["", "| Action | Resource | Work | Why |", "|---|---|---|---|"]
     first, rest = changes[: min(rows, _IN_THE_OPEN)], changes[min(rows, _IN_THE_OPEN) :]
     if first:
@@ -69,11 +77,23 @@ def _changes(changes: Sequence[Change], rows: int) -> Iterator[str]:
         yield from _folded(f"{len(rest):,} more", [*heading, *_cut(list(map(_change, rest)), rows)])
 
 
-def _change(change: Change) -> str:
+def _holdings(holdings: Sequence[Holding], rows: int) -> list[str]:
+    columns, held = channels.grid(holdings)
+    heading = [f"| Release | {' | '.join(columns)} |", "|---" * (len(columns) + 1) + "|"]
+    lines = [
+        f"| {release} | {' | '.join(_text(row.get(column, '')) for column in columns)} |"
+        for release, row in held.items()
+    ]
+    return _table("Channels", heading, lines, rows) if lines else []
+
+
+def _change(group: Group[Change]) -> str:
+    change = group.shown
     why = [_text(f"{reason.path} {plans.difference(reason)}") for reason in change.reasons[:8]]
     why += ["and more"] * (len(change.reasons) > len(why))
     work = _text(plans.work(change))
-    return f"| {change.action} | {_text(change.address)} | {work} | {'<br>'.join(why)} |"
+    resource = "<br>".join(map(_text, filter(None, (change.address, group.names))))
+    return f"| {change.action} | {resource} | {work} | {'<br>'.join(why)} |"
 
 
 def _score(check: Scored) -> str:
@@ -84,6 +104,12 @@ def _score(check: Scored) -> str:
     return f"| {name} | {check.value:.4g} | {interval} | {check.base:.4g} | {release} | {status} |"
 
 
+def _remark(group: Group[Remark]) -> str:
+    remark = group.shown
+    subject = f"{remark.address} ({group.names})" if group.names else remark.address
+    return _item(subject, remark.detail, remark.remedy)
+
+
 def _item(subject: object, detail: str, remedy: str | None) -> str:
     lead = f"**{_text(subject)}** " if subject else ""
     return f"- {lead}{_text(detail)}" + (f"<br>{_text(remedy)}" if remedy else "")
@@ -92,6 +118,12 @@ def _item(subject: object, detail: str, remedy: str | None) -> str:
 def _cut(lines: list[str], rows: int) -> list[str]:
     rest = len(lines) - rows
     return lines if rest <= 0 else [*lines[:rows], "", f"And {rest:,} more, which `-o json` lists."]
+
+
+def _table(title: str, heading: list[str], lines: list[str], rows: int) -> list[str]:
+    if len(lines) > _UNFOLDED:
+        return _folded(f"{title} ({len(lines):,})", ["", *heading, *_cut(lines, rows)])
+    return _section(title, [*heading, *_cut(lines, rows)])
 
 
 def _section(title: str, lines: list[str]) -> list[str]:

@@ -15,6 +15,7 @@ from soupctl.engine.results import (
     Remark,
     Report,
 )
+from soupctl.views import grouping
 from soupctl.views.text import paint, plain, table, transition
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import Work
@@ -48,6 +49,7 @@ def remark_groups(report: Report) -> list[tuple[str, str | None, tuple[Remark, .
     return [
         ("Drift", "red", report.resource_drift),
         ("Blocked", "red", report.blocked),
+        ("Waiting", "yellow", report.waiting),
         ("Not checked", "yellow", report.unchecked),
         ("Notices", None, report.notices),
     ]
@@ -66,6 +68,7 @@ def verdict(report: Report) -> str:
         return f"No drift: {count(report.up_to_date, 'resource')} checked."
     blocked = len({remark.address for remark in report.blocked})
     rest = [f"{blocked:,} blocked"] * bool(blocked)
+    rest += [f"{len(report.waiting):,} waiting"] * bool(report.waiting)
     rest += [count(len(report.errors), "error")] * bool(report.errors)
     changes = report.resource_changes if isinstance(report, Plan | Outcome) else ()
     if isinstance(report, Outcome) and report.repaired:
@@ -111,20 +114,23 @@ def _earlier(plan: Plan | None) -> list[str]:
 
 
 def _changes(changes: tuple[Change, ...]) -> Iterator[str]:
-    width = max((len(change.address) for change in changes), default=0)
-    for change in changes:
+    groups = grouping.changes(changes)
+    width = max((len(group.shown.address) for group in groups), default=0)
+    for group in groups:
+        change = group.shown
         sign, colour = SIGNS[change.action]
         yield f"{paint(f'{sign} {change.address:{width}}', colour)}   {plain(work(change))}"
         reasons = (reason for reason in change.reasons if not reason.path.startswith("inputs."))
         yield from table(((reason.path, difference(reason)) for reason in reasons), "    ")
+        yield from [f"    {group.names}"] if group.names else ()
 
 
 def _remarks(title: str, colour: str | None, remarks: tuple[Remark, ...]) -> Iterator[str]:
     if remarks:
         yield paint(f"{title}:", colour, bold=True)
-    for (address, remedy), group in groupby(
-        remarks, lambda remark: (remark.address, remark.remedy)
+    for (address, remedy, names), groups in groupby(
+        grouping.remarks(remarks),
+        lambda group: (group.shown.address, group.shown.remedy, group.names),
     ):
-        yield from (f"  {plain(address)}: {plain(remark.detail)}" for remark in group)
-        if remedy:
-            yield f"    {plain(remedy)}"
+        yield from (f"  {plain(address)}: {plain(group.shown.detail)}" for group in groups)
+        yield from (f"    {plain(line)}" for line in (names, remedy) if line)

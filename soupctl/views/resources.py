@@ -1,5 +1,6 @@
 """`status`, `show` and `history` on a terminal."""
 
+import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,13 @@ def show(shown: dict[str, Any]) -> list[str]:
     for key, block in blocks.items():
         lines += ["", *block(shown[key])] if shown.get(key) else []
     return lines
+
+
+def manifests(documents: list[dict[str, Any]]) -> list[str]:
+    from ruamel.yaml import YAML
+
+    YAML().dump_all(documents, text := io.StringIO())
+    return text.getvalue().splitlines()
 
 
 def tokens(rows: list[dict[str, Any]]) -> list[str]:

@@ -21,6 +21,7 @@ def render(found: "Verification") -> list[str]:
     tree = "with uncommitted changes" if source.get("dirty") else "clean"
     rows = [
         ("signer", value(found.signer)),
+        *([("channel", f"{found.channel}, sequence {found.sequence}")] if found.channel else []),
         ("adapter", f"{value(found.digest)}, {definition['externalParameters']['method']}"),
         *(_input(each) for each in definition["resolvedDependencies"] if each["name"] in _INPUTS),
         (

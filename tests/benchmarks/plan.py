@@ -4,11 +4,15 @@ One adapter is trained. The others get builds made up from it, which are the sam
 A FOLDER keeps the workspaces for the next run.
 """
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from ruamel.yaml import YAML
 
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.plan.planner import Planner
@@ -64,6 +68,23 @@ def adapters(root, count, ballast=0):
     return [SOUPCTL, "plan", "--detailed-exitcode"], root
 
 
+def folded(root, written_out):
+    """The same adapters as one ManifestSet."""
+    if not root.exists():
+        workspace = Workspace(shutil.copytree(written_out, root))
+        files = list(root.glob("manifests/[0-9]*.yaml"))
+        template = json.dumps(list(YAML(typ="safe").load_all(ADAPTER.format(n="NUMBER"))))
+        spec = {
+            "inputs": [{"n": file.stem} for file in files],
+            "resources": json.loads(template.replace("NUMBER", "${n}")),
+        }
+        head = {"apiVersion": "soupctl.dev/v1", "kind": "ManifestSet", "metadata": {"name": "all"}}
+        workspace.write("manifests/set.yaml", json.dumps(head | {"spec": spec}))
+        for file in files:
+            file.unlink()
+    return [SOUPCTL, "plan", "--detailed-exitcode"], root
+
+
 def make_up_builds(workspace):
     opened = load(workspace.root)
     store, lock = opened.store, Lock.read(workspace.root)
@@ -107,6 +128,7 @@ def main(folder):
     commands = {
         "soupctl --help": ([SOUPCTL, "--help"], folder),
         **{f"soupctl plan, {n:,} adapters": adapters(folder / str(n), n) for n in (100, 300, 1000)},
+        "soupctl plan, 1,000 adapters in a set": folded(folder / "set", folder / "1000"),
         "soupctl plan, 100 adapters, 1 GB model, 100 MB dataset": adapters(
             folder / "large", 100, 10**9
         ),

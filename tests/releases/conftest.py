@@ -1,8 +1,12 @@
 import json
 import secrets
+import shutil
+from dataclasses import dataclass
 
 import pytest
 
+from tests.harness import Workspace
+from tests.releases.channels import release_anew
 from tests.releases.doubles import hub, registry, sigstore
 from tests.releases.reading import RELEASE
 
@@ -79,3 +83,46 @@ def keyless(applied, instance):
     }
     applied.edit(RELEASE, {"version": "2", "sign": {"keyless": signer}})
     return applied
+
+
+@dataclass
+class Remote:
+    destination: str
+    current: str
+    separator: str
+
+    def at(self, version):
+        return f"{self.current}{self.separator}{version}"
+
+
+@pytest.fixture(params=["oci", "s3", "hf"])
+def remote(request):
+    if request.param == "oci":
+        destination, separator = request.getfixturevalue("front").destination, ":"
+    elif request.param == "s3":
+        destination, separator = request.getfixturevalue("minio").new_bucket() + "/adapters", "/"
+    else:
+        request.getfixturevalue("writable_hub")
+        destination, separator = "hf://acme", "@"
+    return Remote(destination, f"{destination}/router", separator)
+
+
+@pytest.fixture(scope="session")
+def _staged_once(_applied_once, tmp_path_factory):
+    workspace = Workspace(shutil.copytree(_applied_once.root, tmp_path_factory.mktemp("c") / "w"))
+    workspace.declare("channel/staging", {"follow": ["router"]})
+    workspace.declare(
+        "channel/prod", {"versions": {"router": "1.0.0"}, "after": {"channel": "staging"}}
+    )
+    workspace.apply()
+    release_anew(workspace, "1.1.0")
+    workspace.apply()
+    workspace.commit("Release 1.1.0")
+    return workspace
+
+
+@pytest.fixture
+def staged(_staged_once, tmp_path):
+    """With 1.1.0 in staging and 1.0.0 in prod."""
+    ignored = shutil.ignore_patterns("cache")
+    return Workspace(shutil.copytree(_staged_once.root, tmp_path / "staged", ignore=ignored))

@@ -1,35 +1,12 @@
 """What holds alike for a registry, a bucket and the Hub."""
 
 import shutil
-from dataclasses import dataclass
 
 import pytest
 
 from soupctl_reconcilers.clients.s3 import Bucket
 from tests.harness import WEIGHTS, Workspace
 from tests.releases.reading import FIRST, RELEASE, contents, details, problems, verify
-
-
-@dataclass
-class Remote:
-    destination: str
-    current: str
-    separator: str
-
-    def at(self, version):
-        return f"{self.current}{self.separator}{version}"
-
-
-@pytest.fixture(params=["oci", "s3", "hf"])
-def remote(request):
-    if request.param == "oci":
-        destination, separator = request.getfixturevalue("front").destination, ":"
-    elif request.param == "s3":
-        destination, separator = request.getfixturevalue("minio").new_bucket() + "/adapters", "/"
-    else:
-        request.getfixturevalue("writable_hub")
-        destination, separator = "hf://acme", "@"
-    return Remote(destination, f"{destination}/router", separator)
 
 
 @pytest.fixture

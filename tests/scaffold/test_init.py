@@ -32,7 +32,9 @@ def written(root):
     return specs(next(root.glob("manifests/*.yaml")).read_text())
 
 
-@pytest.mark.parametrize("template", ["chat", "classification", "tool-calling", "preference"])
+@pytest.mark.parametrize(
+    "template", ["chat", "classification", "tool-calling", "preference", "fleet"]
+)
 def test_a_template_is_valid_and_says_that_a_model_wrote_its_data(here, template):
     assert cli("init", "--template", template).code == 0
     assert cli("validate").code == 0

@@ -28,6 +28,17 @@ SHORTHANDS = [
     manifest("Monitor", {"release": "r", "source": "logs/*.jsonl"}),
     manifest("Workspace", {"store": "s3://bucket/prefix"}),
     manifest("Environment", None),
+    manifest("Channel", {"follow": "r"}),
+    manifest("Channel", {"follow": {"tier": "customer"}, "versions": {"r": 1.1}}),
+    manifest("Channel", {"versions": {"r": "1.0.0"}, "after": {"channel": "s", "hours": 0.5}}),
+    manifest(
+        "ManifestSet",
+        {
+            "inputs": [{"name": "x"}],
+            "matrix": {"rank": [8, 16]},
+            "resources": [{"kind": "Model", "metadata": {"name": "${id}"}, "spec": {}}],
+        },
+    ),
 ]
 
 MISTAKES = [
@@ -65,5 +76,8 @@ MISTAKES = [
     manifest("Release", {"adapter": "a", "sign": {"public_key": "k"}}),
     manifest("Monitor", {"release": "r", "source": "log.jsonl", "window": 5}),
     manifest("Environment", {"lifecycle": {"preventDelete": True}}),
+    manifest("Channel", {"follow": "r", "after": {"channel": "s", "hour": 1}}),
+    manifest("Channel", {"versions": ["r"]}),
+    manifest("ManifestSet", {"inputs": [{"name": "x"}]}),
     manifest("Workspace", {"stores": "s3://bucket"}),
 ]

@@ -74,6 +74,9 @@ spec:
                   maxItems: 0
                   pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
                 pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+              trial:
+                description: 'An experiment. A gate that it fails affects no exit code, and no Release may name it. Default: `false`.'
+                type: boolean
               train:
                 description: Make it by training.
                 type: object

@@ -247,6 +247,14 @@ spec:
                       description: How much worse the score may be than that of what the adapter's Release last published.
                       type: number
                       minimum: 0
+                    against:
+                      description: 'With `maxDropFromRelease`: compare with the version that this channel holds instead.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
                     sliceBy:
                       description: A kept column. Each of its values gets a score, which is attested under that value.
                       x-kubernetes-preserve-unknown-fields: true

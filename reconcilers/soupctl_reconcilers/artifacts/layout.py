@@ -7,6 +7,8 @@ BOM = "bom.cdx.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 SIGNATURE = "model.sig"
 CURRENT = "current"
+CHANNELS = "_channels"
+"""The group of statements, beside the versions, that holds each channel's pointer."""
 
 PROVENANCE = "attestations/provenance.sigstore.json"
 BOM_ATTESTATION = "attestations/bom.sigstore.json"
@@ -15,11 +17,13 @@ ATTESTATIONS = (PROVENANCE, BOM_ATTESTATION, GATES)
 
 BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 MAX_BUNDLE_BYTES = 64 << 20
+MAX_STATEMENT_BYTES = 1 << 20
 PREDICATE_TYPES = {
     PROVENANCE: "https://slsa.dev/provenance/v1",
     BOM_ATTESTATION: "https://cyclonedx.org/bom",
     GATES: "https://soupctl.dev/attestation/gates/v1",
     SIGNATURE: "https://model_signing/signature/v1.0",
 }
+POINTER_TYPE = "https://soupctl.dev/attestation/channel/v1"
 BUILD_TYPE = "https://soupctl.dev/build/v1"
 BUILD_RECORD = "build.json"

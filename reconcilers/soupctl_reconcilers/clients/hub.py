@@ -90,9 +90,14 @@ class Repository:
             _retrying(HfApi().auth_check)(self.name, repo_type=self.type, write=True)
 
     def commit(
-        self, files: Mapping[str, Path], deleted: Iterable[str], message: str, parent: str | None
+        self,
+        files: Mapping[str, Path | bytes],
+        deleted: Iterable[str],
+        message: str,
+        parent: str | None,
+        branch: str = "main",
     ) -> str:
-        """One commit on the default branch, which fails if that has moved on from `parent`."""
+        """One commit, which fails if the branch has moved on from `parent`."""
         from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 
         with self._errors("commit to"):
@@ -106,8 +111,18 @@ class Repository:
                 repo_type=self.type,
                 commit_message=message,
                 parent_commit=parent,
+                revision=branch,
             )
             return made.oid
+
+    def branch(self, branch: str) -> None:
+        """Starts it from `main`, unless it exists."""
+        from huggingface_hub import HfApi
+
+        with self._errors(f"create the branch `{branch}` in"):
+            _retrying(HfApi().create_branch)(
+                self.name, branch=branch, repo_type=self.type, exist_ok=True
+            )
 
     def tags(self) -> list[str]:
         from huggingface_hub import HfApi

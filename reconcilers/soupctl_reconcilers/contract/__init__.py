@@ -5,6 +5,6 @@ gives a `field` is shown at that field's line in the manifest.
 """
 
 from .context import Context, Purpose, Site
-from .proposal import RESTORE_LOCK, Built, Finding, Proposal, State, Work, repin_remedy
+from .proposal import RESTORE_LOCK, Built, Finding, Holding, Proposal, State, Work, repin_remedy
 from .reconciler import AnyReconciler, Reconciler
 from .resource import AnyResource, Catalog, Node, Persistence, Prior, Resource, Upstream, grouped

@@ -6,6 +6,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_reconcilers.outputs import Outputs
 
 
@@ -65,6 +66,18 @@ class Finding:
     """`apply --repair` may mend it."""
 
 
+@dataclass(frozen=True)
+class Holding:
+    """The version that something live holds."""
+
+    address: Address
+    version: str | None
+    since: str | None = None
+
+    def __str__(self) -> str:
+        return (self.version or "nothing") + (f" since {self.since}" if self.since else "")
+
+
 RESTORE_LOCK = "restore the lock from git: `git checkout GOOD_COMMIT -- soupctl.lock`"
 
 
@@ -86,6 +99,8 @@ class Proposal:
     """A policy says no: neither this resource nor any that depends on it is built."""
     holds: tuple[str, ...] = ()
     """The roles of inputs that the refusal keeps from being built as well."""
+    waiting: str | None = None
+    """Until when the work is put off, as in `until 14:05`. Meanwhile the lock's entry stands."""
     notices: tuple[str, ...] = ()
     estimate: Mapping[str, float] = field(default_factory=dict)
     """Such as `steps`, `peak_bytes`, `seconds` and `cost`. It never affects an exit code."""

@@ -1,14 +1,15 @@
 """What a kind may do beyond the core. It takes a protocol up by listing it among its bases."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from soupctl_crds.address import Address
 from soupctl_reconcilers.contract.context import Context
-from soupctl_reconcilers.contract.proposal import Finding, Proposal
-from soupctl_reconcilers.contract.resource import AnyResource, Catalog
+from soupctl_reconcilers.contract.proposal import Finding, Holding, Proposal
+from soupctl_reconcilers.contract.resource import AnyResource, Catalog, Node
+from soupctl_reconcilers.outputs import Outputs
 
 
 class Validating(ABC):
@@ -37,6 +38,10 @@ class Live(ABC):
     def restore(self, resource: AnyResource, facts: Any, context: Context) -> None:
         """Puts back what `resource.prior` says, while no change of its own can go ahead."""
 
+    def holding(self, resource: AnyResource, facts: Any) -> Holding | None:
+        """For `status` and the reports. Pure."""
+        return None
+
     def removal(self, address: Address, outputs: Any, catalog: Catalog) -> Proposal:
         """What to take down once it is no longer declared. By default it is just forgotten."""
         return Proposal()
@@ -44,6 +49,17 @@ class Live(ABC):
     def remove(self, address: Address, outputs: Any, catalog: Catalog, context: Context) -> None:
         """Does the work of `removal`. Idempotent."""
         return
+
+
+class Detaching(ABC):
+    @abstractmethod
+    def settled(
+        self, node: Node[Any], peers: Mapping[str, Outputs], context: Context
+    ) -> Iterable[str]:
+        """The roles of inputs that it can do without, as what it wants of them is on record.
+
+        They are no edges in this run, so it neither waits for them nor fails with them.
+        """
 
 
 class Estimating(ABC):
@@ -62,11 +78,11 @@ class Repairing(ABC):
     """It publishes copies of what the store holds, so that either can mend the other."""
 
     @abstractmethod
-    def recover(self, spec: Any, outputs: Any, context: Context) -> Iterable[str]:
+    def recover(self, node: Node[Any], outputs: Any, context: Context) -> Iterable[str]:
         """Caches the blobs that it finds. Returns the build records that are vouched for."""
 
     @abstractmethod
-    def repair(self, spec: Any, outputs: Any, context: Context) -> None:
+    def repair(self, node: Node[Any], outputs: Any, context: Context) -> None:
         """Puts back, from the store, whatever it has published."""
 
 

@@ -37,7 +37,11 @@ class Node(Generic[SpecT]):
     """Roles whose builds it accepts only from a clean git tree."""
     peers: Mapping[str, Address] = field(default_factory=dict)
     """Addresses whose lock entries it reads, by role. They are no edges, and may come later."""
+    manifests: Mapping[str, ResourceSpec] = field(default_factory=dict)
+    """The specs of other manifests that it reads, by role. They are no edges either."""
     persistence: Persistence = Persistence.DECLARED
+    is_advisory: bool = False
+    """What its outputs object to is a notice, and blocks nothing."""
     on_worker: bool = False
     """It is about the machine that computes, so its `preflight` and `build` belong there."""
 
@@ -53,6 +57,8 @@ def grouped(group: str, addresses: Iterable[Address]) -> dict[str, Address]:
 
 class Catalog(Protocol):
     """All the manifests of a workspace."""
+
+    def __contains__(self, address: Address) -> bool: ...
 
     def spec(self, address: Address, schema: type[SpecT]) -> SpecT: ...
 
@@ -72,6 +78,8 @@ class Upstream:
     """The digest of its record in the store."""
     remade: bool = False
     """It is certain to be made anew, whatever any download shows."""
+    is_waiting: bool = False
+    """Its change is put off, so `outputs` are those that it has until then."""
     spec: ResourceSpec | None = None
     """Its manifest's, where there is a workspace."""
 

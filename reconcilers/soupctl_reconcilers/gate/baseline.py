@@ -1,7 +1,7 @@
-"""What `maxDropFromRelease` compares with: the last release, and never the candidate itself.
+"""What `maxDropFromRelease` compares with: the last release, or what a channel holds.
 
-Until the candidate is released, that is whatever the lock says is published. From then on it stays
-what it was, so that neither publishing nor a rollback reopens the gate.
+Until the candidate is released, that is whatever the lock says, and never the candidate itself.
+From then on it stays what it was, so that no publishing, promotion or rollback reopens the gate.
 """
 
 from contextlib import suppress
@@ -9,11 +9,19 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_json, hex_of
 from soupctl_reconcilers.contract import Context, Resource, Site
-from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
+from soupctl_reconcilers.outputs import (
+    CONFIG,
+    WEIGHTS,
+    AdapterOutputs,
+    ChannelOutputs,
+    ReleaseOutputs,
+    Seal,
+)
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
 from soupctl_reconcilers.store.builds import RELEASED, read_build
 from soupctl_reconcilers.store.files import hash_file
@@ -24,35 +32,42 @@ ROLE = "release"
 _FIRST = digest_json(None)
 
 
-def find(gate: Gate, store: Store) -> Baseline | None:
+def peers(spec: GateSpec, release: Address) -> dict[str, Address]:
+    channels = {_role(c): Address.of("channel", c, release.name) for c in spec.baselines if c}
+    return {ROLE: release} | channels if spec.baselines else {}
+
+
+def find(gate: Gate, channel: str | None, store: Store) -> Baseline | None:
     if ROLE not in gate.node.peers:
         return None
-    published, candidate = _published(gate), gate.known("adapter", AdapterOutputs)
-    seal = published.seal if published else None
-    if candidate and seal and seal.adapter == candidate.digest:
-        seal = None
-    if candidate and ((published and not seal) or _was_released(gate, store)):
+    seal, candidate = _seal(gate, channel), gate.known("adapter", AdapterOutputs)
+    if candidate and _is_released(gate, candidate, store):
         prior = gate.prior
-        if prior and prior.inputs["adapter"] == candidate.digest and prior.outputs.baseline:
-            return prior.outputs.baseline
-        if remembered := store.named(_name(gate, candidate)):
+        is_judged = prior and prior.inputs["adapter"] == candidate.digest
+        if prior and is_judged and (locked := prior.outputs.baseline_in(channel)):
+            return locked
+        if remembered := store.named(_name(gate, channel, candidate)):
             with suppress(BlobError):
-                seal = _read_seal(store, remembered)
-    return _describe(seal, gate, store) if seal else None
+                return _describe(_read_seal(store, remembered), gate, store)
+    return (
+        None
+        if candidate and seal and seal.adapter == candidate.digest
+        else _describe(seal, gate, store)
+    )
 
 
-def remember(gate: Gate, baseline: Baseline | None, store: Store) -> None:
+def remember(gate: Gate, channel: str | None, baseline: Baseline | None, store: Store) -> None:
     """For a rollback that finds the lock moved on."""
-    published, candidate = _published(gate), gate.input("adapter", AdapterOutputs)
+    seal, candidate = _seal(gate, channel), gate.input("adapter", AdapterOutputs)
     if ROLE in gate.node.peers and baseline is None:
-        store.name(_name(gate, candidate), _FIRST)
-    elif baseline and published and published.seal.adapter == baseline.adapter:
-        store.name(_name(gate, candidate), store.put(published.seal.encoded()))
+        store.name(_name(gate, channel, candidate), _FIRST)
+    elif baseline and seal and seal.adapter == baseline.adapter:
+        store.name(_name(gate, channel, candidate), store.put(seal.encoded()))
 
 
 def checkout(gate: Gate, baseline: Baseline, model: str, context: Context) -> Path:
     """Its weights: from the store, or else from a folder that it was published to."""
-    published, store = _published(gate), context.store
+    published, store = _published(gate, None), context.store
     if baseline.model != model:
         raise SoupError(
             f"release {baseline.version} has no score on these rows, and cannot be given one: "
@@ -75,27 +90,38 @@ def checkout(gate: Gate, baseline: Baseline, model: str, context: Context) -> Pa
     return store.checkout(files)
 
 
-def _published(gate: Gate) -> ReleaseOutputs | None:
-    found = gate.peers.get(ROLE)
-    return found if isinstance(found, ReleaseOutputs) else None
+def _role(channel: str | None) -> str:
+    return f"channel/{channel}" if channel else ROLE
 
 
-def _was_released(gate: Gate, store: Store) -> bool:
-    adapter = gate.upstream["adapter"]
-    if not (adapter.identity and adapter.build):
-        return False
-    return store.is_listed(RELEASED, adapter.identity, adapter.build)
+def _published(gate: Gate, channel: str | None) -> ReleaseOutputs | ChannelOutputs | None:
+    found = gate.peers.get(_role(channel))
+    return found if isinstance(found, ReleaseOutputs | ChannelOutputs) else None
 
 
-def _name(gate: Gate, candidate: AdapterOutputs) -> str:
-    return f"baselines/{gate.node.peers[ROLE].name}/{hex_of(candidate.digest)}"
+def _seal(gate: Gate, channel: str | None) -> Seal | None:
+    return published.seal if (published := _published(gate, channel)) else None
+
+
+def _is_released(gate: Gate, candidate: AdapterOutputs, store: Store) -> bool:
+    seals = (_seal(gate, channel) for channel in (None, *gate.spec.baselines))
+    if any(seal and seal.adapter == candidate.digest for seal in seals):
+        return True
+    identity, build = gate.upstream["adapter"].identity, gate.upstream["adapter"].build
+    return bool(identity and build and store.is_listed(RELEASED, identity, build))
+
+
+def _name(gate: Gate, channel: str | None, candidate: AdapterOutputs) -> str:
+    return f"baselines/{gate.node.peers[_role(channel)].short}/{hex_of(candidate.digest)}"
 
 
 def _read_seal(store: Store, digest: str) -> Seal | None:
     return None if digest == _FIRST else Seal.model_validate_json(store.read(digest))
 
 
-def _describe(seal: Seal, gate: Gate, store: Store) -> Baseline:
+def _describe(seal: Seal | None, gate: Gate, store: Store) -> Baseline | None:
+    if seal is None:
+        return None
     return Baseline(
         release=seal.name,
         version=seal.version,
@@ -110,9 +136,9 @@ def _base_of(seal: Seal, gate: Gate, store: Store) -> str | None:
     if prior := gate.prior:
         if prior.inputs["adapter"] == seal.adapter:
             return prior.inputs["model"]
-        known = prior.outputs.baseline
-        if known and known.model and known.adapter == seal.adapter:
-            return known.model
+        for known in map(prior.outputs.baseline_in, gate.spec.baselines):
+            if known and known.model and known.adapter == seal.adapter:
+                return known.model
     for digest in seal.keeps:
         with suppress(BlobError, ValidationError):
             return str(read_build(store, digest).provenance.materials["model"].outputs["digest"])

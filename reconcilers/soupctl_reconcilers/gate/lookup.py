@@ -132,7 +132,9 @@ def _as_asked(locked: Readings, gate: Gate, due: Measurement) -> Readings | None
     assert gate.prior is not None
     if due.baseline is None:
         locked = locked.model_copy(update={"release_score": None, "versus_release": None})
-    elif not (locked.release_score and gate.prior.outputs.baseline == due.baseline):
+    elif not (
+        locked.release_score and gate.prior.outputs.baseline_in(due.check.against) == due.baseline
+    ):
         return None
     if due.check.slice_by is None:
         return locked.model_copy(update={"slice_by": None, "slices": None})

@@ -34,9 +34,15 @@ def node_for(
         **grouped("holdout", held),
         **grouped("dataset", (Address.of("dataset", c.dataset) for c in spec.checks if c.dataset)),
     }
-    peers = {baseline.ROLE: releases[0]} if releases and spec.compares_with_release else {}
-    own_address = Address.of("gate", address.name, adapter.name)
-    return Node(own_address, spec, inputs, peers=peers, persistence=Persistence.STORED)
+    peers = baseline.peers(spec, releases[0]) if releases else {}
+    return Node(
+        Address.of("gate", address.name, adapter.name),
+        spec,
+        inputs,
+        peers=peers,
+        persistence=Persistence.STORED,
+        is_advisory=catalog.spec(adapter, AdapterSpec).trial,
+    )
 
 
 def _require_rows(

@@ -46,7 +46,8 @@ from soupctl_reconcilers.store.store import BlobError
 
 @dataclass(frozen=True)
 class Facts:
-    baseline: Baseline | None
+    baselines: dict[str | None, Baseline | None]
+    """By channel, and under None the last release."""
     measurements: tuple[Measurement, ...]
 
     @property
@@ -79,10 +80,11 @@ class GateReconciler(
                         schema_test(read_text(root, path), path)
 
     def resolve(self, resource: Gate, context: Context) -> Facts:
-        found, measurements = baseline.find(resource, context.store), []
+        found = {c: baseline.find(resource, c, context.store) for c in resource.spec.baselines}
+        measurements = []
         for check in resource.spec.checks:
             with _blamed_on(resource.spec, check):
-                measurements.append(look_up(resource, check, found, context))
+                measurements.append(look_up(resource, check, found.get(check.against), context))
         return Facts(found, tuple(measurements))
 
     def identify(self, resource: Gate, facts: Facts) -> Mapping[str, str | None]:
@@ -155,7 +157,8 @@ class GateReconciler(
             for due in facts.due:
                 with _blamed_on(resource.spec, due.check):
                     done.append(replace(due, readings=evaluation.measure(due)))
-        baseline.remember(resource, facts.baseline, context.store)
+        for channel, found in facts.baselines.items():
+            baseline.remember(resource, channel, found, context.store)
         return Built(_verdict(replace(facts, measurements=tuple(done))))
 
     def describe(self, resource: Gate, facts: Facts, context: Context) -> dict[str, Any]:
@@ -186,7 +189,15 @@ def _verdict(facts: Facts) -> GateOutputs:
     ]
     assert len(results) == len(facts.measurements)
     passed = not any(result.blocks for result in results)
-    return GateOutputs(passed=passed, checks=results, baseline=facts.baseline)
+    in_channels = {
+        channel: found for channel, found in facts.baselines.items() if channel and found
+    }
+    return GateOutputs(
+        passed=passed,
+        checks=results,
+        baseline=facts.baselines.get(None),
+        channel_baselines=in_channels or None,
+    )
 
 
 def _size(due: list[Measurement]) -> str:

@@ -130,6 +130,11 @@ class GateOutputs(Outputs):
     passed: bool
     checks: list[CheckResult]
     baseline: Baseline | None = None
+    channel_baselines: dict[str, Baseline] | None = None
+    """For the checks that compare `against` a channel, by its name."""
+
+    def baseline_in(self, channel: str | None) -> Baseline | None:
+        return (self.channel_baselines or {}).get(channel) if channel else self.baseline
 
     def artifacts(self) -> dict[str, str]:
         return {

@@ -8,6 +8,7 @@ from pathlib import Path
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.identity import short
 from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.artifacts import copies, seals
 from soupctl_reconcilers.artifacts.destinations.destination import Destination, Presence
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
 from soupctl_reconcilers.artifacts.layout import CURRENT
@@ -15,7 +16,7 @@ from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import Context, Purpose, Resource
 from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.release import drift, sealing
+from soupctl_reconcilers.release import drift
 from soupctl_reconcilers.store.builds import read_build
 
 Release = Resource[ReleaseSpec, ReleaseOutputs]
@@ -65,7 +66,7 @@ def gather_facts(release: Release, context: Context) -> Facts:
         return facts
     if locked and (locked.seal.name, locked.seal.version) != (name, version):
         locked = None
-    facts.seal = sealing.sealed(context.store, name, version) or (locked.seal if locked else None)
+    facts.seal = seals.find(context.store, name, version, [locked])
     new = [place for place in spec.publish if not (locked and place in locked.destinations)]
     if context.purpose is Purpose.OFFLINE:
         facts.to_copy = new
@@ -73,7 +74,7 @@ def gather_facts(release: Release, context: Context) -> Facts:
     places = open_destinations(spec.publish, name, context.root)
     for destination in (place for place in places if place.url not in facts.unreachable):
         with _noting_failure(destination, facts):
-            facts.seal = facts.seal or drift.signed_seal(destination, version, facts.signer)
+            facts.seal = facts.seal or copies.signed_seal(destination, version, facts.signer)
     for destination in places:
         if destination.url not in facts.unreachable:
             with _noting_failure(destination, facts):

@@ -11,6 +11,7 @@ from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.artifacts import copies, publishing, seals
 from soupctl_reconcilers.artifacts.destinations.destination import Destination
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
 from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
@@ -40,7 +41,7 @@ from soupctl_reconcilers.contract.protocols import (
 from soupctl_reconcilers.inputs import lineage
 from soupctl_reconcilers.inputs.load_check import require_releasable
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs, ReleaseOutputs, Seal
-from soupctl_reconcilers.release import drift, publishing, sealing
+from soupctl_reconcilers.release import drift, sealing
 from soupctl_reconcilers.release.documents.contents import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
 from soupctl_reconcilers.release.license_review import is_licensed, review
@@ -63,6 +64,9 @@ class ReleaseReconciler(
     def expand(self, address: Address, spec: ReleaseSpec, catalog: Catalog) -> list[Node[Any]]:
         released = Address.of("adapter", spec.adapter)
         adapter = catalog.spec(released, AdapterSpec)
+        if adapter.trial:
+            remedy = "remove its `trial: true` to keep it; nothing is trained or scored again"
+            raise SoupError(f"{released} is a trial", remedy, field=("spec", "adapter"))
         if bool(adapter.gates) == spec.ungated:
             problem = "has gates" if adapter.gates else "has no gates"
             remedy = (
@@ -104,18 +108,17 @@ class ReleaseReconciler(
             return
         locked, store = prior.outputs.seal, context.store
         # Machines that share no store may each have sealed it. Then each goes by its own.
-        seal = sealing.sealed(store, locked.name, locked.version) or locked
+        seal = seals.sealed(store, locked.name, locked.version) or locked
         if seal != locked and prior.here:
             detail = f"soupctl.lock disagrees with the store on what version {seal.version} holds"
             yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
             return
-        put_here = prior.here and store.is_private_to(context.root)
         wanted = [place for place in prior.outputs.destinations if place in resource.spec.publish]
         for destination in open_destinations(wanted, seal.name, context.root):
             if not (failure := facts.unreachable.get(destination.url)):
                 try:
                     yield from drift.inspect_destination(
-                        destination, seal, facts.version, context, put_here=put_here
+                        destination, seal, facts.version, prior.here, context
                     )
                 except SoupError as error:
                     failure = error.diagnostics[0]
@@ -175,7 +178,7 @@ class ReleaseReconciler(
             gather(resource, facts.version, facts.signer, store), context.root, store
         )
         if facts.seal and (facts.to_copy or resource.replace):
-            self._take_in(spec, seal, context)
+            self._take_in(resource.node, seal, context)
         if resource.replace:
             store.put(seal.encoded())
             for digest in seal.files.values():
@@ -194,10 +197,10 @@ class ReleaseReconciler(
         publishing.at_each(open_destinations(due, seal.name, context.root), deliver)
         return Built(_outputs(seal, spec))
 
-    def _take_in(self, spec: ReleaseSpec, seal: Seal, context: Context) -> None:
+    def _take_in(self, node: Node[ReleaseSpec], seal: Seal, context: Context) -> None:
         """Makes sure that an earlier seal's files are at hand, if only in the cache."""
         if not all(map(context.store.is_at_hand, seal.files.values())):
-            self.recover(spec, _outputs(seal, spec), context)
+            self.recover(node, _outputs(seal, node.spec), context)
         if not all(map(context.store.is_at_hand, seal.files.values())):
             raise SoupError(
                 f"no intact copy of version {seal.version} is at hand, and none is sealed twice",
@@ -206,9 +209,9 @@ class ReleaseReconciler(
             )
 
     def recover(
-        self, spec: ReleaseSpec, outputs: ReleaseOutputs, context: Context
+        self, node: Node[ReleaseSpec], outputs: ReleaseOutputs, context: Context
     ) -> Iterable[str]:
-        seal = outputs.seal
+        spec, seal = node.spec, outputs.seal
         context.cache.put(seal.encoded())
         places = open_destinations(
             dict.fromkeys([*spec.publish, *outputs.destinations]), seal.name, context.root
@@ -216,19 +219,19 @@ class ReleaseReconciler(
         # The manifest's signer decides, and not the lock's: the lock is not trusted on its own.
         return publishing.take_in(places, seal, declared_signer(spec, context.root), context)
 
-    def repair(self, spec: ReleaseSpec, outputs: ReleaseOutputs, context: Context) -> None:
-        locked, store = outputs.seal, context.store
-        versions = sealing.sealed_versions(store, locked.name)
-        others = [sealing.sealed(store, locked.name, v) for v in versions if v != locked.version]
+    def repair(self, node: Node[ReleaseSpec], outputs: ReleaseOutputs, context: Context) -> None:
+        spec, locked, store = node.spec, outputs.seal, context.store
+        versions = seals.sealed_versions(store, locked.name)
+        others = [seals.sealed(store, locked.name, v) for v in versions if v != locked.version]
         signer = declared_signer(spec, context.root)
 
         def mend(destination: Destination) -> None:
             there = (s for s in others if s and destination.has(s.version))
             ours = (
-                s for s in there if not drift.is_anothers(destination, s, locked, context.cache)
+                s for s in there if not copies.is_anothers(destination, s, locked, context.cache)
             )
             for seal in (locked, *ours):
-                if drift.faults(destination, seal, context.cache, thorough=True):
+                if copies.faults(destination, seal, context.cache, thorough=True):
                     publishing.copy(destination, seal, signer, context, mend=True)
             publishing.point(destination, locked.version)
 

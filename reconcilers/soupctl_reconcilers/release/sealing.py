@@ -3,35 +3,11 @@
 import json
 from pathlib import Path
 
-from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.artifacts import layout, seals
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.release.documents.contents import Contents
 from soupctl_reconcilers.store.builds import RELEASED
-from soupctl_reconcilers.store.store import BlobError, Store
-
-
-def sealed(store: Store, name: str, version: str) -> Seal | None:
-    digest = store.named(f"releases/{name}/{version}")
-    try:
-        return Seal.model_validate_json(store.read(digest)) if digest else None
-    except BlobError:
-        return None
-
-
-def sealed_versions(store: Store, name: str) -> list[str]:
-    return [entry.rpartition("/")[2] for entry in store.names(f"releases/{name}")]
-
-
-def register(store: Store, seal: Seal) -> Seal:
-    """If another machine sealed this version first, its seal is the one that counts."""
-    digest = store.put(seal.encoded())
-    store.name(f"releases/{seal.name}/{seal.version}", digest)
-    first = sealed(store, seal.name, seal.version)
-    if first is None or first.adapter != seal.adapter:
-        message = f"version {seal.version} was already released with other content"
-        raise SoupError(message, "raise `version`", field=("spec", "version"))
-    return first
+from soupctl_reconcilers.store.store import Store
 
 
 def seal(contents: Contents, root: Path, store: Store) -> Seal:
@@ -71,4 +47,4 @@ def seal(contents: Contents, root: Path, store: Store) -> Seal:
         keeps=sorted({contents.record, *evidence}),
         waived=contents.review.waived,
     )
-    return register(store, made)
+    return seals.register(store, made)

@@ -3,7 +3,9 @@
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.store.inventory import Inventory
-from soupctl_reconcilers.store.store import Store
+from soupctl_reconcilers.store.store import JOURNAL, Store
+
+_APART = "keep the two apart, or copy into a new prefix"
 
 
 def copy_store(source: Store, target: Store, progress: Progress) -> tuple[int, int]:
@@ -15,10 +17,12 @@ def copy_store(source: Store, target: Store, progress: Progress) -> tuple[int, i
     inventory = Inventory(source)
     for release, digest in inventory.releases.items():
         if target.named(f"releases/{release}") not in (None, digest):
-            raise SoupError(
-                f"both stores have sealed {release}, and differently",
-                "keep the two apart, or copy into a new prefix",
-            )
+            raise SoupError(f"both stores have sealed {release}, and differently", _APART)
+    journals = {e.key: source.backend.read(e.key) or b"" for e in source.backend.list(JOURNAL)}
+    for key, entry in journals.items():
+        if target.backend.read(key) not in (None, entry):
+            channel = key.removeprefix(f"{JOURNAL}/").rpartition("/")[0]
+            raise SoupError(f"both stores have moved {channel}, and differently", _APART)
     missing = [d for d in inventory.blobs if not target.has(d) and d not in target.purged]
     for done, digest in enumerate(missing):
         progress.advance("copy", done, len(missing))
@@ -27,5 +31,7 @@ def copy_store(source: Store, target: Store, progress: Progress) -> tuple[int, i
         target.append(member.list, member.key, member.digest)
     for name in source.names(""):
         target.name(name, source.named(name) or "")
+    for key in sorted(journals):
+        target.backend.create(key, journals[key])
     target.name(f"absorbed/{source.id}", source.id)
     return len(missing), sum(inventory.blobs[digest].size for digest in missing)

@@ -4,8 +4,9 @@ import hashlib
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 STAGING = ".staging-"
@@ -21,10 +22,11 @@ def staging(folder: Path) -> Iterator[Path]:
     """An unused name in `folder`. Whatever still bears it afterwards is removed."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{STAGING}{secrets.token_hex(8)}"
-    try:
-        yield path
-    finally:
-        remove(path)
+    with _hold(folder, alone=False):
+        try:
+            yield path
+        finally:
+            remove(path)
 
 
 def settle(staged: Path, target: Path) -> None:
@@ -50,9 +52,45 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def sweep(folder: Path) -> None:
-    """Removes what a killed process left half written. The caller is the folder's only writer."""
-    for path in folder.glob(f"{STAGING}*"):
-        remove(path)
+    """Removes what a killed process left half written, unless a live one is writing there."""
+    if leftovers := list(folder.glob(f"{STAGING}*")):
+        with _hold(folder, alone=True) as is_alone:
+            for path in leftovers if is_alone else ():
+                remove(path)
+
+
+@contextmanager
+def _hold(folder: Path, *, alone: bool) -> Iterator[bool]:
+    """Writers share a lock on the folder, which ends with their process. Windows has none."""
+    if sys.platform == "win32":
+        yield True
+        return
+    import fcntl
+
+    descriptor, is_held = os.open(folder, os.O_RDONLY), False
+    try:
+        with suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            is_held = True
+        yield is_held
+    finally:
+        os.close(descriptor)
+
+
+def exchange(staged: Path, target: Path) -> None:
+    """Flushes a folder, and swaps it with another in one step. Python has no call for that."""
+    import ctypes
+
+    for path in (staged, *staged.rglob("*")):
+        sync(path)
+    libc, here, swap = ctypes.CDLL(None, use_errno=True), -100, 2
+    if sys.platform == "darwin":
+        failed = libc.renamex_np(bytes(staged), bytes(target), swap)
+    else:
+        failed = libc.renameat2(here, bytes(staged), here, bytes(target), swap)
+    if failed:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(target))
+    sync(target.parent)
 
 
 def remove(path: Path) -> None:

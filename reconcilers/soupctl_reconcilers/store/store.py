@@ -4,6 +4,7 @@ store.json                   the format version and the store's id
 blobs/sha256/ab/abcd...      artifacts, and the JSON records that describe them
 lists/LIST/KEY/abcd...       membership: the builds of an identity, the scores of a measurement
 names/NAME                   a digest, given once: a sealed release's version
+journal/ADDRESS/00000001     what a channel has held, and when
 checkpoints/RUN/             the newest checkpoint of a Job or a CI runner
 leases/IDENTITY              who is building it now
 """
@@ -27,6 +28,7 @@ from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
 IN_USE = "in-use"
+JOURNAL = "journal"
 DEFAULT = ".soupctl/store"
 
 

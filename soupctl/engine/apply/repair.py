@@ -27,10 +27,10 @@ class Repairer:
             assert step.locked is not None
             assert step.resource.prior is not None
             self._restore(step.address, step.locked.entry)
-            spec, outputs = step.resource.spec, step.resource.prior.outputs
+            node, outputs = step.resource.node, step.resource.prior.outputs
             if isinstance(kind := reconciler_of(step.address), Repairing):
                 with suppress(BlobError):
-                    kind.repair(spec, outputs, self.context)
+                    kind.repair(node, outputs, self.context)
 
     def take_over(self, address: Address, entry: Entry) -> Entry:
         """Brings a build of another store into this one, on the word of a signed release."""
@@ -66,5 +66,5 @@ class Repairer:
                 if not (entry and isinstance(kind, Repairing)):
                     continue
                 if prior := read_prior(node.address, entry, self.context.store):
-                    self._vouched.update(kind.recover(node.spec, prior.outputs, self.context))
+                    self._vouched.update(kind.recover(node, prior.outputs, self.context))
         return self._vouched

@@ -69,9 +69,11 @@ class Run:
         order = (*planned.steps, *(deletion.address for deletion in planned.deletions))
         done = [self._done[address] for address in order if address in self._done]
         return Outcome(
+            notices=after.trials(self._done),
             resource_changes=tuple(done),
             resource_drift=(*planned.plan.resource_drift, *dict.fromkeys(self._drift)),
             blocked=after.plan.blocked,
+            waiting=after.plan.waiting,
             unchecked=after.plan.unchecked,
             checks=after.scores(change.address for change in done),
             errors=(*planned.plan.errors, *self._errors),

@@ -1,6 +1,7 @@
 """The resources of a workspace, in the order in which they can be built."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
@@ -33,6 +34,17 @@ class Graph:
 
     def __iter__(self) -> Iterator[Node[Any]]:
         return iter(self.nodes.values())
+
+    def without(self, roles: Mapping[Address, Collection[str]]) -> "Graph":
+        """The graph without these inputs of these nodes."""
+
+        def detached(node: Node[Any]) -> Node[Any]:
+            kept = {r: source for r, source in node.inputs.items() if r not in roles[node.address]}
+            return replace(node, inputs=kept)
+
+        if not any(roles.values()):
+            return self
+        return Graph(detached(node) if node.address in roles else node for node in self)
 
     def with_inputs(self, addresses: Iterable[Address]) -> set[Address]:
         """The addresses, and all that they depend on."""

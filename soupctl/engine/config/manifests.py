@@ -1,21 +1,19 @@
 """Loads `manifests/`, reporting every problem in one go."""
 
-from soupctl.engine.config.sources import NAME, Position, Source, manifest_files, read_source
-from soupctl_crds.manifest_set import ManifestSetSpec
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from soupctl.engine.config.sources import NAME, Position, manifest_files, read_source
 from soupctl.engine.config.validation import validated
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError, suggest
+from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, suggest
 from soupctl_crds.fields import references
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import API_VERSION, Envelope, Spec
+from soupctl_crds.manifest_set import ManifestSetSpec
 from soupctl_crds.workspace import WorkspaceSpec
 from soupctl_reconcilers.contract.resource import SpecT
 from soupctl_reconcilers.registry import KINDS, reconciler_for
@@ -73,6 +71,9 @@ class Manifests:
         self._resolve_references()
         self.settings = self._take_settings()
 
+    def __contains__(self, address: Address) -> bool:
+        return address in self.valid
+
     def spec(self, address: Address, schema: type[SpecT]) -> SpecT:
         if address not in self.valid or not isinstance(spec := self.valid[address].spec, schema):
             raise BrokenManifestError
@@ -82,7 +83,11 @@ class Manifests:
         return [referrer for referrer in self._referrers[address] if referrer in self.valid]
 
     def labelled(self, kind: str, labels: Mapping[str, str]) -> list[Address]:
-        found = [a for a, m in self.valid.items() if a.kind == kind and labels.items() <= m.labels.items()]
+        found = [
+            a
+            for a, m in self.valid.items()
+            if a.kind == kind and labels.items() <= m.labels.items()
+        ]
         if not found and self.problems:
             raise BrokenManifestError
         return found
@@ -162,7 +167,9 @@ class Manifests:
                     continue
                 seen[key], at = each.manifest, at._replace(template=each.template)
                 if str(kind := each.manifest.get("kind")) in _SETTINGS:
-                    nested = Diagnostic(f"a set cannot yield a {kind}", "move it out", field=("kind",))
+                    nested = Diagnostic(
+                        f"a set cannot yield a {kind}", "move it out", field=("kind",)
+                    )
                     self.problems.append(replace(at.place(nested), address=address))
                 elif (member := self._load(each.manifest, at)) and (made := self.valid.get(member)):
                     self.valid[member] = made._replace(labels=labels | made.labels)
@@ -197,7 +204,6 @@ class Manifests:
                 second = Diagnostic("there is more than one Workspace", "keep one", field=("kind",))
                 self.problems.append(self.place(second, address))
         return next(iter(specs.values()), None) or WorkspaceSpec()
-
 
 
 def _declared_twice(address: Address, first: Position, second: Position) -> Diagnostic:

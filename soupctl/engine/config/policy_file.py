@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from soupctl.engine.config.manifests import MAX_BYTES
+from soupctl.engine.config.sources import MAX_BYTES
 from soupctl.engine.config.validation import validated
 from soupctl.engine.config.yaml import YamlFile
 from soupctl_crds.diagnostics import FieldPath, Location, SoupError

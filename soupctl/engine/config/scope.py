@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from soupctl.engine.config.graph import Graph
-from soupctl.engine.config.workspace import Workspace
+from soupctl.engine.config.manifests import Manifests
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import KINDS
+
+SIGNING = ("release", "channel")
+"""The kinds that `--no-release` leaves out."""
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,23 @@ class Scope:
     replace: tuple[str, ...] = ()
     repin: tuple[str, ...] = ()
 
-    def select(self, workspace: Workspace, locked: Iterable[Address]) -> set[Address]:
+    def of_members(self, manifests: Manifests) -> "Scope":
+        """With what each ManifestSet yields in its place."""
+
+        def members(words: tuple[str, ...]) -> tuple[str, ...]:
+            addresses = map(Address, words)
+            return tuple(each for one in addresses for each in manifests.sets.get(one) or [one])
+
+        return replace(self, targets=members(self.targets), exclude=members(self.exclude))
+
+    def select(self, graph: Graph, manifests: Manifests, locked: Iterable[Address]) -> set[Address]:
         """The declared addresses in scope with their inputs, and those that only the lock has."""
-        graph = workspace.graph
         known = graph.nodes.keys() | set(locked)
         chosen = match(self.targets, known) if self.targets else known
         if self.selectors:
-            labelled = workspace.manifests.valid
+            labelled = manifests.valid
             chosen = {
-                a for a in chosen & graph.nodes.keys() if self._selects(labelled[a.manifest].labels)
+                a for a in chosen & graph.nodes.keys() if self.selects(labelled[a.manifest].labels)
             }
             if not chosen:
                 message = f"no resource has the labels `{','.join(self.selectors)}`"
@@ -48,18 +59,18 @@ class Scope:
         named = match((word for word in self.exclude if "/" in word), known)
         return graph.with_dependents(named | {a for a in known if whole and a.kind in whole})
 
-    def _selects(self, labels: Mapping[str, str]) -> bool:
+    def selects(self, labels: Mapping[str, str]) -> bool:
         terms = (term.strip() for selector in self.selectors for term in selector.split(","))
         return all(_holds(term, labels) for term in terms)
 
 
 def match(wanted: Iterable[str], addresses: Collection[Address]) -> set[Address]:
     """`gate/quality` stands for `gate/quality/router` and all its siblings."""
-    found = set()
-    for given in map(Address, wanted):
-        if not (named := {address for address in addresses if address.is_within(given)}):
-            raise SoupError(f"there is no resource at `{given}`", suggest(given, addresses))
-        found |= named
+    given = dict.fromkeys(map(Address, wanted))
+    found = {a for a in addresses if given and (a in given or a.manifest in given)}
+    matched = found | {address.manifest for address in found}
+    for missing in (address for address in given if address not in matched):
+        raise SoupError(f"there is no resource at `{missing}`", suggest(missing, addresses))
     return found
 
 

@@ -29,7 +29,9 @@ class Combination:
     """The values of that input and of the matrix, without the defaults."""
 
     def __str__(self) -> str:
-        shown = (f"{key}: {value}"[:60] for key, value in self.own.items() if isinstance(value, str))
+        shown = (
+            f"{key}: {value}"[:60] for key, value in self.own.items() if isinstance(value, str)
+        )
         return f"{{{some(shown, 4)}}}" if self.own else f"number {self.input + 1}"
 
     @property
@@ -108,7 +110,7 @@ def _require_a_bearable_size(spec: ManifestSetSpec, uses: Mapping[str, int]) -> 
 
 
 class _Compiler:
-    """Turns a template into a function, so that its text is searched once and not for each input."""
+    """Turns a template into a function, so that its text is searched only once."""
 
     def __init__(self) -> None:
         self.uses = Counter[str]()
@@ -145,7 +147,9 @@ class _Compiler:
                 self.first_use.setdefault(token[1], path)
             else:
                 remedy = "write `${KEY}`, as there are no expressions; `$${` stands for `${`"
-                self.problems.append(Diagnostic(f"`{token[0][:60]}` is no reference", remedy, field=path))
+                self.problems.append(
+                    Diagnostic(f"`{token[0][:60]}` is no reference", remedy, field=path)
+                )
         if may_be_whole and tokens[0][0] == text and (key := tokens[0][1]):
             return lambda values: _value(values, key, path)
         return lambda values: _TOKEN.sub(lambda token: _piece(values, token[1], path), text)

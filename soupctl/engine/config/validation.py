@@ -12,6 +12,8 @@ from soupctl_crds.fields import FieldError, Schema, declared
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 
+_NO_FIELDS = ("<names>", "<labels>", "[key]")
+"""Steps that pydantic adds to a path: which form of a `Selection`, and that a key is at fault."""
 _EXPECTED = {
     "bool": "`true` or `false`",
     "dict": "a mapping of keys to values",
@@ -49,7 +51,7 @@ def _explain_all(
 
 
 def _explain(schema: type[Schema], error: ErrorDetails, at: FieldPath) -> Diagnostic:
-    path = (*at, *error["loc"])
+    path = (*at, *(part for part in error["loc"] if part not in _NO_FIELDS))
     key = next((part for part in reversed(path) if isinstance(part, str)), "manifest")
     cause = error.get("ctx", {}).get("error")
     if isinstance(cause, FieldError):

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from soupctl.engine.config.graph import Graph
 from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.plan import policy
 from soupctl.engine.plan.reuse import Reuse
@@ -11,7 +12,7 @@ from soupctl.engine.plan.step import Locked, Step
 from soupctl.engine.state import integrity
 from soupctl.engine.state.lockfile import Lock
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import identity
 from soupctl_reconcilers.contract import (
     AnyResource,
@@ -23,7 +24,13 @@ from soupctl_reconcilers.contract import (
     Resource,
     State,
 )
-from soupctl_reconcilers.contract.protocols import Estimating, Live, Observing, Validating
+from soupctl_reconcilers.contract.protocols import (
+    Detaching,
+    Estimating,
+    Live,
+    Observing,
+    Validating,
+)
 from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.registry import reconciler_of
 
@@ -34,6 +41,16 @@ class Assessor:
         self._clean_only = {n.inputs[role] for n in workspace.graph for role in n.clean_inputs}
         self._reuse = Reuse(lock, context.store)
         self._sources: dict[Address, dict[object, Any]] = {}
+
+    def detached(self, graph: Graph) -> Graph:
+        """Without the edges that this run has no need of."""
+        return graph.without(
+            {
+                node.address: tuple(kind.settled(node, dict(self._peers(node)), self._context))
+                for node in graph
+                if node.inputs and isinstance(kind := reconciler_of(node.address), Detaching)
+            }
+        )
 
     def assess(
         self, node: Node[Any], locked: Locked | None, steps: Mapping[Address, Step], **flags: bool
@@ -58,6 +75,9 @@ class Assessor:
             step = self._consult(step)
             proposed = self._estimate(self._reuse.avoid_work(step, clean_only=clean_only))
             return policy.enforce(proposed, self._workspace, context, clean_only=clean_only)
+        except DriftError as error:
+            found = (Finding(State.DRIFTED, d.message, d.remedy) for d in error.diagnostics)
+            return replace(step, findings=(*step.findings, *found))
         except (SoupError, OSError) as error:
             return replace(
                 step, errors=self._workspace.diagnose(error, address), proposal=Proposal()
@@ -96,6 +116,7 @@ class Assessor:
             identity=found,
             findings=tuple(policy.weigh(findings, resource, context)),
             divergence=divergence,
+            holding=kind.holding(resource, facts) if isinstance(kind, Live) else None,
             proposal=kind.check(resource, facts, found),
         )
 

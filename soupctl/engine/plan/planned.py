@@ -1,6 +1,5 @@
 """The graph with a step for each resource, and the plan that they add up to."""
 
-from soupctl_crds.diagnostics import distinct
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +7,7 @@ from functools import cached_property
 from soupctl.engine.plan.step import Deletion, Step
 from soupctl.engine.results import Plan, Remark, Scored
 from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import distinct
 from soupctl_reconcilers.contract import State
 
 
@@ -55,16 +55,23 @@ class PlannedGraph:
             ),
             resource_drift=self.findings(State.DRIFTED),
             blocked=tuple(self._blocked()),
+            waiting=tuple(
+                Remark(a, f"{step.proposal.summary}, waiting {step.proposal.waiting}")
+                for a, step in self.steps.items()
+                if step.proposal.waiting and a not in self.held
+            ),
+            holdings=tuple(step.holding for step in steps if step.holding),
             unchecked=self.findings(State.NOT_HERE, State.UNCHECKED),
             notices=(
                 *self.findings(State.NOTICE),
-                *(Remark(step.address, text) for step in steps for text in step.proposal.notices),
+                *(Remark(step.address, text) for step in steps for text in step.notices),
                 *(Remark(d.address, text) for d in self.deletions for text in d.removal.notices),
             ),
             errors=distinct(error for step in steps for error in step.errors),
             checks=self.scores(step.address for step in self.pending),
             up_to_date=sum(
-                not (s.action or s.divergence or s.errors or s.objections) for s in steps
+                not (s.action or s.divergence or s.errors or s.objections or s.proposal.waiting)
+                for s in steps
             ),
         )
 
@@ -79,6 +86,12 @@ class PlannedGraph:
         return tuple(
             s for a, step in steps.items() if a in near or step.objections for s in step.scores()
         )
+
+    def trials(self, addresses: Iterable[Address]) -> tuple[Remark, ...]:
+        """The failures among these that block nothing."""
+        steps = (self.steps[address] for address in addresses if address in self.steps)
+        advisory = (step for step in steps if step.resource.node.is_advisory)
+        return tuple(Remark(step.address, text) for step in advisory for text in step.notices)
 
     def findings(self, *states: State) -> tuple[Remark, ...]:
         return tuple(

@@ -35,12 +35,13 @@ class Planner:
         self.workspace, self.lock, self.scope = workspace, lock, scope
         self.context = replace(workspace.context(purpose), validating=validating)
         self.needed: set[Address] = set()
-        graph = workspace.graph
-        self.excluded = scope.excluded(graph, graph.nodes.keys() | lock.entries.keys())
-        self._selected = scope.select(workspace, lock.entries)
-        self._replace = match(scope.replace, graph.nodes)
-        self._assessor = Assessor(workspace, lock, self.context)
         self.context.store.reach()
+        self._assessor = Assessor(workspace, lock, self.context)
+        self._graph = graph = self._assessor.detached(workspace.graph)
+        spelt_out = scope.of_members(workspace.manifests)
+        self.excluded = spelt_out.excluded(graph, graph.nodes.keys() | lock.entries.keys())
+        self._selected = spelt_out.select(graph, workspace.manifests, lock.entries)
+        self._replace = match(scope.replace, graph.nodes)
 
     def plan(self) -> PlannedGraph:
         """Pending work may need an input that is merely on record, which can call for more work.
@@ -69,9 +70,9 @@ class Planner:
         self._assessor.read_again(address)
 
     def _walk(self) -> PlannedGraph:
-        orphans = Orphans(self.lock, self.workspace.graph)
+        orphans = Orphans(self.lock, self._graph)
         steps: dict[Address, Step] = {}
-        for address, node in self.workspace.graph.nodes.items():
+        for address, node in self._graph.nodes.items():
             entry = self.lock.entries.get(address)
             if address in self._selected:
                 steps[address] = (

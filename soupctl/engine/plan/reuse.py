@@ -19,6 +19,10 @@ class Reuse:
 
     def avoid_work(self, step: Step, *, clean_only: bool) -> Step:
         resource, proposal, prior = step.resource, step.proposal, step.resource.prior
+        if proposal.waiting:
+            return replace(
+                step, proposal=replace(proposal, outputs=prior.outputs if prior else None)
+            )
         standing = step.locked.entry if step.locked and proposal.work is Work.NONE else None
         is_open = not resource.replace and (standing is None or clean_only)
         if resource.node.is_reusable and step.identity and is_open:

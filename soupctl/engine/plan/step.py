@@ -9,7 +9,7 @@ from soupctl.engine.results import Action, Change, Scored
 from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
-from soupctl_reconcilers.contract import AnyResource, Finding, Proposal, Upstream, Work
+from soupctl_reconcilers.contract import AnyResource, Finding, Holding, Proposal, Upstream, Work
 from soupctl_reconcilers.outputs import Outputs
 
 
@@ -47,6 +47,7 @@ class Step:
     """The entry to write, where it takes no build to make one."""
     divergence: Proposal | None = None
     """What puts its live state back."""
+    holding: Holding | None = None
 
     @property
     def address(self) -> Address:
@@ -72,17 +73,27 @@ class Step:
     def action(self) -> Action | None:
         if self.moved_from:
             return Action.MOVE
-        if self.work is Work.NONE:
+        if self.work is Work.NONE or self.proposal.waiting:
             return None
         if self.locked is None:
             return Action.CREATE
         return Action.UPDATE if self.resource.is_current(self.identity) else Action.REPLACE
 
     @property
+    def failure(self) -> str | None:
+        """What its own outputs object to."""
+        return self.outputs.objection() if self.outputs else None
+
+    @property
     def objections(self) -> tuple[str, ...]:
         """Every reason why nothing may be built on this resource."""
-        objection = self.outputs.objection() if self.outputs else None
-        return (*self.proposal.refusals, *([objection] if objection else []))
+        failure = None if self.resource.node.is_advisory else self.failure
+        return (*self.proposal.refusals, *([failure] if failure else []))
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        failure = self.failure if self.resource.node.is_advisory else None
+        return (*self.proposal.notices, *([f"in a trial, {failure}"] if failure else []))
 
     def change(self) -> Change:
         assert self.action is not None
@@ -117,5 +128,11 @@ class Step:
         sources = self.resource.upstream.values()
         remade = self.work.makes and bool(self.identity or any(s.remade for s in sources))
         return Upstream(
-            self.address, self.identity, self.outputs, record, remade, self.resource.spec
+            self.address,
+            self.identity,
+            self.outputs,
+            record,
+            remade,
+            bool(self.proposal.waiting),
+            self.resource.spec,
         )

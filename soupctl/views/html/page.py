@@ -6,19 +6,20 @@ from importlib.resources import files
 from typing import Any
 
 from soupctl.operations.report import ResourceReport
+from soupctl.views import channels
 from soupctl.views.html import charts
 from soupctl.views.html.markup import Markup, table, tag
 from soupctl.views.text import value
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import count
-from soupctl_reconcilers.contract import State
+from soupctl_reconcilers.contract import Holding, State
 from soupctl_reconcilers.outputs import CheckResult, Seal
 
 Resources = Mapping[Address, ResourceReport]
 _TONES = {
     **dict.fromkeys(("ready", "passed", "verified"), "good"),
-    **dict.fromkeys(("pending", "warned", "not checked"), "wary"),
-    **dict.fromkeys(("drifted", "failed", "blocked", "error"), "bad"),
+    **dict.fromkeys(("pending", "waiting", "warned", "not checked"), "wary"),
+    **dict.fromkeys(("drifted", "diverged", "failed", "blocked", "error"), "bad"),
 }
 _ROWS_SHOWN = 25
 _HEAD = (
@@ -36,6 +37,7 @@ def render(name: str, resources: Resources) -> str:
         tag("h1", name),
         tag("p", [_badge(state, f"{n:,} {state}") for state, n in tally.items()]),
     ]
+    body += _channels(resources)
     if resources:
         body.append(charts.graph({a: p.status.inputs for a, p in resources.items()}, states))
     cards = {"release": _release, "gate": _gate, "adapter": _adapter}
@@ -58,6 +60,20 @@ def render(name: str, resources: Resources) -> str:
     style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
     head = _HEAD + tag("title", f"{name}: soupctl report") + tag("style", style)
     return f"{head}{tag('main', body)}</html>\n"
+
+
+def _channels(resources: Resources) -> list[Markup]:
+    columns, held = channels.grid(p.status.holding for p in resources.values() if p.status.holding)
+
+    def cell(holding: Holding | None) -> object:
+        if holding is None:
+            return None
+        state = resources[holding.address].status.state
+        since = tag("div", f"since {holding.since}", class_="faint") if holding.since else None
+        return holding.version or "nothing", " ", _badge(state) if state != "ready" else None, since
+
+    rows = [(release, *map(cell, map(row.get, columns))) for release, row in held.items()]
+    return [tag("h2", "Channels"), table(("Release", *columns), rows)] if rows else []
 
 
 def _card(resource: ResourceReport, content: object) -> Markup:

@@ -1,4 +1,4 @@
-"""The Hub's API for private model repositories: commits, LFS, tags and reads."""
+"""The Hub's API for private model repositories: commits, LFS, branches, tags and reads."""
 
 import base64
 import hashlib
@@ -15,11 +15,11 @@ class WritableHub(Double):
     def __init__(self):
         super().__init__()
         self.commits, self.refs, self.large = {}, defaultdict(dict), {}
-        self.messages, self.created = [], []
+        self.messages, self.created, self.branches = [], [], {"main"}
 
-    def push(self, name, files):
+    def push(self, name, files, branch="main"):
         commit = hashlib.sha1(repr([len(self.commits), files]).encode()).hexdigest()
-        self.commits[commit], self.refs[name]["main"] = files, commit
+        self.commits[commit], self.refs[name][branch] = files, commit
         return commit
 
     def files(self, name, revision):
@@ -42,6 +42,7 @@ class WritableHub(Double):
             (f"POST /api/models/{_REPOSITORY}/preupload/(?P<revision>.+)", self._sort_out),
             (f"POST /api/models/{_REPOSITORY}/commit/(?P<revision>.+)", self._commit),
             (f"(?:POST|DELETE) /api/models/{_REPOSITORY}/tag/(?P<revision>.+)", self._tag),
+            (f"POST /api/models/{_REPOSITORY}/branch/.+", self._branch),
             (f"POST /{_REPOSITORY}.git/info/lfs/objects/batch", self._accept_large),
             (f"(?:GET|HEAD) /{_REPOSITORY}/resolve/(?P<revision>[^/]+)/(.+)", self._serve),
         ):
@@ -63,12 +64,18 @@ class WritableHub(Double):
         return 200, {"url": f"{self.url}/{name}"}
 
     def _list_refs(self, request, name, commit):
-        tags = [
-            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": target}
-            for tag, target in self.refs[name].items()
-            if tag != "main"
-        ]
-        return 200, {"branches": [], "converts": [], "tags": tags}
+        refs = {"branches": [], "converts": [], "tags": []}
+        for ref, target in self.refs[name].items():
+            group, folder = ("branches", "heads") if ref in self.branches else ("tags", "tags")
+            refs[group].append({"name": ref, "ref": f"refs/{folder}/{ref}", "targetCommit": target})
+        return 200, refs
+
+    def _branch(self, request, name, commit):
+        if (branch := request.path.rpartition("/")[2]) in self.refs[name]:
+            return 409, {"error": f"Reference already exists: refs/heads/{branch}"}
+        self.branches.add(branch)
+        self.refs[name][branch] = commit
+        return 200, {}
 
     def _describe(self, request, name, commit):
         siblings = [
@@ -100,7 +107,7 @@ class WritableHub(Double):
 
     def _commit(self, request, name, commit):
         header, *changes = map(json.loads, request.body.splitlines())
-        if header["value"]["parentCommit"] != commit:
+        if header["value"].get("parentCommit", commit) != commit:
             return (412,)
         files = dict(self.commits[commit])
         for kind, change in ((each["key"], each["value"]) for each in changes):
@@ -111,7 +118,7 @@ class WritableHub(Double):
             else:
                 files[change["path"]] = base64.b64decode(change["content"])
         self.messages.append(header["value"]["summary"])
-        made = self.push(name, files)
+        made = self.push(name, files, request.path.rpartition("/")[2])
         return 200, {"commitUrl": f"{self.url}/{name}/commit/{made}", "commitOid": made}
 
     def _tag(self, request, name, commit):

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing
-from soupctl_reconcilers.artifacts.layout import SIGNATURE
+from soupctl_reconcilers.artifacts.layout import CHANNELS, MAX_STATEMENT_BYTES, SIGNATURE
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.store.cache import Cache
 
@@ -45,6 +45,10 @@ class Reference:
     listing: Listing
     name: str | None = None
     version: str | None = None
+    home: "Destination | None" = None
+    """Where the statements about it would be."""
+    channel: str | None = None
+    """The location is this channel's tag, which counts only as far as its pointer agrees."""
 
 
 class Presence(Enum):
@@ -66,6 +70,12 @@ class Destination(ABC):
     """Every machine sees the same one."""
     packages: ClassVar[bool] = False
     """It has a `package` for each version, so that even a mere copy takes a signer."""
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        """For `verify`: the location is that of a release, and names no version."""
+        url, _, name = location.rstrip("/").rpartition("/")
+        return cls(url, name)
 
     @classmethod
     @abstractmethod
@@ -90,6 +100,32 @@ class Destination(ABC):
 
     @abstractmethod
     def promote(self, version: str) -> None: ...
+
+    @abstractmethod
+    def put_statement(self, group: str, name: str, bundle: bytes) -> None:
+        """Beside the versions. It takes the place of any earlier one in one step."""
+
+    def statement(self, group: str, name: str) -> bytes | None:
+        """Empty if what stands in its place is no regular file, or is over the limit."""
+        file = statement_file(name)
+        with Copy(self._statements(group, name)) as copy:
+            if file not in copy.listing:
+                return None
+            path = copy.path(file) if copy.size(file) <= MAX_STATEMENT_BYTES else None
+            return path.read_bytes() if path else b""
+
+    def statement_label(self, group: str, name: str) -> str:
+        return f"{self.label(group)}/{statement_file(name)}"
+
+    def _statements(self, group: str, name: str) -> Listing:
+        return self.listing(group)
+
+    def set_channel(self, channel: str, pointer: bytes, version: str | None) -> None:
+        self.put_statement(CHANNELS, channel, pointer)
+
+    def stray_tag(self, channel: str, version: str | None) -> str | None:
+        """Where a channel has a tag as well as its pointer: words to say that the two disagree."""
+        return None
 
     def package(self, version: str) -> Package | None:
         return None
@@ -122,5 +158,9 @@ class Destination(ABC):
         return SoupError(self.occupied(version), "raise the version, or remove that one")
 
 
-def read_pointer(data: bytes) -> str:
+def statement_file(name: str) -> str:
+    return f"{name}.sigstore.json"
+
+
+def read_current(data: bytes) -> str:
     return data[:256].decode(errors="replace").strip()

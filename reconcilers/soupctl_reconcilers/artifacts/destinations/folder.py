@@ -3,6 +3,7 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Self
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import is_version
@@ -11,7 +12,8 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     Destination,
     Reference,
     Upload,
-    read_pointer,
+    read_current,
+    statement_file,
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, SIGNATURE
 from soupctl_reconcilers.store.files import settle, staging, sweep, write_atomically
@@ -33,6 +35,13 @@ class FolderDestination(Destination):
     shared = False
 
     @classmethod
+    def at(cls, location: str) -> Self:
+        folder = Path(location)
+        if folder.name in ("", ".."):
+            folder = folder.resolve()
+        return cls(str(folder.parent), folder.name)
+
+    @classmethod
     def look_up(cls, location: str) -> Reference:
         folder = Path(location)
         if not folder.is_dir():
@@ -42,8 +51,10 @@ class FolderDestination(Destination):
         if current and is_version(current):
             folder /= current
         place = Path(os.path.abspath(folder))  # noqa: PTH100 - a link keeps the name it is filed by.
-        filed = (place.parent.name, place.name) if (place.parent / CURRENT).is_file() else ()
-        return Reference(str(folder), list_folder(folder), *filed)
+        home, listing = cls.at(str(place.parent)), list_folder(folder)
+        if home.current():
+            return Reference(str(folder), listing, home.name, place.name, home)
+        return Reference(str(folder), listing, home=home)
 
     @property
     def path(self) -> Path:
@@ -67,21 +78,34 @@ class FolderDestination(Destination):
 
     def put(self, upload: Upload) -> None:
         """A damaged copy is set aside in the cache, since it may hold a file that someone added."""
-        version = upload.seal.version
+        seal, target = upload.seal, self.path / upload.seal.version
         with staging(self.path) as staged:
             shutil.copytree(upload.folder, staged, copy_function=shutil.copyfile)
-            if os.path.lexists(self.path / version):
-                aside = upload.aside / f"{self.name}-{version}{staged.name}"
+            if os.path.lexists(target) and (upload.mend or not (target / SIGNATURE).exists()):
+                aside = upload.aside / f"{self.name}-{seal.version}{staged.name}"
                 aside.parent.mkdir(exist_ok=True)
-                shutil.move(self.path / version, aside)
-            settle(staged, self.path / version)
+                shutil.move(target, aside)
+            try:
+                settle(staged, target)
+            except OSError:
+                if not (target / SIGNATURE).exists():
+                    raise
+                if self.open(seal.version).digests(seal.files) != seal.files:
+                    raise self.refusal(seal.version) from None
+
+    def put_statement(self, group: str, name: str, bundle: bytes) -> None:
+        sweep(self.path / group)
+        write_atomically(self.path / group / statement_file(name), bundle)
 
     def promote(self, version: str) -> None:
         write_atomically(self.path / CURRENT, f"{version}\n".encode())
 
 
 def _current(folder: Path) -> str | None:
-    return read_pointer((folder / CURRENT).read_bytes()) if (folder / CURRENT).is_file() else None
+    if not (folder / CURRENT).is_file():
+        return None
+    with (folder / CURRENT).open("rb") as file:
+        return read_current(file.read(1 << 10))
 
 
 def _raise(error: OSError) -> None:

@@ -12,7 +12,12 @@ from pathlib import Path
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.release import is_version
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing, RemoteFile
-from soupctl_reconcilers.artifacts.destinations.destination import Destination, Reference, Upload
+from soupctl_reconcilers.artifacts.destinations.destination import (
+    Destination,
+    Reference,
+    Upload,
+    statement_file,
+)
 from soupctl_reconcilers.artifacts.layout import CURRENT, MAX_BUNDLE_BYTES, SIGNATURE
 from soupctl_reconcilers.clients.hub import Repository, Revision
 from soupctl_reconcilers.outputs.release import is_file_name
@@ -28,7 +33,8 @@ class HubDestination(Destination):
         repository = Repository(name)
         found = repository.revision(revision or _MAIN)
         is_tag = is_version(revision) and revision != found.commit
-        return Reference(location, _listing(repository, found), None, revision if is_tag else None)
+        version, home = revision if is_tag else None, cls.at(f"hf://{name}")
+        return Reference(location, _listing(repository, found), None, version, home)
 
     def label(self, entry: str) -> str:
         return f"hf://{self._repository.name}@{_MAIN if entry == CURRENT else entry}"
@@ -72,6 +78,14 @@ class HubDestination(Destination):
             paths = {name: copy.path(name) for name in copy.listing if is_file_name(name)}
             files = {name: path for name, path in paths.items() if path}
             self._commit(files, f"Return to {self.name} {version}")
+
+    def put_statement(self, group: str, name: str, bundle: bytes) -> None:
+        """Each group is a branch. It starts from `main`, so its first commit clears that away."""
+        repository, file = self._repository, statement_file(name)
+        repository.branch(group)
+        there = self.listing(group)
+        others = there.keys() if SIGNATURE in there else ()
+        repository.commit({file: bundle}, others, f"Set {file}", None, group)
 
     def _is_its_own(self, main: Listing) -> bool:
         """Where `main` has lost its signature, a tag still says whose repository this is."""

@@ -2,6 +2,7 @@
 
 import re
 from functools import cached_property, partial
+from typing import Self
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import canonical, short
@@ -13,6 +14,7 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     Package,
     Reference,
     Upload,
+    statement_file,
 )
 from soupctl_reconcilers.clients.oci.registry import (
     DIGEST,
@@ -29,7 +31,7 @@ _LAYER_KINDS = {WEIGHTS: "weight", CONFIG: "weight.config", layout.CHAT_TEMPLATE
 _FILE_PATH = "org.cncf.model.filepath"
 _TITLE = "org.opencontainers.image.title"
 _VERSION = "org.opencontainers.image.version"
-_EMPTY = b"{}"
+_EMPTY_TYPE, _EMPTY = "application/vnd.oci.empty.v1+json", b"{}"
 _REFERENCE = re.compile(
     rf"(?P<parent>oci://[^/@]+(/[\w.-]+)*)/(?P<name>[\w.-]+)"
     rf"(:(?P<tag>\w[\w.-]*))?(@(?P<digest>{DIGEST}))?",
@@ -46,7 +48,17 @@ class OciDestination(Destination):
             raise SoupError("this is not an OCI reference", "write `oci://HOST/PATH/NAME:VERSION`")
         destination, tag = cls(parts["parent"], parts["name"]), parts["tag"] or layout.CURRENT
         listing = destination.listing(parts["digest"] or tag)
-        return Reference(location, listing, destination.name, tag if is_version(tag) else None)
+        if is_version(tag) and destination.statement(layout.CHANNELS, tag) is not None:
+            return Reference(location, listing, destination.name, home=destination, channel=tag)
+        version = tag if is_version(tag) else None
+        return Reference(location, listing, destination.name, version, destination)
+
+    @classmethod
+    def at(cls, location: str) -> Self:
+        parts = _REFERENCE.fullmatch(location)
+        if not parts or parts["tag"] or parts["digest"]:
+            raise SoupError("this is not an OCI repository", "write `oci://HOST/PATH/NAME`")
+        return cls(parts["parent"], parts["name"])
 
     def label(self, entry: str) -> str:
         return f"{self.url}/{self.name}:{entry}"
@@ -95,20 +107,51 @@ class OciDestination(Destination):
             registry.put_manifest(seal.version, stored.data)
 
     def promote(self, version: str) -> None:
-        if (stored := self._registry.manifest(version)) is None:
-            raise self._registry.error(f"the tag {version} is gone")
+        self._move_tag(layout.CURRENT, version)
+
+    def put_statement(self, group: str, name: str, bundle: bytes) -> None:
+        file = statement_file(name)
+        layer = self._upload(_layer_type(file), bundle)
+        manifest = Manifest(
+            artifact_type=layout.BUNDLE_TYPE,
+            config=self._upload(_EMPTY_TYPE, _EMPTY),
+            layers=[layer.model_copy(update={"annotations": _names(file)})],
+        )
+        self._registry.put_manifest(_statement_tag(group, name), manifest.encoded())
+
+    def statement_label(self, group: str, name: str) -> str:
+        return self.label(_statement_tag(group, name))
+
+    def _statements(self, group: str, name: str) -> Listing:
+        return self.listing(_statement_tag(group, name))
+
+    def set_channel(self, channel: str, pointer: bytes, version: str | None) -> None:
+        """Few registries delete a tag, so that of an empty channel goes to the pointer."""
+        super().set_channel(channel, pointer, version)
+        self._move_tag(channel, version or _statement_tag(layout.CHANNELS, channel))
+
+    def stray_tag(self, channel: str, version: str | None) -> str | None:
+        wanted = self._registry.manifest(version or _statement_tag(layout.CHANNELS, channel))
+        is_sound = self._registry.manifest(channel) == wanted
+        return (
+            None if is_sound else f"names {version or 'nothing'}, but the tag `{channel}` does not"
+        )
+
+    def _move_tag(self, tag: str, to: str) -> None:
+        if (stored := self._registry.manifest(to)) is None:
+            raise self._registry.error(f"the tag {to} is gone")
         try:
-            self._registry.put_manifest(layout.CURRENT, stored.data)
+            self._registry.put_manifest(tag, stored.data)
         except SoupError as error:
             raise SoupError(
-                f"{self.label(version)} is published, but `current` could not be moved: {error}",
-                "if the registry's tags are immutable, exempt `current` from that; apply again",
+                f"{self.label(to)} is published, but `{tag}` could not be moved: {error}",
+                f"if the registry's tags are immutable, exempt `{tag}` from that; apply again",
             ) from None
 
     def _referrer(self, subject: Stored, predicate_type: str, bundle: bytes) -> Manifest:
         return Manifest(
             artifact_type=layout.BUNDLE_TYPE,
-            config=self._upload("application/vnd.oci.empty.v1+json", _EMPTY),
+            config=self._upload(_EMPTY_TYPE, _EMPTY),
             layers=[self._upload(layout.BUNDLE_TYPE, bundle)],
             subject=Descriptor.of(MANIFEST, subject.data),
             annotations={
@@ -165,6 +208,10 @@ def _artifact(upload: Upload) -> tuple[bytes, Manifest]:
         layers=layers,
         annotations={_VERSION: seal.version},
     )
+
+
+def _statement_tag(group: str, name: str) -> str:
+    return f"{group}.{name}"[:128]
 
 
 def _layer_type(name: str) -> str:

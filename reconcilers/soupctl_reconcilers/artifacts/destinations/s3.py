@@ -8,7 +8,8 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     Destination,
     Reference,
     Upload,
-    read_pointer,
+    read_current,
+    statement_file,
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, PROVENANCE, SIGNATURE
 from soupctl_reconcilers.clients.s3 import Bucket
@@ -23,9 +24,11 @@ class S3Destination(Destination):
         if current and is_version(current):
             location += f"/{current}"
         parent, _, version = location.rpartition("/")
-        published = parent.count("/") > 2 and Bucket(parent).head(CURRENT)
-        filed = (parent.rpartition("/")[2], version) if published else ()
-        return Reference(location, _listing(Bucket(location), ""), *filed)
+        home = cls.at(parent) if parent.count("/") > 2 else None
+        listing = _listing(Bucket(location), "")
+        if home and home.current():
+            return Reference(location, listing, home.name, version, home)
+        return Reference(location, listing, home=home)
 
     def listing(self, version: str) -> Listing:
         return _listing(self._bucket, f"{version}/")
@@ -54,6 +57,9 @@ class S3Destination(Destination):
     def promote(self, version: str) -> None:
         self._bucket.write(CURRENT, f"{version}\n".encode())
 
+    def put_statement(self, group: str, name: str, bundle: bytes) -> None:
+        self._bucket.write(f"{group}/{statement_file(name)}", bundle)
+
     @cached_property
     def _bucket(self) -> Bucket:
         return Bucket(f"{self.url}/{self.name}")
@@ -72,4 +78,4 @@ def _listing(bucket: Bucket, prefix: str) -> Listing:
 
 def _current(bucket: Bucket) -> str | None:
     pointer = bucket.read(CURRENT)
-    return read_pointer(pointer[0]) if pointer else None
+    return read_current(pointer[0]) if pointer else None

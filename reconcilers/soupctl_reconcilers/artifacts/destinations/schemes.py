@@ -14,6 +14,10 @@ def open_destinations(destinations: Iterable[str], name: str, root: Path) -> lis
     return [_kind(destination)(destination, name, root) for destination in destinations]
 
 
+def release_at(location: str) -> Destination:
+    return _kind(location).at(location)
+
+
 def look_up(location: str) -> Reference:
     reference = _kind(location).look_up(location)
     if not reference.listing and "://" in location:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,6 +43,22 @@ class Attested:
 def file_signature(copy: Copy, signer: Signer) -> dict[str, Any]:
     """The statement of `model.sig`. Nothing else is read before this has been checked."""
     return _open(layout.SIGNATURE, _read(copy, layout.SIGNATURE), signers.verifier_for(signer))
+
+
+def signed_by(
+    trusted: Sequence[Signer], bundle: bytes, predicate_type: str
+) -> tuple[dict[str, Any], Signer]:
+    """A statement that stands beside the versions. A rejection's words follow its label."""
+    if not bundle:
+        raise RejectedError("is empty, over the limit of 1 MiB or no regular file")
+    problems: dict[str, None] = {}
+    for signer in trusted:
+        try:
+            verifier = signers.verifier_for(signer)
+            return bundles.open_statement(bundle, verifier, predicate_type), signer
+        except bundles.BadBundleError as error:
+            problems[str(error)] = None
+    raise RejectedError(*problems)
 
 
 def examine(copy: Copy, signer: Signer) -> Attested:

@@ -1,8 +1,8 @@
 """`verify`: a location, the signers to trust, and whatever else the consumer demands."""
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,20 +11,22 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.verification import VerificationPolicy
 from soupctl_reconcilers import JSON_FORMAT
 from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.artifacts.channels.pointer import Pointer
 from soupctl_reconcilers.artifacts.destinations import schemes
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing, differences
 from soupctl_reconcilers.artifacts.destinations.destination import Reference
-from soupctl_reconcilers.artifacts.destinations.folder import list_folder
 from soupctl_reconcilers.artifacts.verification import policy
+from soupctl_reconcilers.artifacts.verification.dest import Dest
+from soupctl_reconcilers.artifacts.verification.pointers import read_pointer
 from soupctl_reconcilers.artifacts.verification.statements import (
     Attested,
     RejectedError,
     examine,
     file_signature,
 )
-from soupctl_reconcilers.outputs import ModelOutputs, Seal
+from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.store.files import hash_file, settle, staging, sweep
+from soupctl_reconcilers.store.files import hash_file
 
 _GIT_SETTINGS = (".gitattributes", ".gitignore")
 _OF_A_DOWNLOAD = re.compile(
@@ -50,6 +52,9 @@ class Verification:
     checked: tuple[str, ...] = ()
     """Which of `policy` and `base` it was held to as well."""
     dest: str | None = None
+    channel: str | None = None
+    sequence: int | None = None
+    """Of that channel's pointer."""
 
     @property
     def verified(self) -> bool:
@@ -66,20 +71,33 @@ class Expectations:
     policy: VerificationPolicy | None = None
     base: Mapping[str, Path] | None = None
     """The files that loading the consumer's base model may read."""
+    name: str | None = None
+    version: str | None = None
+    channel: str | None = None
 
 
-def verify(location: str, expected: Expectations, dest: Path | None = None) -> Verification:
-    reference = schemes.look_up(location)
-    with Copy(_without_bookkeeping(reference.listing)) as copy:
-        try:
-            attested = examine(copy, _signer_of(copy, expected))
-            if problems := tuple(dict.fromkeys(_problems(reference, attested, expected))):
-                raise RejectedError(*problems)
-            if dest:
-                _keep(copy, attested.seal, dest)
-        except RejectedError as rejection:
-            trusted = ", ".join(signer.label for signer in expected.signers)
-            return Verification(reference.label, trusted, rejection.args)
+def verify(location: str, expected: Expectations, dest: Dest | None = None) -> Verification:
+    if expected.channel:
+        reference = Reference(
+            location, {}, home=schemes.release_at(location), channel=expected.channel
+        )
+    else:
+        reference = schemes.look_up(location)
+    try:
+        with dest.alone() if dest and (dest.update or reference.channel) else nullcontext():
+            pointer = _pointer(reference, expected, dest)
+            if pointer and pointer.version and (home := reference.home) and expected.channel:
+                label, listing = home.label(pointer.version), home.listing(pointer.version)
+                reference = Reference(label, listing, home=home)
+            with Copy(_without_bookkeeping(reference.listing)) as copy:
+                attested = examine(copy, _signer_of(copy, expected))
+                if problems := dict.fromkeys(_problems(reference, pointer, attested, expected)):
+                    raise RejectedError(*problems)
+                if dest:
+                    dest.keep(copy, attested.seal)
+    except RejectedError as rejection:
+        trusted = ", ".join(signer.label for signer in expected.signers)
+        return Verification(reference.label, trusted, rejection.args)
     seal = attested.seal
     return Verification(
         reference.label,
@@ -92,8 +110,32 @@ def verify(location: str, expected: Expectations, dest: Path | None = None) -> V
         gates=attested.gates,
         licenses=attested.licenses,
         checked=tuple(what for what in ("policy", "base") if getattr(expected, what)),
-        dest=str(dest) if dest else None,
+        dest=str(dest.path) if dest else None,
+        channel=pointer.channel if pointer else None,
+        sequence=pointer.sequence if pointer else None,
     )
+
+
+def _pointer(reference: Reference, expected: Expectations, dest: Dest | None) -> Pointer | None:
+    if not ((home := reference.home) and (channel := reference.channel)):
+        return None
+    label = home.statement_label(layout.CHANNELS, channel)
+    if (bundle := home.statement(layout.CHANNELS, channel)) is None:
+        remedy = "check the channel's name, and name the release without a version"
+        raise SoupError(f"there is no pointer at {label}", remedy)
+    try:
+        pointer, signer = read_pointer(
+            bundle, expected.name or home.name, channel, expected.signers
+        )
+        if signer.label in {revoked.label for revoked in expected.revoked}:
+            raise RejectedError(f"was signed by {signer.label}, which is revoked")
+        if dest:
+            dest.advance(pointer)
+        if pointer.version is None:
+            raise RejectedError(f"is empty: {channel} holds no version of {pointer.name}")
+    except RejectedError as rejection:
+        raise RejectedError(*(f"{label} {problem}" for problem in rejection.args)) from None
+    return pointer
 
 
 def _without_bookkeeping(listing: Listing) -> Listing:
@@ -123,11 +165,18 @@ def _signer_of(copy: Copy, expected: Expectations) -> Signer:
     raise RejectedError(*problems)
 
 
-def _problems(reference: Reference, attested: Attested, expected: Expectations) -> Iterator[str]:
+def _problems(
+    reference: Reference, pointer: Pointer | None, attested: Attested, expected: Expectations
+) -> Iterator[str]:
     seal = attested.seal
     filed = f"{reference.name or seal.name}/{reference.version or seal.version}"
     if filed != f"{seal.name}/{seal.version}":
         yield f"it is filed as {filed}, but signed as {seal.name}/{seal.version}"
+    demanded = f"{expected.name or seal.name} {expected.version or seal.version}"
+    if demanded != f"{seal.name} {seal.version}":
+        yield f"it is {seal.name} {seal.version}, not {demanded}"
+    if pointer and not (pointer.name == seal.name and pointer.names(seal)):
+        yield f"it is not the {pointer.name} {pointer.version} that the pointer names"
     if expected.policy:
         yield from policy.unmet(expected.policy, attested)
     if expected.base is not None:
@@ -135,25 +184,3 @@ def _problems(reference: Reference, attested: Attested, expected: Expectations) 
         loaded = (n for n in expected.base if model.trust_remote_code or not n.endswith(".py"))
         found = {name: hash_file(expected.base[name]) for name in loaded}
         yield from (f"the base model's {fault}" for fault in differences(model.files, found))
-
-
-def _keep(copy: Copy, seal: Seal, dest: Path) -> None:
-    """A folder that exists may be a mount point, so it is filled rather than replaced."""
-    if exists := dest.exists():
-        sweep(dest)
-        found = Copy(list_folder(dest)).digests(seal.files)
-        if found == seal.files:
-            return
-        if not found.items() <= seal.files.items():
-            raise SoupError(f"{dest} holds something else", "name a new or empty folder")
-    with staging(dest if exists else dest.parent) as staged:
-        for name, digest in seal.files.items():
-            source, target = copy.path(name), staged / name
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if not source or hash_file(shutil.copyfile(source, target)) != digest:
-                raise RejectedError(f"{name} changed while it was being verified")
-        if not exists:
-            settle(staged, dest)
-            return
-        for name in sorted(seal.files, key=lambda name: name == layout.SIGNATURE):
-            settle(staged / name, dest / name)

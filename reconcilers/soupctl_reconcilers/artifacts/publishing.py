@@ -6,6 +6,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_crds.release import is_version
+from soupctl_reconcilers.artifacts import copies
 from soupctl_reconcilers.artifacts.destinations.destination import (
     Destination,
     Package,
@@ -15,7 +17,6 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.release import drift
 from soupctl_reconcilers.store.files import hash_file
 from soupctl_reconcilers.store.store import BlobError
 
@@ -41,7 +42,21 @@ def copy(
 
         context.store.export(seal.files, folder)
         destination.put(Upload(seal, folder, attest, mend, cache.folder / "set-aside"))
-    cache.remember(drift.PUBLISHED, destination.location(seal.version), value=True)
+    cache.remember(copies.PUBLISHED, destination.location(seal.version), value=True)
+
+
+def supply(
+    destination: Destination, seal: Seal, declared: Signer, context: Context, *, mend: bool = False
+) -> None:
+    """Sees that a version is there. `current` stays, though a copy moves it on the Hub."""
+    if destination.presence(seal, context.cache) is Presence.INTACT and not (
+        mend and copies.faults(destination, seal, context.cache, thorough=True)
+    ):
+        return
+    current = destination.current()
+    copy(destination, seal, declared, context, mend=mend)
+    if current and is_version(current):
+        point(destination, current)
 
 
 def point(destination: Destination, version: str) -> None:
@@ -60,7 +75,7 @@ def take_in(
                 if (path := found.path(name)) and hash_file(path) == digest:
                     with cache.scratch() as staged:
                         cache.keep(shutil.copyfile(path, staged), wanted.pop(name))
-            if attested := drift.attested(found, signer):
+            if attested := copies.attested(found, signer):
                 vouched.append(cache.put(attested.record))
         if vouched and not wanted:
             break

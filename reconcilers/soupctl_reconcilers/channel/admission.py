@@ -1,0 +1,49 @@
+"""`after`: whether a version may come into a channel now, later or not at all."""
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from soupctl_crds.address import Address
+from soupctl_crds.channel import ChannelSpec
+from soupctl_reconcilers.artifacts.channels.journal import Journal, now, stamp
+from soupctl_reconcilers.channel.nodes import AFTER
+from soupctl_reconcilers.contract import Context, Purpose, Resource
+from soupctl_reconcilers.outputs import ChannelOutputs
+
+Channel = Resource[ChannelSpec, ChannelOutputs]
+
+
+@dataclass(frozen=True)
+class Admission:
+    refusal: str | None = None
+    waiting: str | None = None
+    notice: str | None = None
+
+
+def admit(channel: Channel, version: str | None, context: Context) -> Admission:
+    """Of a version that the channel has never held. It is None while its adapter is unknown."""
+    if (after := channel.spec.after) is None:
+        return Admission()
+    if context.purpose is Purpose.OFFLINE:
+        return Admission(
+            notice=f"`after` was not checked: the store knows what {after.channel} has held"
+        )
+    journal = Journal(context.store, Address.of("channel", after.channel, channel.node.address.key))
+    source = channel.upstream.get(AFTER)
+    offered = channel.known(AFTER, ChannelOutputs) if source else None
+    if source and source.is_waiting and not journal.has_held(version):
+        return Admission(waiting=f"for {source.address}, which is waiting too")
+    is_coming = bool(source) and (offered is None or version in (None, offered.version))
+    if not (is_coming or (version and journal.has_held(version))):
+        refusal = f"{after.channel} has never held {version or 'that version'}: take it there first"
+        return Admission(refusal) if version else Admission()
+    if after.hours is None:
+        return Admission()
+    needed, stay = timedelta(hours=after.hours), f"{after.hours:g} h in {after.channel}"
+    if version and journal.longest_stay(version) >= needed:
+        return Admission()
+    if since := journal.since(version) if version else None:
+        return Admission(waiting=f"until {stamp(since + needed)}, for {stay}")
+    if is_coming:
+        return Admission(waiting=f"until {stamp(now() + needed)} at the earliest, for {stay}")
+    return Admission(waiting=f"for {stay}, which it has left too soon: take it back there")

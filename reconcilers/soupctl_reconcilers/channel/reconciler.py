@@ -1,0 +1,239 @@
+"""Points a channel at one version of each release. It needs no model, data or training stack."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from soupctl_crds.address import Address
+from soupctl_crds.channel import ChannelSpec
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_json
+from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.artifacts import copies, publishing, seals
+from soupctl_reconcilers.artifacts.channels.journal import Journal, stamp
+from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
+from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.channel.admission import Channel
+from soupctl_reconcilers.channel.facts import Facts, declared_signer, gather_facts
+from soupctl_reconcilers.channel.moving import Move
+from soupctl_reconcilers.channel.nodes import AFTER, RELEASE, nodes_of, pinned_version, release_of
+from soupctl_reconcilers.channel.sightings import Sighting
+from soupctl_reconcilers.contract import (
+    RESTORE_LOCK,
+    Built,
+    Catalog,
+    Context,
+    Finding,
+    Holding,
+    Node,
+    Proposal,
+    Purpose,
+    Reconciler,
+    State,
+    Work,
+)
+from soupctl_reconcilers.contract.protocols import (
+    Describing,
+    Detaching,
+    Live,
+    Observing,
+    Preflighting,
+    Repairing,
+)
+from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
+
+
+class ChannelReconciler(
+    Reconciler[ChannelSpec, Facts, ChannelOutputs],
+    Detaching,
+    Observing,
+    Live,
+    Preflighting,
+    Repairing,
+    Describing,
+):
+    schema = ChannelSpec
+    outputs = ChannelOutputs
+
+    def expand(self, address: Address, spec: ChannelSpec, catalog: Catalog) -> list[Node[Any]]:
+        return list(nodes_of(address, spec, catalog))
+
+    def settled(
+        self, node: Node[Any], peers: Mapping[str, Outputs], context: Context
+    ) -> Iterator[str]:
+        """So a failing 1.2.0 never stands in the way of a return to 1.0.0."""
+        pinned, store = pinned_version(node), context.store
+        if pinned and seals.find(store, node.address.key, pinned, peers.values()):
+            yield RELEASE
+        if AFTER in node.inputs and (version := pinned or release_of(node).version):
+            is_known = Journal(store, node.address).has_held(version)
+            if is_known or Journal(store, node.inputs[AFTER]).since(version):
+                yield AFTER
+
+    def resolve(self, resource: Channel, context: Context) -> Facts:
+        return gather_facts(resource, context)
+
+    def identify(self, resource: Channel, facts: Facts) -> Mapping[str, str | None]:
+        seal = facts.seal
+        named = digest_json([resource.node.address.short, facts.version]) if facts.version else None
+        return {"adapter": seal.adapter if seal else None, "version": named}
+
+    def observe(self, resource: Channel, facts: Facts, context: Context) -> Iterator[Finding]:
+        prior, address = resource.prior, resource.node.address
+        assert prior is not None
+        if context.purpose is Purpose.OFFLINE:
+            yield Finding(State.UNCHECKED, "its pointers were not looked at")
+            return
+        held = prior.outputs
+        is_on_record = facts.is_a_return and held.version == facts.version
+        if prior.here and not (
+            is_on_record or Journal(context.store, address).has_held(held.version)
+        ):
+            detail = (
+                f"soupctl.lock says that it holds {held.brief()}, which by the store it never has"
+            )
+            yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
+        yield from (
+            Finding(State.UNCHECKED, d.message, d.remedy) for d in facts.unreachable.values()
+        )
+        # Damage to the version that it is leaving must not stop it from leaving.
+        if held.seal and (held.version == facts.version or context.purpose is Purpose.DRIFT):
+            reachable = (url for url in _kept(resource) if url not in facts.unreachable)
+            for place in open_destinations(reachable, address.key, context.root):
+                yield from copies.inspect(place, held.seal, prior.here, context)
+
+    def divergence(self, resource: Channel, facts: Facts) -> Proposal | None:
+        assert resource.prior is not None
+        head, locked = facts.head, resource.prior.outputs.seal
+        named = [locked, *([facts.seal] if facts.seal else [])]
+        is_under_way = head and facts.seal != locked and head.pointer.names(facts.seal)
+        latest = head.pointer.sequence if head and not is_under_way else 0
+
+        def is_sound(seen: Sighting) -> bool:
+            pointer = None if seen.fault else seen.pointer
+            return bool(pointer and any(map(pointer.names, named)) and pointer.sequence >= latest)
+
+        seen = (facts.sightings[url] for url in _kept(resource) if url in facts.sightings)
+        moved = [str(each) for each in seen if not is_sound(each)]
+        return Proposal(Work.PROMOTE, ", ".join(moved)) if moved else None
+
+    def restore(self, resource: Channel, facts: Facts, context: Context) -> None:
+        assert resource.prior is not None
+        locked, head = resource.prior.outputs, facts.head
+        is_vouched_for = head and head.signer == locked.signer and head.pointer.names(locked.seal)
+        signer = locked.signer if is_vouched_for else facts.signer
+        to = ChannelOutputs(seal=locked.seal, destinations=_kept(resource), signer=signer)
+        Move(resource.node.address, to, context, [locked.signer]).carry_out(is_a_break=True)
+
+    def holding(self, resource: Channel, facts: Facts) -> Holding:
+        version = resource.prior.outputs.version if resource.prior else None
+        since = facts.head.since if facts.head and facts.head.pointer.version == version else None
+        return Holding(resource.node.address, version, stamp(since) if since else None)
+
+    def check(self, resource: Channel, facts: Facts, identity: str | None) -> Proposal:
+        prior, admission, outputs = resource.prior, facts.admission, _outputs(resource, facts)
+        if prior and resource.is_current(identity) and prior.outputs == outputs:
+            is_cut_short = facts.head and not facts.head.arrived and _is_in_place(resource, facts)
+            return Proposal(Work.RECORD, outputs.brief(), outputs) if is_cut_short else Proposal()
+        return Proposal(
+            Work.RECORD if _is_in_place(resource, facts) else Work.PROMOTE,
+            _summary(resource, facts),
+            outputs if facts.seal else None,
+            refusals=(admission.refusal,) if admission.refusal else (),
+            waiting=admission.waiting,
+            notices=(admission.notice,) if admission.notice else (),
+            rests_on={
+                "signer": digest_json(facts.signer.plain()),
+                "destinations": digest_json(outputs.destinations),
+            },
+        )
+
+    def preflight(self, resource: Channel, facts: Facts, context: Context) -> None:
+        """A rollback is let through, so that servers go back even if the pointer cannot."""
+        if not (facts.is_a_return or _is_in_place(resource, facts)):
+            signers.signer_for(facts.signer, context.root)
+
+    def build(self, resource: Channel, facts: Facts, context: Context) -> Built:
+        prior, to = resource.prior, _outputs(resource, facts)
+        assert to.seal is not None
+        move = Move(resource.node.address, to, context, [prior.outputs.signer] if prior else [])
+        move.carry_out(is_a_break=bool(prior and self.divergence(resource, facts)))
+        return Built(to)
+
+    def removal(self, address: Address, outputs: ChannelOutputs, catalog: Catalog) -> Proposal:
+        return (
+            Proposal(Work.PROMOTE, f"{outputs.brief()} -> nothing") if outputs.seal else Proposal()
+        )
+
+    def remove(
+        self, address: Address, outputs: ChannelOutputs, catalog: Catalog, context: Context
+    ) -> None:
+        """If the Release is gone too, the journal says where to write, and never the lock."""
+        if (released := Address.of("release", address.key)) in catalog:
+            release = catalog.spec(released, ReleaseSpec)
+            signer, destinations = declared_signer(release, context.root), sorted(release.publish)
+        elif head := Journal(context.store, address).head:
+            signer, destinations = head.signer, head.destinations
+        else:
+            message = f"neither a manifest nor this store says where {address.key} is published"
+            raise SoupError(message, f"restore {released} until it has left the channel")
+        empty = ChannelOutputs(destinations=destinations, signer=signer)
+        Move(address, empty, context, [outputs.signer]).carry_out(is_a_break=False)
+
+    def recover(self, node: Node[Any], outputs: ChannelOutputs, context: Context) -> Iterable[str]:
+        return ()
+
+    def repair(self, node: Node[Any], outputs: ChannelOutputs, context: Context) -> None:
+        release, seal = release_of(node), outputs.seal
+        if seal:
+            signer = declared_signer(release, context.root)
+            kept = (url for url in outputs.destinations if url in release.publish)
+            publishing.at_each(
+                open_destinations(kept, seal.name, context.root),
+                lambda place: publishing.supply(place, seal, signer, context, mend=True),
+            )
+
+    def describe(self, resource: Channel, facts: Facts, context: Context) -> dict[str, Any]:
+        held = self.holding(resource, facts)
+        return {
+            "version": held.version,
+            "since": held.since,
+            "sequence": facts.head.pointer.sequence if facts.head else None,
+            "pointers": [seen.label for seen in facts.sightings.values()],
+        }
+
+
+def _kept(resource: Channel) -> list[str]:
+    """Nothing is sent to a destination that only the lock names."""
+    locked = resource.prior.outputs.destinations if resource.prior else ()
+    return [url for url in locked if url in release_of(resource.node).publish]
+
+
+def _outputs(resource: Channel, facts: Facts) -> ChannelOutputs:
+    destinations = sorted(release_of(resource.node).publish)
+    return ChannelOutputs(seal=facts.seal, destinations=destinations, signer=facts.signer)
+
+
+def _is_in_place(resource: Channel, facts: Facts) -> bool:
+    """Whether every pointer is what the manifests ask for already."""
+    latest = facts.head.pointer.sequence if facts.head else 0
+
+    def is_wanted(seen: Sighting | None) -> bool:
+        if not (seen and seen.pointer and facts.seal) or seen.fault or seen.signer != facts.signer:
+            return False
+        return seen.pointer.names(facts.seal) and seen.pointer.sequence >= latest
+
+    return all(is_wanted(facts.sightings.get(url)) for url in release_of(resource.node).publish)
+
+
+def _summary(resource: Channel, facts: Facts) -> str:
+    wanted, held = (
+        facts.version or "a new version",
+        resource.prior.outputs if resource.prior else None,
+    )
+    if held is None:
+        return wanted
+    if held.version != facts.version:
+        return f"{held.brief()} -> {wanted}"
+    if held.signer != facts.signer:
+        return f"{wanted}, signed by its new signer"
+    return f"{wanted} in {', '.join(release_of(resource.node).publish)}"
