@@ -2,8 +2,6 @@
 
 from typing import Any, Self
 
-from pydantic_core import core_schema
-
 
 class Address(str):
     """It is its own text, as the lock, the JSON output and the public functions spell it."""
@@ -42,5 +40,7 @@ class Address(str):
         return other in (self, self.manifest)
 
     @classmethod
-    def __get_pydantic_core_schema__(cls, *_: Any) -> core_schema.CoreSchema:
+    def __get_pydantic_core_schema__(cls, *_: Any) -> Any:
+        from pydantic_core import core_schema  # `--help` has no need of it.
+
         return core_schema.no_info_after_validator_function(cls, core_schema.str_schema())

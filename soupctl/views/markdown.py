@@ -16,7 +16,7 @@ _UNFOLDED = 3
 """Drift, what is blocked and what is waiting."""
 _DRAWN = 40
 _CELL = 400
-_UNFOLDED = 20
+_UNFOLDED_ROWS = 20
 
 
 def render(report: Report) -> list[str]:
@@ -121,7 +121,7 @@ def _cut(lines: list[str], rows: int) -> list[str]:
 
 
 def _table(title: str, heading: list[str], lines: list[str], rows: int) -> list[str]:
-    if len(lines) > _UNFOLDED:
+    if len(lines) > _UNFOLDED_ROWS:
         return _folded(f"{title} ({len(lines):,})", ["", *heading, *_cut(lines, rows)])
     return _section(title, [*heading, *_cut(lines, rows)])
 
