@@ -38,7 +38,12 @@ def test_an_unused_key_of_a_turn_is_named(file_of):
 
 @pytest.mark.parametrize(
     "media",
-    [{"images": ["a.jpg"]}, {"audio_path": "a.wav"}, {"scan": {"bytes": "AA", "path": None}}],
+    [
+        {"images": ["a.jpg"]},
+        {"audio_path": "a.wav"},
+        {"scan": {"bytes": "AA", "path": None}},
+        {"frames": ["clips/a.PNG"]},
+    ],
 )
 def test_media_are_an_error_unless_ignored(file_of, media):
     path = file_of(ROW | media)
@@ -127,3 +132,48 @@ def test_unicode_twins_are_one_text():
         )
         assert is_held_out(one) == is_held_out(other)
         assert list(prompt_keys(one)) == list(prompt_keys(other))
+
+
+@pytest.mark.parametrize(
+    ("key", "row"),
+    [
+        ("mask", {"messages": [USER, ANSWER | {"mask": True}]}),
+        ("train_detail", {"messages": [USER, ANSWER | {"train_detail": [{"train": False}]}]}),
+        ("train", {"messages": [USER, turn("assistant", [{"text": "So.", "train": False}])]}),
+        ("loss_mask", {"messages": [USER, ANSWER], "loss_mask": [0, 0]}),
+    ],
+)
+def test_a_mask_that_is_not_understood_is_an_error_unless_ignored(file_of, key, row):
+    assert f"`{key}` may keep text from being trained" in problems(file_of(row))[0].message
+    assert read(file_of(row), ignore=key).records == [exchange("Why?", "So.")]
+
+
+@pytest.mark.parametrize(
+    "cell", ['{"role": "assistant", "content": "%s"}', '[{"value": "%s", "from": "gpt"}]']
+)
+def test_a_pair_may_hold_its_turns_as_any_json(file_of, cell):
+    [record] = read(
+        file_of({"prompt": "Why?", "chosen": cell % "So.", "rejected": cell % "No."})
+    ).records
+    assert (record["chosen"], record["rejected"]) == ([ANSWER], [WORSE])
+
+
+def test_json_that_only_resembles_a_turn_stays_an_answer(file_of):
+    fare = '{"from": "Paris", "value": 3}'
+    [record] = read(file_of({"prompt": "Why?", "chosen": fare, "rejected": "No."})).records
+    assert record["chosen"] == [turn("assistant", fare)]
+
+
+@pytest.mark.parametrize(
+    ("table", "named"),
+    [
+        ("question,answer,note,note\nWhy?,So.,,lost\n", "`column 4`"),
+        (",question,,answer\n0,Why?,lost,So.\n", "`column 3`"),
+        ("question,answer,answer_idx\nWhy?,So.,2\n", "`answer_idx`"),
+        ("question,input,answer\nWhy?,nan,So.\n", "printed `nan`"),
+        ("question,answer\nWhy?,b'So.'\n", "Python value"),
+    ],
+)
+def test_what_a_table_would_hide_is_named(tmp_path, table, named):
+    [notice] = read(save(tmp_path / "rows.csv", table)).notices
+    assert named in notice

@@ -192,6 +192,7 @@ def test_a_correction_to_how_the_same_bytes_are_read_is_a_change(workspace, monk
     workspace.declare(ADDRESS, {"source": "../faq.jsonl"})
     with monkeypatch.context() as earlier:
         earlier.setattr("soupctl_reconcilers.records.messages._MASKED_IF", {})
+        earlier.setattr("soupctl_reconcilers.records.remarks._may_mask", lambda *_: False)
         workspace.apply()
     shutil.rmtree(workspace / ".soupctl/cache")
     assert workspace.drift().code == 0

@@ -134,3 +134,11 @@ def test_another_split_is_a_change_and_not_drift(on_hub):
     on_hub.apply()
     on_hub.edit(ADDRESS, {"split": "dev"})
     assert on_hub.apply().actions == {ADDRESS: "replace"}
+
+
+@pytest.mark.parametrize(
+    ("condition", "noticed"), [({"not": "FR"}, True), (["en", "dee"], True), ({"not": "ja"}, False)]
+)
+def test_a_value_that_just_misses_draws_a_notice(reviews, condition, noticed):
+    notices = read(reviews, where={"lang": condition}).notices
+    assert any("`where.lang` matches no row" in notice for notice in notices) == noticed

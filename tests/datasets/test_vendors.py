@@ -226,6 +226,57 @@ EXPORTS = {
             f"FUNCTION RESPONSE: {RESULT}\n\n\nASSISTANT: At the depot. <|endoftext|>\n\n\n",
         },
     ),
+    "openai-responses-batch": (
+        WITH_IDS | {"messages": [SYSTEM, *WITH_IDS["messages"][:-1], THOUGHT["messages"][-1]]},
+        {
+            "custom_id": "a",
+            "url": "/v1/responses",
+            "body": {
+                "instructions": SYSTEM["content"],
+                "tools": [{"type": "function", **TRACK, "parameters": SCHEMA}],
+                "input": [
+                    USER,
+                    {"type": "function_call", "call_id": "c1", "name": "track"}
+                    | {"arguments": json.dumps(ARGUMENTS)},
+                    {"type": "function_call_output", "call_id": "c1", "output": RESULT},
+                ],
+            },
+        },
+        {
+            "custom_id": "a",
+            "response": {
+                "body": {
+                    "status": "completed",
+                    "output": [
+                        {"type": "reasoning", "summary": [{"text": "Look."}]},
+                        turn("assistant", [{"type": "output_text", "text": ANSWER["content"]}]),
+                    ],
+                }
+            },
+        },
+    ),
+    "gemini-lone-parts": (
+        CHAT,
+        {
+            "systemInstruction": {"parts": texts(SYSTEM)[0]},
+            "contents": [{"parts": texts(USER)[0]}, GEMINI_ANSWERS],
+        },
+    ),
+    "gemini-text-input": (
+        {"messages": [USER, ANSWER]},
+        {"text_input": USER["content"], "output": ANSWER["content"]},
+    ),
+    "cohere-tool-results": (
+        {"messages": [USER, calling(), turn("tool", f"[{RESULT}]"), ANSWER]},
+        {
+            "messages": [
+                USER,
+                {"role": "CHATBOT", "tool_calls": [{"name": "track", "parameters": ARGUMENTS}]},
+                {"role": "TOOL", "tool_results": [{"outputs": [json.loads(RESULT)]}]},
+                ANSWER,
+            ]
+        },
+    ),
 }
 
 
@@ -257,3 +308,22 @@ def test_an_export_may_be_saved_as_a_table(tmp_path, name, write):
 )
 def test_what_an_export_lacks_is_named(tmp_path, rows, cause):
     assert cause in problems(save(tmp_path / "export.jsonl", jsonl(*rows)))[0].message
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"body": {"choices": [{"message": ANSWER, "finish_reason": "length"}]}},
+        {"body": {"output": [ANSWER], "incomplete_details": {"reason": "max_output_tokens"}}},
+        {"message": ANSWER | {"usage": {}, "stop_reason": "max_tokens"}},
+        {"candidates": [{"content": GEMINI_ANSWERS, "finishReason": "MAX_TOKENS"}]},
+        {"output": {"message": ANSWER}, "stopReason": "max_tokens"},
+    ],
+)
+def test_an_answer_that_was_cut_off_is_named_and_can_be_filtered_out(tmp_path, result):
+    whole = {"body": {"choices": [{"message": ANSWER, "finish_reason": "stop"}]}}
+    rows = (OPENAI_REQUEST | {"response": response} for response in (whole, result))
+    path = save(tmp_path / "batch.jsonl", jsonl(*rows))
+    assert read(path).notices == ["1 row whose answer was cut off, as `finish_reason` says (row 2)"]
+    filtered = read(path, where={"finish_reason": "stop"})
+    assert (filtered.records, filtered.notices) == ([CHAT], [])

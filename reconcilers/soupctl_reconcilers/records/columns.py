@@ -15,9 +15,19 @@ from soupctl_reconcilers.records.values import plain_name
 # two names of one rank are ambiguous.
 _NAMES = {
     "messages": ["messages conversations", "conversation"],
-    "prompt": ["instruction prompt question", "query problem", "input", "user human"],
+    "prompt": [
+        "instruction prompt question",
+        "query problem",
+        "input",
+        "user human",
+        "inputtext textinput",
+    ],
     "input": ["input", "context"],
-    "completion": ["completion output answer response solution", "target reply assistant"],
+    "completion": [
+        "completion output answer response solution",
+        "target reply assistant",
+        "outputtext",
+    ],
     "reasoning": [],
     "chosen": ["chosen", "chosenresponse responsechosen preferredoutput", "chosenmessages"],
     "rejected": [
@@ -33,7 +43,7 @@ _NAMES = {
 }
 _KNOWN = {name for ranks in _NAMES.values() for rank in ranks for name in rank.split()}
 _NEVER_AN_ANSWER = re.compile(
-    r".*id|idx|index|unnamed:\d+|url|title|source|meta(data)?|date|timestamp|lang(uage)?|"
+    r".*id|idx|index|(unnamed:|column)\d+|url|title|source|meta(data)?|date|timestamp|lang(uage)?|"
 )
 
 

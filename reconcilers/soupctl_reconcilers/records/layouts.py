@@ -1,23 +1,25 @@
 """From a row in any layout to a record."""
 
 import re
+from contextlib import suppress
 from typing import Literal
 
 from soupctl_reconcilers.records.columns import Layout
 from soupctl_reconcilers.records.errors import Cells, ReadError
-from soupctl_reconcilers.records.messages import Role, read_messages, with_reasoning
+from soupctl_reconcilers.records.messages import ROLES, Role, read_messages, with_reasoning
 from soupctl_reconcilers.records.parts import plain_text
 from soupctl_reconcilers.records.prompts import fold
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import Correction, Remarks
 from soupctl_reconcilers.records.tools import read_tools
-from soupctl_reconcilers.records.values import as_kept, as_list, as_text, is_blank
+from soupctl_reconcilers.records.values import as_kept, as_list, as_objects, as_text, is_blank
 
 Shape = Literal["conversation", "preference", "labelled", "text"]
 
 _JSON_TURNS = re.compile(r'\[\s*\{\s*"(role|content|from)"\s*:')
 _PYTHON_TURNS = re.compile(r"(array\()?\[?\{(?='\w+': ).*'(role|from)': '")
-_PYTHON_DATA = re.compile(r"(\[\{?|\{)'.*[\]}]", re.DOTALL)
+_PYTHON_DATA = re.compile(r"(\[\{?|\{)'.*[\]}]|b'.*'", re.DOTALL)
+_PRINTED_NULLS = ("nan", "NaN", "None", "<NA>")
 _TEXT_PARTS = re.compile(r"""\[\s*\{\s*(["'])(type\1:\s*\1text\1|text\1:)""")
 _SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")
 _LABELS = {
@@ -140,6 +142,9 @@ def _unmask(context: list[Message]) -> None:
 
 def _side(value: object, field: str, remarks: Remarks) -> list[Message]:
     """One of a pair may also be a whole transcript, as in Anthropic's HH-RLHF."""
+    if isinstance(value, str) and not _JSON_TURNS.match(value) and _is_json_turns(value):
+        remarks.corrections.add(Correction.PYTHON)
+        return read_messages(value, field, remarks)
     if not (isinstance(value, str) and _SPEAKER.match(value)):
         return _turns(value, "assistant", field, remarks)
     pieces = _SPEAKER.split(as_text(value, field))
@@ -160,6 +165,8 @@ def _context(cells: Cells, layout: Layout, remarks: Remarks) -> list[Message]:
         parts = turns[-1]["content"], as_text(cells[layout.input], layout.input)
         if not parts[0].strip():
             remarks.doubt(f"with no `{layout.prompt}`")
+        if parts[1] in _PRINTED_NULLS:
+            remarks.doubt(f"whose `{layout.input}` is a printed `nan` or `None`, read as text")
         turns[-1]["content"] = "\n\n".join(filter(None, parts))
     if layout.history is not None and not is_blank(cells[layout.history]):
         return _history(cells[layout.history], layout.history, remarks) + turns
@@ -195,19 +202,30 @@ def _turns(value: object, role: Role, field: str, remarks: Remarks) -> list[Mess
     if not isinstance(value, str):
         if _is_turn(value[0] if isinstance(value, list) and value else value):
             return read_messages(value, field, remarks)
-    elif value.startswith(("[", "{'", "array([")):
+    elif value.startswith(("[", "{'", "array([", "b'")):
         if _JSON_TURNS.match(value):
             return read_messages(value, field, remarks)
         if _PYTHON_TURNS.match(value) and _are_turns(value, field):
             remarks.corrections.add(Correction.PYTHON)
             return read_messages(value, field, remarks)
         if _PYTHON_DATA.fullmatch(value):
-            remarks.doubt(f"whose `{field}` looks like a Python list or dict, and is read as text")
+            remarks.doubt(f"whose `{field}` looks like a Python value, and is read as text")
     return [{"role": role, "content": as_text(value, field)}]
 
 
 def _are_turns(cell: str, field: str) -> bool:
     return all(map(_is_turn, as_list(cell, field)))
+
+
+def _is_json_turns(cell: str) -> bool:
+    """A lone turn, or turns that open with any key. Only a known role tells them from data."""
+    if cell.startswith(('{"', '[{"')):
+        with suppress(ReadError):
+            return all(
+                _is_turn(turn) and str(turn.get("role") or turn.get("from")).lower() in ROLES
+                for turn in as_objects(cell, "")
+            )
+    return False
 
 
 def _is_turn(value: object) -> bool:

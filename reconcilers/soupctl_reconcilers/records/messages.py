@@ -12,6 +12,7 @@ from soupctl_reconcilers.records.values import (
     as_kept,
     as_list,
     as_object,
+    as_objects,
     as_text,
     first_key,
     is_blank,
@@ -104,6 +105,9 @@ def _content(
     said, calls = turn.pop(key, None), turn.pop(calls_key, None)
     if is_call and is_blank(calls):
         said, calls, calls_key = None, said, key
+    if role == "tool" and said is None and "tool_results" in turn:  # Cohere's first API.
+        results = as_objects(turn.pop("tool_results"), f"{field}.tool_results")
+        said = [{"type": "tool_result", "response": each.get("outputs")} for each in results]
     if role == "tool" and isinstance(said, dict | list) and not are_parts(said):
         content.text = as_kept(said, f"{field}.{key}")
     elif said is not None or is_blank(calls):

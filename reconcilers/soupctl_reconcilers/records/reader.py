@@ -61,6 +61,7 @@ class Reader:
             self.notices.append(f"`{label}` is not true or false, so it is not taken for a label")
         if waiting := len(self._rows.batches.waiting):
             self.notices.append(f"left out {count(waiting, 'row')} whose `custom_id` has no match")
+        self.notices += self._rows.misspelt_values()
         self._rows.note_missing_columns()
         self.notices += (rows.describe(fault) for fault, rows in self.remarks.doubts.items())
 

@@ -14,7 +14,8 @@ from soupctl_reconcilers.records.values import is_blank, plain_name
 _LISTED = 20
 _MOST_NAMES = 1000
 _HARMLESS = re.compile(
-    r"""(.*_)?(id|ids|uid|uuid|guid|idx|index|hash|timestamp) | unnamed:_\d+ | _*index_level_\d+_*
+    r"""(?!(answer|correct|gold|label|target|choice)_i(dx|ndex)$)  # Which choice is right.
+    (.*_)?(id|ids|uid|uuid|guid|idx|index|hash|timestamp) | unnamed:_\d+ | _*index_level_\d+_*
     | (created|updated)(_at)? | url | schema_version | parallel_tool_calls | cache_control
     | (thought_)?signature | (generation|inference)_config | safety_settings | anthropic_version""",
     re.VERBOSE,
@@ -24,6 +25,13 @@ _MEDIA = re.compile(
     (_?(\d+|url|uri|path|file|filename|name|data|bytes|base64|b64)s?)?""",
     re.VERBOSE,
 )
+_MEDIA_VALUE = re.compile(
+    r"data:(image|audio|video)/.* | \S{1,500}\.(png|jpe?g|gif|webp|wav|mp3|flac|ogg|mp4|webm)",
+    re.VERBOSE | re.IGNORECASE | re.DOTALL,
+)
+_MASK = re.compile(r"(.*_)?(train|learn|loss|weight|mask)\w*")
+_ENDINGS = ("finish_reason", "stop_reason")
+_CUT_OFF = re.compile(r"length|max_(output_)?tokens|model_context.*|content_filter(ed)?|safety")
 
 
 class Correction(StrEnum):
@@ -86,9 +94,18 @@ class Remarks:
         return column in self._unused["column"] or self.excuses(column)
 
     def unused(self, name: str, value: object, noun: str = "column") -> None:
-        """Raises ReadError for an image, audio or video."""
+        """Raises ReadError for an image, audio or video, and for a mask that would be lost."""
         if is_blank(value) or value in ({}, "[]") or self.excuses(name):
             return
+        if _words(name) in _ENDINGS:
+            if _CUT_OFF.fullmatch(str(value).lower()):
+                self.doubt(f"whose answer was cut off, as `{name}` says")
+            return
+        if _may_mask(_words(name), value, noun):
+            raise ReadError(
+                f"`{_shown(name)}` may keep text from being trained on, in a way that is not known",
+                "mask a whole turn with `masked: true`, or list it under `ignore`",
+            )
         if _is_media(name, value):
             raise ReadError(
                 f"`{_shown(name)}` holds an image, audio or video, but only text can be trained on",
@@ -129,11 +146,19 @@ def _words(name: str) -> str:
 
 def _is_media(name: str, value: object) -> bool:
     first = value[0] if isinstance(value, list) else value
-    if isinstance(first, dict) and ({"bytes", "sampling_rate"} & first.keys()):
-        return True  # As the `datasets` library stores them.
-    if isinstance(first, str) and first.startswith(("data:image/", "data:audio/", "data:video/")):
+    if isinstance(first, dict) and ({"bytes", "sampling_rate", "mimeType"} & first.keys()):
+        return True  # As the `datasets` library and Gemini store them.
+    if isinstance(first, str) and _MEDIA_VALUE.fullmatch(first) and "source" not in _words(name):
         return True
     return bool(_MEDIA.fullmatch(_words(name))) and isinstance(value, str | bytes | list | dict)
+
+
+def _may_mask(name: str, value: object, noun: str) -> bool:
+    """A column called `weight` may be a parcel's. Inside a turn it is not."""
+    if noun == "column":
+        return name.endswith("loss_mask")
+    says_train = value == ("mask" not in name)
+    return bool(_MASK.fullmatch(name)) and isinstance(value, int | float | list) and not says_train
 
 
 def _shown(name: str) -> str:

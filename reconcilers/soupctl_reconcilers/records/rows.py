@@ -10,11 +10,12 @@ from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.layouts import to_record
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.remarks import Correction, Remarks, RowNumbers
-from soupctl_reconcilers.records.selection import condition_test
+from soupctl_reconcilers.records.selection import condition_test, misspelt
 from soupctl_reconcilers.records.values import as_kept
 from soupctl_reconcilers.records.vendors import batch, unwrapper
 
 _MOST_SCHEMAS = 1000
+_MOST_VALUES, _LONGEST_VALUE = 1000, 200
 _NEEDED = ("messages", "prompt", "completion", "chosen", "rejected", "text")
 
 
@@ -42,6 +43,7 @@ class RowReader:
         self.batches = batch.Join()
         self._spec, self._remarks = spec, remarks
         self._tests = {name: condition_test(name, each) for name, each in spec.where.items()}
+        self._values: dict[str, set[str]] = {name: set() for name in spec.where}
         self._schemas: dict[tuple[str, ...], _Schema] = {}
 
     def read(self, cells: Cells) -> Record | None:
@@ -72,6 +74,11 @@ class RowReader:
         """Of rows that made do with a lesser column, where other rows have both."""
         for lacking, rows in self._making_do():
             self._remarks.doubts[f"with no `{lacking}`"].update(rows)
+
+    def misspelt_values(self) -> Iterator[str]:
+        for name, cells in self._values.items():
+            if len(cells) < _MOST_VALUES:
+                yield from misspelt(name, self._spec.where[name], cells)
 
     def _making_do(self) -> Iterator[tuple[str, RowNumbers]]:
         needs = {
@@ -112,7 +119,10 @@ class RowReader:
             elif isinstance(cells[column], list | dict):
                 message = f"`{column}` is not a single value, which `where` needs"
                 raise ReadError(message, "name another column", field=("spec", "where", name))
-            if not test("" if column is None else as_kept(cells[column], column)):
+            cell = "" if column is None else as_kept(cells[column], column)
+            if len(met := self._values[name]) < _MOST_VALUES:
+                met.add(cell[:_LONGEST_VALUE])
+            if not test(cell):
                 return False
         return True
 

@@ -3,8 +3,9 @@
 import heapq
 import re
 from array import array
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from decimal import Decimal
+from difflib import get_close_matches
 from hashlib import sha256
 from math import ceil
 from pathlib import Path
@@ -39,6 +40,17 @@ def condition_test(column: str, condition: Any) -> Callable[[str], bool]:
         return (low is None or value >= low) and (high is None or value <= high)
 
     return test
+
+
+def misspelt(column: str, condition: Any, cells: Collection[str]) -> Iterator[str]:
+    """Notices of the values that no cell has, though some cell comes close."""
+    named = condition.get("not", []) if isinstance(condition, dict) else condition
+    met = set(map(_comparable, cells))
+    folded = [cell.strip().casefold() for cell in cells]
+    for value in [named] if isinstance(named, str) else named:
+        is_idle = _comparable(value) not in met and not NUMBER.fullmatch(value)
+        if is_idle and get_close_matches(value.casefold(), folded, 1, cutoff=0.75):
+            yield f"`{value}` in `where.{column}` matches no row: check its spelling and case"
 
 
 def take(batches: Iterable[Batch], amount: int | str, spool: Path) -> Iterator[Batch]:

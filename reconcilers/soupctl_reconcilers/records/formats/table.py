@@ -60,7 +60,7 @@ def named_rows(
 ) -> Iterator[SourceRow]:
     names = header.names
     width = max(index for index, name in enumerate(names, 1) if name.strip())
-    skipped = []
+    keys, skipped = _distinct(names[:width]), []
     for line, cells in rows:
         if line == header.line or not _has_content(cells):
             continue
@@ -71,10 +71,18 @@ def named_rows(
             remedy = "put quotes around a cell that holds the delimiter, or name every column"
             yield line, ReadError(message, remedy)
         else:
-            yield line, dict(zip(names, cells, strict=False))
+            yield line, dict(zip(keys, cells, strict=False))
     if skipped:
         lines = "line" if len(skipped) == 1 else "lines"
         file.notices.append(f"has a title or a repeated header, skipped: {lines} {some(skipped)}")
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """A column that repeats an earlier name, or has none, goes by its place."""
+    return [
+        name if at == 0 or (name.strip() and name not in names[:at]) else f"column {at + 1}"
+        for at, name in enumerate(names)
+    ]
 
 
 def _has_content(cells: Sequence[object]) -> bool:

@@ -12,11 +12,11 @@ def contents(row: Cells) -> Cells | None:
         return None
     plain = dict(row)
     turns = as_objects(plain.pop("contents"), "contents")
-    plain["messages"] = [turn | {"role": turn.get("role") or "user"} for turn in turns]
+    plain["messages"] = list(map(_turn, turns))
     key = first_key(plain, "systemInstruction", "system_instruction")
     if not is_blank(system := plain.pop(key, None)):
         is_text = isinstance(system, str) and not system.startswith("{")
-        plain["system"] = system if is_text else as_object(system, key).get("parts")
+        plain["system"] = system if is_text else _turn(as_object(system, key)).get("parts")
     if not is_blank(plain.get("tools")):
         plain["tools"] = [
             f for tool in as_objects(plain["tools"], "tools") for f in _functions(tool)
@@ -24,6 +24,12 @@ def contents(row: Cells) -> Cells | None:
     if "completions" in plain:
         plain |= _pair(as_objects(plain.pop("completions"), "completions"))
     return plain
+
+
+def _turn(content: Cells) -> Cells:
+    """Its role may be left out, and a lone part need not be in a list."""
+    lone = {"parts": [part]} if isinstance(part := content.get("parts"), dict) else {}
+    return content | {"role": content.get("role") or "user"} | lone
 
 
 def _functions(tool: Cells) -> list[Cells]:

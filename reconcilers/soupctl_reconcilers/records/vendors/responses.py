@@ -1,0 +1,54 @@
+"""OpenAI's Responses API in a batch. Reasoning, calls and results are items beside the turns.
+
+https://platform.openai.com/docs/api-reference/responses
+"""
+
+from soupctl_reconcilers.records.errors import Cells, ReadError
+from soupctl_reconcilers.records.values import as_object, as_objects
+
+
+def request(body: Cells) -> Cells:
+    plain = dict(body)
+    asked = plain.pop("input", None)
+    is_text = isinstance(asked, str)
+    plain["messages"] = [{"role": "user", "content": asked}] if is_text else turns(asked, "input")
+    plain["system"] = plain.pop("instructions", None)
+    return plain
+
+
+def turns(items: object, field: str) -> list[Cells]:
+    found: list[Cells] = []
+    parts: list[object] = []  # Of the assistant's turn that is under way.
+    for item in as_objects(items, field):
+        if item.get("role", "assistant") != "assistant":
+            found.append({key: item[key] for key in item if key != "status"})
+            parts = []
+        elif item.get("type") == "function_call_output":
+            output = {"content": item.get("output"), "tool_call_id": item.get("call_id")}
+            found.append({"role": "tool", **output})
+            parts = []
+        elif more := _parts(item, field):
+            if not parts:
+                found.append({"role": "assistant", "content": parts})
+            parts += more
+    return found
+
+
+def ending(response: Cells) -> object:
+    details = as_object(response.get("incomplete_details") or {}, "incomplete_details")
+    return details.get("reason") or response.get("status")
+
+
+def _parts(item: Cells, field: str) -> list[object]:
+    content = item.get("content") or []
+    match item.get("type", "message"):
+        case "message":
+            return content if isinstance(content, list) else [content]
+        case "function_call":
+            call = {key: item.get(key) for key in ("type", "name", "arguments")}
+            return [call | {"id": item.get("call_id")}]
+        case "reasoning":
+            thoughts = as_objects(content or item.get("summary") or [], field)
+            return [{"type": "reasoning", "text": thought.get("text")} for thought in thoughts]
+    remedy = "only text, reasoning and calls of your own functions can be trained on"
+    raise ReadError(f"`{field}` has an item of one of OpenAI's built-in tools", remedy)
