@@ -177,3 +177,14 @@ def test_json_that_only_resembles_a_turn_stays_an_answer(file_of):
 def test_what_a_table_would_hide_is_named(tmp_path, table, named):
     [notice] = read(save(tmp_path / "rows.csv", table)).notices
     assert named in notice
+
+
+def test_a_total_under_a_table_is_named(tmp_path):
+    [notice] = read(save(tmp_path / "rows.csv", "question,answer\nWhy?,So.\nTotal,1\n")).notices
+    assert notice.endswith("a total, which is read as a row: line 3")
+
+
+def test_a_table_may_be_in_a_markdown_fence(tmp_path):
+    found = read(save(tmp_path / "rows.csv", "```csv\nquestion,answer\nWhy?,So.\n```\n"))
+    assert found.records == [exchange("Why?", "So.")]
+    assert found.notices[0].endswith("skipped: lines 1, 4")

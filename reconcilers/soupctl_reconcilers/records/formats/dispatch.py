@@ -39,8 +39,8 @@ def format_of(file: File) -> Format:
     if found in ("xlsx", "parquet"):
         return found
     if "\0" in file.start(64):
-        remedy = "save it as UTF-8; if it is UTF-16 with no mark, set `encoding: utf-16-le`"
-        raise ReadError("this is not text", remedy)
+        remedy = "remove them; if it is UTF-16 with no mark, set `encoding: utf-16-le`"
+        raise ReadError("this is not text: it has NUL bytes", remedy)
     return _inside_txt(file) if found == "text" and not file.spec.format else found
 
 

@@ -1,5 +1,6 @@
 """What delimited text and spreadsheets share: a header somewhere near the top, and rows below."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +14,8 @@ from soupctl_reconcilers.records.vendors import vendors_of
 
 HEADER_WITHIN = 30
 """How many lines from the top a header is looked for."""
+_FENCE = ["```"]
+_TOTAL = re.compile(r"(grand |sub)?(totals?|sum):?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -61,17 +64,21 @@ def named_rows(
     names = header.names
     width = max(index for index, name in enumerate(names, 1) if name.strip())
     keys, skipped = _distinct(names[:width]), []
+    last: tuple[int, Sequence[object]] = 0, [""]
     for line, cells in rows:
         if line == header.line or not _has_content(cells):
             continue
-        if line < header.line or cells == names:
+        if line < header.line or cells == names or (cells == _FENCE and width > 1):
             skipped.append(line)
         elif len(cells) > width and _has_content(cells[width:]):
             message = f"this row has more cells than the header's {count(width, 'column')}"
             remedy = "put quotes around a cell that holds the delimiter, or name every column"
             yield line, ReadError(message, remedy)
         else:
+            last = line, cells
             yield line, dict(zip(keys, cells, strict=False))
+    if _TOTAL.fullmatch(str(last[1][0]).strip()):
+        file.notices.append(f"seems to end in a total, which is read as a row: line {last[0]}")
     if skipped:
         lines = "line" if len(skipped) == 1 else "lines"
         file.notices.append(f"has a title or a repeated header, skipped: {lines} {some(skipped)}")
