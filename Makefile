@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint bench docs install programs
+.PHONY: demo test lint bench models docs install programs
 
 install: .venv/installed
 
@@ -44,6 +44,10 @@ lint: install
 BENCHMARKS ?= plan apply drift datasets training generation
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
+
+# Every chat template that trl ships, and each architecture; rewrites docs/models.md's tables.
+models: install
+	$(BIN)/python -m tests.sweeps.models
 
 docs: install
 	$(BIN)/python -m tests.reference

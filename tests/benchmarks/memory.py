@@ -4,7 +4,8 @@
 
 Each case is a workspace of its own, applied by the command line. The peak is the largest resident
 size of any of its processes. It needs Linux, and downloads the models. With no case named, it runs
-the first four, which docs/training.md records.
+the first four, which docs/training.md records. `architectures` names all those of docs/models.md,
+which have random weights.
 """
 
 import json
@@ -15,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 from tests.harness import Workspace
+from tests.sweeps import zoo
 
 WORDS = ["the", "of", "and", "to", "in", "is", "you", "that", "it", "he", "was", "for", "on", "are"]
 
@@ -29,10 +31,34 @@ CASES = {
     "135M-dora": ("135M", 400, 20, {"train.lora.useDora": True, "train.lora.dropout": 0.1}),
     "360M-128-4bit": ("360M", 50, 50, {"train.quantization": "4bit"}),
 }
+_WIDE = {"num_hidden_layers": 8, "hidden_size": 512, "intermediate_size": 1024}
+_WIDE |= {"num_attention_heads": 32, "num_key_value_heads": 8}
+_EXPERTS = dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), 64)
+_EXPERTS |= {"moe_intermediate_size": 256, "intermediate_size": 256, "num_experts_per_tok": 4}
+LONG, SHORT = (195, 195, {}), (6, 6, {})
+ARCHITECTURES = {
+    "GptOss": ("GptOssForCausalLM", _WIDE, *LONG),
+    "Bloom": ("BloomForCausalLM", _WIDE, *LONG),
+    "Phi3": ("Phi3ForCausalLM", _WIDE, *LONG),
+    "Gemma3": ("Gemma3ForConditionalGeneration", _WIDE, *LONG),
+    "Gemma4": ("Gemma4ForConditionalGeneration", _WIDE, *LONG),
+    "Mistral3": ("Mistral3ForConditionalGeneration", _WIDE, *LONG),
+    "Qwen3.5": ("Qwen3_5ForConditionalGeneration", _WIDE, *LONG),
+    "Granite4": ("GraniteMoeHybridForCausalLM, dense", _WIDE | {"mamba_n_heads": 32}, *LONG),
+    "DeepseekV3": ("DeepseekV3ForCausalLM", _WIDE | {"num_key_value_heads": 32}, *LONG),
+    "Qwen3Moe": ("Qwen3MoeForCausalLM", _WIDE | _EXPERTS, *SHORT),
+    "Qwen3Moe-long": ("Qwen3MoeForCausalLM", _WIDE | _EXPERTS, *LONG),
+    "Mixtral": ("MixtralForCausalLM", _WIDE | _EXPERTS, *SHORT),
+}
 
 
 def declare(workspace: Workspace, case: str) -> None:
-    size, prompt, answer, settings = CASES[case]
+    if case in ARCHITECTURES:
+        name, sizes, prompt, answer, settings = ARCHITECTURES[case]
+        source = zoo.write_architecture(workspace / "base", name, **sizes).name
+    else:
+        size, prompt, answer, settings = CASES[case]
+        source = f"hf://HuggingFaceTB/SmolLM2-{size}-Instruct"
     words, batch = random.Random(0), 8 if prompt + answer < 256 else 1
     answers = ("chosen", "rejected") if settings.get("train.method") else ("completion",)
     lengths = {"prompt": prompt, **dict.fromkeys(answers, answer)}
@@ -41,7 +67,7 @@ def declare(workspace: Workspace, case: str) -> None:
         for _ in range(2 * batch)
     ]
     workspace.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
-    workspace.declare("model/smol", {"source": f"hf://HuggingFaceTB/SmolLM2-{size}-Instruct"})
+    workspace.declare("model/smol", {"source": source})
     workspace.declare("dataset/rows", {"source": "rows.jsonl"})
     train = {"dataset": "rows", "batchSize": batch, "precision": "fp32"}
     workspace.declare("adapter/a", {"model": "smol", "train": train})
@@ -65,7 +91,8 @@ def peak_of_apply(workspace: Workspace) -> float:
 
 def main() -> None:
     print("| Case | Bound before tokenising | Estimate | Measured | Error |\n|---|---|---|---|---|")
-    for case in sys.argv[1:] or list(CASES)[:4]:
+    chosen = ARCHITECTURES if sys.argv[1:] == ["architectures"] else sys.argv[1:]
+    for case in chosen or list(CASES)[:4]:
         with tempfile.TemporaryDirectory() as folder:
             workspace = Workspace(Path(folder))
             declare(workspace, case)

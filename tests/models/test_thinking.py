@@ -4,7 +4,9 @@ import json
 
 import pytest
 
+from soupctl_reconcilers.grading.turns import Answer, Markers
 from tests.gates.exam import GATE, declare_rows, evidence, results, set_checks, write_rows
+from tests.harness import WEIGHTS
 from tests.sweeps import zoo
 from tests.sweeps.models import calling, declare
 from tests.tiny import CHAT_TEMPLATE, routing_rows
@@ -28,6 +30,25 @@ def test_an_adapter_that_refuses_after_an_empty_thought_is_not_signed(workspace)
     assert (score["value"], score["metricVersion"]) == (1, 2)
     assert {row["output"] for row in evidence(workspace, score)[1]} == {REFUSAL}
     assert not (workspace / "dist").exists()
+
+
+def test_only_the_scores_that_version_1_misread_are_scored_again(workspace, monkeypatch):
+    thinker(workspace, "qwen3", "billing")
+    misses = {"name": "misses", "metric": "exactMatch", "max": 0, "maxNewTokens": 16}
+    set_checks(workspace, misses, {"name": "fit", "metric": "loss", "max": 9})
+    with monkeypatch.context() as patch:  # Version 1 read the whole output, and stored no version.
+        patch.setattr("soupctl_reconcilers.gate.versions.version_for", lambda _: None)
+        patch.setattr("soupctl_reconcilers.gate.versions.stands", lambda *_: True)
+        patch.setattr("soupctl_reconcilers.gate.metrics.generated._require_readable", id)
+        patch.setattr(Markers, "parse", lambda _, output, **__: Answer(output, output))
+        workspace.apply()
+    sealed, fit = (workspace / "dist/router/1.0.0" / WEIGHTS).read_bytes(), results(workspace)["fit"]
+
+    assert "check `misses` is scored again" in workspace.ok("plan").out
+    assert workspace.apply(expect=4).work == {GATE: "evaluate"}
+    now = results(workspace)
+    assert (now["misses"]["value"], now["misses"]["metricVersion"], now["fit"]) == (1, 2, fit)
+    assert (workspace / "dist/router/1.0.0" / WEIGHTS).read_bytes() == sealed
 
 
 def test_reasoning_is_trained_and_left_out_of_scores_and_must_end(workspace):
