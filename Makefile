@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint bench models docs install programs
+.PHONY: demo test lint bench models workflows docs install programs
 
 install: .venv/installed
 
@@ -48,6 +48,10 @@ bench: install
 # Every chat template that trl ships, and each architecture; rewrites docs/models.md's tables.
 models: install
 	$(BIN)/python -m tests.sweeps.models
+
+# The written workflows and the GitLab example, with real installs of the last commit.
+workflows: install programs
+	$(BIN)/pytest --capture=no tests/loop/real_installs.py
 
 docs: install
 	$(BIN)/python -m tests.reference

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,27 +30,31 @@ class Job:
     """The arguments of each `pip install`, with any requirements file written out."""
     pythons: list = field(default_factory=list)
     logins: list = field(default_factory=list)
-    seconds: dict = field(default_factory=dict)
+    seconds: Counter = field(default_factory=Counter)
     """By step."""
 
 
 class Runner:
     """Each job starts with an empty disk, but for what was cached. The repository is private."""
 
-    def __init__(self, remote, folder, api):
+    def __init__(self, remote, folder, api, machine=None):
+        """`machine` is the environment of one that really installs."""
         self.remote, self.folder, self.api = remote, folder, api
         self.secrets, self.variables = {}, {}
         self.role, self.sigstore = {}, None
         """What assuming the AWS role gives, and who issues identity tokens."""
         self.pythons_not_offered = ()
-        self.environment = {
+        self.environment = machine or self._with_this_install()
+
+    def _with_this_install(self):
+        self.add_program("pip", NOTING_PIP)
+        self.add_program("python", f'exec {sys.executable} "$@"')
+        kept = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith(("AWS_", "ACTIONS_", "GIT_AU", "GIT_COM"))
         }
-        self.environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-        self.add_program("pip", NOTING_PIP)
-        self.add_program("python", f'exec {sys.executable} "$@"')
+        return kept | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
     def add_program(self, name, script):
         (self.folder / "bin").mkdir(parents=True, exist_ok=True)
@@ -61,7 +66,7 @@ class Runner:
         event, self._ref, self._meanwhile = event or {}, ref, meanwhile
         self._temp, self._root = self.folder / "temp", self.folder / "temp/repo"
         shutil.rmtree(self._temp, ignore_errors=True)
-        self._temp.mkdir()
+        self._temp.mkdir(parents=True)
         (self._temp / "event.json").write_text(json.dumps(event))
         path = f"{ref}:.github/workflows/soupctl-{workflow}.yml"
         document = _read(subprocess.check_output(["git", "-C", self.remote, "show", path]))
@@ -102,8 +107,9 @@ class Runner:
                 code = _ACTIONS[name](self, given) or 0
             else:
                 code = self._shell(step, values)
-            label = step.get("name") or name or step["run"]
-            self._job.seconds[label] = self._job.seconds.get(label, 0) + time.monotonic() - began
+            if not name.startswith("./"):
+                label = step.get("name") or name or step["run"]
+                self._job.seconds[label] += time.monotonic() - began
             values |= _within(f"steps.{step.get('id')}.outputs", self._pairs("output"))
             values[f"steps.{step.get('id')}.outcome"] = "failure" if code else "success"
             self._path[:0] = self._take("path").split()

@@ -19,7 +19,7 @@ class Repository(Workspace):
 
     def push(self, branch="main"):
         """To main, it stands for a merge on GitHub, which protection allows."""
-        self.git("add", "--all", "..")
+        self.git("add", "--all", ":/")
         self.git("commit", "--allow-empty", "--message", "Change")
         as_github = "--receive-pack=GIT_COMMITTER_NAME=Reviewed git-receive-pack"
         self.git("push", "--force", as_github, "origin", f"HEAD:refs/heads/{branch}")
