@@ -64,7 +64,7 @@ class AdapterSpec(ResourceSpec):
 
     def public(self) -> Self:
         kept = self.model_copy(update={"trial": False})
-        if self.import_ is None or self.import_.repository:
+        if self.import_ is None or not self.import_.is_local:
             return kept
         path = PureWindowsPath(self.import_.source)  # It knows the roots of both systems.
         if not (path.root or ".." in path.parts):

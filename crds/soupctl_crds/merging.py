@@ -1,13 +1,15 @@
 """How an Adapter is made from other adapters: by merging them, or by importing one."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from soupctl_crds.address import Address
-from soupctl_crds.fields import FieldError, Name, Schema, meaning, reference
-from soupctl_crds.model import Located
+from soupctl_crds.fields import FieldError, Name, Place, Schema, content, meaning, policy, reference
+from soupctl_crds.release import Keyless, Text
 
+_ADDRESS = r"hf://[\w.-]+(/[\w.-]+)?(@[\w.-]+)?|(oci|s3)://[^/@\s]+/\S+"
 _USED = {
     "linear": (),
     "svd": ("rank",),
@@ -68,7 +70,63 @@ class Merge(Schema):
         return self
 
 
-class Import(Located):
+class Verify(Schema):
+    public_key: Place | None = content("The PEM file of the publisher's public key.", None)
+    keyless: Keyless | None = content("The publisher's identity, as Sigstore certifies it.", None)
+    policy: Place | None = content("A policy file with `signers`, as `verify` takes it.", None)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if [self.public_key, self.keyless, self.policy].count(None) != 2:
+            raise FieldError(
+                "`verify` takes a `publicKey`, `keyless` or a `policy`", "give exactly one"
+            )
+        return self
+
+
+class DeclaredDataset(Schema):
+    name: Text = policy("What its makers call it.")
+    license: Text | None = policy("Omitted: unknown.", None)
+
+
+class Import(Schema):
+    source: Place = content(
+        "A peft adapter's folder, `hf://OWNER/NAME`, or any address that `verify` takes."
+    )
+    revision: str | None = content(
+        "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
+        None,
+        min_length=1,
+    )
+    verify: Verify | None = content(
+        "Who must have signed it. Its attested lineage and licences then count as known.", None
+    )
+    license: Text | None = policy("Its licence, for an adapter that attests none.", None)
+    datasets: tuple[DeclaredDataset, ...] = policy("What its makers say it was trained on.", ())
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.source
+
+    @property
+    def on_the_hub(self) -> tuple[str, str] | None:
+        """The repository and the revision."""
+        repository, _, revision = self.source.removeprefix("hf://").partition("@")
+        is_there = self.source.startswith("hf://")
+        return (repository, self.revision or revision or "main") if is_there else None
+
+    @model_validator(mode="after")
+    def _one_kind_of_source(self) -> Self:
+        if not (self.is_local or re.fullmatch(_ADDRESS, self.source)):
+            remedy = "write `hf://OWNER/NAME`, `oci://HOST/PATH/NAME:VERSION` or `s3://BUCKET/PATH`"
+            raise FieldError(
+                f"`{self.source}` is neither an address nor a folder", remedy, "source"
+            )
+        if self.revision and (not self.on_the_hub or "@" in self.source):
+            problem = "a folder has no revisions" if self.is_local else "`source` says which it is"
+            raise FieldError(problem, "remove `revision`", "revision")
+        return self
+
     @property
     def method(self) -> str:
         return "import"

@@ -12,6 +12,7 @@ from soupctl_crds.fields import (
     Place,
     Schema,
     content,
+    meaning,
     policy,
     reference,
 )
@@ -115,6 +116,20 @@ class Licenses(LicenseLists):
     waivers: tuple[Waiver, ...] = policy("Exceptions to `use`, `allow` and `deny`.", ())
 
 
+class Withdrawn(Schema):
+    version: Version = policy("A version that was published.")
+    reason: Text = policy(
+        "Why. It is signed, and `verify` gives it to all who ask.", max_length=1000
+    )
+    erase: bool = policy("Also deletes its weights, wherever soupctl has put them.", False)
+
+
+class WithdrawalSpec(ResourceSpec, Withdrawn):
+    """One entry of a Release's `withdrawn`, which is a resource of its own."""
+
+    kind = "Release"
+
+
 class ReleaseSpec(ResourceSpec):
     """A signed, attested version of an adapter. It is sealed once and afterwards only copied."""
 
@@ -136,6 +151,15 @@ class ReleaseSpec(ResourceSpec):
         "Seal only a build whose manifests and data were committed when it was made.", False
     )
 
+    spdx: bool = meaning("Adds `bom.spdx.json`, an SPDX 3.0 BOM, to the signed files.", False)
+    disclose_prompt: bool = meaning(
+        "Puts the text of the system prompt and the tools into `serving.json`.",
+        False,
+    )
+    withdrawn: tuple[Withdrawn, ...] = policy(
+        "Versions to recall. Removing an entry undoes nothing.", ()
+    )
+
     @property
     def has_license_policy(self) -> bool:
         return bool(self.use or self.licenses.allow or self.licenses.deny)
@@ -145,4 +169,13 @@ class ReleaseSpec(ResourceSpec):
         if self.licenses.waivers and not self.has_license_policy:
             remedy = "declare `use`, `licenses.allow` or `licenses.deny`, or remove the waivers"
             raise FieldError("there is no policy to waive", remedy, "licenses", "waivers")
+        return self
+
+    @model_validator(mode="after")
+    def _each_withdrawn_once(self) -> Self:
+        versions = [entry.version for entry in self.withdrawn]
+        for index, version in enumerate(versions):
+            if version in versions[:index]:
+                message = f"{version} is withdrawn twice"
+                raise FieldError(message, "keep one entry", "withdrawn", index, "version")
         return self

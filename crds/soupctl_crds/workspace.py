@@ -5,9 +5,10 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
-from soupctl_crds.fields import FieldError, Place, Schema, provenance
+from soupctl_crds.fields import FieldError, Place, Schema, policy, provenance
 from soupctl_crds.kubernetes import Kubernetes
 from soupctl_crds.manifest import Spec
+from soupctl_crds.release import Sign
 
 
 def store_location(place: str) -> str:
@@ -26,11 +27,14 @@ class WorkspaceSpec(Spec):
     kind = "Workspace"
 
     store: Annotated[Place, AfterValidator(store_location)] = provenance(
-        "A folder, or `s3://BUCKET/PREFIX`. Whoever can write to it is trusted as a builder.",
+        "A folder, or `s3://BUCKET/PREFIX`. Without `builders`, all who write to it are trusted.",
         ".soupctl/store",
     )
     executor: Executor = provenance(
         "Where training and scoring run. Omitted: on the machine that runs `apply`.", Executor
+    )
+    builders: tuple[Sign, ...] = policy(
+        "Who may train and score. What none of them has signed is neither reused nor sealed.", ()
     )
 
     @model_validator(mode="after")

@@ -19,11 +19,20 @@ KINDS = {
 """In the order in which they are listed to users. Each is imported when it is first met."""
 
 
+_PARTS = {"release": "release.withdrawal:WithdrawalReconciler"}
+"""For a kind whose `KIND/NAME/KEY` is something else than its `KIND/NAME`."""
+
+
 def reconciler_of(address: Address) -> AnyReconciler:
-    return reconciler_for(address.kind)
+    is_part = address.kind in _PARTS and address.key
+    return _load(_PARTS[address.kind]) if is_part else reconciler_for(address.kind)
+
+
+def reconciler_for(kind: str) -> AnyReconciler:
+    return _load(KINDS[kind])
 
 
 @cache
-def reconciler_for(kind: str) -> AnyReconciler:
-    reconciler: AnyReconciler = resolve_name(f"soupctl_reconcilers.{KINDS[kind]}")()
+def _load(name: str) -> AnyReconciler:
+    reconciler: AnyReconciler = resolve_name(f"soupctl_reconcilers.{name}")()
     return reconciler

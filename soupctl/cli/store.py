@@ -45,3 +45,18 @@ def copy(
             blobs, count = copy_store(origin, target, Progress(Address("store"), listener))
     lines = [f"Copied {blobs:,} blobs ({size(count)}) to {places[1]}. {source} is left as it was."]
     emit(output, {"destination": places[1], "blobs": blobs, "bytes": count}, lambda: lines)
+
+
+@app.command()
+def endorse(directory: Directory = HERE, output: Output = Format.TEXT) -> None:
+    """Sign, as one of the `builders`, the builds and scores that the lock has."""
+    from soupctl.operations.endorse import endorse
+
+    with errors_as(output):
+        endorsed = endorse(directory)
+    lines = [f"Endorsed {address}." for address in endorsed]
+    emit(
+        output,
+        {"endorsed": endorsed},
+        lambda: lines or ["Nothing in this store lacks a signature."],
+    )

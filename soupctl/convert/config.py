@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from soupctl.engine.config.sources import MAX_BYTES
-from soupctl.engine.config.yaml import YamlFile
 from soupctl_crds.diagnostics import FieldPath, Location, SoupError, dotted, suggest
+from soupctl_crds.yaml import YamlFile
 
 T = TypeVar("T")
 

@@ -9,11 +9,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from soupctl.convert.places import folders
-from soupctl.engine.config.validation import validated
 from soupctl.scaffold.drafts import Draft
 from soupctl_crds.dataset import HUB, DatasetSpec, is_bare_hub
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.rows import pieces
+from soupctl_crds.validation import validated
 from soupctl_reconcilers.dataset.sources import Resolver, on_disk
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError

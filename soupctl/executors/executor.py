@@ -1,7 +1,7 @@
 """What the engine asks of a place to compute, and the simplest such place."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from soupctl.executors.provenance import Invocation
@@ -33,9 +33,10 @@ class Job:
         return self.resource.node.address
 
     def run(self) -> Any:
-        kind, given = reconciler_of(self.address), (self.resource, self.facts, self.context)
+        kind, context = reconciler_of(self.address), replace(self.context, scored={})
+        given = self.resource, self.facts, context
         if self.step == "build":
-            return kind.build(*given)
+            return replace(kind.build(*given), scored=context.scored)
         return kind.preflight(*given) if isinstance(kind, Preflighting) else None
 
 

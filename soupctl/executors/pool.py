@@ -14,6 +14,7 @@ from typing import Any
 from soupctl.executors.executor import SIGNING_VARIABLES, Executor, InProcess, Job
 from soupctl.executors.local import LocalWorker
 from soupctl.executors.torchrun import Torchrun
+from soupctl_reconcilers.artifacts.builders import KEY
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.hardware import capacity, host
 
@@ -40,7 +41,7 @@ class Slots:
     def environment(self, taken: Sequence[int], processes: int) -> Mapping[str, str]:
         threads = max(1, _cores() * len(taken) // self.count // processes)
         shared = {"OMP_NUM_THREADS": str(threads)} if self.count * processes > 1 else {}
-        own = {k: v for k, v in os.environ.items() if not k.startswith(SIGNING_VARIABLES)}
+        own = {k: v for k, v in os.environ.items() if not k.startswith((*SIGNING_VARIABLES, KEY))}
         visible = ",".join(self.gpus[slot] for slot in taken if self.gpus)
         return shared | own | ({"CUDA_VISIBLE_DEVICES": visible} if visible else {})
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from soupctl_crds.identity import canonical, identity
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.contract import AnyResource, Built
+from soupctl_reconcilers.artifacts import builders
+from soupctl_reconcilers.contract import AnyResource, Built, Context
 from soupctl_reconcilers.store.builds import BUILDS, Build, Material, Origin, Provenance, read_build
 from soupctl_reconcilers.store.store import Store
 
@@ -52,10 +53,10 @@ def keep(
     inputs: Mapping[str, str],
     built: Built,
     invocation: Invocation,
-    store: Store,
+    context: Context,
 ) -> str:
     """Returns the digest of the record."""
-    spec = resource.spec
+    spec, store = resource.spec, context.store
     if invocation.patch:
         store.put(invocation.patch)
     build = Build(
@@ -70,11 +71,12 @@ def keep(
             started=invocation.started,
             finished=_now(),
             origin=invocation.origin,
-            materials=_materials(resource, store),
+            materials={**_materials(resource, store), **built.materials},
             details={k: value for k, value in (built.details or {}).items() if value is not None},
         ),
     )
     digest = store.put(build.encoded())
+    builders.endorse({digest: build.identity}, context)
     store.append(BUILDS, build.identity, digest)
     return digest
 

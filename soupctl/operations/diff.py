@@ -49,7 +49,7 @@ def _side(directory: Path, given: str) -> _Side:
         return _Side(read_adapter(Path(given)))
     named, _, ref = given.partition("@")
     address = Address(named)
-    if address.kind not in ("adapter", "release"):
+    if address.kind not in ("adapter", "release") or address.key:
         raise SoupError(
             f"`{given}` is no adapter",
             "give `adapter/NAME` or `release/NAME`, either with `@GITREF`, or an adapter's folder",

@@ -53,7 +53,8 @@ def derived_from(
         with suppress(BlobError):
             seal = Seal.model_validate_json(store.read(digest))
             spared |= {digest, *seal.files.values()}
-            affected += [name] if erased.intersection(seal.keeps) else []
+            if erased.intersection(seal.keeps) and seal.weights not in store.erased:
+                affected.append(name)
     if snapshot in spared:
         raise SoupError(f"`{given}` is not a dataset's snapshot", _REMEDY)
     return Derived(erased - spared, tainted, affected)

@@ -2,12 +2,11 @@
 
 from pathlib import Path
 
-from soupctl.engine.config.policy_file import PolicyFile
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import Keyless, Sign, is_version
-from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
 from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.artifacts.verification.dest import Dest
+from soupctl_reconcilers.artifacts.verification.policy_file import PolicyFile
 from soupctl_reconcilers.artifacts.verification.verifier import Expectations
 from soupctl_reconcilers.model import contents
 from soupctl_reconcilers.outputs.release import Signer
@@ -45,8 +44,8 @@ def expectations(
         raise SoupError(f"`{channel}` cannot be a channel", "give its name, as in `--channel prod`")
     if "" in (name, version):
         raise SoupError("an empty `--name` or `--version` demands nothing", "fill it in")
-    file = _policy_file(policy) if policy else None
-    listed, revoked = (_signers(file, key) if file else [] for key in ("signers", "revoked"))
+    file = PolicyFile(policy) if policy else None
+    listed, revoked = (file.signers, file.revoked) if file else ([], [])
     if not (named or listed):
         remedy = "give `--key`, or `--identity` with `--issuer`, or a `--policy` with `signers`"
         raise SoupError("nothing can be verified without a signer to trust", remedy)
@@ -64,25 +63,6 @@ def dest_of(folder: Path | None, update: bool) -> Dest | None:
     if update and folder is None:
         raise SoupError("`--update` has nothing to replace", "give `--dest`")
     return Dest(folder, update) if folder else None
-
-
-def _policy_file(path: Path) -> PolicyFile:
-    file = PolicyFile(path)
-    try:
-        require_exact_denials(file.policy.licenses, ("licenses",))
-    except SoupError as error:
-        raise file.located(error) from None
-    return file
-
-
-def _signers(file: PolicyFile, key: str) -> list[Signer]:
-    found = []
-    for index, sign in enumerate(getattr(file.policy, key) or ()):
-        try:
-            found.append(signers.read(sign, file.folder))
-        except SoupError as error:
-            raise file.located(error, (key, index)) from None
-    return found
 
 
 def _model_files(folder: Path | None) -> dict[str, Path] | None:

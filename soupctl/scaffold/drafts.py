@@ -11,8 +11,8 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
 
 from soupctl.engine.config.manifests import SCHEMAS
-from soupctl.engine.config.validation import validated
 from soupctl_crds.manifest import API_VERSION
+from soupctl_crds.validation import validated
 
 
 @dataclass

@@ -4,12 +4,12 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-from soupctl.engine.config.validation import validated
 from soupctl.scaffold.drafts import Draft, name_for, render
 from soupctl.scaffold.profile import HOLDOUTS, Profile, columns_by_content, profile
 from soupctl.scaffold.scaffold import PUBLIC_KEY, Scaffold, base_model
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Location, SoupError, count
+from soupctl_crds.validation import validated
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _METHODS = {"conversation": "sft", "preference": "dpo", "labelled": "kto", "text": "pretrain"}

@@ -5,6 +5,7 @@ import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
+from pathlib import Path
 
 import httpx2
 import psutil
@@ -284,3 +285,13 @@ def test_a_job_has_the_runtime_class_labels_and_annotations_that_are_asked_for(f
 
     fleet.configure(labels={"soupctl.dev/kind": "mine"})
     assert "soupctl sets" in fleet.run("validate").err
+
+
+def test_a_worker_signs_as_a_builder_with_a_key_that_only_it_has(fleet):
+    kept = Path(fleet.ok("keygen", fleet / "keys/builder.pub", "-o", "json").json["private_key"])
+    fleet.add_secret("builder", SOUPCTL_BUILDER_KEY=kept.read_text())
+    kept.unlink()
+    fleet.edit("workspace/default", {"builders": [{"publicKey": "keys/builder.pub"}]})
+    assert "SOUPCTL_BUILDER_KEY" in fleet.failure(*PIN)
+    fleet.configure(secrets=["store", "builder"])
+    assert fleet.apply().work["release/router"] == "publish"

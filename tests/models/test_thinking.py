@@ -1,6 +1,7 @@
 """Gates, rewards and monitors read a thinking model's answer without its reasoning."""
 
 import json
+from importlib import import_module
 
 import pytest
 
@@ -39,10 +40,15 @@ def test_only_the_scores_that_version_1_misread_are_scored_again(workspace, monk
     with monkeypatch.context() as patch:  # Version 1 read the whole output, and stored no version.
         patch.setattr("soupctl_reconcilers.gate.versions.version_for", lambda _: None)
         patch.setattr("soupctl_reconcilers.gate.versions.stands", lambda *_: True)
-        patch.setattr("soupctl_reconcilers.gate.metrics.generated._require_readable", id)
+        patch.setattr(
+            import_module("soupctl_reconcilers.gate.metrics.generated"), "_require_readable", id
+        )
         patch.setattr(Markers, "parse", lambda _, output, **__: Answer(output, output))
         workspace.apply()
-    sealed, fit = (workspace / "dist/router/1.0.0" / WEIGHTS).read_bytes(), results(workspace)["fit"]
+    sealed, fit = (
+        (workspace / "dist/router/1.0.0" / WEIGHTS).read_bytes(),
+        results(workspace)["fit"],
+    )
 
     assert "check `misses` is scored again" in workspace.ok("plan").out
     assert workspace.apply(expect=4).work == {GATE: "evaluate"}

@@ -794,7 +794,7 @@ spec:
                 - source
                 properties:
                   source:
-                    description: '`hf://OWNER/NAME`, or a folder with safetensors weights.'
+                    description: A peft adapter's folder, `hf://OWNER/NAME`, or any address that `verify` takes.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0
@@ -808,6 +808,81 @@ spec:
                     minItems: 1
                     maxItems: 0
                     minLength: 1
+                  verify:
+                    description: Who must have signed it. Its attested lineage and licences then count as known.
+                    type: object
+                    properties:
+                      publicKey:
+                        description: The PEM file of the publisher's public key.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      keyless:
+                        description: The publisher's identity, as Sigstore certifies it.
+                        type: object
+                        required:
+                        - identity
+                        - issuer
+                        properties:
+                          identity:
+                            description: "The subject of the signing certificate: an email address, or a CI workflow's URL."
+                            x-kubernetes-preserve-unknown-fields: true
+                            minProperties: 1
+                            maxProperties: 0
+                            minItems: 1
+                            maxItems: 0
+                          issuer:
+                            description: The OpenID Connect issuer that vouches for the identity.
+                            x-kubernetes-preserve-unknown-fields: true
+                            minProperties: 1
+                            maxProperties: 0
+                            minItems: 1
+                            maxItems: 0
+                          trustConfig:
+                            description: 'The ClientTrustConfig JSON file of a private Sigstore. Omitted: the public one.'
+                            x-kubernetes-preserve-unknown-fields: true
+                            minProperties: 1
+                            maxProperties: 0
+                            minItems: 1
+                            maxItems: 0
+                      policy:
+                        description: A policy file with `signers`, as `verify` takes it.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                  license:
+                    description: Its licence, for an adapter that attests none.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  datasets:
+                    description: What its makers say it was trained on.
+                    type: array
+                    items:
+                      type: object
+                      required:
+                      - name
+                      properties:
+                        name:
+                          description: What its makers call it.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        license:
+                          description: 'Omitted: unknown.'
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
               execution:
                 description: How to run it. Never part of the identity.
                 type: object

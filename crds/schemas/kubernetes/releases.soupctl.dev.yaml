@@ -192,3 +192,36 @@ spec:
               requireCleanTree:
                 description: 'Seal only a build whose manifests and data were committed when it was made. Default: `false`.'
                 type: boolean
+              spdx:
+                description: 'Adds `bom.spdx.json`, an SPDX 3.0 BOM, to the signed files. Default: `false`.'
+                type: boolean
+              disclosePrompt:
+                description: 'Puts the text of the system prompt and the tools into `serving.json`. Default: `false`.'
+                type: boolean
+              withdrawn:
+                description: Versions to recall. Removing an entry undoes nothing.
+                type: array
+                items:
+                  type: object
+                  required:
+                  - version
+                  - reason
+                  properties:
+                    version:
+                      description: A version that was published.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    reason:
+                      description: Why. It is signed, and `verify` gives it to all who ask.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      maxLength: 1000
+                    erase:
+                      description: 'Also deletes its weights, wherever soupctl has put them. Default: `false`.'
+                      type: boolean

@@ -35,7 +35,7 @@ spec:
             type: object
             properties:
               store:
-                description: 'A folder, or `s3://BUCKET/PREFIX`. Whoever can write to it is trusted as a builder. Default: `.soupctl/store`.'
+                description: 'A folder, or `s3://BUCKET/PREFIX`. Without `builders`, all who write to it are trusted. Default: `.soupctl/store`.'
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -207,3 +207,44 @@ spec:
                         description: "How long a Job may wait for a node and its image, while none of the run's is running. Default: `1200`."
                         type: integer
                         minimum: 1
+              builders:
+                description: Who may train and score. What none of them has signed is neither reused nor sealed.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    publicKey:
+                      description: The PEM file of an ECDSA P-256 public key.
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    keyless:
+                      description: An identity that Sigstore certifies.
+                      type: object
+                      required:
+                      - identity
+                      - issuer
+                      properties:
+                        identity:
+                          description: "The subject of the signing certificate: an email address, or a CI workflow's URL."
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        issuer:
+                          description: The OpenID Connect issuer that vouches for the identity.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        trustConfig:
+                          description: 'The ClientTrustConfig JSON file of a private Sigstore. Omitted: the public one.'
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0

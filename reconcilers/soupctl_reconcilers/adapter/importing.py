@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.merging import Import
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
-from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.store.builds import UPSTREAM, Build, Material
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.adapter.updates import SavedAdapter
+    from soupctl_reconcilers.adapter.origins import Fetched
 
 _SOURCE = ("spec", "import", "source")
 
@@ -24,12 +25,15 @@ _SOURCE = ("spec", "import", "source")
 @dataclass(frozen=True)
 class Facts:
     pin: str | None
+    trust: str | None
+    """The digest of what `verify` demands."""
     found: str | None = None
     """The digest of the source as it is now, if it was looked at."""
-    folder: Path | None = None
+    fetched: "Fetched | None" = None
     config: bytes | None = None
     """With the declared base in place of whatever the source named."""
     outputs: AdapterOutputs | None = None
+    withdrawn: str | None = None
 
 
 class Importing(Recipe[Facts]):
@@ -37,32 +41,58 @@ class Importing(Recipe[Facts]):
         self.spec = spec
 
     def resolve(self, resource: Adapter, context: Context) -> Facts:
-        prior, model = resource.prior, resource.known("model", ModelOutputs)
-        if prior is None or prior.spec.import_ != self.spec or resource.replace:
+        from soupctl_reconcilers.adapter import origins
+
+        spec, prior, model = self.spec, resource.prior, resource.known("model", ModelOutputs)
+        was = prior.spec.import_ if prior and not resource.replace else None
+        if not was or (was.source, was.revision) != (spec.source, spec.revision):
             prior = None
-        facts = Facts(prior.inputs["source"] if prior else None)
-        settled = bool(prior and model and prior.inputs["model"] == model.digest)
-        is_here = not self.spec.repository and (context.root / self.spec.source).is_dir()
-        if context.purpose is Purpose.OFFLINE and not (
-            context.validating and not self.spec.repository
-        ):
+        expected = origins.expectations(spec.verify, context.root)
+        trust = origins.digest_of(expected) if spec.verify else None
+        facts = Facts(prior.inputs["source"] if prior else None, trust)
+        if context.purpose is Purpose.OFFLINE and not (context.validating and spec.is_local):
             return facts
-        if (settled or context.purpose is Purpose.DRIFT) and not is_here:
-            return facts
+        taken = prior.outputs if prior else None
+        is_settled = prior and model and prior.inputs == self.identify(resource, facts)
+        is_drift = context.purpose is Purpose.DRIFT
         try:
-            folder, commit = self._fetch(prior.outputs.commit if prior else None, context)
-            weights = context.cache.digest(folder / WEIGHTS, reread=context.rereads(resource))
-            config = digest_bytes((folder / CONFIG).read_bytes().replace(b"\r\n", b"\n"))
-            facts = replace(facts, found=digest_json([config, weights]), folder=folder)
-            if settled or model is None or facts.pin not in (None, facts.found):
+            if taken and taken.release and (is_drift or resource.needed):
+                origins.require_not_withdrawn(spec, taken, expected, context.root)
+            if is_settled or is_drift:
+                return self._as_it_is_now(facts, resource, context)
+            fetched = origins.fetch(spec, expected, taken.commit if taken else None, context)
+            facts = replace(
+                facts, found=_digest(fetched.folder, resource, context), fetched=fetched
+            )
+            if model is None or facts.pin not in (None, facts.found):
                 return facts
-            return _adopted(facts, folder, weights, commit, model, context)
+            if fetched.build and (base := _base_of(fetched.build)).digest != model.digest:
+                sight = f"{base.public_name} ({short(base.digest)}), not {short(model.digest)}"
+                raise origins.refusal(spec, f"it was made for another base model: {sight}")
+            return _adopted(facts, model, context)
+        except DriftError:
+            raise
         except SoupError as error:
             raise error.at(_SOURCE) from None
 
+    def _as_it_is_now(self, facts: Facts, resource: Adapter, context: Context) -> Facts:
+        """Only a folder is looked at again, and of a release that is the version taken."""
+        folder = context.root / self.spec.source
+        release = resource.prior.outputs.release if resource.prior else None
+        if not (self.spec.is_local and folder.is_dir()):
+            return facts
+        if release and (folder / release.version).is_dir():
+            folder /= release.version
+        if absent := [name for name in (CONFIG, WEIGHTS) if not (folder / name).is_file()]:
+            if release:
+                return facts  # Erased, which `drift` reports. It must not hold up a recall here.
+            raise SoupError(f"{self.spec.source} has no {absent[0]}", "name a peft adapter")
+        return replace(facts, found=_digest(folder, resource, context))
+
     def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
         model = resource.known("model", ModelOutputs)
-        return {"model": model.digest if model else None, "source": facts.pin or facts.found}
+        inputs = {"model": model.digest if model else None, "source": facts.pin or facts.found}
+        return inputs | ({"verify": facts.trust} if facts.trust else {})
 
     def observe(self, resource: Adapter, facts: Facts) -> Iterable[Finding]:
         if facts.pin and facts.found and facts.pin != facts.found:
@@ -71,56 +101,68 @@ class Importing(Recipe[Facts]):
             yield Finding(State.DRIFTED, detail, remedy)
 
     def propose(self, resource: Adapter, facts: Facts) -> Proposal:
-        return Proposal(Work.IMPORT, self.spec.source, facts.outputs, needs=("model",))
+        is_unchecked = facts.fetched and facts.fetched.is_signed and not self.spec.verify
+        return Proposal(
+            Work.IMPORT,
+            self.spec.source,
+            facts.outputs,
+            needs=("model",),
+            refusals=(facts.withdrawn,) if facts.withdrawn else (),
+            notices=("it is signed, but its signer is unchecked: add `verify`",)
+            * bool(is_unchecked),
+        )
 
     def preflight(self, resource: Adapter, facts: Facts, context: Context) -> None:
         from soupctl_reconcilers.inputs.load_check import require_loadable
 
-        assert facts.folder is not None
+        assert facts.fetched is not None
         open_base(model := resource.input("model", ModelOutputs), context)
-        require_loadable(facts.folder, model, context.root)
+        require_loadable(facts.fetched.folder, model, context.root)
 
     def build(self, resource: Adapter, facts: Facts, context: Context) -> Built:
-        assert facts.folder is not None
+        assert facts.fetched is not None
         assert facts.config is not None
         assert facts.outputs is not None
         self.preflight(resource, facts, context)
         files = {
             CONFIG: context.store.put(facts.config),
-            WEIGHTS: context.store.put_file(facts.folder / WEIGHTS),
+            WEIGHTS: context.store.put_file(facts.fetched.folder / WEIGHTS),
         }
         if files != facts.outputs.files:
             raise SoupError(
                 f"{self.spec.source} changed while it was read", "apply again", field=_SOURCE
             )
-        source = self.spec.source if self.spec.repository else Path(self.spec.source).name
-        return Built(facts.outputs, {"importedFrom": source, "commit": facts.outputs.commit})
-
-    def _fetch(self, commit: str | None, context: Context) -> tuple[Path, str | None]:
-        if self.spec.repository:
-            repository = Repository(self.spec.repository)
-            revision = repository.revision(commit or self.spec.revision or "main")
-            _require_files(self.spec.source, revision.files)
-            for name in (CONFIG, WEIGHTS):
-                repository.download(revision.commit, name)
-            return repository.folder(revision.commit), revision.commit
-        folder = context.root / self.spec.source
-        _require_files(self.spec.source, [path.name for path in folder.glob("*")])
-        return folder, None
+        source = Path(self.spec.source).name if self.spec.is_local else self.spec.source
+        details = {"importedFrom": source, "commit": facts.outputs.commit}
+        release, build = facts.fetched.release, facts.fetched.build
+        if not (release and release.signer and build):
+            return Built(facts.outputs, details)
+        address = Address.of("adapter", release.name)
+        return Built(
+            facts.outputs,
+            details,
+            materials={UPSTREAM: Material(address=address, outputs=build.outputs, build=build)},
+        )
 
 
-def _adopted(
-    facts: Facts,
-    folder: Path,
-    weights: str,
-    commit: str | None,
-    model: ModelOutputs,
-    context: Context,
-) -> Facts:
+def _digest(folder: Path, resource: Adapter, context: Context) -> str:
+    weights = context.cache.digest(folder / WEIGHTS, reread=context.rereads(resource))
+    return digest_json(
+        [digest_bytes((folder / CONFIG).read_bytes().replace(b"\r\n", b"\n")), weights]
+    )
+
+
+def _base_of(build: Build) -> ModelOutputs:
+    return ModelOutputs.model_validate(build.provenance.materials["model"].outputs)
+
+
+def _adopted(facts: Facts, model: ModelOutputs, context: Context) -> Facts:
     from soupctl_reconcilers.adapter.updates import read_adapter
     from soupctl_reconcilers.inputs.load_check import require_loadable
 
-    saved: SavedAdapter = read_adapter(folder)
+    assert facts.fetched is not None
+    folder = facts.fetched.folder
+    saved, weights = read_adapter(folder), context.cache.digest(folder / WEIGHTS)
     require_loadable(folder, model, context.root)
     named = {"base_model_name_or_path": model.public_name, "revision": model.commit}
     config = json.dumps(saved.config | named, indent=2, sort_keys=True).encode()
@@ -130,17 +172,10 @@ def _adopted(
         files=files,
         rank=saved.rank,
         variant=saved.variant,
-        commit=commit,
+        commit=facts.fetched.commit,
+        release=facts.fetched.release,
     )
-    return replace(facts, config=config, outputs=outputs)
-
-
-def _require_files(source: str, names: Iterable[str]) -> None:
-    if absent := {CONFIG, WEIGHTS}.difference(names):
-        pickled = "adapter_model.bin" in names
-        remedy = (
-            "pickled weights can run code: save it as safetensors"
-            if pickled
-            else "name a peft adapter"
-        )
-        raise SoupError(f"{source} has no {min(absent)}", remedy)
+    marks = (
+        mark.explain(None, None) for mark in context.store.withdrawn if mark.weights == weights
+    )
+    return replace(facts, config=config, outputs=outputs, withdrawn=next(marks, None))

@@ -13,10 +13,11 @@ def open_checkpoints(run: str, inputs: Iterable[str], context: Context) -> Check
     """A worker's or a runner's go to the store as well, since its successor will have another disk.
 
     Its first process fetches them for all, before it tells the others where to resume.
+    No builder signs a checkpoint, so with `builders` none is taken from the store.
     """
     folder = context.cache.checkpoints(run, inputs)
     is_ephemeral = context.site is Site.WORKER or os.environ.get(SWITCH) == "1"
-    if not is_ephemeral or not distributed.current().is_main:
+    if context.builders or not is_ephemeral or not distributed.current().is_main:
         return Checkpoints(folder)
     mirror = Mirror(context.store, folder.name)
     mirror.restore(folder)

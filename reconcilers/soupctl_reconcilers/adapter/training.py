@@ -109,8 +109,9 @@ class Training(Recipe[Facts]):
         packages = {*(pinned.packages if pinned else host.STACK)}
         pin = host.installed(packages | {"bitsandbytes"} if spec.needs_bitsandbytes else packages)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
-        run = digest_json([identity(resource.spec, inputs), pin.digest])
-        checkpoints = open_checkpoints(run, inputs.values(), context)
+        own = identity(resource.spec, inputs)
+        run = digest_json([own, pin.digest])
+        checkpoints = open_checkpoints(run, [own, *inputs.values()], context)
         parent = _parent(resource)
         training_data = replace(
             _training_data(resource, facts, context),

@@ -1,15 +1,23 @@
 """The names and types in a release. Verifiers depend on every one of them."""
 
+import base64
+import json
+from typing import Any
+
 FORMAT_VERSION = 1
 
 CARD = "README.md"
 BOM = "bom.cdx.json"
+SPDX = "bom.spdx.json"
+SERVING = "serving.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 SIGNATURE = "model.sig"
 CURRENT = "current"
 CHANNELS = "_channels"
 """The group of statements, beside the versions, that holds each channel's pointer."""
 
+WITHDRAWN = "_withdrawn"
+"""The group that holds the notice of each withdrawn version."""
 PROVENANCE = "attestations/provenance.sigstore.json"
 BOM_ATTESTATION = "attestations/bom.sigstore.json"
 GATES = "attestations/gates.sigstore.json"
@@ -25,5 +33,12 @@ PREDICATE_TYPES = {
     SIGNATURE: "https://model_signing/signature/v1.0",
 }
 POINTER_TYPE = "https://soupctl.dev/attestation/channel/v1"
+NOTICE_TYPE = "https://soupctl.dev/attestation/withdrawal/v1"
+ENDORSEMENT_TYPE = "https://soupctl.dev/attestation/record/v1"
 BUILD_TYPE = "https://soupctl.dev/build/v1"
 BUILD_RECORD = "build.json"
+
+
+def claimed(bundle: bytes) -> Any:
+    """The statement in a bundle. No signature is checked."""
+    return json.loads(base64.b64decode(json.loads(bundle)["dsseEnvelope"]["payload"]))

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.release import is_version
-from soupctl_reconcilers.artifacts import copies
+from soupctl_reconcilers.artifacts import copies, withdrawals
 from soupctl_reconcilers.artifacts.destinations.destination import (
     Destination,
     Package,
@@ -27,6 +27,7 @@ def copy(
     """Unless told to mend it, it looks once more, and leaves whatever is there alone."""
     cache = context.cache
     destination.prepare()  # Some registries show a new repository only to those who ask to push.
+    _require_not_withdrawn(destination, seal, context)
     presence = Presence.NOTHING if mend else destination.presence(seal, cache)
     if presence is Presence.OTHER:
         raise destination.refusal(seal.version)
@@ -49,6 +50,7 @@ def supply(
     destination: Destination, seal: Seal, declared: Signer, context: Context, *, mend: bool = False
 ) -> None:
     """Sees that a version is there. `current` stays, though a copy moves it on the Hub."""
+    _require_not_withdrawn(destination, seal, context)
     if destination.presence(seal, context.cache) is Presence.INTACT and not (
         mend and copies.faults(destination, seal, context.cache, thorough=True)
     ):
@@ -60,7 +62,8 @@ def supply(
 
 
 def point(destination: Destination, version: str) -> None:
-    if destination.current() != version and destination.has(version):
+    is_due = destination.current() != version and destination.has(version)
+    if is_due and not withdrawals.noticed(destination, version, None):
         destination.promote(version)
 
 
@@ -96,3 +99,8 @@ def at_each(destinations: Iterable[Destination], action: Callable[[Destination],
                 failures.append(found if signing else replace(found, field=("spec", "publish")))
     if failures:
         raise SoupError.of(failures)
+
+
+def _require_not_withdrawn(destination: Destination, seal: Seal, context: Context) -> None:
+    if words := withdrawals.forbidding(destination, seal, context.store):
+        raise SoupError(words, "release other weights, under a new version")

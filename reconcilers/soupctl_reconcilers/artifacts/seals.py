@@ -1,9 +1,13 @@
 """The store's register of versions, which gives each its one meaning."""
 
-from collections.abc import Iterable
+import base64
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs, ReleaseOutputs, Seal
+from soupctl_reconcilers.store.builds import Build
 from soupctl_reconcilers.store.store import BlobError, Store
 
 
@@ -35,3 +39,23 @@ def find(store: Store, name: str, version: str, recorded: Iterable[Outputs | Non
     seals = (each.seal for each in recorded if isinstance(each, ReleaseOutputs | ChannelOutputs))
     locked = (seal for seal in seals if seal and (seal.name, seal.version) == (name, version))
     return sealed(store, name, version) or next(locked, None)
+
+
+def every(store: Store) -> Iterator[Seal]:
+    named = (name.split("/")[1:] for name in store.names("releases"))
+    return filter(None, (sealed(store, name, version) for name, version in named))
+
+
+def build_of(store: Store, seal: Seal) -> Build | None:
+    """From the provenance that it attests, which outlives a purge of the store's own record."""
+    try:
+        statement = layout.claimed(store.read(seal.files[layout.PROVENANCE]))
+    except BlobError:
+        return None
+    return Build.model_validate_json(carried_record(statement["predicate"]))
+
+
+def carried_record(provenance: dict[str, Any]) -> bytes:
+    byproducts = provenance["runDetails"]["byproducts"]
+    [carried] = (each for each in byproducts if each["name"] == layout.BUILD_RECORD)
+    return base64.b64decode(carried["content"])

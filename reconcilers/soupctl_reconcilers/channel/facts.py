@@ -12,6 +12,7 @@ from soupctl_reconcilers.artifacts.channels.journal import Entry, Journal
 from soupctl_reconcilers.artifacts.destinations.destination import Destination, Presence
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
 from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.artifacts.withdrawals import Withdrawals, noticed
 from soupctl_reconcilers.channel.admission import Admission, Channel, admit
 from soupctl_reconcilers.channel.nodes import RELEASE, clash, pinned_version, release_of
 from soupctl_reconcilers.channel.sightings import Sighting, sight
@@ -25,7 +26,10 @@ class Facts:
     signer: Signer
     version: str | None
     """What the manifests ask for. None while it depends on an adapter that is not known."""
+    withdrawals: Withdrawals
     seal: Seal | None = None
+    withdrawn: str | None = None
+    """Words to say that that version is withdrawn."""
     head: Entry | None = None
     is_a_return: bool = False
     """The channel has held this version before."""
@@ -34,15 +38,27 @@ class Facts:
     """By destination, but for a folder that is on another machine."""
     unreachable: dict[str, Diagnostic] = field(default_factory=dict)
 
+    @property
+    def target(self) -> Seal | None:
+        """What the channel is to hold."""
+        return None if self.withdrawn else self.seal
+
+    def unless_withdrawn(self, seal: Seal | None) -> Seal | None:
+        return None if self.withdrawals.of(seal) else seal
+
 
 def gather_facts(channel: Channel, context: Context) -> Facts:
     node, prior, release = channel.node, channel.prior, release_of(channel.node)
     published = channel.known(RELEASE, ReleaseOutputs) if RELEASE in channel.upstream else None
     version = pinned_version(node) or release.version or (published and published.seal.version)
-    facts = Facts(declared_signer(release, context.root), version or None)
+    withdrawals = Withdrawals(node, channel.peers.values(), context.store)
+    facts = Facts(declared_signer(release, context.root), version or None, withdrawals)
     on_record = [published, channel.peers.get(RELEASE), prior.outputs if prior else None]
     if version:
         facts.seal = seals.find(context.store, node.address.key, version, on_record)
+    weights = facts.seal.weights if facts.seal else None
+    if withdrawal := withdrawals.covering(node.address.key, version or None, weights):
+        facts.withdrawn = withdrawal.explain(node.address.key, version or None)
     journal = Journal(context.store, node.address)
     facts.head, is_locked = (
         journal.head,
@@ -52,7 +68,7 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
     facts.is_a_return = bool(version and journal.has_held(version)) or (
         is_locked and has_no_journal
     )
-    if not facts.is_a_return:
+    if not (facts.is_a_return or facts.withdrawn):
         facts.admission = admit(channel, facts.version, context)
     if context.purpose is Purpose.OFFLINE:
         return facts
@@ -61,9 +77,11 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
     for place in open_destinations(release.publish, node.address.key, context.root):
         with _noting_failure(place, facts):
             _look_at_pointer(place, channel, facts, context)
-            if version and not is_locked and RELEASE not in channel.upstream:
+            if version and not is_locked:
+                facts.withdrawn = facts.withdrawn or noticed(place, version, weights)
+            if version and not (is_locked or facts.withdrawn or RELEASE in channel.upstream):
                 _look_at_version(place, version, facts, context)
-    if version and not (facts.seal or RELEASE in channel.upstream):
+    if version and not (facts.seal or facts.withdrawn or RELEASE in channel.upstream):
         facts.admission = Admission(_never_published(node.address.key, version, context))
     return facts
 

@@ -78,6 +78,7 @@ class Move:
             content=content,
             sequence=latest + 1,
             signed_at=stamp(now()),
+            withdrawn=self._to.withdrawn,
         )
         rivals = [each for each in known if each[0].sequence == latest]
         if rivals and all(

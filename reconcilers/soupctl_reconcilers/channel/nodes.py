@@ -6,6 +6,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import ReleaseSpec, is_version
+from soupctl_reconcilers.artifacts import withdrawals
 from soupctl_reconcilers.contract import Catalog, Node
 from soupctl_reconcilers.inputs.channels import releases_of, selected
 
@@ -33,13 +34,14 @@ def nodes_of(address: Address, spec: ChannelSpec, catalog: Catalog) -> Iterator[
             "follow": None if pinned else (name,),
             "versions": {name: pinned} if pinned else None,
         }
-        yield Node(
+        node = Node(
             Address.of("channel", address.name, name),
             spec.model_copy(update=own),
             inputs,
             peers={RELEASE: released},
             manifests={RELEASE: release},
         )
+        yield withdrawals.aware(node, release, catalog)
 
 
 def pinned_version(node: Node[ChannelSpec]) -> str | None:

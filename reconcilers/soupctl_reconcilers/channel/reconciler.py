@@ -12,6 +12,7 @@ from soupctl_reconcilers.artifacts import copies, publishing, seals
 from soupctl_reconcilers.artifacts.channels.journal import Journal, stamp
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
 from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.artifacts.withdrawals import Withdrawals
 from soupctl_reconcilers.channel.admission import Channel
 from soupctl_reconcilers.channel.facts import Facts, declared_signer, gather_facts
 from soupctl_reconcilers.channel.moving import Move
@@ -62,9 +63,16 @@ class ChannelReconciler(
     ) -> Iterator[str]:
         """So a failing 1.2.0 never stands in the way of a return to 1.0.0."""
         pinned, store = pinned_version(node), context.store
+        named, withdrawals = (
+            pinned or release_of(node).version,
+            Withdrawals(node, peers.values(), store),
+        )
+        if withdrawals.covering(node.address.key, named, None):
+            yield from node.inputs
+            return
         if pinned and seals.find(store, node.address.key, pinned, peers.values()):
             yield RELEASE
-        if AFTER in node.inputs and (version := pinned or release_of(node).version):
+        if AFTER in node.inputs and (version := named):
             is_known = Journal(store, node.address).has_held(version)
             if is_known or Journal(store, node.inputs[AFTER]).since(version):
                 yield AFTER
@@ -75,6 +83,8 @@ class ChannelReconciler(
     def identify(self, resource: Channel, facts: Facts) -> Mapping[str, str | None]:
         seal = facts.seal
         named = digest_json([resource.node.address.short, facts.version]) if facts.version else None
+        if facts.withdrawn:
+            return {"version": named}
         return {"adapter": seal.adapter if seal else None, "version": named}
 
     def observe(self, resource: Channel, facts: Facts, context: Context) -> Iterator[Finding]:
@@ -96,16 +106,19 @@ class ChannelReconciler(
             Finding(State.UNCHECKED, d.message, d.remedy) for d in facts.unreachable.values()
         )
         # Damage to the version that it is leaving must not stop it from leaving.
-        if held.seal and (held.version == facts.version or context.purpose is Purpose.DRIFT):
+        seal = facts.unless_withdrawn(held.seal)
+        if seal and (held.version == facts.version or context.purpose is Purpose.DRIFT):
             reachable = (url for url in _kept(resource) if url not in facts.unreachable)
             for place in open_destinations(reachable, address.key, context.root):
-                yield from copies.inspect(place, held.seal, prior.here, context)
+                yield from copies.inspect(place, seal, prior.here, context)
 
     def divergence(self, resource: Channel, facts: Facts) -> Proposal | None:
         assert resource.prior is not None
-        head, locked = facts.head, resource.prior.outputs.seal
-        named = [locked, *([facts.seal] if facts.seal else [])]
-        is_under_way = head and facts.seal != locked and head.pointer.names(facts.seal)
+        head, locked = facts.head, facts.unless_withdrawn(resource.prior.outputs.seal)
+        if facts.withdrawn and resource.prior.outputs.seal:
+            return None  # It is about to be emptied, wherever it points.
+        named = [locked, *([facts.target] if facts.seal else [])]
+        is_under_way = head and facts.target != locked and head.pointer.names(facts.target)
         latest = head.pointer.sequence if head and not is_under_way else 0
 
         def is_sound(seen: Sighting) -> bool:
@@ -119,9 +132,16 @@ class ChannelReconciler(
     def restore(self, resource: Channel, facts: Facts, context: Context) -> None:
         assert resource.prior is not None
         locked, head = resource.prior.outputs, facts.head
-        is_vouched_for = head and head.signer == locked.signer and head.pointer.names(locked.seal)
-        signer = locked.signer if is_vouched_for else facts.signer
-        to = ChannelOutputs(seal=locked.seal, destinations=_kept(resource), signer=signer)
+        seal = facts.unless_withdrawn(locked.seal)
+        is_vouched_for = head and head.signer == locked.signer and head.pointer.names(seal)
+        to = ChannelOutputs(
+            seal=seal,
+            destinations=_kept(resource),
+            signer=locked.signer if is_vouched_for else facts.signer,
+            withdrawn=head.pointer.withdrawn
+            if head and is_vouched_for
+            else _outputs(resource, facts).withdrawn,
+        )
         Move(resource.node.address, to, context, [locked.signer]).carry_out(is_a_break=True)
 
     def holding(self, resource: Channel, facts: Facts) -> Holding:
@@ -137,7 +157,7 @@ class ChannelReconciler(
         return Proposal(
             Work.RECORD if _is_in_place(resource, facts) else Work.PROMOTE,
             _summary(resource, facts),
-            outputs if facts.seal else None,
+            outputs if facts.seal or facts.withdrawn else None,
             refusals=(admission.refusal,) if admission.refusal else (),
             waiting=admission.waiting,
             notices=(admission.notice,) if admission.notice else (),
@@ -149,12 +169,12 @@ class ChannelReconciler(
 
     def preflight(self, resource: Channel, facts: Facts, context: Context) -> None:
         """A rollback is let through, so that servers go back even if the pointer cannot."""
-        if not (facts.is_a_return or _is_in_place(resource, facts)):
+        if not (facts.is_a_return or facts.withdrawn or _is_in_place(resource, facts)):
             signers.signer_for(facts.signer, context.root)
 
     def build(self, resource: Channel, facts: Facts, context: Context) -> Built:
         prior, to = resource.prior, _outputs(resource, facts)
-        assert to.seal is not None
+        assert to.seal or to.emptied
         move = Move(resource.node.address, to, context, [prior.outputs.signer] if prior else [])
         move.carry_out(is_a_break=bool(prior and self.divergence(resource, facts)))
         return Built(to)
@@ -184,7 +204,7 @@ class ChannelReconciler(
 
     def repair(self, node: Node[Any], outputs: ChannelOutputs, context: Context) -> None:
         release, seal = release_of(node), outputs.seal
-        if seal:
+        if seal and not Withdrawals(node, (), context.store).of(seal):
             signer = declared_signer(release, context.root)
             kept = (url for url in outputs.destinations if url in release.publish)
             publishing.at_each(
@@ -209,31 +229,40 @@ def _kept(resource: Channel) -> list[str]:
 
 
 def _outputs(resource: Channel, facts: Facts) -> ChannelOutputs:
-    destinations = sorted(release_of(resource.node).publish)
-    return ChannelOutputs(seal=facts.seal, destinations=destinations, signer=facts.signer)
+    return ChannelOutputs(
+        seal=facts.target,
+        destinations=sorted(release_of(resource.node).publish),
+        signer=facts.signer,
+        withdrawn=facts.withdrawals.versions(resource.node.address.key),
+        emptied=facts.withdrawn,
+    )
 
 
 def _is_in_place(resource: Channel, facts: Facts) -> bool:
     """Whether every pointer is what the manifests ask for already."""
+    if not (facts.seal or facts.withdrawn):
+        return False
     latest = facts.head.pointer.sequence if facts.head else 0
+    withdrawn = facts.withdrawals.versions(resource.node.address.key)
 
     def is_wanted(seen: Sighting | None) -> bool:
-        if not (seen and seen.pointer and facts.seal) or seen.fault or seen.signer != facts.signer:
+        if not (seen and seen.pointer) or seen.fault or seen.signer != facts.signer:
             return False
-        return seen.pointer.names(facts.seal) and seen.pointer.sequence >= latest
+        is_whole = seen.pointer.withdrawn == withdrawn and seen.pointer.sequence >= latest
+        return is_whole and seen.pointer.names(facts.target)
 
     return all(is_wanted(facts.sightings.get(url)) for url in release_of(resource.node).publish)
 
 
 def _summary(resource: Channel, facts: Facts) -> str:
-    wanted, held = (
-        facts.version or "a new version",
-        resource.prior.outputs if resource.prior else None,
-    )
+    wanted = "nothing" if facts.withdrawn else facts.version or "a new version"
+    held = resource.prior.outputs if resource.prior else None
     if held is None:
         return wanted
-    if held.version != facts.version:
+    if held.brief() != wanted:
         return f"{held.brief()} -> {wanted}"
     if held.signer != facts.signer:
         return f"{wanted}, signed by its new signer"
+    if held.withdrawn != facts.withdrawals.versions(resource.node.address.key):
+        return f"{wanted}, with word of what is withdrawn"
     return f"{wanted} in {', '.join(release_of(resource.node).publish)}"

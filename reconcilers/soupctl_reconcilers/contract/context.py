@@ -1,11 +1,12 @@
 """Where, and to what end, a step of the contract runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 
 from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store
 
@@ -39,6 +40,10 @@ class Context:
     validating: bool = False
     """Offline, but a local path that is missing is a mistake rather than "not here"."""
     site: Site = Site.LOCAL
+    builders: tuple[Signer, ...] = ()
+    """If there are any, only what one of them has signed is taken from the store."""
+    scored: dict[str, str] = field(default_factory=dict)
+    """The measurement key of each score that this job has made, which is not signed yet."""
 
     def rereads(self, resource: AnyResource) -> bool:
         """Whether the resource's files must be hashed again, even if they look untouched."""

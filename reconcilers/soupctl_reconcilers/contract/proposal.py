@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.address import Address
 from soupctl_reconcilers.outputs import Outputs
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.store.builds import Material
 
 
 class Work(StrEnum):
@@ -22,6 +25,7 @@ class Work(StrEnum):
     JUDGE = "judge"
     PUBLISH = "publish"
     PROMOTE = "promote"
+    WITHDRAW = "withdraw"
 
     @property
     def makes(self) -> bool:
@@ -119,3 +123,7 @@ class Built:
     """Their folder, which is of no more use once the build is on record."""
     record: str | None = None
     """Given by an executor whose worker has put the build on record already."""
+    materials: "Mapping[str, Material]" = field(default_factory=dict)
+    """For the record: what it was made from that is no resource here, by role."""
+    scored: Mapping[str, str] = field(default_factory=dict)
+    """The job's `Context.scored`. It may run the workspace's code, so its caller signs them."""

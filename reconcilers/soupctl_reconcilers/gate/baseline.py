@@ -38,6 +38,7 @@ def peers(spec: GateSpec, release: Address) -> dict[str, Address]:
 
 
 def find(gate: Gate, channel: str | None, store: Store) -> Baseline | None:
+    """A version whose weights were erased can be given no score, and so is no baseline."""
     if ROLE not in gate.node.peers:
         return None
     seal, candidate = _seal(gate, channel), gate.known("adapter", AdapterOutputs)
@@ -49,11 +50,9 @@ def find(gate: Gate, channel: str | None, store: Store) -> Baseline | None:
         if remembered := store.named(_name(gate, channel, candidate)):
             with suppress(BlobError):
                 return _describe(_read_seal(store, remembered), gate, store)
-    return (
-        None
-        if candidate and seal and seal.adapter == candidate.digest
-        else _describe(seal, gate, store)
-    )
+    if seal and (seal.weights in store.erased or (candidate and seal.adapter == candidate.digest)):
+        return None
+    return _describe(seal, gate, store)
 
 
 def remember(gate: Gate, channel: str | None, baseline: Baseline | None, store: Store) -> None:
@@ -127,7 +126,7 @@ def _describe(seal: Seal | None, gate: Gate, store: Store) -> Baseline | None:
         version=seal.version,
         adapter=seal.adapter,
         config=seal.files[CONFIG],
-        weights=seal.files[WEIGHTS],
+        weights=seal.weights,
         model=_base_of(seal, gate, store),
     )
 

@@ -100,7 +100,7 @@ class Evaluation:
             "metricVersion": version,
             "derivedFrom": [*(data.digest for data in due.pool.scored), *filter(None, [digest])],
         }
-        return scores.record(store, key, task, scored, pin, invocation)
+        return scores.record(self.context, key, task, scored, pin, invocation)
 
 
 def _above(scored: Scored, base: Evidence | None) -> Scored:

@@ -41,7 +41,7 @@ class Measurement:
         return scores.measurement_key(self.check, self.file, self.sample.digest, model, adapter)
 
     def stored(self, key: str, context: Context) -> list[Score]:
-        found = scores.stored(context.store, key)
+        found = scores.stored(key, context)
         return [score for score in found if versions.stands(score, self.check, context)]
 
     def release_scores(self, context: Context) -> list[Score]:

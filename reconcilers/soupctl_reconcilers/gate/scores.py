@@ -8,6 +8,8 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import canonical, digest_bytes, digest_json, meaning_of
+from soupctl_reconcilers.artifacts import builders
+from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.gate.metrics import METRICS, direction
 from soupctl_reconcilers.gate.metrics.metric import Scored, Task
 from soupctl_reconcilers.gate.statistics import Scale, estimate
@@ -32,14 +34,16 @@ def measurement_key(check: Check, file: str, rows: str, model: str, adapter: str
     return digest_json([method(check, file), _KEY_FORMAT, rows, model, adapter])
 
 
-def stored(store: Store, key: str) -> Iterator[Score]:
-    """Those whose evidence is intact, the earliest first."""
+def stored(key: str, context: Context) -> Iterator[Score]:
+    """Those that are trusted and whose evidence is intact, the earliest first."""
+    store = context.store
     for digest in store.listed(SCORES, key):
         try:
             score = Score.model_validate_json(store.read(digest))
         except BlobError:
             continue
-        if store.condition(score.evidence)[0] is Condition.INTACT:
+        is_intact = store.condition(score.evidence)[0] is Condition.INTACT
+        if is_intact and builders.is_trusted(digest, key, context):
             yield score
 
 
@@ -48,9 +52,9 @@ def is_stored(store: Store, key: str, score: Score) -> bool:
 
 
 def record(
-    store: Store, key: str, task: Task, scored: Scored, pin: Pin, invocation: dict[str, Any]
+    context: Context, key: str, task: Task, scored: Scored, pin: Pin, invocation: dict[str, Any]
 ) -> Score:
-    scale = METRICS[task.check.metric].scale
+    store, scale = context.store, METRICS[task.check.metric].scale
     _require_numbers(task, scored, scale)
     if unfinished := sum(row.unfinished for row in scored.rows):
         scored = _with_unfinished_as_worst(scored, direction(task.check))
@@ -78,7 +82,8 @@ def record(
         direction=direction(task.check) if unfinished else None,
         **invocation,
     )
-    store.append(SCORES, key, store.put(canonical(score.plain())))
+    store.append(SCORES, key, digest := store.put(canonical(score.plain())))
+    context.scored[digest] = key
     return score
 
 

@@ -6,3 +6,4 @@ from .data import Data, Outputs
 from .gate import CheckResult, GateOutputs, Sample, Score
 from .release import ReleaseOutputs, Seal
 from .sources import DatasetOutputs, EnvironmentOutputs, ModelOutputs, Pin, Split
+from .withdrawal import Withdrawal, WithdrawalOutputs

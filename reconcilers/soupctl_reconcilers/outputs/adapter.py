@@ -1,9 +1,20 @@
 """The outputs of an Adapter."""
 
-from soupctl_reconcilers.outputs.data import Outputs
+from soupctl_reconcilers.outputs.data import Data, Outputs
 
 WEIGHTS = "adapter_model.safetensors"
 CONFIG = "adapter_config.json"
+
+
+class Signed(Data):
+    """The release that an import was taken from."""
+
+    name: str
+    version: str
+    signer: str | None = None
+    """None if nobody checked who signed it."""
+    licenses: list[dict[str, str]] = []
+    """Its lineage, as that signer attests it."""
 
 
 class AdapterOutputs(Outputs):
@@ -16,6 +27,7 @@ class AdapterOutputs(Outputs):
     """For an import, whatever keeps it from being merged."""
     commit: str | None = None
     """For an import from the Hub."""
+    release: Signed | None = None
     approximation_error: float | None = None
     """For a merge: the norm of what its rank leaves out, as a share of the whole."""
     steps: int | None = None

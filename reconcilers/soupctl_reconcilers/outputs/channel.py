@@ -11,6 +11,14 @@ class ChannelOutputs(Outputs):
     signer: Signer
     """Of the pointer, which need not be that of the version."""
 
+    withdrawn: list[str] = []
+    """The versions of the release that its pointer gives as withdrawn."""
+    emptied: str | None = None
+    """Why it holds nothing, though its manifest names a version."""
+
+    def objection(self) -> str | None:
+        return self.emptied and f"{self.emptied}; it holds nothing until it names another version"
+
     @property
     def version(self) -> str | None:
         return self.seal.version if self.seal else None

@@ -22,6 +22,10 @@ class Outputs(Data):
         """The blobs that must be in the store, by a name fit for messages."""
         return {}
 
+    def records(self) -> dict[str, str | None]:
+        """The store's records that it rests on, each with its key there, if that is known."""
+        return {}
+
     def objection(self) -> str | None:
         """Why nothing may be built on this result, as for a gate that failed."""
         return None

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
 Interval = tuple[float, float]
@@ -142,6 +143,13 @@ class GateOutputs(Outputs):
             for check in self.checks
             for who, score in check.scores.items()
         }
+
+    def records(self) -> dict[str, str | None]:
+        compared = (
+            score for c in self.checks for score in (c.base_score, c.release_score) if score
+        )
+        own = {digest_json(check.adapter_score.plain()): check.key for check in self.checks}
+        return {**dict.fromkeys(digest_json(score.plain()) for score in compared), **own}
 
     def objection(self) -> str | None:
         failures = [f"check `{c.name}` failed: {c.detail}" for c in self.checks if c.blocks]

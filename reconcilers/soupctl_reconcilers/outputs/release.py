@@ -8,6 +8,7 @@ from pydantic import AfterValidator
 from soupctl_crds.fields import Name
 from soupctl_crds.identity import canonical, digest_bytes
 from soupctl_crds.release import Version
+from soupctl_reconcilers.outputs.adapter import WEIGHTS
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
 
@@ -52,6 +53,10 @@ class Seal(Data):
     """The build record and the evidence, which `gc` keeps for as long as the release."""
     waived: list[str] = []
     """The resources for whose licences it attests a waiver."""
+
+    @property
+    def weights(self) -> str:
+        return self.files[WEIGHTS]
 
     def encoded(self) -> bytes:
         return canonical(self.plain())

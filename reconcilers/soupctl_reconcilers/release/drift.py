@@ -6,6 +6,7 @@ from soupctl_crds.release import is_version
 from soupctl_reconcilers.artifacts import copies, seals
 from soupctl_reconcilers.artifacts.destinations.destination import Destination, Presence
 from soupctl_reconcilers.artifacts.layout import CURRENT
+from soupctl_reconcilers.artifacts.withdrawals import forbidding
 from soupctl_reconcilers.contract import Context, Finding, Purpose
 from soupctl_reconcilers.outputs import Seal
 
@@ -26,7 +27,7 @@ def inspect_destination(
     others = {current, pending, *(seals.sealed_versions(store, seal.name) if thorough else ())}
     for version in sorted(filter(is_version, filter(None, others - {seal.version}))):
         other = seals.sealed(store, seal.name, version)
-        if not (other and destination.has(version)):
+        if not (other and destination.has(version)) or forbidding(destination, other, store):
             continue
         is_under_way = version == pending and destination.presence(other, cache) is Presence.NOTHING
         if not (is_under_way or copies.is_anothers(destination, other, seal, cache)):

@@ -13,8 +13,9 @@ from soupctl_reconcilers.artifacts.destinations.destination import Destination, 
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
 from soupctl_reconcilers.artifacts.layout import CURRENT
 from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.artifacts.withdrawals import Withdrawals, noticed
 from soupctl_reconcilers.contract import Context, Purpose, Resource
-from soupctl_reconcilers.outputs import AdapterOutputs, ReleaseOutputs, Seal
+from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.release import drift
 from soupctl_reconcilers.store.builds import read_build
@@ -29,6 +30,9 @@ class Facts:
     dirty: bool
     planning: bool
     """As opposed to looking for drift, to which a pending seal is nothing."""
+    withdrawals: Withdrawals
+    withdrawn: str | None = None
+    """Words to say that this version is withdrawn, or the weights that it would have."""
     seal: Seal | None = None
     """This version as it was sealed before, whatever adapter that holds."""
     occupied: list[str] = field(default_factory=list)
@@ -58,17 +62,21 @@ def gather_facts(release: Release, context: Context) -> Facts:
     adapter = release.known("adapter", AdapterOutputs)
     version = spec.version or (short(adapter.digest) if adapter else None)
     signer, planning = declared_signer(spec, context.root), context.purpose is not Purpose.DRIFT
-    facts = Facts(signer, version, _is_dirty(release, context), planning)
+    withdrawals = Withdrawals(release.node, release.peers.values(), context.store)
+    facts = Facts(signer, version, _is_dirty(release, context), planning, withdrawals)
     locked = release.prior.outputs if release.prior else None
-    if locked and context.purpose is not Purpose.OFFLINE:
+    if locked and context.purpose is not Purpose.OFFLINE and not withdrawals.of(locked.seal):
         _look_at_pointers(locked, spec, facts, context)
     if version is None:
         return facts
     if locked and (locked.seal.name, locked.seal.version) != (name, version):
         locked = None
     facts.seal = seals.find(context.store, name, version, [locked])
+    weights = facts.seal.weights if facts.seal else adapter.files[WEIGHTS] if adapter else None
+    if withdrawal := withdrawals.covering(name, version, weights):
+        facts.withdrawn = withdrawal.explain(name, version)
     new = [place for place in spec.publish if not (locked and place in locked.destinations)]
-    if context.purpose is Purpose.OFFLINE:
+    if context.purpose is Purpose.OFFLINE or facts.withdrawn:
         facts.to_copy = new
         return facts
     places = open_destinations(spec.publish, name, context.root)
@@ -81,6 +89,8 @@ def gather_facts(release: Release, context: Context) -> Facts:
                 _look_at(
                     destination, version, facts, context, destination.url in new, release.replace
                 )
+                if destination.url in (*new, *facts.to_promote) or release.replace:
+                    facts.withdrawn = facts.withdrawn or noticed(destination, version, weights)
     facts.to_copy += [place for place in new if place in facts.unreachable]
     return facts
 

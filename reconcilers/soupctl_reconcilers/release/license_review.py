@@ -4,11 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from soupctl_crds.address import Address
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.release import ReleaseSpec, Waiver
 from soupctl_reconcilers.artifacts.licenses import terms
 from soupctl_reconcilers.artifacts.licenses.table import key_of
 from soupctl_reconcilers.contract import AnyResource
+from soupctl_reconcilers.contract.resource import Upstream
+from soupctl_reconcilers.outputs import AdapterOutputs
+
+WITHIN = " > "
+"""Joins an import to a part of its lineage, as in `adapter/vendor > dataset/tickets`."""
 
 
 @dataclass
@@ -17,11 +22,17 @@ class Review:
     refusals: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
     lineage: list[dict[str, str]] = field(default_factory=list)
-    """Each `resource`, with its `license` and any `waiver` that it needed."""
+    """Each `resource`, with its `license` and any `waiver` that it needed.
+
+    What came in through an import has `evidence` too: `attested` or `declared`.
+    """
 
     @property
     def waived(self) -> list[str]:
         return [part["resource"] for part in self.lineage if "waiver" in part]
+
+    def resting_on(self, evidence: str) -> list[dict[str, str]]:
+        return [part for part in self.lineage if part.get("evidence") == evidence]
 
     def attested(self) -> dict[str, Any]:
         spec = self.spec
@@ -38,47 +49,77 @@ def is_licensed(role: str) -> bool:
 def review(release: AnyResource, *, sealing: bool) -> Review:
     """Without a policy, an unknown licence is worth a notice only while a seal is pending."""
     spec: ReleaseSpec = release.spec
-    found = Review(spec)
-    for address, license in sorted(_licenses(release)):
-        part = {"resource": address} | ({"license": license} if license else {})
+    found, used = Review(spec), list[Waiver]()
+    for part in sorted(_parts(release), key=lambda part: part["resource"]):
+        address, license = part["resource"], part.get("license")
         found.lineage.append(part)
         strict = spec.has_license_policy
         objections = terms.objections(license, spec.licenses, spec.use) if strict else []
-        waivers = [waiver for waiver in spec.licenses.waivers if waiver.resource == address]
+        waivers = (w for w in spec.licenses.waivers if w.resource in (address, source_of(address)))
         waiver = next((w for w in waivers if objections and _covers(w, license)), None)
         if waiver:
             part["waiver"] = waiver.reason
+            used.append(waiver)
         else:
             found.refusals += (
                 f"{address}: {each}; {_remedy(address, each)}" for each in objections
             )
-        found.notices += (
-            f"the waiver of {idle.license} for {address} has no effect"
-            for idle in waivers
-            if idle is not waiver
-        )
         if not (spec.use or objections):
             remarks = terms.objections(license, spec.licenses, None) if sealing else []
             found.notices += (f"{address}: {each}" for each in (*remarks, *terms.limits(license)))
+    judged = {source_of(part["resource"]) for part in found.lineage}
+    found.notices += (
+        f"the waiver of {idle.license} for {idle.resource} has no effect"
+        for idle in spec.licenses.waivers
+        if idle not in used and source_of(idle.resource) in judged
+    )
     declared = (part.get("license") for part in found.lineage)
     found.notices += terms.misspellings(spec.licenses, declared)
     return found
 
 
-def _licenses(release: AnyResource) -> Iterator[tuple[Address, str | None]]:
+def source_of(resource: str) -> str:
+    """The resource of this workspace through which a part of the lineage came in."""
+    return resource.partition(WITHIN)[0]
+
+
+def _parts(release: AnyResource) -> Iterator[dict[str, str]]:
     """A source that is still to be fetched is judged after that, and before any training."""
     for role, source in release.upstream.items():
         if role.startswith("imported/"):
-            yield source.address, None
+            yield from _imported(source)
         elif is_licensed(role) and source.outputs:
-            yield source.address, source.outputs.plain().get("license")
+            yield _part(source.address, source.outputs.plain().get("license"))
+
+
+def _imported(source: Upstream) -> Iterator[dict[str, str]]:
+    """A publisher's waivers are its own, and do not carry over."""
+    assert isinstance(source.spec, AdapterSpec)
+    spec, within = source.spec.import_, source.address + WITHIN
+    assert spec is not None
+    if spec.license or not spec.verify:
+        yield _part(source.address, spec.license, "declared" if spec.license else None)
+    for dataset in spec.datasets:
+        yield _part(f"{within}dataset/{dataset.name}", dataset.license, "declared")
+    release = source.outputs.release if isinstance(source.outputs, AdapterOutputs) else None
+    for part in release.licenses if release else ():
+        is_base = part["resource"].rpartition(WITHIN)[2].startswith("model/")
+        if "license" in part or not is_base:  # The base is ours too, and is judged as that.
+            yield _part(
+                within + part["resource"], part.get("license"), part.get("evidence", "attested")
+            )
+
+
+def _part(resource: str, license: str | None, evidence: str | None = None) -> dict[str, str]:
+    known = {"resource": resource, "license": license, "evidence": evidence}
+    return {key: value for key, value in known.items() if value}
 
 
 def _covers(waiver: Waiver, license: str | None) -> bool:
     return key_of(waiver.license) == key_of(license)
 
 
-def _remedy(address: Address, objection: str) -> str:
-    declarable = objection == terms.UNKNOWN and address.kind != "adapter"
+def _remedy(resource: str, objection: str) -> str:
+    declarable = objection == terms.UNKNOWN and WITHIN not in resource
     first = "set its `license`" if declarable else "change that"
     return f"{first}, or give a reason under `licenses.waivers`"

@@ -11,9 +11,10 @@ from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.release import ReleaseSpec
-from soupctl_reconcilers.artifacts import copies, publishing, seals
+from soupctl_reconcilers.artifacts import copies, publishing, seals, withdrawals
 from soupctl_reconcilers.artifacts.destinations.destination import Destination
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
+from soupctl_reconcilers.artifacts.layout import SPDX
 from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
 from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import (
@@ -44,7 +45,8 @@ from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs, ReleaseOut
 from soupctl_reconcilers.release import drift, sealing
 from soupctl_reconcilers.release.documents.contents import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
-from soupctl_reconcilers.release.license_review import is_licensed, review
+from soupctl_reconcilers.release.license_review import is_licensed, review, source_of
+from soupctl_reconcilers.release.withdrawal import WithdrawalReconciler
 
 _RAISE = "raise the version"
 
@@ -87,7 +89,11 @@ class ReleaseReconciler(
         }
         require_exact_denials(spec.licenses, ("spec", "licenses"))
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
-        return [Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())]
+        node = Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())
+        return [
+            withdrawals.aware(node, spec, catalog),
+            *WithdrawalReconciler().expand(address, spec, catalog),
+        ]
 
     def validate(self, spec: ReleaseSpec, root: Path) -> None:
         declared_signer(spec, root)
@@ -113,6 +119,8 @@ class ReleaseReconciler(
             detail = f"soupctl.lock disagrees with the store on what version {seal.version} holds"
             yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
             return
+        if facts.withdrawals.of(seal):
+            return
         wanted = [place for place in prior.outputs.destinations if place in resource.spec.publish]
         for destination in open_destinations(wanted, seal.name, context.root):
             if not (failure := facts.unreachable.get(destination.url)):
@@ -137,6 +145,8 @@ class ReleaseReconciler(
 
     def check(self, resource: Release, facts: Facts, identity: str | None) -> Proposal:
         seal = facts.seal
+        if facts.withdrawn:
+            return _when_withdrawn(resource, facts, identity)
         licenses = review(resource, sealing=facts.planning and seal is None)
         notices = [
             *licenses.notices,
@@ -144,6 +154,11 @@ class ReleaseReconciler(
                 f"{seal.version} was sealed without the waiver for {waived}: {_RAISE} to attest it"
                 for waived in licenses.waived
                 if seal and waived not in seal.waived
+            ),
+            *(
+                f"{seal.version} was sealed without {SPDX}: {_RAISE} to add it"
+                for seal in filter(None, [seal])
+                if resource.spec.spdx and SPDX not in seal.files
             ),
             *(why.message for place, why in facts.unreachable.items() if place in facts.to_copy),
         ]
@@ -171,12 +186,15 @@ class ReleaseReconciler(
     def build(self, resource: Release, facts: Facts, context: Context) -> Built:
         assert facts.version is not None
         store, spec = context.store, resource.spec
-        if facts.seal is None:
-            built = resource.input("adapter", AdapterOutputs), resource.input("model", ModelOutputs)
-            require_releasable(resource.node.inputs["adapter"], *built, context)
-        seal = facts.seal or sealing.seal(
-            gather(resource, facts.version, facts.signer, store), context.root, store
-        )
+        if (seal := facts.seal) is None:
+            adapter, model = (
+                resource.input("adapter", AdapterOutputs),
+                resource.input("model", ModelOutputs),
+            )
+            require_releasable(resource.node.inputs["adapter"], adapter, model, context)
+            seal = sealing.seal(
+                gather(resource, facts.version, facts.signer, store), model, context
+            )
         if facts.seal and (facts.to_copy or resource.replace):
             self._take_in(resource.node, seal, context)
         if resource.replace:
@@ -231,7 +249,10 @@ class ReleaseReconciler(
                 s for s in there if not copies.is_anothers(destination, s, locked, context.cache)
             )
             for seal in (locked, *ours):
-                if copies.faults(destination, seal, context.cache, thorough=True):
+                is_withdrawn = withdrawals.forbidding(destination, seal, store)
+                if not is_withdrawn and copies.faults(
+                    destination, seal, context.cache, thorough=True
+                ):
                     publishing.copy(destination, seal, signer, context, mend=True)
             publishing.point(destination, locked.version)
 
@@ -272,6 +293,21 @@ def _work(resource: Release, facts: Facts, identity: str | None) -> Proposal:
     return Proposal(Work.RECORD, f"{seal.version} is published already", outputs)
 
 
+def _when_withdrawn(resource: Release, facts: Facts, identity: str | None) -> Proposal:
+    """A manifest may go on naming a version that it withdraws. Nothing is then in force."""
+    seal, spec, words = facts.seal, resource.spec, str(facts.withdrawn)
+    if seal and (refusals := tuple(_refusals(resource, facts))):
+        return Proposal(refusals=refusals, holds=("adapter",))
+    is_declared = any(entry.version == facts.version for entry in spec.withdrawn)
+    is_marked = facts.version in facts.withdrawals.versions(resource.node.address.name)
+    if resource.is_current(identity) and (is_declared or not (is_marked or facts.to_copy)):
+        return Proposal(notices=() if is_declared else (words,))
+    if seal and is_declared:
+        return Proposal(Work.RECORD, f"{seal.version} is withdrawn", _outputs(seal, spec))
+    remedy = "list it under `withdrawn`, or " if seal else ""
+    return Proposal(refusals=(f"{words}; {remedy}release other weights under a new version",))
+
+
 def _refusals(resource: Release, facts: Facts) -> Iterator[str]:
     adapter, seal = resource.upstream["adapter"], facts.seal
     digest = adapter.outputs.digest if isinstance(adapter.outputs, AdapterOutputs) else None
@@ -304,7 +340,7 @@ def _imports(catalog: Catalog, adapter: Address) -> Iterator[Address]:
 
 def _require_known_waivers(spec: ReleaseSpec, licensed: list[Address]) -> None:
     for index, waiver in enumerate(spec.licenses.waivers):
-        if waiver.resource not in licensed:
+        if source_of(waiver.resource) not in licensed:
             raise SoupError(
                 f"{waiver.resource} is not among the licensed sources of this release",
                 suggest(waiver.resource, licensed),

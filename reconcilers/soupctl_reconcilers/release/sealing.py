@@ -1,18 +1,19 @@
 """Writes a release's documents, signs them, and gives the version its one meaning in the store."""
 
 import json
-from pathlib import Path
 
 from soupctl_reconcilers.artifacts import layout, seals
-from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.outputs import ModelOutputs, Seal
 from soupctl_reconcilers.release.documents.contents import Contents
 from soupctl_reconcilers.store.builds import RELEASED
-from soupctl_reconcilers.store.store import Store
 
 
-def seal(contents: Contents, root: Path, store: Store) -> Seal:
+def seal(contents: Contents, model: ModelOutputs, context: Context) -> Seal:
     from soupctl_reconcilers.artifacts.signing import bundles, signers
-    from soupctl_reconcilers.release.documents import bom, card, predicates
+    from soupctl_reconcilers.release.documents import bom, card, predicates, serving, spdx
+
+    store = context.store
 
     evidence = [digest for gate in contents.gates.values() for digest in gate.artifacts().values()]
     files = dict(contents.adapter.outputs.files)
@@ -23,8 +24,13 @@ def seal(contents: Contents, root: Path, store: Store) -> Seal:
 
     materials = bom.bill_of_materials(contents)
     files[layout.CARD] = store.put(card.model_card(contents).encode())
-    files[layout.BOM] = store.put(json.dumps(materials, indent=2, sort_keys=True).encode() + b"\n")
-    sign_statement = signers.signer_for(contents.signer, root)
+    files[layout.BOM] = store.put(_pretty(materials))
+    files[layout.SERVING] = store.put(_pretty(serving.serving(contents, model, context)))
+    if contents.review.spec.spdx:
+        files[layout.SPDX] = store.put(
+            _pretty(spdx.from_cyclonedx(materials, contents.signer.label))
+        )
+    sign_statement = signers.signer_for(contents.signer, context.root)
 
     def sign(name: str, about: dict[str, str], predicate: object) -> None:
         statement = bundles.statement(layout.PREDICATE_TYPES[name], about, predicate)
@@ -48,3 +54,7 @@ def seal(contents: Contents, root: Path, store: Store) -> Seal:
         waived=contents.review.waived,
     )
     return seals.register(store, made)
+
+
+def _pretty(document: object) -> bytes:
+    return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"

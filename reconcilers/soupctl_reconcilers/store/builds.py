@@ -16,6 +16,12 @@ SCORES = "scores"
 """The store's list of every score of a measurement."""
 
 
+SIGNATURES = "signatures"
+"""The store's list of what builders have signed of a build's or a score's record."""
+UPSTREAM = "upstream"
+"""The role of the material that is the attested build behind a verified import."""
+
+
 class Origin(Data):
     """The checkout that a build was made from. All fields are absent outside a git repository."""
 

@@ -23,7 +23,12 @@ def copy_store(source: Store, target: Store, progress: Progress) -> tuple[int, i
         if target.backend.read(key) not in (None, entry):
             channel = key.removeprefix(f"{JOURNAL}/").rpartition("/")[0]
             raise SoupError(f"both stores have moved {channel}, and differently", _APART)
-    missing = [d for d in inventory.blobs if not target.has(d) and d not in target.purged]
+    for mark in source.withdrawn:
+        target.withdraw(mark)
+    for digest in source.erased:
+        target.erase(digest)
+    banned = target.purged | target.erased
+    missing = [d for d in inventory.blobs if not target.has(d) and d not in banned]
     for done, digest in enumerate(missing):
         progress.advance("copy", done, len(missing))
         target.put_file(source.path(digest, reread=True))

@@ -4,6 +4,7 @@ store.json                   the format version and the store's id
 blobs/sha256/ab/abcd...      artifacts, and the JSON records that describe them
 lists/LIST/KEY/abcd...       membership: the builds of an identity, the scores of a measurement
 names/NAME                   a digest, given once: a sealed release's version
+withdrawn/NAME/VERSION       that a version is withdrawn, for good
 journal/ADDRESS/00000001     what a channel has held, and when
 checkpoints/RUN/             the newest checkpoint of a Job or a CI runner
 leases/IDENTITY              who is building it now
@@ -19,8 +20,9 @@ from functools import cached_property
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_crds.identity import digest_bytes, digest_json, hex_of, short
+from soupctl_crds.identity import canonical, digest_bytes, digest_json, hex_of, short
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.outputs import Withdrawal
 from soupctl_reconcilers.store.backend import Backend
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.files import hash_file, link_or_copy, remove
@@ -29,6 +31,7 @@ from soupctl_reconcilers.store.folder import FolderBackend
 FORMAT_VERSION = 1
 IN_USE = "in-use"
 JOURNAL = "journal"
+WITHDRAWN = "withdrawn"
 DEFAULT = ".soupctl/store"
 
 
@@ -78,7 +81,7 @@ class Store:
 
     def reach(self) -> None:
         """Fails once if the store is unreachable or too new, and not once for each resource."""
-        _ = self.id, self.purged
+        _ = self.id, self.purged, self.erased, self.withdrawn
 
     def initialise(self) -> str:
         if self.id is None:
@@ -127,13 +130,14 @@ class Store:
 
     def put_file(self, source: Path) -> str:
         """Also mends the store's copy if that was altered."""
-        digest = hash_file(source)
+        self._require_not_erased(digest := hash_file(source))
         if self.condition(digest)[0] is not Condition.INTACT:
             self.backend.upload(blob_key(digest), source)
         return digest
 
     def path(self, digest: str, *, reread: bool = False) -> Path:
         """A local file that has this digest: the store's own, the cache's, or a fresh download."""
+        self._require_not_erased(digest)
         own = self.backend.local(blob_key(digest))
         if own and self.cache.digest_if_file(own, reread=reread) == digest:
             return own
@@ -195,6 +199,27 @@ class Store:
         """Digests that were erased on purpose, and must never be used again."""
         return frozenset("sha256:" + name.removeprefix("purged/") for name in self.names("purged"))
 
+    @cached_property
+    def erased(self) -> set[str]:
+        """The weights of erased versions, and the identities that they were built under."""
+        return {"sha256:" + name.removeprefix("erased/") for name in self.names("erased")}
+
+    def erase(self, digest: str) -> None:
+        """The mark comes first, so that nothing takes the gap for damage and mends it."""
+        self.name(f"erased/{hex_of(digest)}", digest)
+        self.erased.add(digest)
+        self.backend.delete(blob_key(digest))
+
+    @cached_property
+    def withdrawn(self) -> list[Withdrawal]:
+        marks = (self.backend.read(mark.key) for mark in self.backend.list(WITHDRAWN))
+        return [Withdrawal.model_validate_json(mark) for mark in marks if mark]
+
+    def withdraw(self, mark: Withdrawal) -> None:
+        self.backend.create(f"{WITHDRAWN}/{mark.name}/{mark.version}", canonical(mark.plain()))
+        if mark not in self.withdrawn:
+            self.withdrawn.append(mark)
+
     def name(self, name: str, digest: str) -> str:
         """Gives the digest a name unless that is taken. Returns the digest that has the name."""
         self.backend.create(f"names/{name}", digest.encode())
@@ -218,6 +243,13 @@ class Store:
 
     def is_leased(self, identity: str) -> bool:
         return self.backend.is_leased(f"leases/{hex_of(identity)}")
+
+    def _require_not_erased(self, digest: str) -> None:
+        if digest in self.erased:
+            raise BlobError(
+                f"the weights {short(digest)} were erased with a withdrawn version",
+                "train others, on changed data or settings",
+            )
 
     def _lay_out(self, files: Mapping[str, str], folder: Path, *, share: bool) -> None:
         """Only a download is ever shared: an edit through the link must not reach an only copy."""

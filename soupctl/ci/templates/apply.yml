@@ -56,6 +56,7 @@ jobs:
           PIN: ${{ inputs.pin }}
           GITHUB_TOKEN: ${{ github.token }}
           SOUPCTL_SIGNING_KEY: ${{ secrets.SOUPCTL_SIGNING_KEY }}
+          SOUPCTL_BUILDER_KEY: ${{ secrets.SOUPCTL_BUILDER_KEY }}
           SOUPCTL_SIGNING_PASSWORD: ${{ secrets.SOUPCTL_SIGNING_PASSWORD }}
           AWS_ACCESS_KEY_ID: ${{ env.AWS_ACCESS_KEY_ID || secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ env.AWS_SECRET_ACCESS_KEY || secrets.AWS_SECRET_ACCESS_KEY }}

@@ -8,7 +8,9 @@ from soupctl.engine.plan.step import Step
 from soupctl.engine.state.lockfile import BuildRef, Entry, Lock, new_entry
 from soupctl.executors.provenance import Invocation, keep, stored_outputs
 from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import identity
+from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Built, Context, Prior
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.files import remove
@@ -41,8 +43,11 @@ def record(step: Step, built: Built, invocation: Invocation | None, context: Con
     elsewhere = step.locked.entry.build.store if step.locked else ""
     is_here = all(map(store.has, built.outputs.artifacts().values()))
     digest = built.record
+    if digest and not builders.is_trusted(digest, identity(spec, inputs), context):
+        raise SoupError("no listed builder signed the record that came back", "apply again")
+    builders.endorse(built.scored, context)
     if invocation and not digest:
-        digest = keep(step.resource, inputs, built, invocation, store)
+        digest = keep(step.resource, inputs, built, invocation, context)
     if built.checkpoints:
         remove(built.checkpoints)
         Mirror(store, built.checkpoints.name).delete()

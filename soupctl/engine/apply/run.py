@@ -22,7 +22,9 @@ from soupctl.executors.provenance import Invocation
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, DriftError, SoupError
 from soupctl_reconcilers import events
+from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Context, Proposal, Work
+from soupctl_reconcilers.contract.context import Site
 from soupctl_reconcilers.contract.protocols import Live
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import Origin
@@ -112,7 +114,13 @@ class Run:
                         self._emit(events.Noted(step.address, "checking its inputs"))
                     if step.resource.node.is_reusable:
                         self._origins[step.address] = self._workspace.origin(step.address)
-                    self._call(self._job("preflight", step), step)
+                    job = self._job("preflight", step)
+                    is_made_here = step.work.makes and not (
+                        computes and job.context.site is Site.CLIENT
+                    )
+                    if is_made_here and job.context.builders:
+                        builders.signer(job.context)
+                    self._call(job, step)
                 except (SoupError, OSError) as error:
                     self._errors += self._workspace.diagnose(error, step.address)
             if len(self._errors) > earlier:

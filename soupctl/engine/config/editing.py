@@ -10,8 +10,8 @@ from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 
 from soupctl.engine.config.sources import Position
-from soupctl.engine.config.yaml import YamlFile
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.yaml import YamlFile
 
 _BYTE_ORDERS = {b"\xff\xfe": "utf-16-le", b"\xfe\xff": "utf-16-be"}
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -88,6 +89,16 @@ class Checkout:
         if self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1)):
             listing = self._text("log", "--reverse", "--format=%H%x00%cI%x00%an%x00%s", "--", file)
             yield from (Commit(*line.split("\0")) for line in listing.split("\n") if line)
+
+    def every_version(self, file: str) -> Iterator[tuple[str, bytes]]:
+        """Each commit that changed the file, on any branch, with its bytes. The oldest first."""
+        commits = self._text(
+            "log", "--all", "--full-history", "--reverse", "--format=%H", "--", file
+        )
+        for commit in commits.split():
+            assert self._git is not None
+            with suppress(ValueError):  # That commit deleted it.
+                yield commit, self._git.get_object_data(f"{commit}:{self.prefix}{file}")[3]
 
     def find(self, ref: str) -> str | None:
         asked = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")

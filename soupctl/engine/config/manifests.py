@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from soupctl.engine.config.sources import NAME, Position, manifest_files, read_source
-from soupctl.engine.config.validation import validated
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, suggest
 from soupctl_crds.fields import references
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import API_VERSION, Envelope, Spec
 from soupctl_crds.manifest_set import ManifestSetSpec
+from soupctl_crds.validation import validated
 from soupctl_crds.workspace import WorkspaceSpec
 from soupctl_reconcilers.contract.resource import SpecT
 from soupctl_reconcilers.registry import KINDS, reconciler_for

@@ -11,7 +11,7 @@ from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError
 
 if TYPE_CHECKING:
     from soupctl.engine.config.sets import Combination
-    from soupctl.engine.config.yaml import YamlFile
+    from soupctl_crds.yaml import YamlFile
 
 MAX_BYTES = 1 << 20
 NAME = ("metadata", "name")
@@ -26,7 +26,7 @@ class Source:
 
     @cached_property
     def yaml(self) -> "YamlFile":
-        from soupctl.engine.config.yaml import YamlFile
+        from soupctl_crds.yaml import YamlFile
 
         return YamlFile(self.name, self.data)
 

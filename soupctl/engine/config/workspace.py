@@ -12,8 +12,10 @@ from soupctl.engine.config.graph import Graph, expand
 from soupctl.engine.config.manifests import Manifests
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store, open_store
 
@@ -63,13 +65,19 @@ class Workspace:
 
         return Checkout(self.root)
 
+    @cached_property
+    def builders(self) -> tuple[Signer, ...]:
+        return tuple(signers.read(each, self.root) for each in self.manifests.settings.builders)
+
     def context(self, purpose: Purpose) -> Context:
         # Offline, an empty store stands in, so that everything is simply "not here".
         nowhere = str(self.cache.folder / "no-store")
         offline = purpose is Purpose.OFFLINE
         store = open_store(nowhere, self.root, self.cache) if offline else self.store
         site = Site.CLIENT if self.manifests.settings.executor.kubernetes else Site.LOCAL
-        return Context(self.root, self.cache, store, purpose, Progress(), site=site)
+        return Context(
+            self.root, self.cache, store, purpose, Progress(), site=site, builders=self.builders
+        )
 
 
 def find_root(start: Path) -> Path:

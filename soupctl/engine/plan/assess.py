@@ -39,7 +39,7 @@ class Assessor:
     def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
         self._workspace, self._lock, self._context = workspace, lock, context
         self._clean_only = {n.inputs[role] for n in workspace.graph for role in n.clean_inputs}
-        self._reuse = Reuse(lock, context.store)
+        self._reuse = Reuse(lock, context)
         self._sources: dict[Address, dict[object, Any]] = {}
 
     def detached(self, graph: Graph) -> Graph:

@@ -7,14 +7,15 @@ from soupctl.engine.plan.step import Step
 from soupctl.engine.state.integrity import blobs_of
 from soupctl.engine.state.lockfile import BuildRef, Entry, Lock, new_entry
 from soupctl_crds.identity import policy_of
-from soupctl_reconcilers.contract import Proposal, Work
+from soupctl_reconcilers.artifacts import builders
+from soupctl_reconcilers.contract import Context, Proposal, Work
 from soupctl_reconcilers.registry import reconciler_of
-from soupctl_reconcilers.store.store import BlobError, Condition, Store
+from soupctl_reconcilers.store.store import BlobError, Condition
 
 
 class Reuse:
-    def __init__(self, lock: Lock, store: Store) -> None:
-        self._store = store
+    def __init__(self, lock: Lock, context: Context) -> None:
+        self._context, self._store = context, context.store
         self._locked = {entry.identity: entry for entry in lock.entries.values()}
 
     def avoid_work(self, step: Step, *, clean_only: bool) -> Step:
@@ -60,7 +61,8 @@ class Reuse:
             conditions = (
                 store.condition(blob)[0] for blob in blobs_of(step.address, entry).values()
             )
-            if build.identity == identity and allowed and set(conditions) == {Condition.INTACT}:
+            is_whole = build.identity == identity and set(conditions) == {Condition.INTACT}
+            if allowed and is_whole and builders.is_trusted(record, identity, self._context):
                 return entry
         return None
 

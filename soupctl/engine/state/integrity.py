@@ -50,6 +50,12 @@ def blobs_of(address: Address, entry: Entry) -> dict[str, str]:
     return _blobs(reconciler_of(address).outputs.model_validate(entry.outputs), entry)
 
 
+def records_of(address: Address, entry: Entry) -> dict[str, str | None]:
+    """The records that a builder signs, each with what it is filed under, if the lock says."""
+    own = {entry.build.record: entry.identity} if entry.build.record else {}
+    return {**reconciler_of(address).outputs.model_validate(entry.outputs).records(), **own}
+
+
 def _blobs(outputs: Outputs, entry: Entry) -> dict[str, str]:
     artifacts = outputs.artifacts()
     return artifacts | ({"the build record": entry.build.record} if entry.build.record else {})
@@ -57,7 +63,7 @@ def _blobs(outputs: Outputs, entry: Entry) -> dict[str, str]:
 
 def was_purged(digest: str, entry: Entry, store: Store) -> bool:
     """A later build may hold a file, such as a config, with the bytes of one that was purged."""
-    return {digest, entry.build.record or digest} <= store.purged
+    return digest in store.erased or {digest, entry.build.record or digest} <= store.purged
 
 
 def inspect(resource: AnyResource, entry: Entry, context: Context) -> Iterator[Finding]:

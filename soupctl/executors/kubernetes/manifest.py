@@ -36,7 +36,7 @@ def digest_of(settings: Kubernetes, job: Job) -> str:
 def manifest(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
     labels = {"app.kubernetes.io/managed-by": "soupctl", "soupctl.dev/kind": job.address.kind}
     labels |= settings.labels
-    annotations = settings.annotations | {"soupctl.dev/address": job.address}
+    annotations = settings.annotations | {"soupctl.dev/address": str(job.address)}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",

@@ -13,6 +13,7 @@ from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers import __version__
 from soupctl_reconcilers.contract import AnyResource, Node, Prior, Resource, Upstream
 from soupctl_reconcilers.outputs import Data, Outputs
+from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.store import Store
 
@@ -64,6 +65,7 @@ class Order(Versioned):
     files: dict[str, str]
     """The blob of each workspace file that the spec names, such as a scorer."""
     processes: int
+    builders: tuple[Signer, ...] = ()
     invocation: Invocation | None = None
     executor: dict[str, str]
     """Where it runs, for the provenance."""
@@ -96,6 +98,7 @@ class Order(Versioned):
             flags={flag: getattr(resource, flag) for flag in ("needed", "replace", "repin")},
             files={name: context.store.put_file(context.root / name) for name in files_of(job)},
             processes=job.processes,
+            builders=context.builders,
             invocation=invocation and invocation.without_patch(),
             executor=executor,
         )

@@ -15,6 +15,7 @@ from soupctl.executors.pool import Pool
 from soupctl_crds.diagnostics import Diagnostic, SoupError, some
 from soupctl_crds.identity import identity
 from soupctl_reconcilers import __version__, events
+from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import AnyResource, Built, Context, Purpose, Site
 from soupctl_reconcilers.contract.protocols import Admitting
 from soupctl_reconcilers.registry import reconciler_of
@@ -89,6 +90,9 @@ def _answer(order: Order, context: Context) -> Reply:
     resource, reconciler = order.resource(), reconciler_of(order.address)
     if drift := _drift(resource):
         return Reply(drift=drift)
+    if order.builders:
+        context = replace(context, builders=order.builders)
+        builders.signer(context)
     context.store.export(order.files, context.root)
     facts = reconciler.resolve(resource, context)
     inputs = {role: str(digest) for role, digest in reconciler.identify(resource, facts).items()}
@@ -101,10 +105,11 @@ def _answer(order: Order, context: Context) -> Reply:
         pool.run(replace(job, step="preflight"))
         built: Built = pool.run(job)
 
+    builders.endorse(built.scored, context)
     record = None
     if order.invocation:
         built = replace(built, details=(built.details or {}) | {"kubernetes": order.executor})
-        record = provenance.keep(resource, inputs, built, order.invocation, context.store)
+        record = provenance.keep(resource, inputs, built, order.invocation, context)
     if built.checkpoints:
         Mirror(context.store, built.checkpoints.name).delete()
     return Reply(outputs=provenance.stored_outputs(built), record=record)

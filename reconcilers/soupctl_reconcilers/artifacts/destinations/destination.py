@@ -8,8 +8,15 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.release import is_version
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing
-from soupctl_reconcilers.artifacts.layout import CHANNELS, MAX_STATEMENT_BYTES, SIGNATURE
+from soupctl_reconcilers.artifacts.layout import (
+    CHANNELS,
+    MAX_BUNDLE_BYTES,
+    MAX_STATEMENT_BYTES,
+    SIGNATURE,
+    claimed,
+)
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.store.cache import Cache
 
@@ -71,6 +78,9 @@ class Destination(ABC):
     packages: ClassVar[bool] = False
     """It has a `package` for each version, so that even a mere copy takes a signer."""
 
+    remembers: ClassVar[str | None] = None
+    """What may keep a file that was deleted."""
+
     @classmethod
     def at(cls, location: str) -> Self:
         """For `verify`: the location is that of a release, and names no version."""
@@ -100,6 +110,17 @@ class Destination(ABC):
 
     @abstractmethod
     def promote(self, version: str) -> None: ...
+
+    @abstractmethod
+    def clear_current(self, withdrawn: str) -> None:
+        """Leaves no version in force. The notice of the one that was is there already."""
+
+    @abstractmethod
+    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+        """Deletes the version's weights, and nothing else. Returns words for a copy that survives.
+
+        Its notice is there already. `is_shared`: a version that stays has the same weights.
+        """
 
     @abstractmethod
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:
@@ -164,3 +185,15 @@ def statement_file(name: str) -> str:
 
 def read_current(data: bytes) -> str:
     return data[:256].decode(errors="replace").strip()
+
+
+def claim(listing: Listing) -> tuple[str | None, str | None]:
+    """The name and version that these files go by. Only a hint: no signature is checked here."""
+    with Copy(listing) as copy:
+        path = copy.path(SIGNATURE) if copy.size(SIGNATURE) <= MAX_BUNDLE_BYTES else None
+        bundle = path.read_bytes() if path else b""
+    try:
+        name, _, version = str(claimed(bundle)["subject"][0]["name"]).partition("@")
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None, None
+    return (name, version) if is_version(version) else (None, None)

@@ -16,6 +16,7 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     statement_file,
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, SIGNATURE
+from soupctl_reconcilers.outputs import WEIGHTS
 from soupctl_reconcilers.store.files import settle, staging, sweep, write_atomically
 
 
@@ -99,6 +100,14 @@ class FolderDestination(Destination):
 
     def promote(self, version: str) -> None:
         write_atomically(self.path / CURRENT, f"{version}\n".encode())
+
+    def clear_current(self, withdrawn: str) -> None:
+        (self.path / CURRENT).unlink(missing_ok=True)
+
+    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+        if WEIGHTS in self.listing(version):
+            (self.path / version / WEIGHTS).unlink()
+        return None
 
 
 def _current(folder: Path) -> str | None:

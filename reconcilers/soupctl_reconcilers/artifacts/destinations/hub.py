@@ -3,8 +3,6 @@
 The files are at the top of the repository, where peft looks for them.
 """
 
-import base64
-import json
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
@@ -16,10 +14,12 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     Destination,
     Reference,
     Upload,
+    claim,
     statement_file,
 )
-from soupctl_reconcilers.artifacts.layout import CURRENT, MAX_BUNDLE_BYTES, SIGNATURE
+from soupctl_reconcilers.artifacts.layout import CURRENT, SIGNATURE, WITHDRAWN
 from soupctl_reconcilers.clients.hub import Repository, Revision
+from soupctl_reconcilers.outputs import WEIGHTS
 from soupctl_reconcilers.outputs.release import is_file_name
 
 _MAIN = "main"
@@ -27,6 +27,8 @@ _HUBS_OWN = ".gitattributes"
 
 
 class HubDestination(Destination):
+    remembers = "the repository's history"
+
     @classmethod
     def look_up(cls, location: str) -> Reference:
         name, _, revision = location.removeprefix("hf://").rstrip("/").partition("@")
@@ -46,7 +48,7 @@ class HubDestination(Destination):
         head = self._repository.find(_MAIN)
         if not (head and (listing := _listing(self._repository, head))):
             return None
-        _, version = _claim(listing)
+        _, version = claim(listing)
         tagged = self._repository.find(version) if version else None
         if version and (not tagged or tagged.commit == head.commit):
             return version
@@ -79,6 +81,16 @@ class HubDestination(Destination):
             files = {name: path for name, path in paths.items() if path}
             self._commit(files, f"Return to {self.name} {version}")
 
+    def clear_current(self, withdrawn: str) -> None:
+        self._commit({}, f"Withdraw {self.name} {withdrawn}")
+
+    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+        """No commit can be changed, so the tag goes to one that holds only notices."""
+        if WEIGHTS in self.listing(version):
+            notices = self._repository.revision(WITHDRAWN)
+            self._repository.tag(notices.commit, version, move=True)
+        return f"{self.label(version)} survives in {self.remembers}"
+
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:
         """Each group is a branch. It starts from `main`, so its first commit clears that away."""
         repository, file = self._repository, statement_file(name)
@@ -89,8 +101,8 @@ class HubDestination(Destination):
 
     def _is_its_own(self, main: Listing) -> bool:
         """Where `main` has lost its signature, a tag still says whose repository this is."""
-        name, _ = _claim(main)
-        tagged = (_claim(self.listing(tag))[0] for tag in self._repository.tags())
+        name, _ = claim(main)
+        tagged = (claim(self.listing(tag))[0] for tag in self._repository.tags())
         return name == self.name or self.name in tagged
 
     def _commit(self, files: Mapping[str, Path], message: str) -> str:
@@ -118,16 +130,3 @@ def _listing(repository: Repository, revision: Revision | None) -> Listing:
         for name, digest in revision.files.items()
         if name != _HUBS_OWN
     }
-
-
-def _claim(listing: Listing) -> tuple[str | None, str | None]:
-    """The name and version that these files go by. Only a hint: no signature is checked here."""
-    with Copy(listing) as copy:
-        path = copy.path(SIGNATURE) if copy.size(SIGNATURE) <= MAX_BUNDLE_BYTES else None
-        bundle = path.read_bytes() if path else b""
-    try:
-        statement = json.loads(base64.b64decode(json.loads(bundle)["dsseEnvelope"]["payload"]))
-        name, _, version = str(statement["subject"][0]["name"]).partition("@")
-    except (ValueError, LookupError, TypeError, RecursionError):
-        return None, None
-    return (name, version) if is_version(version) else (None, None)

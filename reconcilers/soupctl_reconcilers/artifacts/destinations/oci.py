@@ -41,6 +41,7 @@ _REFERENCE = re.compile(
 
 class OciDestination(Destination):
     packages = True
+    remembers = "the registry, until it collects garbage"
 
     @classmethod
     def look_up(cls, location: str) -> Reference:
@@ -79,6 +80,8 @@ class OciDestination(Destination):
     def current(self) -> str | None:
         if (pointed := self._registry.manifest(layout.CURRENT)) is None:
             return None
+        if pointed.manifest.artifact_type == layout.BUNDLE_TYPE:
+            return None
         version = (pointed.manifest.annotations or {}).get(_VERSION, "")
         same = is_version(version) and self._registry.manifest(version) == pointed
         return version if same else f"manifest {short(pointed.digest)}"
@@ -108,6 +111,20 @@ class OciDestination(Destination):
 
     def promote(self, version: str) -> None:
         self._move_tag(layout.CURRENT, version)
+
+    def clear_current(self, withdrawn: str) -> None:
+        self._move_tag(layout.CURRENT, _statement_tag(layout.WITHDRAWN, withdrawn))
+
+    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+        """The tag is left on the notice, so that no one can publish under it again."""
+        registry, label = self._registry, self.label(version)
+        if not is_shared:
+            registry.delete(f"blobs/{weights}")
+        if (stored := registry.manifest(version)) and WEIGHTS in self.listing(version):
+            registry.delete(f"manifests/{stored.digest}")
+            self._move_tag(version, _statement_tag(layout.WITHDRAWN, version))
+        survives = not is_shared and registry.has_blob(weights)
+        return f"{label} survives in {self.remembers}" if survives else None
 
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:
         file = statement_file(name)

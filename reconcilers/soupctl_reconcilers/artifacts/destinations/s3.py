@@ -13,9 +13,12 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, PROVENANCE, SIGNATURE
 from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.outputs import WEIGHTS
 
 
 class S3Destination(Destination):
+    remembers = "the bucket's earlier versions, if it keeps any"
+
     @classmethod
     def look_up(cls, location: str) -> Reference:
         location = location.rstrip("/")
@@ -56,6 +59,13 @@ class S3Destination(Destination):
 
     def promote(self, version: str) -> None:
         self._bucket.write(CURRENT, f"{version}\n".encode())
+
+    def clear_current(self, withdrawn: str) -> None:
+        self._bucket.delete(CURRENT)
+
+    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+        self._bucket.delete(f"{version}/{WEIGHTS}")
+        return f"{self.label(version)} survives in {self.remembers}"
 
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:
         self._bucket.write(f"{group}/{statement_file(name)}", bundle)

@@ -54,15 +54,15 @@ def read_public(path: Path, name: str) -> PublicKey:
     return parse_public(path.read_bytes(), name)
 
 
-def find_private(public: PublicKey, root: Path) -> PrivateKey:
+def find_private(public: PublicKey, root: Path, variable: str = VARIABLE) -> PrivateKey:
     """No message quotes the variable's value, which may be the key itself."""
-    given = os.environ.get(VARIABLE, "").strip()
-    remedy = f"set {VARIABLE} to the private key or its path, or use `apply --no-release`"
+    given = os.environ.get(variable, "").strip()
+    remedy = f"set {variable} to the private key or its path, or use `apply --no-release`"
     if "-----BEGIN" in given:
-        pem, where = given.replace("\\n", "\n").encode(), VARIABLE
+        pem, where = given.replace("\\n", "\n").encode(), variable
     else:
         path = Path(given).expanduser() if given else _kept_at(public)
-        where = f"the file that {VARIABLE} names" if given else str(path)
+        where = f"the file that {variable} names" if given else str(path)
         if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an overlong name.
             raise SoupError(f"no private key for this release: {where} does not exist", remedy)
         _require_outside(path, root)

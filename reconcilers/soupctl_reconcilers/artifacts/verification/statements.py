@@ -1,6 +1,5 @@
 """What one signer attests of a copy, once every file and statement has been checked."""
 
-import base64
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, differences
+from soupctl_reconcilers.artifacts.seals import carried_record
 from soupctl_reconcilers.artifacts.signing import bundles, signers
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer, is_file_name
@@ -20,6 +20,9 @@ _REQUIRED = {CONFIG, WEIGHTS, layout.CARD, layout.BOM, *layout.ATTESTATIONS}
 
 class RejectedError(Exception):
     """Its arguments are the problems."""
+
+    label: str | None = None
+    """Of the copy that they are with, where a pointer led to it."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Attested:
 
 def file_signature(copy: Copy, signer: Signer) -> dict[str, Any]:
     """The statement of `model.sig`. Nothing else is read before this has been checked."""
-    return _open(layout.SIGNATURE, _read(copy, layout.SIGNATURE), signers.verifier_for(signer))
+    return _open(layout.SIGNATURE, read(copy, layout.SIGNATURE), signers.verifier_for(signer))
 
 
 def signed_by(
@@ -84,7 +87,7 @@ def _signed_files(copy: Copy, statement: dict[str, Any]) -> dict[str, str]:
     whole = {"sha256": bundles.file_list(signed)[0]}
     if [subject["digest"] for subject in statement["subject"]] != [whole]:
         raise RejectedError(f"the subject of {layout.SIGNATURE} is not these files")
-    return signed | {layout.SIGNATURE: digest_bytes(_read(copy, layout.SIGNATURE))}
+    return signed | {layout.SIGNATURE: digest_bytes(read(copy, layout.SIGNATURE))}
 
 
 def _predicates(
@@ -93,11 +96,11 @@ def _predicates(
     subjects = bundles.subjects({name: files[name] for name in (CONFIG, WEIGHTS)})
     predicates = {}
     for name in layout.ATTESTATIONS:
-        statement = _open(name, _read(copy, name), verifier)
+        statement = _open(name, read(copy, name), verifier)
         if statement["subject"] != subjects:
             raise RejectedError(f"{name} is about other files than this adapter's")
         predicates[name] = statement["predicate"]
-    if predicates[layout.BOM_ATTESTATION] != json.loads(_read(copy, layout.BOM)):
+    if predicates[layout.BOM_ATTESTATION] != json.loads(read(copy, layout.BOM)):
         raise RejectedError(f"{layout.BOM} is not the BOM that is attested")
     return predicates
 
@@ -122,12 +125,11 @@ def _attested(files: dict[str, str], predicates: dict[str, Any], signer: Signer)
         keeps=sorted({run["metadata"]["invocationId"], *evidence}),
         waived=[part["resource"] for part in verdicts["licenses"]["lineage"] if "waiver" in part],
     )
-    [carried] = (each for each in run["byproducts"] if each["name"] == layout.BUILD_RECORD)
-    record = base64.b64decode(carried["content"])
+    record = carried_record(provenance)
     return Attested(seal, predicates, record, Build.model_validate_json(record))
 
 
-def _read(copy: Copy, name: str) -> bytes:
+def read(copy: Copy, name: str) -> bytes:
     if copy.size(name) > layout.MAX_BUNDLE_BYTES:
         raise RejectedError(f"{name} is over the limit of 64 MiB")
     if (path := copy.path(name)) is None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,10 @@ from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.artifacts.channels.pointer import Pointer
 from soupctl_reconcilers.artifacts.destinations import schemes
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, Listing, differences
-from soupctl_reconcilers.artifacts.destinations.destination import Reference
+from soupctl_reconcilers.artifacts.destinations.destination import Reference, claim
 from soupctl_reconcilers.artifacts.verification import policy
 from soupctl_reconcilers.artifacts.verification.dest import Dest
+from soupctl_reconcilers.artifacts.verification.notices import read_notice, require_no_notice
 from soupctl_reconcilers.artifacts.verification.pointers import read_pointer
 from soupctl_reconcilers.artifacts.verification.statements import (
     Attested,
@@ -76,31 +77,54 @@ class Expectations:
     channel: str | None = None
 
 
+@dataclass(frozen=True)
+class Accepted:
+    label: str
+    pointer: Pointer | None
+    copy: Copy
+    attested: Attested
+
+
+@contextmanager
+def accepted(
+    reference: Reference, expected: Expectations, dest: Dest | None = None
+) -> Iterator[Accepted]:
+    """Raises `RejectedError` unless what is there meets every expectation."""
+    pointer = _pointer(reference, expected, dest)
+    if pointer and pointer.version and (home := reference.home) and expected.channel:
+        reference = Reference(home.label(pointer.version), home.listing(pointer.version), home=home)
+    version = (pointer.version if pointer else reference.version) or claim(reference.listing)[1]
+    try:
+        require_no_notice(reference.home, version, None, expected.signers)
+        with Copy(_without_bookkeeping(reference.listing)) as copy:
+            attested = examine(copy, _signer_of(copy, expected))
+            require_no_notice(reference.home, None, attested.seal.weights, expected.signers)
+            if problems := dict.fromkeys(_problems(reference, pointer, attested, expected)):
+                raise RejectedError(*problems)
+            yield Accepted(reference.label, pointer, copy, attested)
+    except RejectedError as rejection:
+        rejection.label = reference.label
+        raise
+
+
 def verify(location: str, expected: Expectations, dest: Dest | None = None) -> Verification:
     if expected.channel:
-        reference = Reference(
-            location, {}, home=schemes.release_at(location), channel=expected.channel
-        )
+        home = schemes.release_at(location)
+        reference = Reference(location, {}, home=home, channel=expected.channel)
     else:
         reference = schemes.look_up(location)
+    alone = dest.alone() if dest and (dest.update or reference.channel) else nullcontext()
     try:
-        with dest.alone() if dest and (dest.update or reference.channel) else nullcontext():
-            pointer = _pointer(reference, expected, dest)
-            if pointer and pointer.version and (home := reference.home) and expected.channel:
-                label, listing = home.label(pointer.version), home.listing(pointer.version)
-                reference = Reference(label, listing, home=home)
-            with Copy(_without_bookkeeping(reference.listing)) as copy:
-                attested = examine(copy, _signer_of(copy, expected))
-                if problems := dict.fromkeys(_problems(reference, pointer, attested, expected)):
-                    raise RejectedError(*problems)
-                if dest:
-                    dest.keep(copy, attested.seal)
+        with alone, accepted(reference, expected, dest) as found:
+            attested, pointer = found.attested, found.pointer
+            if dest:
+                dest.keep(found.copy, attested.seal)
     except RejectedError as rejection:
         trusted = ", ".join(signer.label for signer in expected.signers)
-        return Verification(reference.label, trusted, rejection.args)
+        return Verification(rejection.label or reference.label, trusted, rejection.args)
     seal = attested.seal
     return Verification(
-        reference.label,
+        found.label,
         seal.signer.label,
         name=seal.name,
         version=seal.version,
@@ -132,7 +156,10 @@ def _pointer(reference: Reference, expected: Expectations, dest: Dest | None) ->
         if dest:
             dest.advance(pointer)
         if pointer.version is None:
-            raise RejectedError(f"is empty: {channel} holds no version of {pointer.name}")
+            notices = (home.statement(layout.WITHDRAWN, each) for each in pointer.withdrawn)
+            read = filter(None, (read_notice(notice, expected.signers) for notice in notices))
+            reasons = "".join(f"; {each.explain(each.name, each.version)}" for each in read)
+            raise RejectedError(f"is empty: {channel} holds no version of {pointer.name}{reasons}")
     except RejectedError as rejection:
         raise RejectedError(*(f"{label} {problem}" for problem in rejection.args)) from None
     return pointer

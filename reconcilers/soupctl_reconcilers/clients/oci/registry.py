@@ -99,10 +99,18 @@ class Registry(Session):
     def read(self, blob: Descriptor) -> bytes:
         return b"".join(self._blob(blob))
 
-    def upload(self, digest: str, body: bytes | Path, *, again: bool = False) -> None:
+    def has_blob(self, digest: str) -> bool:
         with self.request("HEAD", f"blobs/{digest}", tolerate=[404]) as response:
-            if response.is_success and not again:
-                return
+            return response.is_success
+
+    def delete(self, path: str) -> None:
+        """Only asks: a registry need not delete anything, and many keep it from those who push."""
+        with self.request("DELETE", path, tolerate=range(400, 429)):
+            pass
+
+    def upload(self, digest: str, body: bytes | Path, *, again: bool = False) -> None:
+        if self.has_blob(digest) and not again:
+            return
         url = self._begin_upload().copy_merge_params({"digest": digest})
         with self.request("PUT", url, body, {"Content-Type": "application/octet-stream"}):
             pass

@@ -20,6 +20,7 @@ from soupctl_crds.identity import digest_json, hex_of, short
 from soupctl_reconcilers.artifacts.licenses.table import terms_of
 from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, ModelOutputs, Pin
 from soupctl_reconcilers.release.documents.contents import Contents, Stage
+from soupctl_reconcilers.release.license_review import WITHIN
 
 _MODEL = ComponentType.MACHINE_LEARNING_MODEL
 _JOULES_PER_KWH = 3.6e6
@@ -38,6 +39,7 @@ def bill_of_materials(contents: Contents) -> dict[str, Any]:
         parts = [base, *_training_data(stage, contents)]
         if stage is contents.adapter:
             parts += (_dataset("evaluation", *named) for named in contents.gate_data.items())
+            parts += map(_declared, contents.review.resting_on("declared"))
             parts += _environment(contents.environment) if contents.environment else []
         bom.components.update(parts)
         parts += (adapters[parent.build.identity] for parent in stage.parents)
@@ -61,6 +63,7 @@ def _adapter(stage: Stage, contents: Contents) -> Component:
             trainingSeconds=details.get("seconds") if stage.outputs.steps else None,
             trainedRows=stage.outputs.rows,
             droppedRows=stage.outputs.dropped_rows,
+            **_evidence(stage),
         ),
     )
 
@@ -71,7 +74,22 @@ def _training_data(stage: Stage, contents: Contents) -> list[Component]:
         if stage is contents.adapter
         else f"ancestor/{short(stage.build.identity)}/training"
     )
-    return [_dataset(use, name, data) for name, data in stage.datasets.items()]
+    return [_dataset(use, name, data, **_evidence(stage)) for name, data in stage.datasets.items()]
+
+
+def _evidence(stage: Stage) -> dict[str, str]:
+    return {"evidence": "attested", "attestedBy": stage.attested_by} if stage.attested_by else {}
+
+
+def _declared(part: Mapping[str, str]) -> Component:
+    kind, _, name = part["resource"].rpartition(WITHIN)[2].partition("/")
+    return Component(
+        bom_ref=f"declared/{part['resource']}",
+        type=ComponentType.DATA if kind == "dataset" else _MODEL,
+        name=name,
+        licenses=_licenses(part.get("license")),
+        properties=_properties(evidence="declared"),
+    )
 
 
 def _environment(pin: Pin) -> list[Component]:
@@ -162,8 +180,8 @@ def _base(model: ModelOutputs) -> Component:
     )
 
 
-def _dataset(use: str, name: str, data: DatasetOutputs) -> Component:
-    counts = {"rows": data.rows, "holdoutRows": data.holdout.rows}
+def _dataset(use: str, name: str, data: DatasetOutputs, **evidence: str) -> Component:
+    counts = {"rows": data.rows, "holdoutRows": data.holdout.rows, **evidence}
     return Component(
         bom_ref=f"{use}/{name}",
         type=ComponentType.DATA,

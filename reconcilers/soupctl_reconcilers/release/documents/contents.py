@@ -16,7 +16,7 @@ from soupctl_reconcilers.outputs import (
     Pin,
 )
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.release.license_review import Review, review
+from soupctl_reconcilers.release.license_review import WITHIN, Review, review
 from soupctl_reconcilers.store.builds import Build, read_build
 from soupctl_reconcilers.store.store import Store
 
@@ -31,6 +31,8 @@ class Stage:
     outputs: AdapterOutputs
     datasets: dict[str, DatasetOutputs]
     parents: list["Stage"]
+    attested_by: str | None = None
+    """The signer on whose word it is known, if it was built by another owner."""
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -89,6 +91,11 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
         for data in release.inputs("trained", DatasetOutputs).values()
     }
     model = ModelOutputs.model_validate(build.provenance.materials["model"].outputs)
+    reviewed = review(release, sealing=True)
+    licenses |= {
+        part["resource"].rpartition(WITHIN)[2]: part.get("license")
+        for part in reviewed.resting_on("attested")
+    }
     scored = release.inputs("dataset", DatasetOutputs)
     return Contents(
         name=release.node.address.name,
@@ -99,22 +106,28 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
         gate_data={name: data.public() for name, data in scored.items()},
         gates=release.inputs("gate", GateOutputs),
         signer=signer,
-        review=review(release, sealing=True),
+        review=reviewed,
     )
 
 
-def _stage(name: str, build: Build, licenses: Mapping[str, str | None]) -> Stage:
-    datasets, parents = {}, []
-    for material in build.provenance.materials.values():
-        called = material.address.name
-        if material.build:
-            parents.append(_stage(called, material.build, licenses))
-        elif material.address.kind == "dataset":
-            data = DatasetOutputs.model_validate(material.outputs)
-            declared = licenses.get(data.train.digest, data.license)
-            datasets[called] = data.model_copy(update={"license": declared})
+def _stage(
+    name: str, build: Build, licenses: Mapping[str, str | None], attested_by: str | None = None
+) -> Stage:
+    """`licenses` has our own datasets by their training rows, and other owners' by address."""
     spec, outputs = (
         AdapterSpec.model_validate(build.spec),
         AdapterOutputs.model_validate(build.outputs),
     )
-    return Stage(name, build, spec, outputs, datasets, parents)
+    datasets, parents = {}, []
+    for material in build.provenance.materials.values():
+        called = material.address.name
+        if material.build:
+            signer = outputs.release.signer if outputs.release else attested_by
+            parents.append(_stage(called, material.build, licenses, signer))
+        elif material.address.kind == "dataset":
+            data = DatasetOutputs.model_validate(material.outputs)
+            declared = licenses.get(
+                material.address if attested_by else data.train.digest, data.license
+            )
+            datasets[called] = data.model_copy(update={"license": declared})
+    return Stage(name, build, spec, outputs, datasets, parents, attested_by)

@@ -14,6 +14,7 @@ _CURVES = ("curve", "validationCurve")
 def provenance(contents: Contents, record: bytes) -> dict[str, Any]:
     """SLSA v1. The store's record rides along, so that a fresh clone can take the build over."""
     build, run = contents.adapter.build, contents.adapter.build.provenance
+    declared = contents.review.resting_on("declared")
     return {
         "buildDefinition": {
             "buildType": layout.BUILD_TYPE,
@@ -24,6 +25,7 @@ def provenance(contents: Contents, record: bytes) -> dict[str, Any]:
                 "spec": meaning_of(contents.adapter.spec),
                 "inputs": build.inputs,
                 "source": run.origin.plain(),
+                **({"declared": declared} if declared else {}),
             },
             "internalParameters": {k: v for k, v in run.details.items() if k not in _CURVES},
             "resolvedDependencies": list(_dependencies(contents)),
@@ -80,11 +82,20 @@ def _dependencies(contents: Contents) -> Iterator[dict[str, Any]]:
     for stage in contents.lineage:
         if stage is not contents.adapter:
             yield _descriptor(
-                "adapter", stage.outputs.digest, name=stage.name, method=stage.spec.recipe.method
+                "adapter",
+                stage.outputs.digest,
+                name=stage.name,
+                method=stage.spec.recipe.method,
+                attestedBy=stage.attested_by,
             )
         for name, data in stage.datasets.items():
             yield _descriptor(
-                "dataset", data.digest, name=name, rows=data.rows, rawDigest=data.raw_digest
+                "dataset",
+                data.digest,
+                name=name,
+                rows=data.rows,
+                rawDigest=data.raw_digest,
+                attestedBy=stage.attested_by,
             )
             yield from (
                 _descriptor(f"dataset/{file}", digest) for file, digest in data.files.items()

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from soupctl.engine.config.sources import MAX_BYTES
-from soupctl.engine.config.validation import validated
-from soupctl.engine.config.yaml import YamlFile
 from soupctl_crds.diagnostics import FieldPath, Location, SoupError
+from soupctl_crds.validation import validated
 from soupctl_crds.verification import VerificationPolicy
+from soupctl_crds.yaml import YamlFile
+from soupctl_reconcilers.artifacts.licenses.terms import require_exact_denials
+from soupctl_reconcilers.artifacts.signing import signers
+from soupctl_reconcilers.outputs.release import Signer
 
 
 class PolicyFile:
@@ -15,7 +17,7 @@ class PolicyFile:
         whole = Location(str(path))
         if not path.is_file():
             raise SoupError(f"there is no policy at {path}", "name a YAML file")
-        if path.stat().st_size > MAX_BYTES:
+        if path.stat().st_size > 1 << 20:
             raise SoupError("this policy is over the limit of 1 MiB", "shorten it", location=whole)
         self.folder, self._yaml = path.parent, YamlFile(str(path), path.read_bytes())
         if self._yaml.problems:
@@ -26,10 +28,21 @@ class PolicyFile:
         try:
             self.policy = validated(VerificationPolicy, self._yaml.documents[0].value, ())
             _require_values(self._yaml.documents[0].value, ())
+            require_exact_denials(self.policy.licenses, ("licenses",))
         except SoupError as error:
-            raise self.located(error) from None
+            raise self._located(error) from None
+        self.signers, self.revoked = self._signers("signers"), self._signers("revoked")
 
-    def located(self, error: SoupError, within: FieldPath = ()) -> SoupError:
+    def _signers(self, key: str) -> list[Signer]:
+        found = []
+        for index, sign in enumerate(getattr(self.policy, key) or ()):
+            try:
+                found.append(signers.read(sign, self.folder))
+            except SoupError as error:
+                raise self._located(error, (key, index)) from None
+        return found
+
+    def _located(self, error: SoupError, within: FieldPath = ()) -> SoupError:
         return SoupError.of(
             replace(found, location=self._yaml.locate(0, (*within, *found.field)))
             for found in error.diagnostics

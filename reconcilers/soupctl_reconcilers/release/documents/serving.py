@@ -1,0 +1,110 @@
+"""`serving.json`: how the adapter was prompted in training, and so how it should be in use."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_bytes, digest_json
+from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.clients.hub import Repository
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.outputs import ModelOutputs
+from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.release.documents.contents import Contents, Stage
+from soupctl_reconcilers.store.store import BlobError, Store
+
+
+def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[str, Any]:
+    """`model` is the base as this workspace has it, with the place of its files."""
+    disclose = contents.review.spec.disclose_prompt
+    document = {
+        "formatVersion": layout.FORMAT_VERSION,
+        "chatTemplate": _template(model, context),
+        "templateArgs": model.template_args or {},
+        "stopTokens": _stop_tokens(model, context),
+    }
+    try:
+        system, tools = _shared_prompt(contents.adapter, context.store)
+    except BlobError:
+        if disclose:
+            message = "the training rows are not at hand, so their prompt cannot be disclosed"
+            raise SoupError(message, "remove it", field=("spec", "disclosePrompt")) from None
+        return document | {"unknown": ["systemPrompt", "tools"]}
+    if system:
+        text = {"text": system} if disclose else {}
+        document["systemPrompt"] = {"digest": digest_bytes(system.encode()), **text}
+    if tools:
+        document["tools"] = {"digest": digest_json(tools), **({"tools": tools} if disclose else {})}
+    return document
+
+
+def _shared_prompt(stage: Stage, store: Store) -> tuple[str | None, list[Any] | None]:
+    prompts = ((_system(record), record.get("tools")) for record in _training_rows(stage, store))
+    system, tools = next(prompts, (None, None))
+    for other_system, other_tools in prompts:
+        system, tools = (
+            system if other_system == system else None,
+            tools if other_tools == tools else None,
+        )
+        if not (system or tools):
+            break
+    return system, tools
+
+
+def _training_rows(stage: Stage, store: Store) -> Iterator[Record]:
+    """A merge or an import has those of its parents."""
+    for data in stage.datasets.values():
+        yield from (
+            row for _, row in read_rows(store.path(data.digest), "train", data.holdout_share)
+        )
+    if not (stage.datasets or stage.parents):
+        raise BlobError("nothing is known of its rows", "")
+    for parent in () if stage.datasets else stage.parents:
+        yield from _training_rows(parent, store)
+
+
+def _system(record: Record) -> str | None:
+    first = record.get("messages", ())[:1]
+    return first[0]["content"] if first and first[0]["role"] == "system" else None
+
+
+def _template(model: ModelOutputs, context: Context) -> dict[str, str] | None:
+    if model.chat_template_digest:
+        return {"digest": model.chat_template_digest, "file": layout.CHAT_TEMPLATE}
+    own = _read(model, layout.CHAT_TEMPLATE, context) or _json(
+        model, "tokenizer_config.json", context
+    ).get("chat_template")
+    if not own:
+        return None
+    return {"digest": digest_bytes(own.encode()) if isinstance(own, str) else digest_json(own)}
+
+
+def _stop_tokens(model: ModelOutputs, context: Context) -> list[str]:
+    settings = _json(model, "tokenizer_config.json", context)
+    config = _json(model, "generation_config.json", context) or _json(model, "config.json", context)
+    eos, listed = settings.get("eos_token"), config.get("eos_token_id")
+    ids = listed if isinstance(listed, list) else [listed]
+    added = _json(model, "tokenizer.json", context).get("added_tokens", ())
+    stops = [
+        eos["content"] if isinstance(eos, dict) else eos,
+        *(token["content"] for token in added if token["id"] in ids),
+        *(model.stop_tokens or ()),
+    ]
+    return sorted(set(filter(None, stops)))
+
+
+def _json(model: ModelOutputs, name: str, context: Context) -> Any:
+    return json.loads(_read(model, name, context) or "{}")
+
+
+def _read(model: ModelOutputs, name: str, context: Context) -> str | None:
+    """Sealing needs none of the base's weights, so it fetches only what it reads."""
+    if name not in model.files:
+        return None
+    if context.store.is_at_hand(model.files[name]):
+        return context.store.path(model.files[name]).read_text("utf-8")
+    if model.repository and model.commit:
+        return Repository(model.repository).download(model.commit, name).read_text("utf-8")
+    return (context.root / model.source / name).read_text("utf-8")

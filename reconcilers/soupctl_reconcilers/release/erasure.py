@@ -1,0 +1,45 @@
+"""Finds what else holds a version's weights, or was made from them, and deletes the copies."""
+
+from pathlib import Path
+
+from soupctl_reconcilers.artifacts import seals
+from soupctl_reconcilers.outputs import WEIGHTS, Seal
+from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS, Cache
+from soupctl_reconcilers.store.files import remove
+from soupctl_reconcilers.store.mirror import Mirror, mirrored
+from soupctl_reconcilers.store.store import Store
+
+
+def relatives(seal: Seal, store: Store) -> tuple[list[Seal], list[Seal]]:
+    """The other versions that have the same weights, and those that were built on them."""
+    siblings, descendants = [], []
+    for other in seals.every(store):
+        if other.weights == seal.weights:
+            siblings += [other] * ((other.name, other.version) != (seal.name, seal.version))
+        elif (build := seals.build_of(store, other)) and any(
+            made_from.get("files", {}).get(WEIGHTS) == seal.weights
+            for made_from in build.all_inputs()
+        ):
+            descendants.append(other)
+    return siblings, descendants
+
+
+def cached_copies(weights: str, cache: Cache) -> list[Path]:
+    folders = (cache.folder / kind for kind in ("checkouts", "set-aside", "scratch"))
+    files = [cache.blob(weights), *(file for folder in folders for file in folder.rglob(WEIGHTS))]
+    return [file for file in files if cache.digest_if_file(file) == weights]
+
+
+def erase_stored(weights: str, seal: Seal | None, store: Store) -> None:
+    """From the store and this machine's cache, with the checkpoints of any run that made them."""
+    store.erase(weights)
+    for file in cached_copies(weights, store.cache):
+        file.unlink(missing_ok=True)
+    if seal and (build := seals.build_of(store, seal)):
+        store.erase(build.identity)
+        for inputs in store.cache.folder.glob(f"checkpoints/*/{CHECKPOINT_INPUTS}"):
+            if build.identity in inputs.read_text():
+                remove(inputs.parent)
+        for mirror in (Mirror(store, run) for run in mirrored(store)):
+            if build.identity.encode() in (mirror.inputs() or b""):
+                mirror.delete()

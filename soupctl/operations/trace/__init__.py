@@ -1,0 +1,1 @@
+"""`trace`: where a dataset, a model, an adapter or a row has ended up."""
