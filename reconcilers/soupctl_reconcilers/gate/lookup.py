@@ -1,6 +1,6 @@
 """Fills in each check as far as its inputs, the lock and the store allow. It loads no model."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 from soupctl_crds.diagnostics import SoupError
@@ -40,8 +40,8 @@ class Measurement:
         assert self.sample is not None
         return scores.measurement_key(self.check, self.file, self.sample.digest, model, adapter)
 
-    def stored(self, key: str, context: Context) -> list[Score]:
-        found = scores.stored(key, context)
+    def stored(self, key: str, context: Context, locked: Container[Score] = ()) -> list[Score]:
+        found = scores.stored(key, context, locked)
         return [score for score in found if versions.stands(score, self.check, context)]
 
     def release_scores(self, context: Context) -> list[Score]:
@@ -117,7 +117,7 @@ def _usable(
         alike = [score for score in found if like is None or setting_of(score) == setting_of(like)]
         return min(alike, key=lambda score: score not in locked, default=None)
 
-    bases = due.stored(due.key_for(model, None), context)
+    bases = due.stored(due.key_for(model, None), context, [r.base_score for r in results])
     releases = due.release_scores(context)
     can_rescore_release = due.baseline and due.baseline.model == model
     for adapter in sorted(due.stored(due.key, context), key=lambda score: score not in locked):

@@ -1,7 +1,7 @@
 """Scores in the store, listed by what was measured and kept apart from any threshold."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -34,8 +34,11 @@ def measurement_key(check: Check, file: str, rows: str, model: str, adapter: str
     return digest_json([method(check, file), _KEY_FORMAT, rows, model, adapter])
 
 
-def stored(key: str, context: Context) -> Iterator[Score]:
-    """Those that are trusted and whose evidence is intact, the earliest first."""
+def stored(key: str, context: Context, locked: Container[Score] = ()) -> Iterator[Score]:
+    """Those that are trusted and whose evidence is intact, the earliest first.
+
+    For those that are `locked` as this measurement, no builder need have said so too.
+    """
     store = context.store
     for digest in store.listed(SCORES, key):
         try:
@@ -43,7 +46,7 @@ def stored(key: str, context: Context) -> Iterator[Score]:
         except BlobError:
             continue
         is_intact = store.condition(score.evidence)[0] is Condition.INTACT
-        if is_intact and builders.is_trusted(digest, key, context):
+        if is_intact and builders.is_trusted(digest, None if score in locked else key, context):
             yield score
 
 
