@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo test lint bench models workflows docs install programs
+.PHONY: demo demo-serve test lint bench models workflows docs install programs
 
 install: .venv/installed
 
@@ -14,13 +14,13 @@ install: .venv/installed
 	touch $@
 
 # The programs that the tests check soupctl against. Without them, those tests are skipped.
-PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server minio-server oras
+PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server oras
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 programs:
 ifneq ($(shell cat .tools/programs 2>/dev/null),$(PROGRAMS))
 	-@test -z "$(CONDA)" || { rm -rf .tools && \
-	  $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools --override-channels --channel conda-forge $(PROGRAMS) && \
-	  echo $(PROGRAMS) >.tools/programs; }
+	  $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools --override-channels --channel conda-forge $(PROGRAMS:%='%') && \
+	  echo '$(PROGRAMS)' >.tools/programs; }
 endif
 
 # The demo's private key stays in build/demo, beside its workspace and not in your config folder.
@@ -32,6 +32,9 @@ demo: install
 	cd build/demo/quickstart && $(BIN)/soupctl verify dist/router/1.0.0 --key keys/release.pub
 
 # One process for each of two cores, each importing torch once. The many others reuse bytecode.
+demo-serve: install programs
+	$(BIN)/python -m tests.serving.demo
+
 test: install programs
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
 

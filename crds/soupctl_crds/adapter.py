@@ -80,3 +80,9 @@ class AdapterSpec(ResourceSpec):
         if self.train is None and "execution" in self.model_fields_set:
             raise FieldError("`execution` says how to train", "remove it", "execution")
         return self
+
+
+class MergedSpec(ResourceSpec):
+    """An adapter merged into its base, for a Release with `format: merged`."""
+
+    kind = "Adapter"

@@ -1,7 +1,7 @@
 """kind: Release"""
 
 import re
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
@@ -66,6 +66,7 @@ def _words(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_words)]
+Format = Literal["peft", "gguf", "mlx", "merged"]
 Version = Annotated[str, AfterValidator(_version)]
 
 
@@ -137,6 +138,11 @@ class ReleaseSpec(ResourceSpec):
 
     adapter: Name = reference("adapter", "What is released. All its gates must pass.")
     version: Version | None = content("Omitted: 12 hex digits of the adapter's digest.", None)
+    format: Format = meaning(
+        "`gguf` is an adapter for llama.cpp, and `mlx` one for mlx-lm. `merged` is a whole model, "
+        "which the gates score again.",
+        "peft",
+    )
     sign: Sign = policy("Who signs. A new signer signs new versions only.")
     publish: OneOrMore[Annotated[Place, AfterValidator(destination)]] = policy(
         "Folders, `oci://HOST/PATH`, `s3://BUCKET/PREFIX` or `hf://OWNER`. Each gets every "

@@ -14,12 +14,16 @@ KINDS = {
     "gate": "gate.reconciler:GateReconciler",
     "release": "release.reconciler:ReleaseReconciler",
     "channel": "channel.reconciler:ChannelReconciler",
+    "server": "server.reconciler:ServerReconciler",
     "monitor": "monitor.reconciler:MonitorReconciler",
 }
 """In the order in which they are listed to users. Each is imported when it is first met."""
 
 
-_PARTS = {"release": "release.withdrawal:WithdrawalReconciler"}
+_PARTS = {
+    "adapter": "adapter.whole:WholeModelReconciler",
+    "release": "release.withdrawal:WithdrawalReconciler",
+}
 """For a kind whose `KIND/NAME/KEY` is something else than its `KIND/NAME`."""
 
 

@@ -103,7 +103,9 @@ def _choose(
     checks = {
         f"{node.address.name}/{check.name}": check
         for node in workspace.graph
-        if node.address.kind == "gate" and node.inputs["adapter"] in chosen
+        if node.address.kind == "gate"
+        and node.inputs["adapter"] in chosen
+        and "merged" not in node.inputs
         for check in node.spec.checks
     }
     if named is None and len(checks) != 1:

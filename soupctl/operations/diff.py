@@ -12,7 +12,7 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.adapter import comparison
-from soupctl_reconcilers.adapter.updates import SavedAdapter, read_adapter
+from soupctl_reconcilers.formats.peft import SavedAdapter, read_adapter
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs
 from soupctl_reconcilers.store.store import BlobError
 

@@ -47,7 +47,7 @@ def changes(all_of_them: Sequence[Change]) -> list[Group[Change]]:
         )
 
     def likeness(change: Change) -> Hashable:
-        names_versions = change.work in (Work.PUBLISH, Work.PROMOTE)
+        names_versions = change.work in (Work.PUBLISH, Work.PROMOTE, Work.DEPLOY)
         return repr(
             replace(change, summary=change.summary if names_versions else _shape(change.summary))
         )

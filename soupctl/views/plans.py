@@ -89,7 +89,7 @@ def verdict(report: Report) -> str:
 
 def work(change: Change) -> str:
     if change.action is Action.DELETE and change.work is Work.NONE:
-        return "forget it; its bytes stay in the store"
+        return f"forget it; {change.summary or 'its bytes stay in the store'}"
     doing = f"{change.work}: {change.summary}" if change.summary else str(change.work)
     if change.work in (Work.RECORD, Work.NONE):
         doing = change.summary or ("" if change.previous_address else "record")

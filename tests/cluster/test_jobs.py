@@ -291,7 +291,7 @@ def test_a_worker_signs_as_a_builder_with_a_key_that_only_it_has(fleet):
     kept = Path(fleet.ok("keygen", fleet / "keys/builder.pub", "-o", "json").json["private_key"])
     fleet.add_secret("builder", SOUPCTL_BUILDER_KEY=kept.read_text())
     kept.unlink()
-    fleet.edit("workspace/default", {"builders": [{"publicKey": "keys/builder.pub"}]})
+    fleet.edit("workspace/main", {"builders": [{"publicKey": "keys/builder.pub"}]})
     assert "SOUPCTL_BUILDER_KEY" in fleet.failure(*PIN)
     fleet.configure(secrets=["store", "builder"])
     assert fleet.apply().work["release/router"] == "publish"

@@ -108,6 +108,7 @@ def test_an_import_that_changes_nothing_is_refused(applied):
     path.unlink()
     save_file(weights, path)
     applied.declare("adapter/idle", {"model": "tiny", "import": {"source": "vendor"}})
+    (applied / "vendor/model.sig").unlink()
     assert "changes nothing" in applied.apply(expect=1).err
 
 

@@ -61,6 +61,14 @@ spec:
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
+              format:
+                description: '`gguf` is an adapter for llama.cpp, and `mlx` one for mlx-lm. `merged` is a whole model, which the gates score again. Default: `peft`.'
+                type: string
+                enum:
+                - peft
+                - gguf
+                - mlx
+                - merged
               sign:
                 description: Who signs. A new signer signs new versions only.
                 type: object

@@ -6,7 +6,7 @@ from statistics import median
 import numpy as np
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.adapter.updates import SavedAdapter, Update
+from soupctl_reconcilers.formats.peft import SavedAdapter, Update
 
 _DEAD = 1e-3
 _ROUNDING = 1e-9

@@ -12,6 +12,7 @@ from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.merging import Import
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
+from soupctl_reconcilers.formats.limits import vocabulary_layers
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.store.builds import UPSTREAM, Build, Material
@@ -157,7 +158,7 @@ def _base_of(build: Build) -> ModelOutputs:
 
 
 def _adopted(facts: Facts, model: ModelOutputs, context: Context) -> Facts:
-    from soupctl_reconcilers.adapter.updates import read_adapter
+    from soupctl_reconcilers.formats.peft import read_adapter
     from soupctl_reconcilers.inputs.load_check import require_loadable
 
     assert facts.fetched is not None
@@ -172,6 +173,7 @@ def _adopted(facts: Facts, model: ModelOutputs, context: Context) -> Facts:
         files=files,
         rank=saved.rank,
         variant=saved.variant,
+        vocabulary_layers=vocabulary_layers([*saved.updates, *saved.others]) or None,
         commit=facts.fetched.commit,
         release=facts.fetched.release,
     )

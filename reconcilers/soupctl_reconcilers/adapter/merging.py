@@ -15,7 +15,7 @@ from soupctl_reconcilers.inputs.bases import model_folder
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.adapter.updates import Update
+    from soupctl_reconcilers.formats.peft import Update
 
 
 class Merging(Recipe[None]):
@@ -45,7 +45,7 @@ class Merging(Recipe[None]):
         import numpy as np
 
         from soupctl_reconcilers.adapter.strategies import Merged, merge_layer
-        from soupctl_reconcilers.adapter.updates import read_adapter
+        from soupctl_reconcilers.formats.peft import read_adapter
 
         began = time.monotonic()
         files = (source.files for source in resource.inputs("source", AdapterOutputs).values())
@@ -128,7 +128,7 @@ def _weights(updates: "dict[str, Update]", rank: int) -> bytes:
     import numpy as np
     from safetensors.numpy import save
 
-    from soupctl_reconcilers.adapter.updates import PREFIX
+    from soupctl_reconcilers.formats.peft import PREFIX
 
     tensors = {}
     for layer, update in updates.items():

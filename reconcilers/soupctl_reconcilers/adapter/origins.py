@@ -69,6 +69,10 @@ def fetch(spec: Import, expected: Expectations, commit: str | None, context: Con
             return replace(_unverified(spec, reference, context), commit=commit)
         with accepted(reference, expected) as found:
             attested, seal = found.attested, found.attested.seal
+            if seal.format:
+                raise SoupError(
+                    f"{spec.source} has the format {seal.format}", "name a peft release"
+                )
             release = Signed(
                 name=seal.name,
                 version=seal.version,

@@ -10,6 +10,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.merging import Import, Merge
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.adapter.training import Training
+from soupctl_reconcilers.adapter.whole import WholeModelReconciler
 from soupctl_reconcilers.contract import (
     Built,
     Catalog,
@@ -51,7 +52,10 @@ class AdapterReconciler(
                 require_mergeable(spec.merge, index, _declared_variant(parent))
         bases = (parent.inputs["model"] for parent in parents if parent.model != spec.model)
         inputs = spec.inputs | grouped("base", bases)
-        return [Node(address, spec, inputs, persistence=Persistence.REUSABLE)]
+        return [
+            Node(address, spec, inputs, persistence=Persistence.REUSABLE),
+            *WholeModelReconciler().expand(address, spec, catalog),
+        ]
 
     def resolve(self, resource: Adapter, context: Context) -> Any:
         _require_one_base(resource)
@@ -87,13 +91,13 @@ class AdapterReconciler(
         self, first: AdapterOutputs, second: AdapterOutputs, context: Context
     ) -> dict[str, float]:
         from soupctl_reconcilers.adapter.comparison import distance
-        from soupctl_reconcilers.adapter.updates import read_adapter
+        from soupctl_reconcilers.formats.peft import read_adapter
 
         return distance(*(read_adapter(context.store.checkout(b.files)) for b in (first, second)))
 
     def describe(self, resource: Adapter, facts: Any, context: Context) -> dict[str, Any]:
         from soupctl_reconcilers.adapter.comparison import dead_layers
-        from soupctl_reconcilers.adapter.updates import read_adapter
+        from soupctl_reconcilers.formats.peft import read_adapter
 
         prior = resource.prior
         if not (prior and all(map(context.store.has, prior.outputs.files.values()))):

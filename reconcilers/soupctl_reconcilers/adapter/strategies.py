@@ -8,7 +8,7 @@ from functools import reduce
 import numpy as np
 
 from soupctl_crds.merging import Merge
-from soupctl_reconcilers.adapter.updates import Matrix, Update
+from soupctl_reconcilers.formats.peft import Matrix, Update
 
 _SPARE_COLUMNS = 16
 _POWER_STEPS = 4

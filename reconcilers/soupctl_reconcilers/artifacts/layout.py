@@ -23,6 +23,10 @@ BOM_ATTESTATION = "attestations/bom.sigstore.json"
 GATES = "attestations/gates.sigstore.json"
 ATTESTATIONS = (PROVENANCE, BOM_ATTESTATION, GATES)
 
+DOCUMENTS = {CARD, BOM, SPDX, SERVING, CHAT_TEMPLATE, SIGNATURE, *ATTESTATIONS}
+"""Every other file is what a model's loader reads, and a subject of the attestations."""
+GGUF = "adapter.gguf"
+
 BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 MAX_BUNDLE_BYTES = 64 << 20
 MAX_STATEMENT_BYTES = 1 << 20

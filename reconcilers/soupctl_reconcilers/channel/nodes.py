@@ -49,9 +49,7 @@ def pinned_version(node: Node[ChannelSpec]) -> str | None:
 
 
 def release_of(node: Node[ChannelSpec]) -> ReleaseSpec:
-    release = node.manifests[RELEASE]
-    assert isinstance(release, ReleaseSpec)
-    return release
+    return node.manifest(RELEASE, ReleaseSpec)
 
 
 def clash(channel: str, release: str) -> SoupError:

@@ -58,7 +58,7 @@ def post_json(
     key: str | None = None,
     method: str = "POST",
 ) -> bytes:
-    """Redirects are not followed: they would take the body where nobody named."""
+    """Redirects are not followed: they would take the body and the key where nobody named."""
     headers = {"Authorization": f"Bearer {key}"} if key else {}
     try:
         with client_for(url, timeout) as client:

@@ -25,6 +25,7 @@ class Work(StrEnum):
     JUDGE = "judge"
     PUBLISH = "publish"
     PROMOTE = "promote"
+    DEPLOY = "deploy"
     WITHDRAW = "withdraw"
 
     @property

@@ -10,6 +10,7 @@ from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.outputs import Outputs
 
 SpecT = TypeVar("SpecT", bound=ResourceSpec)
+ManifestT = TypeVar("ManifestT", bound=ResourceSpec)
 OutputsT = TypeVar("OutputsT", bound=Outputs)
 WantedT = TypeVar("WantedT", bound=Outputs)
 
@@ -44,6 +45,11 @@ class Node(Generic[SpecT]):
     """What its outputs object to is a notice, and blocks nothing."""
     on_worker: bool = False
     """It is about the machine that computes, so its `preflight` and `build` belong there."""
+
+    def manifest(self, role: str, schema: type[ManifestT]) -> ManifestT:
+        found = self.manifests[role]
+        assert isinstance(found, schema)
+        return found
 
     @property
     def is_reusable(self) -> bool:

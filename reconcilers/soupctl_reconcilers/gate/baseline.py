@@ -125,7 +125,7 @@ def _describe(seal: Seal | None, gate: Gate, store: Store) -> Baseline | None:
         release=seal.name,
         version=seal.version,
         adapter=seal.adapter,
-        config=seal.files[CONFIG],
+        config=seal.adapter_files[CONFIG],
         weights=seal.weights,
         model=_base_of(seal, gate, store),
     )

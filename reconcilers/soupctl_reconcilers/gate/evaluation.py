@@ -11,10 +11,11 @@ from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.lookup import Measurement, setting_of
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Subject, Task
+from soupctl_reconcilers.gate.nodes import subject_of
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import open_base
-from soupctl_reconcilers.outputs import AdapterOutputs, EnvironmentOutputs, ModelOutputs
+from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Readings, Score
 from soupctl_reconcilers.store.evidence import Evidence
 
@@ -39,7 +40,8 @@ class Evaluation:
 
     def measure(self, due: Measurement) -> Readings:
         task, store = self._task(due, reread=True), self.context.store
-        adapter = self.gate.input("adapter", AdapterOutputs)
+        adapter = subject_of(self.gate)
+        assert adapter is not None
         # Gates that run side by side share the base's score, so only one of them computes it.
         with store.lease(due.key_for(self.model.digest, None), (), self.context.progress):
             base = self._score(due, task, "base", None)
@@ -83,7 +85,11 @@ class Evaluation:
         assert due.pool is not None
         digest, folder = adapter or (None, None)
         store, progress, metric = self.context.store, task.progress, METRICS[due.check.metric]
-        subject = self._subjects.setdefault(digest, Subject(Scorer(self.base, folder), progress))
+        if digest and folder and not (folder / WEIGHTS).exists():
+            scorer = Scorer(replace(self.base, folder=folder, digest=digest), None)
+        else:
+            scorer = Scorer(self.base, folder)
+        subject = self._subjects.setdefault(digest, Subject(scorer, progress))
         pin = self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
         key = due.key_for(self.model.digest, digest)
         version = versions.version_for(task)

@@ -9,10 +9,10 @@ from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.gate import scores, versions
 from soupctl_reconcilers.gate.analysis import analyse
 from soupctl_reconcilers.gate.baseline import Gate
+from soupctl_reconcilers.gate.nodes import subject_of
 from soupctl_reconcilers.gate.rows import Pool
 from soupctl_reconcilers.grading.answers import read_text
 from soupctl_reconcilers.outputs import (
-    AdapterOutputs,
     DatasetOutputs,
     EnvironmentOutputs,
     ModelOutputs,
@@ -56,7 +56,7 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     if (pool := _pool(gate, check)) is None:
         return found
     found = replace(found, pool=pool, sample=_sample(gate, check, pool, context))
-    adapter, model = gate.known("adapter", AdapterOutputs), gate.known("model", ModelOutputs)
+    adapter, model = subject_of(gate), gate.known("model", ModelOutputs)
     if not (found.sample and adapter and model):
         return found
     found = replace(found, key=found.key_for(model.digest, adapter.digest))

@@ -1,21 +1,28 @@
 """A gate runs once for each adapter that names it. This finds what each run reads."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_reconcilers.contract import Catalog, Node, Persistence, grouped
+from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.gate import baseline
 from soupctl_reconcilers.inputs import lineage
+from soupctl_reconcilers.inputs.lineage import MERGED
+from soupctl_reconcilers.outputs import AdapterOutputs
 
 
-def node_for(
+def nodes_for(
     address: Address, spec: GateSpec, adapter: Address, catalog: Catalog
-) -> Node[GateSpec]:
+) -> Iterator[Node[GateSpec]]:
     trained = lineage.training_data(catalog, adapter)
     held = [d for d in lineage.holdouts(catalog, adapter) if catalog.spec(d, DatasetSpec).holdout]
-    releases = [each for each in catalog.referrers(adapter) if each.kind == "release"]
+    published = lineage.releases(catalog, adapter)
+    releases = [each for each in published if published[each].format == "peft"] or list(published)
     for index, check in enumerate(spec.checks):
         own = trained if check.scores_training_rows else held
         scored = [Address.of("dataset", check.dataset)] if check.dataset else own
@@ -35,7 +42,7 @@ def node_for(
         **grouped("dataset", (Address.of("dataset", c.dataset) for c in spec.checks if c.dataset)),
     }
     peers = baseline.peers(spec, releases[0]) if releases else {}
-    return Node(
+    node = Node(
         Address.of("gate", address.name, adapter.name),
         spec,
         inputs,
@@ -43,6 +50,15 @@ def node_for(
         persistence=Persistence.STORED,
         is_advisory=catalog.spec(adapter, AdapterSpec).trial,
     )
+    yield node
+    if merged := lineage.merged(catalog, adapter):
+        again = Address.of("gate", address.name, adapter.name, MERGED)
+        yield replace(node, address=again, inputs={**inputs, MERGED: merged})
+
+
+def subject_of(gate: AnyResource) -> AdapterOutputs | None:
+    """What is scored: the adapter, or the whole model as it was saved."""
+    return gate.known(MERGED if MERGED in gate.upstream else "adapter", AdapterOutputs)
 
 
 def _require_rows(

@@ -35,10 +35,11 @@ from soupctl_reconcilers.gate.analysis import regressions
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.evaluation import Evaluation
 from soupctl_reconcilers.gate.lookup import Measurement, look_up
-from soupctl_reconcilers.gate.nodes import node_for
+from soupctl_reconcilers.gate.nodes import nodes_for, subject_of
 from soupctl_reconcilers.grading.answers import read_text, schema_test
 from soupctl_reconcilers.grading.user_functions import require_function
 from soupctl_reconcilers.inputs.bases import model_folder
+from soupctl_reconcilers.inputs.lineage import MERGED
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
 from soupctl_reconcilers.store.store import BlobError
@@ -67,7 +68,7 @@ class GateReconciler(
     outputs = GateOutputs
 
     def expand(self, address: Address, spec: GateSpec, catalog: Catalog) -> list[Node[Any]]:
-        return [node_for(address, spec, adapter, catalog) for adapter in catalog.referrers(address)]
+        return [n for a in catalog.referrers(address) for n in nodes_for(address, spec, a, catalog)]
 
     def validate(self, spec: GateSpec, root: Path) -> None:
         for check in spec.checks:
@@ -95,7 +96,9 @@ class GateReconciler(
             for m in facts.measurements
             if m.sample
         )
+        whole = {MERGED: subject_of(resource)} if MERGED in resource.upstream else {}
         return {
+            **{role: model.digest if model else None for role, model in whole.items()},
             "adapter": adapter.digest if adapter else None,
             "model": model.digest if model else None,
             "rows": digest_json(rows) if len(rows) == len(facts.measurements) else None,

@@ -1,11 +1,14 @@
 """From a Model's outputs to the files on this machine, for the kinds that load it."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.clients.hub import Repository
-from soupctl_reconcilers.contract import Context, Site
+from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.store.cache import Cache
@@ -88,3 +91,26 @@ def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:
         )
 
     return digest_json({path.relative_to(folder).as_posix(): folded(path) for path in digests})
+
+
+def read_text(model: ModelOutputs, name: str, context: Context) -> str | None:
+    """One small file, for work that needs none of the base's weights."""
+    if name not in model.files:
+        return None
+    if context.store.is_at_hand(model.files[name]):
+        return context.store.path(model.files[name]).read_text("utf-8")
+    if model.repository and model.commit:
+        return Repository(model.repository).download(model.commit, name).read_text("utf-8")
+    return (context.root / model.source / name).read_text("utf-8")
+
+
+def read_json(model: ModelOutputs, name: str, context: Context) -> Any:
+    return json.loads(read_text(model, name, context) or "{}")
+
+
+def config_if_at_hand(model: ModelOutputs | None, context: Context) -> dict[str, Any] | None:
+    """For a plan, which judges what it can see."""
+    with suppress(SoupError, OSError):
+        if model and context.purpose is not Purpose.OFFLINE:
+            return dict(read_json(model, "config.json", context))
+    return None

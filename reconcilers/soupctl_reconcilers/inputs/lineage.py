@@ -2,7 +2,11 @@
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
+from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Catalog
+
+MERGED = "merged"
+"""The last part of the address of a whole model and of its gates, and its role as an input."""
 
 
 def training_data(catalog: Catalog, adapter: Address) -> list[Address]:
@@ -19,3 +23,14 @@ def training_data(catalog: Catalog, adapter: Address) -> list[Address]:
 def holdouts(catalog: Catalog, adapter: Address) -> list[Address]:
     """The datasets whose holdouts test the adapter: its own, or with none, its ancestors'."""
     return catalog.spec(adapter, AdapterSpec).sources("dataset") or training_data(catalog, adapter)
+
+
+def releases(catalog: Catalog, adapter: Address) -> dict[Address, ReleaseSpec]:
+    referrers = (each for each in catalog.referrers(adapter) if each.kind == "release")
+    return {release: catalog.spec(release, ReleaseSpec) for release in referrers}
+
+
+def merged(catalog: Catalog, adapter: Address) -> Address | None:
+    """The adapter as a whole model, if a Release asks for that."""
+    is_wanted = any(spec.format == "merged" for spec in releases(catalog, adapter).values())
+    return Address.of("adapter", adapter.name, MERGED) if is_wanted else None

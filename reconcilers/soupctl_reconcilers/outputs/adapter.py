@@ -25,6 +25,8 @@ class AdapterOutputs(Outputs):
     """The largest of any layer."""
     variant: str | None = None
     """For an import, whatever keeps it from being merged."""
+    vocabulary_layers: list[str] | None = None
+    """For an import, those of the embeddings and the output layer that it changes."""
     commit: str | None = None
     """For an import from the Hub."""
     release: Signed | None = None
@@ -40,6 +42,8 @@ class AdapterOutputs(Outputs):
         return self.files
 
     def brief(self) -> str:
+        if WEIGHTS not in self.files:
+            return "merged into its base"
         if self.steps is None:
             error = self.approximation_error
             return f"rank {self.rank}" + (f", approximation error {error:.1%}" if error else "")

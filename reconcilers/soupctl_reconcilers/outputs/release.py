@@ -7,14 +7,18 @@ from pydantic import AfterValidator
 
 from soupctl_crds.fields import Name
 from soupctl_crds.identity import canonical, digest_bytes
-from soupctl_crds.release import Version
-from soupctl_reconcilers.outputs.adapter import WEIGHTS
+from soupctl_crds.release import Format, Version
+from soupctl_reconcilers.outputs.adapter import CONFIG, WEIGHTS
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
 
 def is_file_name(name: str) -> bool:
     """It stays inside the folder that it is joined to, on every system."""
     return all(re.fullmatch(r"\w([\w.-]*\w)?", part, re.ASCII) for part in name.split("/"))
+
+
+def holds_weights(name: str) -> bool:
+    return name.endswith((".safetensors", ".gguf"))
 
 
 def _file_name(name: str) -> str:
@@ -54,9 +58,24 @@ class Seal(Data):
     waived: list[str] = []
     """The resources for whose licences it attests a waiver."""
 
+    format: Format | None = None
+    """None for peft."""
+    converted_from: dict[str, str] | None = None
+
+    @property
+    def adapter_files(self) -> dict[str, str]:
+        """As peft has them, whatever its format."""
+        return self.converted_from or {name: self.files[name] for name in (CONFIG, WEIGHTS)}
+
     @property
     def weights(self) -> str:
-        return self.files[WEIGHTS]
+        """What a withdrawal goes by."""
+        return self.adapter_files[WEIGHTS]
+
+    @property
+    def weight_files(self) -> dict[str, str]:
+        """What an erasure deletes."""
+        return {name: digest for name, digest in self.files.items() if holds_weights(name)}
 
     def encoded(self) -> bytes:
         return canonical(self.plain())

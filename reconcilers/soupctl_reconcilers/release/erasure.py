@@ -1,9 +1,11 @@
 """Finds what else holds a version's weights, or was made from them, and deletes the copies."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from soupctl_reconcilers.artifacts import seals
 from soupctl_reconcilers.outputs import WEIGHTS, Seal
+from soupctl_reconcilers.outputs.release import holds_weights
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS, Cache
 from soupctl_reconcilers.store.files import remove
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
@@ -24,16 +26,18 @@ def relatives(seal: Seal, store: Store) -> tuple[list[Seal], list[Seal]]:
     return siblings, descendants
 
 
-def cached_copies(weights: str, cache: Cache) -> list[Path]:
+def cached_copies(blobs: Collection[str], cache: Cache) -> list[Path]:
     folders = (cache.folder / kind for kind in ("checkouts", "set-aside", "scratch"))
-    files = [cache.blob(weights), *(file for folder in folders for file in folder.rglob(WEIGHTS))]
-    return [file for file in files if cache.digest_if_file(file) == weights]
+    named = (file for folder in folders for file in folder.rglob("*") if holds_weights(file.name))
+    files = [*map(cache.blob, blobs), *named]
+    return [file for file in files if cache.digest_if_file(file) in blobs]
 
 
-def erase_stored(weights: str, seal: Seal | None, store: Store) -> None:
+def erase_stored(blobs: Collection[str], seal: Seal | None, store: Store) -> None:
     """From the store and this machine's cache, with the checkpoints of any run that made them."""
-    store.erase(weights)
-    for file in cached_copies(weights, store.cache):
+    for blob in blobs:
+        store.erase(blob)
+    for file in cached_copies(blobs, store.cache):
         file.unlink(missing_ok=True)
     if seal and (build := seals.build_of(store, seal)):
         store.erase(build.identity)

@@ -17,7 +17,7 @@ from soupctl_reconcilers.artifacts.withdrawals import Withdrawals, noticed
 from soupctl_reconcilers.contract import Context, Purpose, Resource
 from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.release import drift
+from soupctl_reconcilers.release import converting, drift
 from soupctl_reconcilers.store.builds import read_build
 
 Release = Resource[ReleaseSpec, ReleaseOutputs]
@@ -35,6 +35,8 @@ class Facts:
     """Words to say that this version is withdrawn, or the weights that it would have."""
     seal: Seal | None = None
     """This version as it was sealed before, whatever adapter that holds."""
+    inexpressible: list[str] = field(default_factory=list)
+    """Words for each reason why a version that is still to be sealed cannot have its format."""
     occupied: list[str] = field(default_factory=list)
     """For each place that bears this version's name and holds something else, words to say so."""
     to_copy: list[str] = field(default_factory=list)
@@ -68,10 +70,13 @@ def gather_facts(release: Release, context: Context) -> Facts:
     if locked and context.purpose is not Purpose.OFFLINE and not withdrawals.of(locked.seal):
         _look_at_pointers(locked, spec, facts, context)
     if version is None:
+        facts.inexpressible = converting.objections(release, context)
         return facts
     if locked and (locked.seal.name, locked.seal.version) != (name, version):
         locked = None
     facts.seal = seals.find(context.store, name, version, [locked])
+    if facts.seal is None:
+        facts.inexpressible = converting.objections(release, context)
     weights = facts.seal.weights if facts.seal else adapter.files[WEIGHTS] if adapter else None
     if withdrawal := withdrawals.covering(name, version, weights):
         facts.withdrawn = withdrawal.explain(name, version)

@@ -40,9 +40,10 @@ from soupctl_reconcilers.contract.protocols import (
     Validating,
 )
 from soupctl_reconcilers.inputs import lineage
+from soupctl_reconcilers.inputs.lineage import MERGED
 from soupctl_reconcilers.inputs.load_check import require_releasable
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs, ReleaseOutputs, Seal
-from soupctl_reconcilers.release import drift, sealing
+from soupctl_reconcilers.release import converting, drift, sealing
 from soupctl_reconcilers.release.documents.contents import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
 from soupctl_reconcilers.release.license_review import is_licensed, review, source_of
@@ -87,6 +88,9 @@ class ReleaseReconciler(
             **grouped("imported", _imports(catalog, released)),
             **grouped("dataset", (Address.of("dataset", c.dataset) for c in checks if c.dataset)),
         }
+        if spec.format == "merged":
+            inputs[MERGED] = Address.of("adapter", spec.adapter, MERGED)
+            inputs |= {f"gate/{gate.name}/{MERGED}": Address.of(gate, MERGED) for gate in gates}
         require_exact_denials(spec.licenses, ("spec", "licenses"))
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
         node = Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())
@@ -166,7 +170,8 @@ class ReleaseReconciler(
         due = {"destinations": digest_json([facts.to_copy, facts.to_promote])} if seal else {}
         proposal = replace(proposal, notices=tuple(notices), rests_on={**proposal.rests_on, **due})
         if refusals := (*_refusals(resource, facts), *licenses.refusals):
-            holds = ("adapter",) if resource.upstream["adapter"].outputs is None else ()
+            made = (role for role in ("adapter", MERGED) if role in resource.upstream)
+            holds = tuple(role for role in made if resource.upstream[role].outputs is None)
             return replace(proposal, refusals=refusals, holds=holds, needs=(), outputs=None)
         return proposal
 
@@ -192,9 +197,8 @@ class ReleaseReconciler(
                 resource.input("model", ModelOutputs),
             )
             require_releasable(resource.node.inputs["adapter"], adapter, model, context)
-            seal = sealing.seal(
-                gather(resource, facts.version, facts.signer, store), model, context
-            )
+            contents = gather(resource, facts.version, facts.signer, store)
+            seal = sealing.seal(contents, converting.files_of(resource, context), model, context)
         if facts.seal and (facts.to_copy or resource.replace):
             self._take_in(resource.node, seal, context)
         if resource.replace:
@@ -282,7 +286,8 @@ def _work(resource: Release, facts: Facts, identity: str | None) -> Proposal:
     signer = "public key" if facts.signer.public_key else "keyless signer"
     publish = Proposal(Work.PUBLISH, summary, rests_on={signer: digest_json(facts.signer.plain())})
     if seal is None:
-        return replace(publish, needs=("adapter", *resource.roles("gate")))
+        whole = [MERGED] * (MERGED in resource.upstream)
+        return replace(publish, needs=("adapter", *whole, *resource.roles("gate")))
     outputs = _outputs(seal, spec)
     if facts.to_copy or identity is None or resource.replace:
         return publish
@@ -315,6 +320,9 @@ def _refusals(resource: Release, facts: Facts) -> Iterator[str]:
         yield f"version {seal.version} was already released with other content: {_RAISE}"
     elif seal and adapter.remade and not digest:
         yield f"{adapter.address} would be trained again, but {seal.version} is published: {_RAISE}"
+    if seal and (seal.format or "peft") != resource.spec.format:
+        yield f"version {seal.version} was released as `{seal.format or 'peft'}`: {_RAISE}"
+    yield from facts.inexpressible
     yield from (f"{place}: {_RAISE}, or remove that one" for place in facts.occupied)
     if facts.dirty and seal is None:
         yield (

@@ -9,14 +9,16 @@ from soupctl_reconcilers.release.documents.contents import Contents
 from soupctl_reconcilers.store.builds import RELEASED
 
 
-def seal(contents: Contents, model: ModelOutputs, context: Context) -> Seal:
+def seal(
+    contents: Contents, payload: dict[str, str], model: ModelOutputs, context: Context
+) -> Seal:
     from soupctl_reconcilers.artifacts.signing import bundles, signers
     from soupctl_reconcilers.release.documents import bom, card, predicates, serving, spdx
 
     store = context.store
 
     evidence = [digest for gate in contents.gates.values() for digest in gate.artifacts().values()]
-    files = dict(contents.adapter.outputs.files)
+    files, format = dict(payload), contents.review.spec.format
     if contents.model.chat_template_digest:
         files[layout.CHAT_TEMPLATE] = contents.model.chat_template_digest
     for digest in (*files.values(), *evidence):
@@ -36,7 +38,7 @@ def seal(contents: Contents, model: ModelOutputs, context: Context) -> Seal:
         statement = bundles.statement(layout.PREDICATE_TYPES[name], about, predicate)
         files[name] = store.put(sign_statement(statement))
 
-    adapter = contents.adapter.outputs.files
+    adapter = {name: digest for name, digest in payload.items() if name not in layout.DOCUMENTS}
     sign(layout.PROVENANCE, adapter, predicates.provenance(contents, store.read(contents.record)))
     sign(layout.BOM_ATTESTATION, adapter, materials)
     sign(layout.GATES, adapter, predicates.gates(contents))
@@ -49,6 +51,8 @@ def seal(contents: Contents, model: ModelOutputs, context: Context) -> Seal:
         version=contents.version,
         adapter=contents.adapter.outputs.digest,
         files=files,
+        format=None if format == "peft" else format,
+        converted_from=None if format == "peft" else contents.adapter.outputs.files,
         signer=contents.signer,
         keeps=sorted({contents.record, *evidence}),
         waived=contents.review.waived,

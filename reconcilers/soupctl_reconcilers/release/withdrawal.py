@@ -60,6 +60,17 @@ class Facts:
     """Words for each copy that an erasure will not try to delete."""
     remembering: list[str] = field(default_factory=list)
     """Words for each that may outlast the attempt."""
+    of_the_base: set[str] = field(default_factory=set)
+    """A merged model has the base's own bytes in each shard that the adapter left alone."""
+
+    @property
+    def weight_files(self) -> dict[str, str]:
+        return self.seal.weight_files if self.seal else {WEIGHTS: str(self.notice.weights)}
+
+    @property
+    def blobs(self) -> set[str]:
+        """A converted version's weights are in the store as peft has them too."""
+        return {str(self.notice.weights), *self.weight_files.values()} - self.of_the_base
 
 
 class WithdrawalReconciler(Reconciler[WithdrawalSpec, Facts, WithdrawalOutputs], Observing, Live):
@@ -95,17 +106,21 @@ class WithdrawalReconciler(Reconciler[WithdrawalSpec, Facts, WithdrawalOutputs],
                 facts.undone += _undone_at(place, spec.erase, facts)
             except SoupError as error:
                 facts.unreachable.append(error.diagnostics[0])
-        if (weights := facts.notice.weights) is None:
+        if facts.notice.weights is None:
             known = seals.sealed_versions(store, name)
             raise SoupError(
                 f"{name} has no version {spec.version} to withdraw",
                 f"it has {some(known)}" if known else "nothing of it was published from this store",
                 field=("spec", "withdrawn", _index(resource), "version"),
             )
+        if facts.seal and facts.seal.format and (build := seals.build_of(store, facts.seal)):
+            facts.of_the_base = set(build.provenance.materials["model"].outputs["files"].values())
         is_marked = any(mark.covers(name, spec.version, None) for mark in store.withdrawn)
         if not is_marked and seals.sealed(store, name, spec.version):
             facts.undone.append("the store has no mark of it")
-        if spec.erase and (store.has(weights) or erasure.cached_copies(weights, context.cache)):
+        if spec.erase and (
+            any(map(store.has, facts.blobs)) or erasure.cached_copies(facts.blobs, context.cache)
+        ):
             facts.undone.append("the store or the cache has its weights")
         facts.remembering = [
             f"{p.label(spec.version)} may survive in {p.remembers}" for p in places if p.remembers
@@ -150,11 +165,10 @@ class WithdrawalReconciler(Reconciler[WithdrawalSpec, Facts, WithdrawalOutputs],
     def build(self, resource: Entry, facts: Facts, context: Context) -> Built:
         """The store's mark comes first, so that from then on nothing brings the version back."""
         notice, erase, places = facts.notice, resource.spec.erase, _places(resource, context)
-        assert notice.weights is not None
         context.store.initialise()
         context.store.withdraw(notice)
         if erase:
-            erasure.erase_stored(notice.weights, facts.seal, context.store)
+            erasure.erase_stored(facts.blobs, facts.seal, context.store)
         survivors = [*facts.beyond_reach] if erase else []
         signed: list[bytes] = []
 
@@ -166,10 +180,16 @@ class WithdrawalReconciler(Reconciler[WithdrawalSpec, Facts, WithdrawalOutputs],
                     place.put_statement(layout.WITHDRAWN, name, signed[0])
             if place.current() == notice.version:
                 place.clear_current(notice.version)
-            if erase and notice.weights:
-                same_name = (s.version for s in facts.siblings if s.name == notice.name)
-                is_shared = any(WEIGHTS in place.listing(version) for version in same_name)
-                left = place.erase(notice.version, notice.weights, is_shared=is_shared)
+            if erase:
+                same = (
+                    s
+                    for s in facts.siblings
+                    if (s.name, s.weight_files) == (notice.name, facts.weight_files)
+                )
+                is_shared = any(
+                    facts.weight_files.keys() & place.listing(s.version).keys() for s in same
+                )
+                left = place.erase(notice.version, facts.weight_files, is_shared=is_shared)
                 survivors.extend(filter(None, [left]))
 
         publishing.at_each(places, withdraw)
@@ -184,9 +204,7 @@ class WithdrawalReconciler(Reconciler[WithdrawalSpec, Facts, WithdrawalOutputs],
 
 
 def _release(entry: Entry) -> ReleaseSpec:
-    release = entry.node.manifests["release"]
-    assert isinstance(release, ReleaseSpec)
-    return release
+    return entry.node.manifest("release", ReleaseSpec)
 
 
 def _index(entry: Entry) -> int:
@@ -223,7 +241,7 @@ def _undone_at(place: Destination, erase: bool, facts: Facts) -> Iterator[str]:
         yield f"{place.label(version)} has no notice"
     if place.current() == version:
         yield f"{place.label(layout.CURRENT)} names {version}"
-    if erase and WEIGHTS in listing:
+    if erase and facts.weight_files.keys() & listing.keys():
         yield f"{place.label(version)} has its weights"
 
 

@@ -10,7 +10,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import KINDS
 
-SIGNING = ("release", "channel")
+SIGNING = ("release", "channel", "server")
 """The kinds that `--no-release` leaves out."""
 
 

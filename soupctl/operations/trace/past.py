@@ -98,7 +98,7 @@ class Past:
             self.datasets[data.digest, data.train.digest] = data
 
     def _note_build(self, identity: str, inputs: dict[str, str], outputs: dict[str, Any]) -> Made:
-        digest, weights = outputs["digest"], outputs["files"][WEIGHTS]
+        digest, weights = outputs["digest"], outputs["files"].get(WEIGHTS, outputs["digest"])
         is_opaque = "source" in inputs
         made = Made(identity, digest, weights, set(inputs.values()), is_opaque=is_opaque)
         return self.builds.setdefault((identity, digest), made)

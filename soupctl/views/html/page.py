@@ -44,8 +44,8 @@ def render(name: str, resources: Resources) -> str:
     by_kind = defaultdict(list)
     for address, resource in resources.items():
         kind = address.kind
-        is_withdrawal = kind == "release" and address.key
-        by_kind[kind if kind in cards and not is_withdrawal else ""].append(resource)
+        is_part = kind != "gate" and address.key
+        by_kind[kind if kind in cards and not is_part else ""].append(resource)
     for kind, card in cards.items():
         body += [tag("h2", f"{kind.title()}s")] * bool(by_kind[kind])
         body += [_card(resource, card(resource, resources)) for resource in by_kind[kind]]

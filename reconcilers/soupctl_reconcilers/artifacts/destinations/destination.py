@@ -1,7 +1,7 @@
 """What every kind of destination implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -116,7 +116,7 @@ class Destination(ABC):
         """Leaves no version in force. The notice of the one that was is there already."""
 
     @abstractmethod
-    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+    def erase(self, version: str, weights: Mapping[str, str], *, is_shared: bool) -> str | None:
         """Deletes the version's weights, and nothing else. Returns words for a copy that survives.
 
         Its notice is there already. `is_shared`: a version that stays has the same weights.

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +17,6 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     statement_file,
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, SIGNATURE
-from soupctl_reconcilers.outputs import WEIGHTS
 from soupctl_reconcilers.store.files import settle, staging, sweep, write_atomically
 
 
@@ -104,9 +104,9 @@ class FolderDestination(Destination):
     def clear_current(self, withdrawn: str) -> None:
         (self.path / CURRENT).unlink(missing_ok=True)
 
-    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
-        if WEIGHTS in self.listing(version):
-            (self.path / version / WEIGHTS).unlink()
+    def erase(self, version: str, weights: Mapping[str, str], *, is_shared: bool) -> str | None:
+        for name in weights.keys() & self.listing(version).keys():
+            (self.path / version / name).unlink()
         return None
 
 

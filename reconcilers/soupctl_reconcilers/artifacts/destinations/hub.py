@@ -19,7 +19,6 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, SIGNATURE, WITHDRAWN
 from soupctl_reconcilers.clients.hub import Repository, Revision
-from soupctl_reconcilers.outputs import WEIGHTS
 from soupctl_reconcilers.outputs.release import is_file_name
 
 _MAIN = "main"
@@ -84,9 +83,9 @@ class HubDestination(Destination):
     def clear_current(self, withdrawn: str) -> None:
         self._commit({}, f"Withdraw {self.name} {withdrawn}")
 
-    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+    def erase(self, version: str, weights: Mapping[str, str], *, is_shared: bool) -> str | None:
         """No commit can be changed, so the tag goes to one that holds only notices."""
-        if WEIGHTS in self.listing(version):
+        if weights.keys() & self.listing(version).keys():
             notices = self._repository.revision(WITHDRAWN)
             self._repository.tag(notices.commit, version, move=True)
         return f"{self.label(version)} survives in {self.remembers}"

@@ -1,6 +1,7 @@
 """`PATH/NAME:VERSION` for each version, with one layer a file, and the tag `current`."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Self
 
@@ -24,10 +25,9 @@ from soupctl_reconcilers.clients.oci.registry import (
     Registry,
     Stored,
 )
-from soupctl_reconcilers.outputs import CONFIG, WEIGHTS
+from soupctl_reconcilers.outputs.release import holds_weights
 
 _MODELPACK = "application/vnd.cncf.model"
-_LAYER_KINDS = {WEIGHTS: "weight", CONFIG: "weight.config", layout.CHAT_TEMPLATE: "weight.config"}
 _FILE_PATH = "org.cncf.model.filepath"
 _TITLE = "org.opencontainers.image.title"
 _VERSION = "org.opencontainers.image.version"
@@ -115,15 +115,16 @@ class OciDestination(Destination):
     def clear_current(self, withdrawn: str) -> None:
         self._move_tag(layout.CURRENT, _statement_tag(layout.WITHDRAWN, withdrawn))
 
-    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
+    def erase(self, version: str, weights: Mapping[str, str], *, is_shared: bool) -> str | None:
         """The tag is left on the notice, so that no one can publish under it again."""
         registry, label = self._registry, self.label(version)
-        if not is_shared:
-            registry.delete(f"blobs/{weights}")
-        if (stored := registry.manifest(version)) and WEIGHTS in self.listing(version):
+        own = () if is_shared else weights.values()
+        for digest in own:
+            registry.delete(f"blobs/{digest}")
+        if (stored := registry.manifest(version)) and weights.keys() & self.listing(version).keys():
             registry.delete(f"manifests/{stored.digest}")
             self._move_tag(version, _statement_tag(layout.WITHDRAWN, version))
-        survives = not is_shared and registry.has_blob(weights)
+        survives = any(map(registry.has_blob, own))
         return f"{label} survives in {self.remembers}" if survives else None
 
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:
@@ -215,7 +216,7 @@ def _artifact(upload: Upload) -> tuple[bytes, Manifest]:
     config = canonical(
         {
             "descriptor": {"name": seal.name, "version": seal.version},
-            "config": {"format": "safetensors"},
+            "config": {"format": "gguf" if seal.format == "gguf" else "safetensors"},
             "modelfs": {"type": "layers", "diffIds": [layer.digest for layer in layers]},
         }
     )
@@ -232,7 +233,9 @@ def _statement_tag(group: str, name: str) -> str:
 
 
 def _layer_type(name: str) -> str:
-    return f"{_MODELPACK}.{_LAYER_KINDS.get(name, 'doc')}.v1.raw"
+    is_doc = name in layout.DOCUMENTS - {layout.CHAT_TEMPLATE} or name.endswith(".sigstore.json")
+    kind = "doc" if is_doc else "weight" if holds_weights(name) else "weight.config"
+    return f"{_MODELPACK}.{kind}.v1.raw"
 
 
 def _names(name: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Releases in a bucket, laid out as in a folder."""
 
+from collections.abc import Mapping
 from functools import cached_property, partial
 
 from soupctl_crds.release import is_version
@@ -13,7 +14,6 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
 )
 from soupctl_reconcilers.artifacts.layout import CURRENT, PROVENANCE, SIGNATURE
 from soupctl_reconcilers.clients.s3 import Bucket
-from soupctl_reconcilers.outputs import WEIGHTS
 
 
 class S3Destination(Destination):
@@ -63,8 +63,9 @@ class S3Destination(Destination):
     def clear_current(self, withdrawn: str) -> None:
         self._bucket.delete(CURRENT)
 
-    def erase(self, version: str, weights: str, *, is_shared: bool) -> str | None:
-        self._bucket.delete(f"{version}/{WEIGHTS}")
+    def erase(self, version: str, weights: Mapping[str, str], *, is_shared: bool) -> str | None:
+        for name in weights:
+            self._bucket.delete(f"{version}/{name}")
         return f"{self.label(version)} survives in {self.remembers}"
 
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:

@@ -15,7 +15,7 @@ from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer, is_file_name
 from soupctl_reconcilers.store.builds import Build
 
-_REQUIRED = {CONFIG, WEIGHTS, layout.CARD, layout.BOM, *layout.ATTESTATIONS}
+_REQUIRED = {layout.CARD, layout.BOM, *layout.ATTESTATIONS}
 
 
 class RejectedError(Exception):
@@ -93,7 +93,7 @@ def _signed_files(copy: Copy, statement: dict[str, Any]) -> dict[str, str]:
 def _predicates(
     copy: Copy, verifier: bundles.VerifyBundle, files: dict[str, str]
 ) -> dict[str, Any]:
-    subjects = bundles.subjects({name: files[name] for name in (CONFIG, WEIGHTS)})
+    subjects = bundles.subjects({n: d for n, d in files.items() if n not in layout.DOCUMENTS})
     predicates = {}
     for name in layout.ATTESTATIONS:
         statement = _open(name, read(copy, name), verifier)
@@ -116,17 +116,21 @@ def _attested(files: dict[str, str], predicates: dict[str, Any], signer: Signer)
         raise RejectedError(*(f"it attests that gate `{name}` failed" for name in failed))
     gates = map(GateOutputs.model_validate, verdicts["gates"])
     evidence = (digest for gate in gates for digest in gate.artifacts().values())
+    record = carried_record(provenance)
+    build, converted = Build.model_validate_json(record), release.get("format")
+    adapter = build.outputs["files"] if converted else {n: files[n] for n in (CONFIG, WEIGHTS)}
     seal = Seal(
         name=release["name"],
         version=release["version"],
-        adapter=digest_json({name: files[name] for name in (CONFIG, WEIGHTS)}),
+        adapter=digest_json(adapter),
+        format=converted,
+        converted_from=adapter if converted else None,
         files=files,
         signer=signer,
         keeps=sorted({run["metadata"]["invocationId"], *evidence}),
         waived=[part["resource"] for part in verdicts["licenses"]["lineage"] if "waiver" in part],
     )
-    record = carried_record(provenance)
-    return Attested(seal, predicates, record, Build.model_validate_json(record))
+    return Attested(seal, predicates, record, build)
 
 
 def read(copy: Copy, name: str) -> bytes:

@@ -14,19 +14,21 @@ _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 
 
 def model_card(contents: Contents) -> str:
-    sections = (_front_matter, _lineage, _waivers, _gates, _verifying, _with_peft, _with_vllm)
+    using = (_with_peft, _with_vllm) if contents.review.spec.format == "peft" else (_converted,)
+    sections = (_front_matter, _lineage, _waivers, _gates, _verifying, *using)
     return (
         "\n\n".join("\n".join(lines) for section in sections if (lines := section(contents))) + "\n"
     )
 
 
 def _front_matter(contents: Contents) -> list[str]:
-    base = contents.model.repository
+    base, format = contents.model.repository, contents.review.spec.format
+    relation = "finetune" if format == "merged" else "adapter"
     return [
         "---",
-        "library_name: peft",
+        f"library_name: {'transformers' if format == 'merged' else format}",
         "pipeline_tag: text-generation",
-        *([f"base_model: {json.dumps(base)}", "base_model_relation: adapter"] if base else []),
+        *([f"base_model: {json.dumps(base)}", f"base_model_relation: {relation}"] if base else []),
         "tags: [lora, soupctl]",
         "---",
         "",
@@ -132,6 +134,16 @@ def _with_peft(contents: Contents) -> list[str]:
         'model = PeftModel.from_pretrained(base, ".")',
         "```",
     ]
+
+
+def _converted(contents: Contents) -> list[str]:
+    base = shlex.quote(contents.model.public_name)
+    command = {
+        "gguf": f"llama-server --model BASE.gguf --lora {layout.GGUF}",
+        "mlx": f"mlx_lm.generate --model {base} --adapter-path . --prompt Hello",
+        "merged": 'vllm serve "$PWD"',
+    }[contents.review.spec.format]
+    return ["## Use", "", "```sh", command, "```"]
 
 
 def _with_vllm(contents: Contents) -> list[str]:

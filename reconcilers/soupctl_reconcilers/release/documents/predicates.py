@@ -59,6 +59,7 @@ def _release(contents: Contents) -> dict[str, Any]:
         "name": contents.name,
         "version": contents.version,
         "formatVersion": layout.FORMAT_VERSION,
+        **({} if (format := contents.review.spec.format) == "peft" else {"format": format}),
     }
 
 
@@ -80,7 +81,7 @@ def _dependencies(contents: Contents) -> Iterator[dict[str, Any]]:
     if model.chat_template_digest:
         yield _descriptor(layout.CHAT_TEMPLATE, model.chat_template_digest)
     for stage in contents.lineage:
-        if stage is not contents.adapter:
+        if stage is not contents.adapter or contents.review.spec.format != "peft":
             yield _descriptor(
                 "adapter",
                 stage.outputs.digest,

@@ -1,14 +1,13 @@
 """`serving.json`: how the adapter was prompted in training, and so how it should be in use."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.artifacts import layout
-from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.inputs import bases
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.snapshot import read_rows
@@ -73,7 +72,7 @@ def _system(record: Record) -> str | None:
 def _template(model: ModelOutputs, context: Context) -> dict[str, str] | None:
     if model.chat_template_digest:
         return {"digest": model.chat_template_digest, "file": layout.CHAT_TEMPLATE}
-    own = _read(model, layout.CHAT_TEMPLATE, context) or _json(
+    own = bases.read_text(model, layout.CHAT_TEMPLATE, context) or bases.read_json(
         model, "tokenizer_config.json", context
     ).get("chat_template")
     if not own:
@@ -82,29 +81,16 @@ def _template(model: ModelOutputs, context: Context) -> dict[str, str] | None:
 
 
 def _stop_tokens(model: ModelOutputs, context: Context) -> list[str]:
-    settings = _json(model, "tokenizer_config.json", context)
-    config = _json(model, "generation_config.json", context) or _json(model, "config.json", context)
+    settings = bases.read_json(model, "tokenizer_config.json", context)
+    config = bases.read_json(model, "generation_config.json", context) or bases.read_json(
+        model, "config.json", context
+    )
     eos, listed = settings.get("eos_token"), config.get("eos_token_id")
     ids = listed if isinstance(listed, list) else [listed]
-    added = _json(model, "tokenizer.json", context).get("added_tokens", ())
+    added = bases.read_json(model, "tokenizer.json", context).get("added_tokens", ())
     stops = [
         eos["content"] if isinstance(eos, dict) else eos,
         *(token["content"] for token in added if token["id"] in ids),
         *(model.stop_tokens or ()),
     ]
     return sorted(set(filter(None, stops)))
-
-
-def _json(model: ModelOutputs, name: str, context: Context) -> Any:
-    return json.loads(_read(model, name, context) or "{}")
-
-
-def _read(model: ModelOutputs, name: str, context: Context) -> str | None:
-    """Sealing needs none of the base's weights, so it fetches only what it reads."""
-    if name not in model.files:
-        return None
-    if context.store.is_at_hand(model.files[name]):
-        return context.store.path(model.files[name]).read_text("utf-8")
-    if model.repository and model.commit:
-        return Repository(model.repository).download(model.commit, name).read_text("utf-8")
-    return (context.root / model.source / name).read_text("utf-8")

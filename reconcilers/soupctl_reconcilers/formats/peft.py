@@ -16,7 +16,7 @@ from soupctl_reconcilers.outputs import CONFIG, WEIGHTS
 
 Matrix = NDArray[np.floating[Any]]
 PREFIX = "base_model.model."
-_FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
+FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2"}
 _CHANGES_THE_BASE = ("pissa", "olora", "loftq", "corda", "lora_ga")
 
 
@@ -96,7 +96,7 @@ def read_adapter(folder: Path) -> SavedAdapter:
         if config["peft_type"] != "LORA":
             raise SoupError(f"this is a {config['peft_type']} adapter", "name a LoRA adapter")
         tensors = {
-            name: _floats(name, view) for name, view in deserialize((folder / WEIGHTS).read_bytes())
+            name: floats(name, view) for name, view in deserialize((folder / WEIGHTS).read_bytes())
         }
         updates = {}
         for key in sorted(name for name in tensors if name.endswith(".lora_A.weight")):
@@ -127,11 +127,11 @@ def _scale(config: dict[str, Any], layer: str, rank: int) -> float:
     )
 
 
-def _floats(name: str, view: dict[str, Any]) -> Matrix:
+def floats(name: str, view: dict[str, Any]) -> Matrix:
     if view["dtype"] == "BF16":  # numpy has no such type. It is the upper half of a float32.
         values = (np.frombuffer(view["data"], "<u2").astype("<u4") << 16).view("<f4")
     else:
-        values = np.frombuffer(view["data"], _FLOATS[view["dtype"]])
+        values = np.frombuffer(view["data"], FLOATS[view["dtype"]])
     if not np.isfinite(values).all():
         raise ValueError(f"{name} is not finite")
     return np.asarray(values, np.float32).reshape(tuple(view["shape"]))

@@ -1,0 +1,129 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: servers.soupctl.dev
+spec:
+  group: soupctl.dev
+  scope: Namespaced
+  names:
+    kind: Server
+    singular: server
+    plural: servers
+    categories:
+    - soupctl
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    schema:
+      openAPIV3Schema:
+        description: Model servers that answer with what a channel holds, and are probed for proof of it.
+        type: object
+        required:
+        - spec
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+            properties:
+              name:
+                type: string
+                pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+          spec:
+            description: The desired state. No controller acts on it.
+            type: object
+            required:
+            - channel
+            - type
+            - urls
+            - dir
+            properties:
+              lifecycle:
+                description: Guards against accidents.
+                type: object
+                properties:
+                  preventDestroy:
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    type: boolean
+              channel:
+                description: It serves the versions that this holds.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+              releases:
+                description: "Which of the channel's, by name or by labels. Omitted: all."
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                minLength: 1
+              type:
+                description: '`llamacpp` takes releases in the format `gguf`, and the others take `peft`.'
+                type: string
+                enum:
+                - llamacpp
+                - vllm
+                - sglang
+              urls:
+                description: Each replica's own address, not that of a load balancer.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+              dir:
+                description: A folder that soupctl writes and the servers read.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+              mountPath:
+                description: The servers' name for `dir`, if that differs.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                pattern: ^/
+              apiKeyEnv:
+                description: The environment variable that holds the servers' API key.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+                pattern: ^[A-Za-z_]\w*$
+              base:
+                description: "For `llamacpp`: the base model's GGUF file, as the servers name it."
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                minItems: 1
+                maxItems: 0
+              suspend:
+                description: 'Hands off: nothing is loaded, unloaded or probed. Default: `false`.'
+                type: boolean

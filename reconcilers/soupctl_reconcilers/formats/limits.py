@@ -1,0 +1,72 @@
+"""What each format cannot express, judged from as much of the adapter as is known yet."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.release import Format
+from soupctl_reconcilers.outputs import AdapterOutputs
+
+DORA, WHOLE_MODULES = "DoRA", "weights besides its updates"
+FAMILIES = {
+    **dict.fromkeys(("llama", "mistral"), "llama"),
+    **{same: same for same in ("granite", "olmo", "olmo2", "smollm3", "qwen2", "qwen3", "phi3")},
+    "gemma": "gemma",
+    "gemma2": "gemma2",
+    "gemma3_text": "gemma3",
+}
+"""Each `model_type` whose layers llama.cpp and mlx-lm keep one for one, with llama.cpp's name."""
+_VOCABULARY = {"lm_head", "embed_out", "embed_tokens", "embed_in", "wte"}
+
+
+@dataclass(frozen=True)
+class Shape:
+    variant: str | None = None
+    """As `SavedAdapter.variant`."""
+    modules: tuple[str, ...] = ()
+    """Those that it is known to change, by full name or by the last part of that."""
+    rank: int | None = None
+    is_rank_stabilised: bool = False
+
+    @classmethod
+    def of(cls, spec: AdapterSpec, outputs: AdapterOutputs | None) -> Self:
+        if spec.train is None:
+            return (
+                cls(outputs.variant, tuple(outputs.vocabulary_layers or ()), outputs.rank)
+                if outputs
+                else cls()
+            )
+        lora = spec.train.lora
+        variants = {
+            "`target_parameters`": lora.target_parameters,
+            DORA: lora.use_dora,
+            WHOLE_MODULES: lora.modules_to_save,
+        }
+        variant = next((name for name, is_set in variants.items() if is_set), None)
+        rank = outputs.rank if outputs and outputs.rank else lora.rank
+        return cls(variant, (*lora.target_modules, *lora.modules_to_save), rank, lora.use_rslora)
+
+
+def objections(format: Format, shape: Shape, config: Mapping[str, Any] | None) -> Iterator[str]:
+    """`config` is the base's."""
+    if format == "peft":
+        return
+    if shape.variant and not (format == "merged" and shape.variant in (DORA, WHOLE_MODULES)):
+        yield f"`{format}` cannot express an adapter with {shape.variant}"
+    is_tied = config is not None and config.get("tie_word_embeddings", True)
+    for name in vocabulary_layers(shape.modules):
+        is_a_sum = name in ("lm_head", "embed_out") or shape.variant == WHOLE_MODULES
+        if format != "merged" or is_tied or not is_a_sum:
+            tied = ", which this base ties to another layer" if is_tied else ""
+            yield f"`{format}` cannot express a change to `{name}`{tied}"
+    family = config.get("model_type") if config else None
+    if family and format in ("gguf", "mlx") and family not in FAMILIES:
+        yield f"`{format}` is written for {', '.join(sorted(FAMILIES))}, and not for {family}"
+    if config and format == "merged" and config.get("quantization_config"):
+        yield "`merged` needs a base that is not quantized"
+
+
+def vocabulary_layers(names: Iterable[str]) -> list[str]:
+    """The embeddings and the output layer, as far as these modules or tensors are of them."""
+    return sorted(_VOCABULARY.intersection(part for name in names for part in name.split(".")))

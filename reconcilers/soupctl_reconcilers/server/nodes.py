@@ -1,0 +1,62 @@
+"""A Server has a resource for each release that it serves. This finds what each one reads."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
+from soupctl_crds.channel import ChannelSpec
+from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.release import ReleaseSpec
+from soupctl_crds.server import ServerSpec
+from soupctl_reconcilers.artifacts import withdrawals
+from soupctl_reconcilers.contract import Catalog, Node
+from soupctl_reconcilers.inputs.channels import releases_of, selected
+from soupctl_reconcilers.server.deployment import TYPES
+
+CHANNEL = "channel"
+
+
+def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[Node[ServerSpec]]:
+    channel = catalog.spec(Address.of("channel", spec.channel), ChannelSpec)
+    held, models = releases_of(channel, catalog), set()
+    wanted = selected(spec.releases, catalog) if spec.releases else list(held)
+    if spec.releases and not any(name in held for name in wanted):
+        message = f"{spec.channel} holds none of these releases"
+        raise SoupError(message, f"it holds {some(held) or 'nothing'}", field=("spec", "releases"))
+    for name in (name for name in wanted if name in held):
+        released = Address.of("release", name)
+        release = catalog.spec(released, ReleaseSpec)
+        adapter = catalog.spec(Address.of("adapter", release.adapter), AdapterSpec)
+        if release.format != (taken := TYPES[spec.type].format):
+            raise SoupError(
+                f"`{spec.type}` takes the format `{taken}`, and {released} is `{release.format}`",
+                f"serve a Release with `format: {taken}`, and list it under `releases`",
+                field=("spec", "type"),
+            )
+        models.add(adapter.inputs["model"])
+        own = Address.of("channel", spec.channel, name)
+        node = Node(
+            Address.of("server", address.name, name),
+            spec.model_copy(update={"releases": (name,)}),
+            {CHANNEL: own},
+            peers={
+                CHANNEL: own,
+                "release": released,
+                "adapter": Address.of("adapter", release.adapter),
+                "model": adapter.inputs["model"],
+            },
+            manifests={CHANNEL: channel, "release": release, "adapter": adapter},
+        )
+        yield withdrawals.aware(node, release, catalog)
+    if len(models) > 1:
+        message = f"a server has one base, and these releases have {some(sorted(models))}"
+        raise SoupError(
+            message, "list those of one base under `releases`", field=("spec", "channel")
+        )
+
+
+def named_version(node: Node[Any]) -> str | None:
+    """What the manifests put in its channel. None if that depends on the adapter's digest."""
+    pinned = node.manifest(CHANNEL, ChannelSpec).versions or {}
+    return pinned.get(node.address.key) or node.manifest("release", ReleaseSpec).version

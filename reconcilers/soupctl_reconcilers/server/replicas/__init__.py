@@ -1,0 +1,1 @@
+"""How each type of server is told what to load, and asked for answers."""

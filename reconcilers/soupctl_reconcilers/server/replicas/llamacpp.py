@@ -1,0 +1,99 @@
+"""llama.cpp's router, which runs a process for each section of a presets file."""
+
+import posixpath
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, ClassVar
+
+from filelock import FileLock
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.server import SPECIAL_IN_PRESETS
+from soupctl_reconcilers.artifacts.layout import CHAT_TEMPLATE, GGUF
+from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.server.replicas.replica import Replica, ReplicaError
+from soupctl_reconcilers.store.files import write_atomically
+
+PRESETS = "presets.ini"
+_TO_STOP = 30
+
+
+class LlamaCpp(Replica):
+    format = "gguf"
+    options: ClassVar[Mapping[str, Any]] = {"cache_prompt": False}
+
+    def listed(self) -> dict[str, str | None]:
+        with self.reading():
+            arguments = {card["id"]: card["status"]["args"] for card in self.cards()}
+            return {
+                name: posixpath.dirname(given[given.index("--lora") + 1])
+                if "--lora" in given
+                else None
+                for name, given in arguments.items()
+            }
+
+    def load(self, name: str, seal: Seal) -> None:
+        """A section that changes has its process restarted. Any other is stopped by name."""
+        folder = self.shelf.mounted(seal)
+        is_listed = self.listed().get(name) == folder
+        template = (
+            {"chat-template-file": f"{folder}/{CHAT_TEMPLATE}"}
+            if CHAT_TEMPLATE in seal.files
+            else {}
+        )
+        self._set(name, {"lora": f"{folder}/{GGUF}", **template})
+        if is_listed:
+            self._stop(name)
+        if self.listed().get(name) != folder:
+            remedy = f"start it with `--models-preset {self.shelf.spec.dir}/{PRESETS}`"
+            raise self.error(f"has not taken up the section for {name}", remedy)
+
+    def unload(self, name: str) -> None:
+        self._set(name, None)
+
+    @contextmanager
+    def bare(self) -> Iterator[str]:
+        name = f"{self.shelf.name}@_base"
+        self._set(name, {})
+        try:
+            yield name
+        finally:
+            self._set(name, None)
+
+    def _stop(self, name: str) -> None:
+        """The next request starts it again."""
+        with suppress(ReplicaError):  # It is not running.
+            self.call("POST", "/models/unload", {"model": name})
+        deadline = time.monotonic() + _TO_STOP
+        with self.reading():
+            while time.monotonic() < deadline and any(
+                card["id"] == name and card["status"]["value"] == "loaded" for card in self.cards()
+            ):
+                time.sleep(0.05)
+
+    def _set(self, name: str, settings: Mapping[str, str] | None) -> None:
+        base = self.shelf.root.joinpath(str(self.shelf.spec.base)).absolute().as_posix()
+        presets = self.shelf.path.parent / PRESETS
+        set_section(presets, name, None if settings is None else {"model": base, **settings})
+        self.cards("?reload=1")
+
+
+def set_section(presets: Path, name: str, settings: Mapping[str, str] | None) -> None:
+    """Every other section stays as it was written."""
+    if unfit := [value for value in (settings or {}).values() if SPECIAL_IN_PRESETS.search(value)]:
+        raise SoupError(f"llama.cpp's presets cannot hold the path {unfit[0]!r}", "rename it")
+    presets.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(presets.with_name(f".{PRESETS}.lock")):
+        sections = re.split(r"(?m)^(?=\[)", presets.read_text("utf-8") if presets.exists() else "")
+        kept = [
+            f"{s.rstrip()}\n\n" for s in sections if s.strip() and not s.startswith(f"[{name}]")
+        ]
+        own = (
+            [f"[{name}]\n", *(f"{key} = {value}\n" for key, value in settings.items())]
+            if settings
+            else []
+        )
+        write_atomically(presets, "".join([*kept, *own]).encode())

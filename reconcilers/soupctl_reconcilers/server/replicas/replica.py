@@ -1,0 +1,107 @@
+"""What every type of server implements, and the OpenAI routes that they share."""
+
+import json
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
+from typing import Any, ClassVar
+
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.release import Format
+from soupctl_reconcilers.clients.http import PostError, post_json
+from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.server.shelf import Shelf
+
+_TO_LIST, _TO_ANSWER = 10, 120
+"""Seconds. An answer may have to wait for a model to load."""
+
+
+class ReplicaError(SoupError):
+    """A replica could not be asked. That says nothing about what it serves."""
+
+
+class Replica(ABC):
+    format: ClassVar[Format] = "peft"
+    options: ClassVar[Mapping[str, Any]] = {}
+    """For each request of a probe."""
+
+    def __init__(self, url: str, shelf: Shelf) -> None:
+        self.url, self.shelf = url, shelf
+
+    @abstractmethod
+    def listed(self) -> dict[str, str | None]:
+        """Each name that it answers to, with the folder of that adapter."""
+
+    @abstractmethod
+    def load(self, name: str, seal: Seal) -> None:
+        """Reads the files anew, in the place of whatever has that name."""
+
+    @abstractmethod
+    def unload(self, name: str) -> None: ...
+
+    @abstractmethod
+    def bare(self) -> AbstractContextManager[str]:
+        """The model to ask for, to be answered with no adapter."""
+
+    def model(self, name: str) -> str:
+        return name
+
+    def first_token(self, model: str, request: Mapping[str, Any]) -> dict[str, float]:
+        """The log-probabilities of the likeliest. llama.cpp has none for a part of a character."""
+        is_chat = "messages" in request
+        top = {"logprobs": True, "top_logprobs": 10} if is_chat else {"logprobs": 10}
+        with self.reading():
+            found = self._complete(model, {**request, **top, "max_tokens": 1}).get("logprobs")
+            if found and "content" not in found:
+                return {token: float(p) for token, p in found["top_logprobs"][0].items()}
+            likeliest = found["content"][0]["top_logprobs"] if found and found["content"] else []
+            return {str(t.get("id", t["token"])): float(t["logprob"]) for t in reversed(likeliest)}
+
+    def answer(self, model: str, request: Mapping[str, Any], tokens: int) -> str:
+        with self.reading():
+            return str(
+                self._complete(model, {**request, "max_tokens": tokens})["message"]["content"] or ""
+            )
+
+    def cards(self, query: str = "") -> list[dict[str, Any]]:
+        with self.reading():
+            reply = self.call(
+                "GET", f"/v1/models{query}", timeout=_TO_ANSWER if query else _TO_LIST
+            )
+            return [{**card, "id": str(card["id"])} for card in json.loads(reply)["data"]]
+
+    def call(
+        self, method: str, path: str, body: object = None, timeout: float = _TO_ANSWER
+    ) -> bytes:
+        try:
+            url, key = self.url + path, self._key
+            return post_json(url, body, retries=0, timeout=timeout, key=key, method=method)
+        except PostError as error:
+            if error.status and 300 <= error.status < 400:
+                raise self.error(
+                    "answered with a redirect", "list each replica's own address"
+                ) from None
+            raise self.error(str(error)) from None
+
+    def error(self, words: str, remedy: str = "see to that server") -> ReplicaError:
+        return ReplicaError(f"{self.url} {words}", remedy)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            raise self.error(f"does not answer as {self.shelf.spec.type} does") from error
+
+    def _complete(self, model: str, request: Mapping[str, Any]) -> Any:
+        path = "/v1/chat/completions" if "messages" in request else "/v1/completions"
+        body = {"model": model, "temperature": 0, **self.options, **request}
+        return json.loads(self.call("POST", path, body))["choices"][0]
+
+    @cached_property
+    def _key(self) -> str | None:
+        if (variable := self.shelf.spec.api_key_env) and not os.environ.get(variable, "").strip():
+            raise self.error(f"needs a key, and {variable} is not set", "set it")
+        return os.environ[variable].strip() if variable else None

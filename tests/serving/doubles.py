@@ -1,0 +1,155 @@
+"""vLLM and SGLang, by the rules in their source, answering from a real tiny model."""
+
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+BASE = "tiny"
+_ONE_AT_A_TIME = threading.Lock()
+
+
+class RefusedError(Exception):
+    """Its arguments are the status and the message."""
+
+
+def load(base, adapter=None):
+    model = AutoModelForCausalLM.from_pretrained(base)
+    return (PeftModel.from_pretrained(model, adapter) if adapter else model).eval()
+
+
+@torch.no_grad()
+def complete(model, tokenizer, messages, tokens=1):
+    """The greedy answer, and the log-probabilities of its first token."""
+    ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False)
+    start, first = len(ids), None
+    while len(ids) < start + tokens and (len(ids) == start or ids[-1] != tokenizer.eos_token_id):
+        scores = model(torch.tensor([ids])).logits[0, -1].float().log_softmax(-1)
+        first = scores if first is None else first
+        ids.append(int(scores.argmax()))
+    return tokenizer.decode(ids[start:], skip_special_tokens=True), first
+
+
+class Vllm(ThreadingHTTPServer):
+    prefix = "/v1"
+
+    def __init__(self, base, key=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url, self.key, self._folder = f"http://127.0.0.1:{self.server_port}", key, base
+        self.tokenizer, self.base = AutoTokenizer.from_pretrained(base), load(base)
+        self.requests, self.interfere = [], lambda path, body: None
+        self.restart()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+    def restart(self):
+        self.adapters, self._prefix_cache = {}, {}
+
+    def model(self, name):
+        return name
+
+    def swap(self, name, adapter):
+        """As if the files had been other ones when it loaded them. None is the base."""
+        self.adapters[name] = self.adapters[name][0], load(self._folder, adapter)
+        self._prefix_cache.clear()
+
+    def route(self, path, body):
+        if path == "/v1/models":
+            loaded = [
+                {"id": n, "root": root, "parent": BASE} for n, (root, _) in self.adapters.items()
+            ]
+            return {"data": [{"id": BASE, "root": str(self._folder), "parent": None}, *loaded]}
+        if path == f"{self.prefix}/load_lora_adapter":
+            return self._load(body["lora_name"], body["lora_path"], body.get("load_inplace"))
+        if path == f"{self.prefix}/unload_lora_adapter":
+            if self.adapters.pop(body["lora_name"], None) is None:
+                raise RefusedError(404, "The lora adapter cannot be found.")
+            return "Success"
+        if path == "/v1/chat/completions":
+            return self._chat(body)
+        raise RefusedError(404, "Not Found")
+
+    def _load(self, name, path, in_place):
+        if name in self.adapters and not in_place:
+            raise RefusedError(400, "The lora adapter has already been loaded.")
+        if not Path(path, "adapter_config.json").is_file():
+            raise RefusedError(404, "No adapter found")
+        config = json.loads(Path(path, "adapter_config.json").read_text())
+        if config.get("use_dora") or config.get("modules_to_save") or config["r"] > 512:
+            raise RefusedError(500, "This adapter is not supported.")
+        self.adapters[name] = path, load(self._folder, path)
+        return "Success"
+
+    def _chosen(self, model):
+        if model != BASE and model not in self.adapters:
+            raise RefusedError(404, f"The model `{model}` does not exist.")
+        return self.adapters.get(model, (None, self.base))
+
+    def _chat(self, body):
+        path, model = self._chosen(body["model"])
+        key = json.dumps([body["model"], path, body["messages"], body["max_tokens"]])
+        if key not in self._prefix_cache:
+            self._prefix_cache[key] = complete(
+                model, self.tokenizer, body["messages"], body["max_tokens"]
+            )
+        text, first = self._prefix_cache[key]
+        top = [
+            {"token": self.tokenizer.decode(number), "logprob": float(score)}
+            for score, number in zip(*first.topk(body.get("top_logprobs", 0)), strict=True)
+        ]
+        logprobs = {"content": [{"top_logprobs": top}]} if body.get("logprobs") else None
+        return {"choices": [{"message": {"content": text}, "logprobs": logprobs}]}
+
+
+class Sglang(Vllm):
+    """A name with no colon in it gets the base, and no load replaces another."""
+
+    prefix = ""
+
+    def model(self, name):
+        return f"{BASE}:{name}"
+
+    def _load(self, name, path, _):
+        self._prefix_cache.clear()  # Its cache goes by an id that is new with each load.
+        return super()._load(name, path, in_place=False)
+
+    def _chosen(self, model):
+        return super()._chosen(model.partition(":")[2] or BASE)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        server, length = self.server, int(self.headers.get("Content-Length", 0))
+        body = json.loads(self.rfile.read(length) or "null")
+        server.requests.append((self.path, body))
+        try:
+            if server.key and self.headers.get("Authorization") != f"Bearer {server.key}":
+                raise RefusedError(401, f"Unauthorized: {self.headers.get('Authorization')}")
+            with _ONE_AT_A_TIME:
+                status, reply = server.interfere(self.path, body) or (
+                    200,
+                    server.route(self.path, body),
+                )
+        except RefusedError as refusal:
+            status, reply = refusal.args[0], {"error": {"message": refusal.args[1]}}
+        data = (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+        self.send_response(status)
+        self.send_header("Location", f"{server.url}/elsewhere")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    do_GET = do_POST  # noqa: N815 - the name is http.server's.
+
+    def log_message(self, *_):
+        pass
