@@ -71,6 +71,7 @@ def ask(server, name="router", text="please check my invoice today", tokens=1):
         "temperature": 0,
         "max_tokens": tokens,
         "logprobs": True,
+        "grammar": "root ::= [a-z]+",
         "top_logprobs": 5,
     }
     return httpx2.post(f"{server.url}/v1/chat/completions", json=body, timeout=120, trust_env=False)

@@ -42,7 +42,7 @@ def imported(workspace, family, tied, lora, dtype=torch.float32):
     adapted = get_peft_model(model, LoraConfig(**settings))
     for name, weight in adapted.named_parameters():
         if weight.requires_grad and "lora_A" not in name:
-            weight.data += 0.03 * torch.randn_like(weight)
+            weight.data += 0.06 * torch.randn_like(weight)
     adapted.save_pretrained(adapter)
     workspace.edit("model/tiny", {"source": "base"})
     workspace.declare("adapter/router", {"model": "tiny", "import": {"source": "vendor"}})

@@ -23,7 +23,8 @@ _TO_STOP = 30
 
 class LlamaCpp(Replica):
     format = "gguf"
-    options: ClassVar[Mapping[str, Any]] = {"cache_prompt": False}
+    options: ClassVar[Mapping[str, Any]] = {"cache_prompt": False, "grammar": 'root ::= "a"'}
+    """The probabilities are those before the grammar, which keeps half a character from failing."""
 
     def listed(self) -> dict[str, str | None]:
         with self.reading():

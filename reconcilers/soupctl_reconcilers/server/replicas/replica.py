@@ -25,7 +25,7 @@ class ReplicaError(SoupError):
 class Replica(ABC):
     format: ClassVar[Format] = "peft"
     options: ClassVar[Mapping[str, Any]] = {}
-    """For each request of a probe."""
+    """For each request of log-probabilities."""
 
     def __init__(self, url: str, shelf: Shelf) -> None:
         self.url, self.shelf = url, shelf
@@ -49,11 +49,11 @@ class Replica(ABC):
         return name
 
     def first_token(self, model: str, request: Mapping[str, Any]) -> dict[str, float]:
-        """The log-probabilities of the likeliest. llama.cpp has none for a part of a character."""
+        """The log-probabilities of the likeliest."""
         is_chat = "messages" in request
         top = {"logprobs": True, "top_logprobs": 10} if is_chat else {"logprobs": 10}
         with self.reading():
-            found = self._complete(model, {**request, **top, "max_tokens": 1}).get("logprobs")
+            found = self._complete(model, {**request, **top, **self.options, "max_tokens": 1}).get("logprobs")
             if found and "content" not in found:
                 return {token: float(p) for token, p in found["top_logprobs"][0].items()}
             likeliest = found["content"][0]["top_logprobs"] if found and found["content"] else []
@@ -97,7 +97,7 @@ class Replica(ABC):
 
     def _complete(self, model: str, request: Mapping[str, Any]) -> Any:
         path = "/v1/chat/completions" if "messages" in request else "/v1/completions"
-        body = {"model": model, "temperature": 0, **self.options, **request}
+        body = {"model": model, "temperature": 0, **request}
         return json.loads(self.call("POST", path, body))["choices"][0]
 
     @cached_property
