@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test lint bench models workflows docs install programs
+.PHONY: demo demo-serve test lint bench models workflows gateway soak docs install programs
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 # The programs that the tests check soupctl against. Without them, those tests are skipped.
-PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server oras
+PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server oras prometheus
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 programs:
 ifneq ($(shell cat .tools/programs 2>/dev/null),$(PROGRAMS))
@@ -55,6 +55,14 @@ models: install
 # The written workflows and the GitLab example, with real installs of the last commit.
 workflows: install programs
 	$(BIN)/pytest --capture=no tests/loop/real_installs.py
+
+gateway: install programs
+	test -x build/litellm/bin/litellm || { $(PYTHON) -m venv build/litellm && \
+	  build/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.*'; }
+	LITELLM=$(CURDIR)/build/litellm/bin/litellm $(BIN)/pytest --capture=no tests/serving/gateway.py
+
+soak: install programs
+	$(BIN)/pytest --capture=no tests/serving/soak.py
 
 docs: install
 	$(BIN)/python -m tests.reference

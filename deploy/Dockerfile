@@ -9,7 +9,7 @@ FROM python:${PYTHON}-slim
 
 # Triton compiles its launchers when they are first used.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc libc6-dev \
+    && apt-get install --yes --no-install-recommends gcc git libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
 RUN --mount=type=bind,target=/source \

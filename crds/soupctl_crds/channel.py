@@ -14,6 +14,9 @@ class After(Schema):
     hours: float | None = policy(
         "How long the version must have stayed there without a break.", None, gt=0, le=24 * 366
     )
+    monitor: Name | None = reference(
+        "monitor", "Its `compare` must find the version no worse.", None, tier=Tier.POLICY
+    )
 
 
 class ChannelSpec(ResourceSpec):

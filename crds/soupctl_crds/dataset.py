@@ -8,6 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, model_validator
 
 from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
+from soupctl_crds.generation import Generate
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.rows import Amount, Condition, Template
 
@@ -23,6 +24,7 @@ _LAYOUTS = [
     ({"reasoning"}, set()),
     ({"messages"}, {"system", "tools", "completion", "reasoning", "label"}),
     ({"prompt", "completion"}, _BESIDE_A_PROMPT | {"reasoning", "label"}),
+    ({"prompt"}, {"input", "system", "tools"}),
     ({"prompt", "chosen", "rejected"}, _BESIDE_A_PROMPT),
     ({"chosen", "rejected"}, {"system", "tools", "messages"}),
 ]
@@ -115,8 +117,9 @@ class DatasetSpec(ResourceSpec):
 
     source: OneOrMore[Annotated[Place, AfterValidator(_source)]] = content(
         "A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `s3://BUCKET/KEY`, or a list of them.",
-        min_length=1,
+        (),
     )
+    generate: Generate | None = meaning("In place of `source`: a teacher's answers.", None)
     revision: str | None = content(
         "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
         None,
@@ -182,7 +185,22 @@ class DatasetSpec(ResourceSpec):
 
     def committed_files(self) -> tuple[str, ...]:
         """Pinned data is accounted for by its pin, in git or not."""
+        if self.generate:
+            return tuple(dict.fromkeys(each.file for each in self.generate.accept if each.function))
         return () if self.is_pinned else tuple(s for s in self.source if "://" not in s)
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if bool(self.source) == bool(self.generate):
+            raise FieldError("a dataset has a `source`, or else `generate`", "give one of them")
+        beside = {"generate", "system", "holdout", "checks", "license", "lifecycle"}
+        for name, field in type(self).model_fields.items() if self.generate else ():
+            if name not in beside and getattr(self, name):
+                key = field.alias or name
+                raise FieldError(
+                    f"`{key}` has no effect beside `generate`", "set it on the prompts", key
+                )
+        return self
 
     @model_validator(mode="after")
     def _revision_is_of_something(self) -> Self:

@@ -88,7 +88,7 @@ def _pattern(text: str) -> str:
     return text
 
 
-def _file(place: str) -> str:
+def workspace_file(place: str) -> str:
     if "://" in place:
         raise FieldError(f"`{place}` is not a file", "name one in the workspace")
     return place
@@ -113,19 +113,21 @@ def _variable(name: str) -> str:
 
 
 Pattern = Annotated[str, AfterValidator(_pattern)]
-File = Annotated[Place, AfterValidator(_file)]
+Endpoint = Annotated[str, AfterValidator(_endpoint)]
+Variable = Annotated[str, AfterValidator(_variable)]
+File = Annotated[Place, AfterValidator(workspace_file)]
 
 
 class Judge(Schema):
     """A model that grades answers, behind an OpenAI-compatible API."""
 
-    url: Annotated[str, AfterValidator(_endpoint)] = meaning(
+    url: Endpoint = meaning(
         "The API's base, as in `https://HOST/v1`. It is sent the rows, and is never attested."
     )
     model: str = meaning("The model that grades. Attested.", min_length=1)
     prompt: str = meaning("What makes an answer good. Attested.", min_length=1)
     scale: int = meaning("It grades from 0 to this; scores are divided by it.", 1, ge=1, le=100)
-    api_key_env: Annotated[str, AfterValidator(_variable)] | None = provenance(
+    api_key_env: Variable | None = provenance(
         "The environment variable that holds the key. Omitted: no key is sent.", None
     )
     retries: int = provenance(

@@ -1,11 +1,11 @@
 """kind: Monitor"""
 
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import AfterValidator, model_validator
 
-from soupctl_crds.fields import FieldError, Name, OneOrMore, Schema, Tier, policy, reference
-from soupctl_crds.gate import File, Pattern
+from soupctl_crds.fields import FieldError, Name, OneOrMore, Place, Schema, Tier, policy, reference
+from soupctl_crds.gate import File, Pattern, workspace_file
 from soupctl_crds.manifest import ResourceSpec
 
 
@@ -22,16 +22,44 @@ class Valid(Schema):
         return self
 
 
+class Compare(Schema):
+    baseline: Name = reference("channel", "Its version is the one to beat.", tier=Tier.POLICY)
+    candidate: Name = reference("channel", "Its version is on trial.", tier=Tier.POLICY)
+    score: str = policy(
+        "Where a row has its score from 0 to 1, as in `metadata.feedback`.", min_length=1
+    )
+    margin: float = policy("How much lower a mean score is still no worse.", 0.02, ge=0, lt=1)
+
+    @model_validator(mode="after")
+    def _two_channels(self) -> Self:
+        if self.baseline == self.candidate:
+            raise FieldError(
+                "a channel cannot be compared with itself", "name another", "candidate"
+            )
+        return self
+
+
+def _log(source: str) -> str:
+    return source if source.startswith("s3://") else workspace_file(source)
+
+
 class MonitorSpec(ResourceSpec):
     """Production outputs, which `drift` compares with a reference. It never stops `apply`."""
 
     kind = "Monitor"
 
-    release: Name = reference("release", "What is being served.", tier=Tier.POLICY)
-    source: OneOrMore[File] = policy(
-        "Files or globs of JSON Lines, or of exports from OpenTelemetry, Langfuse or OpenAI.",
+    release: Name | None = reference(
+        "release",
+        "What is being served. Omitted beside `compare`: each release of both channels.",
+        None,
+        tier=Tier.POLICY,
+    )
+    source: OneOrMore[Annotated[Place, AfterValidator(_log)]] = policy(
+        "Files, globs or `s3://` keys: JSON Lines, or logs of OpenTelemetry, Langfuse, "
+        "LiteLLM or OpenAI.",
         min_length=1,
     )
+    compare: Compare | None = policy("Judges a canary, in the place of the signals of drift.", None)
     field: str | None = policy(
         "Where a row has its output, as in `reply.text`. Only for a layout that is not recognised.",
         None,
@@ -63,6 +91,13 @@ class MonitorSpec(ResourceSpec):
 
     @model_validator(mode="after")
     def _can_be_checked(self) -> Self:
+        if not (self.release or self.compare):
+            raise FieldError("this monitor watches nothing", "give a `release`")
+        beside = {"release", "source", "compare", "lifecycle"}
+        for name, field in type(self).model_fields.items() if self.compare else ():
+            if name not in beside and name in self.model_fields_set:
+                key = field.alias or name
+                raise FieldError(f"`{key}` has no effect beside `compare`", "remove it", key)
         if self.window < self.min_rows:
             message = f"`window` is below `minRows` ({self.min_rows}), so nothing would be checked"
             raise FieldError(message, "raise it, or lower `minRows`", "window")

@@ -1,6 +1,7 @@
 """kind: Server"""
 
 import re
+from pathlib import PurePosixPath
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
@@ -10,11 +11,14 @@ from soupctl_crds.fields import (
     Name,
     OneOrMore,
     Place,
+    Schema,
     Selection,
+    Tier,
     content,
     policy,
     reference,
 )
+from soupctl_crds.gate import File, Variable
 from soupctl_crds.manifest import ResourceSpec
 
 SPECIAL_IN_PRESETS = re.compile(r'[,;#"\\\x00-\x1f\x7f]|^\s|\s$')
@@ -25,6 +29,34 @@ def _url(text: str) -> str:
         remedy = "write `http://HOST:PORT`, with no password or query; a key goes in `apiKeyEnv`"
         raise FieldError("this is not a server's address", remedy)
     return text.rstrip("/").removesuffix("/v1")
+
+
+class Canary(Schema):
+    channel: Name = reference("channel", "Its version is loaded too, where that is another.")
+    percent: int = content("The share of requests that `routes` sends to it.", ge=0, le=100)
+    monitor: Name | None = reference(
+        "monitor", "Takes the share to zero on `worse`.", None, tier=Tier.POLICY
+    )
+
+
+class Routes(Schema):
+    type: Literal["litellm", "inferenceModelRewrite"] = content("The gateway that reads them.")
+    path: File = content("A YAML file in the workspace, which is committed with the lock.")
+    pool: Name | None = content(
+        "For `inferenceModelRewrite`: the InferencePool. Omitted: the Server's name.", None
+    )
+
+    @model_validator(mode="after")
+    def _has_a_pool(self) -> Self:
+        if self.pool and self.type == "litellm":
+            raise FieldError("`litellm` has no pools", "remove it", "pool")
+        if PurePosixPath(self.path).is_absolute() or {"..", "manifests"} & {
+            *PurePosixPath(self.path).parts
+        }:
+            raise FieldError(
+                "routes go in the workspace, outside manifests/", "write `routes.yaml`", "path"
+            )
+        return self
 
 
 class ServerSpec(ResourceSpec):
@@ -46,12 +78,14 @@ class ServerSpec(ResourceSpec):
     mount_path: str | None = content(
         "The servers' name for `dir`, if that differs.", None, pattern="^/"
     )
-    api_key_env: str | None = policy(
-        "The environment variable that holds the servers' API key.", None, pattern=r"^[A-Za-z_]\w*$"
+    api_key_env: Variable | None = policy(
+        "The environment variable that holds the servers' API key.", None
     )
     base: Place | None = content(
         "For `llamacpp`: the base model's GGUF file, as the servers name it.", None
     )
+    canary: Canary | None = content("A second version, for a share of the requests.", None)
+    routes: Routes | None = content("Weights for your gateway, which splits the traffic.", None)
     suspend: bool = policy("Hands off: nothing is loaded, unloaded or probed.", False)
 
     @model_validator(mode="after")
@@ -65,6 +99,14 @@ class ServerSpec(ResourceSpec):
             if path and (found := SPECIAL_IN_PRESETS.search(path)):
                 message = f"llama.cpp's presets cannot hold a path with {found[0]!r}"
                 raise FieldError(message, "rename it", key)
+        if self.canary and not self.routes:
+            raise FieldError(
+                "without `routes`, a canary gets no requests", "add `routes`", "canary"
+            )
+        if self.canary and self.canary.channel == self.channel:
+            raise FieldError(
+                "this is the channel that is served", "name another", "canary", "channel"
+            )
         if len(set(self.urls)) < len(self.urls):
             raise FieldError("a replica is listed twice", "list each once", "urls")
         return self

@@ -177,6 +177,9 @@ class Reward(Schema):
         return self
 
 
+Rewards = Annotated[tuple[Reward, ...], _one_needs_no_brackets]
+
+
 class Train(Schema):
     method: Method = meaning(
         "`sft` learns answers, `pretrain` raw text, `dpo` and `orpo` preference pairs, `kto` "
@@ -243,7 +246,7 @@ class Train(Schema):
     )
     desirable_weight: float = meaning("For `kto`: the weight of good answers.", 1, gt=0)
     undesirable_weight: float = meaning("For `kto`: the weight of bad answers.", 1, gt=0)
-    rewards: Annotated[tuple[Reward, ...], _one_needs_no_brackets] = meaning(
+    rewards: Rewards = meaning(
         "For `grpo`: what makes an answer good. Their weighted sum is the reward.", ()
     )
     generations: int = meaning("For `grpo`: answers sampled for each row.", 8, ge=2, le=4096)

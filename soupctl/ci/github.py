@@ -58,8 +58,11 @@ def propose_lock(branch: str, commit: str, target: str, markdown: str) -> str:
     safe = f"The lock is safe on `{branch}`. Merge that into `{target}` when it suits you."
     if "GITHUB_ACTIONS" not in os.environ and "GITHUB_TOKEN" not in os.environ:
         return safe
+    status = {"state": "success", "description": "Only the lock, as applied"}
+    pull = {"title": _LOCK_TITLE, "body": _ABOUT_THE_LOCK + markdown}
     try:
-        said = f"The lock's pull request is {_open_pull_request(branch, commit, target, markdown)}"
+        address = _open_pull_request(branch, commit, target, pull, status)
+        said = f"The lock's pull request is {address}"
     except SoupError as error:
         said = (
             f"{safe} Its pull request could not be made ready ({error}). Switch on "
@@ -69,22 +72,30 @@ def propose_lock(branch: str, commit: str, target: str, markdown: str) -> str:
     return f"::notice::{_escaped(said, '%')}"
 
 
-def _open_pull_request(branch: str, commit: str, target: str, markdown: str) -> str:
-    """Keeps one pull request open for the lock's branch, and gives its address.
+def propose_update(branch: str, commit: str, target: str, markdown: str, *, passes: bool) -> str:
+    if "GITHUB_ACTIONS" not in os.environ and "GITHUB_TOKEN" not in os.environ:
+        return f"Open a pull request from `{branch}` into `{target}`."
+    status = {"state": "success" if passes else "failure", "description": "Planned by `ci update`"}
+    pull = {"title": "Take in the sources that have moved", "body": markdown}
+    return f"The pull request is {_open_pull_request(branch, commit, target, pull, status)}"
+
+
+def _open_pull_request(
+    branch: str, commit: str, target: str, pull: dict[str, str], status: dict[str, str]
+) -> str:
+    """Keeps one pull request open for the branch, and gives its address.
 
     GitHub runs no workflow unasked for what a workflow pushed, so the plan's check is reported
-    from here. It would find nothing: the commit has only what the apply recorded.
+    from here.
     """
-    status = {"state": "success", "context": CHECK, "description": "Only the lock, as applied"}
     owner = os.environ.get("GITHUB_REPOSITORY", "").partition("/")[0]
     query = urlencode({"state": "open", "head": f"{owner}:{branch}", "base": target})
-    body = {"body": _ABOUT_THE_LOCK + markdown}
     if found := _call("GET", f"pulls?{query}"):
-        pull = _call("PATCH", f"pulls/{found[0]['number']}", body)
+        opened = _call("PATCH", f"pulls/{found[0]['number']}", {"body": pull["body"]})
     else:
-        pull = _call("POST", "pulls", body | {"title": _LOCK_TITLE, "head": branch, "base": target})
-    _call("POST", f"statuses/{commit}", status)
-    return str(pull["html_url"])
+        opened = _call("POST", "pulls", pull | {"head": branch, "base": target})
+    _call("POST", f"statuses/{commit}", status | {"context": CHECK})
+    return str(opened["html_url"])
 
 
 def summarise(markdown: str) -> None:

@@ -35,7 +35,13 @@ class Setup:
 
 
 def write_workflows(
-    workspace: Workspace, source: str | None, branch: str | None, runner: str, *, force: bool
+    workspace: Workspace,
+    source: str | None,
+    branch: str | None,
+    runner: str,
+    *,
+    force: bool,
+    update: bool = False,
 ) -> Setup:
     checkout = Checkout(workspace.root)
     if (top := checkout.top) is None:
@@ -50,7 +56,7 @@ def write_workflows(
         "DIRECTORY": checkout.prefix.rstrip("/") or ".",
     }
     files = {ACTION: next(filter(Path.is_file, _ACTIONS)).read_text("utf-8")}
-    for name in ("plan", "apply", "drift"):
+    for name in ("plan", "apply", "drift", *["update"] * update):
         template = (_TEMPLATES / f"{name}.yml").read_text("utf-8")
         template = _FOR_GHCR.sub(r"\1" if _publishes_to_ghcr(workspace) else "", template)
         files[f".github/workflows/soupctl-{name}.yml"] = re.sub(

@@ -21,7 +21,7 @@ _UNWRAPPED = 1000
 _COMMANDS = (
     *("init", "convert", "schema", "keygen", "validate", "plan", "apply", "worker", "drift"),
     *("verify", "status", "show", "history", "graph", "report", "diff", "lock", "gc", "reproduce"),
-    *("compare", "promote", "trace", "ci", "env", "store"),
+    *("compare", "promote", "trace", "controller", "ci", "env", "store"),
 )
 """In the order of `--help`. The module of each has a function of its name, or a group as `app`."""
 

@@ -37,6 +37,9 @@ def init(
     runner: Annotated[
         str, typer.Option(metavar="LABEL", help="The runner that trains.")
     ] = "ubuntu-latest",
+    update: Annotated[
+        bool, typer.Option("--update", help="Add a weekly workflow for `ci update`.")
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Overwrite workflows that differ.")
     ] = False,
@@ -48,7 +51,7 @@ def init(
     from soupctl.operations.load import load
 
     with errors_as(output):
-        setup = write_workflows(load(directory), source, branch, runner, force=force)
+        setup = write_workflows(load(directory), source, branch, runner, force=force, update=update)
     lines = [*(f"wrote {name}" for name in setup.files), "", "A runner starts empty, so they need:"]
     emit(output, asdict(setup), lambda: [*lines, *(f"- {need}" for need in setup.needs)])
 
@@ -169,6 +172,25 @@ def drift(
         complain(error.diagnostics)
         return found.exit_code or 1
     return found.exit_code
+
+
+@app.command()
+def update(branch: Branch = None, directory: Directory = HERE) -> None:
+    """Keep a pull request open that takes in moved sources, and raises the versions that follow."""
+    from soupctl.ci import github
+    from soupctl.operations.update import BRANCH, update
+    from soupctl.views import progress
+
+    _merge_in(directory, branch := _applied_branch(directory, branch))
+    with progress.listener() as listener:
+        found = update(directory, listener)
+    if found is None:
+        say(["No source has moved."])
+        return
+    _, markdown = _reported(lambda: found.plan, type(found.plan), directory)
+    told, passes = f"{found.summary}.\n\n{markdown}", not found.plan.exit_code
+    say([f"{found.summary}: {'pushed to' if found.is_new else 'already on'} {BRANCH}."])
+    say([github.propose_update(BRANCH, found.commit, branch, told, passes=passes)])
 
 
 @app.command()

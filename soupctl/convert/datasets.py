@@ -14,7 +14,7 @@ from soupctl_crds.dataset import HUB, DatasetSpec, is_bare_hub
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.rows import pieces
 from soupctl_crds.validation import validated
-from soupctl_reconcilers.dataset.sources import Resolver, on_disk
+from soupctl_reconcilers.inputs.sources import Resolver, on_disk
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells

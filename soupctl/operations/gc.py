@@ -13,7 +13,7 @@ from soupctl.operations.load import load
 from soupctl.operations.purge import derived_from
 from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.outputs import Score
-from soupctl_reconcilers.store.builds import SCORES, SIGNATURES
+from soupctl_reconcilers.store.builds import ANSWERS, SCORES, SIGNATURES
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
 from soupctl_reconcilers.store.files import remove
 from soupctl_reconcilers.store.inventory import Inventory, digests_in
@@ -81,6 +81,7 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
     roots.update(member.digest for member in inventory.memberships if member.key in leased)
     live = inventory.reachable(roots)
     live.update(digest for digest, score in _scores(inventory).items() if score.evidence in live)
+    live.update(m.digest for m in inventory.memberships if m.list == ANSWERS and m.key in live)
     live.update(m.digest for m in inventory.memberships if m.list == SIGNATURES and m.key in live)
     cached = [
         path

@@ -1,7 +1,7 @@
 """Takes the lock back to a branch or, where that is protected, to a branch of its own.
 
-`soupctl/lock` is one commit on top of the branch, which changes nothing but locks. Until it is
-merged its entries are "waiting", and count as if they had been.
+`soupctl/lock` is one commit on top of the branch, which changes nothing but locks and routes.
+Until it is merged its entries are "waiting", and count as if they had been.
 """
 
 import logging
@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from soupctl.engine.config.git import Checkout
+from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.state import lockfile
 from soupctl.engine.state.lockfile import Entries, Lock
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.server import ServerSpec
+from soupctl_reconcilers.store.files import write_atomically
 
 NAME = "soupctl/lock"
 _TRAILER = "Soupctl-Branch"
@@ -53,6 +56,12 @@ class LockBranch:
         tip = self._git.remote_tip(self._target)
         if tip is None or (waiting := self._waiting(tip).get(self._path)) is None:
             return False
+        head = str(self._git.remote_tip(self.name))
+        fork = self._git.fork_point(tip, head)
+        waits = self._git.changed_between(fork, head) - self._git.changed_between(fork, tip)
+        for path, file in self.routes().items():
+            if path in waits and (data := self._git.file_at(head, path)) is not None:
+                write_atomically(file, data)
         lock = Lock.read(self._root)
         merged = lockfile.merge(self._lock_at(tip, self._path), lock.entries, waiting)
         if is_news := merged != lock.entries:
@@ -66,7 +75,7 @@ class LockBranch:
         that: the next apply finds this one's builds in the store.
         """
         ours, committed = Lock.read(self._root).entries, self._lock_at("HEAD", self._path)
-        if ours == committed and not self._git.remote_tip(self.name):
+        if ours == committed and not (self._git.remote_tip(self.name) or self._new_routes("HEAD")):
             return None
         tips, pushed, refusal = self._fetch(), None, None
         for _ in range(_ATTEMPTS):
@@ -95,15 +104,18 @@ class LockBranch:
 
     def _publish(self, locks: Locks, tip: str, head: str | None, summary: str) -> Pushed | None:
         name, pushed = self.name, None
-        if locks:
-            files = {path: Lock(self._root).encode(entries) for path, entries in locks.items()}
+        routes = self._new_routes(tip)
+        if locks or routes:
+            files = {
+                path: Lock(self._root).encode(entries) for path, entries in locks.items()
+            } | routes
             direct = self._git.commit_files(
                 tip, files, f"Update {lockfile.NAME} [skip ci]\n\n{summary}"
             )
             try:
                 self._git.push(direct, self._target)
             except SoupError:
-                if head and self._is_up_to_date(head, tip, locks):
+                if head and self._is_up_to_date(head, tip, files):
                     return Pushed(name, head)  # A new commit would dismiss its approvals.
                 # No `[skip ci]`: required checks would never report.
                 message = f"Update {lockfile.NAME}\n\n{summary}\n\n{_TRAILER}: {self._target}"
@@ -116,13 +128,13 @@ class LockBranch:
                 self._git.replace(name, head, None)
         return pushed
 
-    def _is_up_to_date(self, head: str, tip: str, locks: Locks) -> bool:
+    def _is_up_to_date(self, head: str, tip: str, files: dict[str, bytes]) -> bool:
         """It makes just these changes, and merges without a conflict."""
         fork = self._git.fork_point(tip, head)
         return (
-            self._git.changed_between(fork, head) == locks.keys()
-            and not locks.keys() & self._git.changed_between(fork, tip)
-            and all(self._lock_at(head, path) == entries for path, entries in locks.items())
+            self._git.changed_between(fork, head) == files.keys()
+            and not files.keys() & self._git.changed_between(fork, tip)
+            and all(self._git.file_at(head, path) == data for path, data in files.items())
         )
 
     def _waiting(self, tip: str) -> Locks:
@@ -151,6 +163,22 @@ class LockBranch:
             if entries != now:
                 locks[path] = entries
         return locks
+
+    def routes(self) -> dict[str, Path]:
+        """The files that Servers write, by path from the repository's root."""
+        specs = (each.spec for each in Workspace.read(self._root).manifests.valid.values())
+        names = (spec.routes.path for spec in specs if isinstance(spec, ServerSpec) and spec.routes)
+        return {
+            PurePosixPath(self._path).parent.joinpath(n).as_posix(): self._root / n for n in names
+        }
+
+    def _new_routes(self, commit: str) -> dict[str, bytes]:
+        written = {
+            path: file.read_bytes() for path, file in self.routes().items() if file.is_file()
+        }
+        return {
+            path: data for path, data in written.items() if data != self._git.file_at(commit, path)
+        }
 
     def _fetch(self) -> tuple[str, str | None]:
         """The tips of the target and of the lock's branch."""

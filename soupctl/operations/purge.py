@@ -9,7 +9,7 @@ from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.outputs import DatasetOutputs, Score, Seal
-from soupctl_reconcilers.store.builds import BUILDS, Build, read_build
+from soupctl_reconcilers.store.builds import ANSWERS, BUILDS, Build, read_build
 from soupctl_reconcilers.store.inventory import Inventory
 from soupctl_reconcilers.store.store import BlobError
 
@@ -37,7 +37,10 @@ def derived_from(
     erased, spared = {snapshot}, set[str]()
     for record, build in builds.items():
         blobs = {record, *build.outputs["files"].values()}
-        if any({dataset.digest, dataset.train.digest} & tainted for dataset in used[record]):
+        if answers := build.provenance.details.get("answers"):
+            blobs |= {build.outputs["digest"], *store.listed(ANSWERS, answers)}
+        is_made_of_it = any({data.digest, data.train.digest} & tainted for data in used[record])
+        if is_made_of_it or (answers and build.outputs["digest"] == snapshot):
             tainted.add(build.outputs["digest"])
             erased |= blobs
         else:

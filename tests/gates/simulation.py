@@ -13,8 +13,8 @@ from soupctl_reconcilers.gate import statistics, verdict
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.grading.answers import is_json
 from soupctl_reconcilers.monitor import signals
-from soupctl_reconcilers.monitor.exports import Output
 from soupctl_reconcilers.outputs.gate import Readings, Score
+from soupctl_reconcilers.records.logs import Output
 
 BANKING = Path(os.environ.get("SOUPCTL_PUBLIC_DATA", "../shared/data")) / "banking77/train.csv"
 KINDS = {

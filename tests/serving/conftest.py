@@ -3,7 +3,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.cluster.conftest import cluster  # noqa: F401
 from tests.harness import Workspace, program
+from tests.loop.conftest import api  # noqa: F401
 from tests.releases.channels import release_anew
 from tests.releases.conftest import _crane, front, remote, writable_hub  # noqa: F401
 from tests.serving.doubles import Sglang, Vllm

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from tests.harness import program
 from tests.releases.reading import RELEASE, predicate, problems, verify
@@ -21,7 +21,7 @@ UNEVEN = {"rank_pattern": {"k_proj": 2}, "alpha_pattern": {"q_proj": 40}, "use_r
 def imported(workspace, family, tied, lora, dtype=torch.float32):
     """A random base of that family, and a random adapter for it. Returns their folders."""
     base, adapter = workspace / "base", workspace / "vendor"
-    tokenizer = AutoTokenizer.from_pretrained(base_of(workspace))
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(base_of(workspace))
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 16}
     config = AutoConfig.for_model(
         family,
@@ -53,7 +53,7 @@ def imported(workspace, family, tied, lora, dtype=torch.float32):
 
 def scores(base, model):
     return complete(
-        model, AutoTokenizer.from_pretrained(base), [{"role": "user", "content": TEXT}]
+        model, PreTrainedTokenizerFast.from_pretrained(base), [{"role": "user", "content": TEXT}]
     )[1]
 
 
@@ -71,7 +71,7 @@ def in_mlx(base, release):
     mx, mlx_lm = pytest.importorskip("mlx.core"), pytest.importorskip("mlx_lm")
     model, _ = mlx_lm.load(str(base), adapter_path=str(release))
     messages = [{"role": "user", "content": TEXT}]
-    ids = AutoTokenizer.from_pretrained(base).apply_chat_template(
+    ids = PreTrainedTokenizerFast.from_pretrained(base).apply_chat_template(
         messages, add_generation_prompt=True, return_dict=False
     )
     return (

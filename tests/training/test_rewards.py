@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from soupctl_crds.training import Reward
-from soupctl_reconcilers.adapter.rewards import compiled
 from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.inputs.rewards import compiled
 from tests.llm.runs import chat
 from tests.training.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details
 

@@ -89,3 +89,11 @@ spec:
                     maximum: 8784
                     minimum: 0
                     exclusiveMinimum: true
+                  monitor:
+                    description: Its `compare` must find the version no worse.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$

@@ -19,8 +19,6 @@ spec:
       openAPIV3Schema:
         description: Rows to train on or to score, identified by their content whatever the file format.
         type: object
-        required:
-        - spec
         properties:
           apiVersion:
             type: string
@@ -35,8 +33,6 @@ spec:
           spec:
             description: The desired state. No controller acts on it.
             type: object
-            required:
-            - source
             properties:
               lifecycle:
                 description: Guards against accidents.
@@ -50,13 +46,455 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
-                minItems: 1
                 items:
                   x-kubernetes-preserve-unknown-fields: true
                   minProperties: 1
                   maxProperties: 0
                   minItems: 1
                   maxItems: 0
+              generate:
+                description: "In place of `source`: a teacher's answers."
+                type: object
+                required:
+                - prompts
+                - teacher
+                properties:
+                  prompts:
+                    description: Each row is asked once, without any last answer of its own.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                  teacher:
+                    description: Who answers, greedily.
+                    type: object
+                    properties:
+                      model:
+                        description: A Model, or with `url` the name that the endpoint goes by.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        minLength: 1
+                      adapter:
+                        description: An Adapter, on its base.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                      url:
+                        description: An OpenAI-compatible API, up to `/v1`.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      apiKeyEnv:
+                        description: The environment variable with its key.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      license:
+                        description: The terms on which the endpoint's answers may be used.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        minLength: 1
+                  system:
+                    description: A system prompt that only the teacher sees.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    minLength: 1
+                  maxNewTokens:
+                    description: 'An answer that is cut off here is dropped. Default: `256`.'
+                    type: integer
+                    minimum: 1
+                    maximum: 131072
+                  accept:
+                    description: As `train.rewards`. An answer that scores 0 or less is dropped.
+                    x-kubernetes-preserve-unknown-fields: true
+                    anyOf:
+                    - maxProperties: 0
+                    - maxProperties: 1
+                      required:
+                      - builtin
+                    - maxProperties: 1
+                      required:
+                      - pattern
+                    - maxProperties: 1
+                      required:
+                      - function
+                    - maxProperties: 1
+                      required:
+                      - columns
+                    - maxProperties: 1
+                      required:
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - pattern
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - function
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - columns
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - pattern
+                      - function
+                    - maxProperties: 2
+                      required:
+                      - pattern
+                      - columns
+                    - maxProperties: 2
+                      required:
+                      - pattern
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - function
+                      - columns
+                    - maxProperties: 2
+                      required:
+                      - function
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - columns
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - pattern
+                      - columns
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - pattern
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - function
+                      - columns
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - function
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - columns
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - pattern
+                      - function
+                      - columns
+                    - maxProperties: 3
+                      required:
+                      - pattern
+                      - function
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - pattern
+                      - columns
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - function
+                      - columns
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                      - columns
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - pattern
+                      - columns
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - function
+                      - columns
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - pattern
+                      - function
+                      - columns
+                      - weight
+                    - maxProperties: 5
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                      - columns
+                      - weight
+                    properties:
+                      builtin:
+                        description: 1 if the answer equals the row's own (`exactMatch`), holds it (`contains`), has the same last number (`numeric`), is a JSON object or array (`jsonValid`) or matches `pattern` (`regex`); else 0.
+                        type: string
+                        enum:
+                        - exactMatch
+                        - contains
+                        - numeric
+                        - jsonValid
+                        - regex
+                      pattern:
+                        description: What `regex` searches for.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        minLength: 1
+                      function:
+                        description: "`FILE.py:NAME`, called as `NAME(output, expected, row)`. The file's digest is part of the identity."
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      columns:
+                        description: The kept columns that `function` reads. Their values are part of the identity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      weight:
+                        description: 'Its factor in the sum of the rewards. Default: `1`.'
+                        type: number
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      anyOf:
+                      - maxProperties: 0
+                      - maxProperties: 1
+                        required:
+                        - builtin
+                      - maxProperties: 1
+                        required:
+                        - pattern
+                      - maxProperties: 1
+                        required:
+                        - function
+                      - maxProperties: 1
+                        required:
+                        - columns
+                      - maxProperties: 1
+                        required:
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - pattern
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - function
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - columns
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - pattern
+                        - function
+                      - maxProperties: 2
+                        required:
+                        - pattern
+                        - columns
+                      - maxProperties: 2
+                        required:
+                        - pattern
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - function
+                        - columns
+                      - maxProperties: 2
+                        required:
+                        - function
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - columns
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - pattern
+                        - columns
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - pattern
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - function
+                        - columns
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - function
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - columns
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - pattern
+                        - function
+                        - columns
+                      - maxProperties: 3
+                        required:
+                        - pattern
+                        - function
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - pattern
+                        - columns
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - function
+                        - columns
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                        - columns
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - pattern
+                        - columns
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - function
+                        - columns
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - pattern
+                        - function
+                        - columns
+                        - weight
+                      - maxProperties: 5
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                        - columns
+                        - weight
+                      properties:
+                        builtin:
+                          description: 1 if the answer equals the row's own (`exactMatch`), holds it (`contains`), has the same last number (`numeric`), is a JSON object or array (`jsonValid`) or matches `pattern` (`regex`); else 0.
+                          type: string
+                          enum:
+                          - exactMatch
+                          - contains
+                          - numeric
+                          - jsonValid
+                          - regex
+                        pattern:
+                          description: What `regex` searches for.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                        function:
+                          description: "`FILE.py:NAME`, called as `NAME(output, expected, row)`. The file's digest is part of the identity."
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        columns:
+                          description: The kept columns that `function` reads. Their values are part of the identity.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                            minProperties: 1
+                            maxProperties: 0
+                            minItems: 1
+                            maxItems: 0
+                        weight:
+                          description: 'Its factor in the sum of the rewards. Default: `1`.'
+                          type: number
+                      minItems: 1
+                      maxItems: 0
               revision:
                 description: A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.
                 x-kubernetes-preserve-unknown-fields: true

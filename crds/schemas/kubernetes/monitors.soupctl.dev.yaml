@@ -36,7 +36,6 @@ spec:
             description: The desired state. No controller acts on it.
             type: object
             required:
-            - release
             - source
             properties:
               lifecycle:
@@ -47,7 +46,7 @@ spec:
                     description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               release:
-                description: What is being served.
+                description: 'What is being served. Omitted beside `compare`: each release of both channels.'
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -55,7 +54,7 @@ spec:
                 maxItems: 0
                 pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
               source:
-                description: Files or globs of JSON Lines, or of exports from OpenTelemetry, Langfuse or OpenAI.
+                description: 'Files, globs or `s3://` keys: JSON Lines, or logs of OpenTelemetry, Langfuse, LiteLLM or OpenAI.'
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -66,6 +65,44 @@ spec:
                   maxProperties: 0
                   minItems: 1
                   maxItems: 0
+              compare:
+                description: Judges a canary, in the place of the signals of drift.
+                type: object
+                required:
+                - baseline
+                - candidate
+                - score
+                properties:
+                  baseline:
+                    description: Its version is the one to beat.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                  candidate:
+                    description: Its version is on trial.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                  score:
+                    description: Where a row has its score from 0 to 1, as in `metadata.feedback`.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    minLength: 1
+                  margin:
+                    description: 'How much lower a mean score is still no worse. Default: `0.02`.'
+                    type: number
+                    minimum: 0
+                    maximum: 1
+                    exclusiveMaximum: true
               field:
                 description: Where a row has its output, as in `reply.text`. Only for a layout that is not recognised.
                 x-kubernetes-preserve-unknown-fields: true

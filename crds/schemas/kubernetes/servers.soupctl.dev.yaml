@@ -116,7 +116,6 @@ spec:
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
-                pattern: ^[A-Za-z_]\w*$
               base:
                 description: "For `llamacpp`: the base model's GGUF file, as the servers name it."
                 x-kubernetes-preserve-unknown-fields: true
@@ -124,6 +123,62 @@ spec:
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
+              canary:
+                description: A second version, for a share of the requests.
+                type: object
+                required:
+                - channel
+                - percent
+                properties:
+                  channel:
+                    description: Its version is loaded too, where that is another.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                  percent:
+                    description: The share of requests that `routes` sends to it.
+                    type: integer
+                    minimum: 0
+                    maximum: 100
+                  monitor:
+                    description: Takes the share to zero on `worse`.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+              routes:
+                description: Weights for your gateway, which splits the traffic.
+                type: object
+                required:
+                - type
+                - path
+                properties:
+                  type:
+                    description: The gateway that reads them.
+                    type: string
+                    enum:
+                    - litellm
+                    - inferenceModelRewrite
+                  path:
+                    description: A YAML file in the workspace, which is committed with the lock.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  pool:
+                    description: "For `inferenceModelRewrite`: the InferencePool. Omitted: the Server's name."
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
               suspend:
                 description: 'Hands off: nothing is loaded, unloaded or probed. Default: `false`.'
                 type: boolean

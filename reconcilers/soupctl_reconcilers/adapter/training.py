@@ -38,6 +38,7 @@ _HOLDS = {
     "preference": "preference pairs",
     "labelled": "answers labelled good or bad",
     "text": "raw text",
+    "prompts": "prompts with no answers",
 }
 
 
@@ -91,6 +92,8 @@ class Training(Recipe[Facts]):
         from soupctl_reconcilers.llm.train.run import fitted, preflight
 
         require_usable(host.accelerator())
+        if not _datasets(resource):
+            return  # A teacher is still to write its rows.
         spec, training_data = _train(resource), _training_data(resource, facts, context)
         base = open_base(resource.input("model", ModelOutputs), context)
         found = preflight(base, training_data, spec)
@@ -219,7 +222,9 @@ def _require_rows(resource: Adapter) -> None:
         if spec.method not in methods:
             raise SoupError(
                 f"dataset/{portion.name} holds {holds}, which `{spec.method}` cannot learn from",
-                "use " + " or ".join(f"`method: {method}`" for method in methods),
+                "use " + " or ".join(f"`method: {method}`" for method in methods)
+                if methods
+                else "have a teacher answer them, in a Dataset with `generate`",
                 field=at,
             )
 
@@ -240,7 +245,7 @@ def _holdout(resource: Adapter, context: Context) -> Choice | None:
 
 
 def _training_data(resource: Adapter, facts: Facts, context: Context) -> "TrainingData":
-    from soupctl_reconcilers.adapter.rewards import compiled
+    from soupctl_reconcilers.inputs.rewards import compiled
     from soupctl_reconcilers.llm.train.run import TrainingData
 
     rewards = _train(resource).rewards
@@ -260,7 +265,7 @@ def _estimator(resource: Adapter, context: Context) -> "Estimator":
 
 
 def _reward_facts(resource: Adapter, context: Context) -> Facts:
-    from soupctl_reconcilers.adapter.rewards import code_digests, read_sources
+    from soupctl_reconcilers.inputs.rewards import code_digests, read_sources
 
     rewards = _train(resource).rewards
     sources = read_sources(rewards, context.root)

@@ -5,9 +5,11 @@ from datetime import timedelta
 
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
+from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.artifacts.channels.journal import Journal, now, stamp
-from soupctl_reconcilers.channel.nodes import AFTER
+from soupctl_reconcilers.channel.nodes import AFTER, BASELINE, MONITOR
 from soupctl_reconcilers.contract import Context, Purpose, Resource
+from soupctl_reconcilers.inputs import canary
 from soupctl_reconcilers.outputs import ChannelOutputs
 
 Channel = Resource[ChannelSpec, ChannelOutputs]
@@ -22,6 +24,34 @@ class Admission:
 
 def admit(channel: Channel, version: str | None, context: Context) -> Admission:
     """Of a version that the channel has never held. It is None while its adapter is unknown."""
+    stay = _by_its_stay(channel, version, context)
+    if stay.refusal or stay.notice or MONITOR not in channel.node.manifests:
+        return stay
+    trial = _by_its_trial(channel, version, context)
+    return trial if trial.refusal or not stay.waiting else stay
+
+
+def _by_its_trial(channel: Channel, version: str | None, context: Context) -> Admission:
+    node, held = channel.node, channel.peers.get(BASELINE)
+    monitor, baseline = (
+        node.peers[MONITOR],
+        held.version if isinstance(held, ChannelOutputs) else None,
+    )
+    if baseline in (None, version):
+        return Admission(notice=f"{monitor} has no other version to compare it with")
+    if version is None:
+        return Admission(waiting=f"for the verdict of {monitor}")
+    spec, versions = node.manifest(MONITOR, MonitorSpec), (str(baseline), version)
+    trial = canary.judge(spec, node.address.key, versions, channel.peers.get(MONITOR), context)
+    if trial.verdict == "worse":
+        return Admission(f"{monitor} finds it worse: {trial.detail}")
+    said = "; ".join(dict.fromkeys([trial.detail, *(each.message for each in trial.problems)]))
+    return Admission(
+        waiting=f"for the verdict of {monitor}: {said}" if trial.verdict == "undecided" else None
+    )
+
+
+def _by_its_stay(channel: Channel, version: str | None, context: Context) -> Admission:
     if (after := channel.spec.after) is None:
         return Admission()
     if context.purpose is Purpose.OFFLINE:

@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec, is_version
 from soupctl_reconcilers.artifacts import withdrawals
 from soupctl_reconcilers.contract import Catalog, Node
-from soupctl_reconcilers.inputs.channels import releases_of, selected
+from soupctl_reconcilers.inputs.channels import judging, releases_of, selected
 
-RELEASE, AFTER = "release", "after"
+RELEASE, AFTER, MONITOR, BASELINE = "release", "after", "monitor", "baseline"
 
 
 def nodes_of(address: Address, spec: ChannelSpec, catalog: Catalog) -> Iterator[Node[ChannelSpec]]:
@@ -34,12 +36,22 @@ def nodes_of(address: Address, spec: ChannelSpec, catalog: Catalog) -> Iterator[
             "follow": None if pinned else (name,),
             "versions": {name: pinned} if pinned else None,
         }
+        peers, manifests = {RELEASE: released}, dict[str, ResourceSpec]({RELEASE: release})
+        if spec.after and spec.after.monitor:
+            at = ("spec", "after", "monitor")
+            if monitor := judging(catalog, spec.after.monitor, name, spec.after.channel, at):
+                watching = manifests[MONITOR] = catalog.spec(monitor.manifest, MonitorSpec)
+                assert watching.compare is not None
+                peers |= {
+                    MONITOR: monitor,
+                    BASELINE: Address.of("channel", watching.compare.baseline, name),
+                }
         node = Node(
             Address.of("channel", address.name, name),
             spec.model_copy(update=own),
             inputs,
-            peers={RELEASE: released},
-            manifests={RELEASE: release},
+            peers=peers,
+            manifests=manifests,
         )
         yield withdrawals.aware(node, release, catalog)
 

@@ -19,6 +19,7 @@ class Work(StrEnum):
     FETCH = "fetch"
     REUSE = "reuse"
     TRAIN = "train"
+    GENERATE = "generate"
     MERGE = "merge"
     IMPORT = "import"
     EVALUATE = "evaluate"
@@ -36,7 +37,7 @@ class Work(StrEnum):
     @property
     def computes(self) -> bool:
         """It needs the training stack, and so runs wherever the executor puts it."""
-        return self in (Work.TRAIN, Work.EVALUATE)
+        return self in (Work.TRAIN, Work.GENERATE, Work.EVALUATE)
 
     @property
     def is_bookkeeping(self) -> bool:

@@ -19,7 +19,7 @@ from soupctl_reconcilers.contract import (
     repin_remedy,
 )
 from soupctl_reconcilers.dataset.scan import PARSING, READING, Scan, difference, raw_digest, scan
-from soupctl_reconcilers.dataset.sources import MissingError, Resolver, Sources, on_disk
+from soupctl_reconcilers.inputs.sources import MissingError, Resolver, Sources, on_disk
 from soupctl_reconcilers.outputs import DatasetOutputs
 
 Dataset = Resource[DatasetSpec, DatasetOutputs]

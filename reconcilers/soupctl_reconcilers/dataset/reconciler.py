@@ -18,27 +18,36 @@ from soupctl_reconcilers.contract import (
     Work,
 )
 from soupctl_reconcilers.contract.protocols import Describing, Observing
+from soupctl_reconcilers.dataset import generated
 from soupctl_reconcilers.dataset.facts import Dataset, Facts, gather
 from soupctl_reconcilers.outputs import DatasetOutputs
 
+AnyFacts = Facts | generated.Facts
 
-class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs], Observing, Describing):
+
+class DatasetReconciler(Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Observing, Describing):
     schema = DatasetSpec
     outputs = DatasetOutputs
 
     def expand(self, address: Address, spec: DatasetSpec, catalog: Catalog) -> list[Node[Any]]:
+        if spec.generate:
+            return [generated.node_for(address, spec, catalog)]
         return [Node(address, spec, persistence=Persistence.PINNED)]
 
-    def resolve(self, resource: Dataset, context: Context) -> Facts:
-        return gather(resource, context)
+    def resolve(self, resource: Dataset, context: Context) -> AnyFacts:
+        return (generated.gather if resource.spec.generate else gather)(resource, context)
 
-    def identify(self, resource: Dataset, facts: Facts) -> Mapping[str, str | None]:
+    def identify(self, resource: Dataset, facts: AnyFacts) -> Mapping[str, str | None]:
+        if isinstance(facts, generated.Facts):
+            return facts.inputs
         return {"records": facts.outputs.digest if facts.outputs else None}
 
-    def observe(self, resource: Dataset, facts: Facts, context: Context) -> Iterable[Finding]:
-        return facts.findings
+    def observe(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[Finding]:
+        return facts.findings if isinstance(facts, Facts) else ()
 
-    def check(self, resource: Dataset, facts: Facts, identity: str | None) -> Proposal:
+    def check(self, resource: Dataset, facts: AnyFacts, identity: str | None) -> Proposal:
+        if isinstance(facts, generated.Facts):
+            return generated.propose(resource, facts, identity)
         if facts.outputs is None:
             return Proposal(Work.FETCH, f"read {', '.join(resource.spec.source)}")
         refusals = tuple(facts.scan.failures) if facts.scan else ()
@@ -55,12 +64,16 @@ class DatasetReconciler(Reconciler[DatasetSpec, Facts, DatasetOutputs], Observin
             notices=(*facts.scan.notices, *left_out) if facts.scan else (),
         )
 
-    def build(self, resource: Dataset, facts: Facts, context: Context) -> Built:
+    def build(self, resource: Dataset, facts: AnyFacts, context: Context) -> Built:
+        if isinstance(facts, generated.Facts):
+            return generated.build(resource, facts, context)
         assert facts.outputs is not None
         context.store.put_file(context.store.path(facts.outputs.digest, reread=True))
         return Built(facts.outputs)
 
-    def describe(self, resource: Dataset, facts: Facts, context: Context) -> dict[str, Any]:
+    def describe(self, resource: Dataset, facts: AnyFacts, context: Context) -> dict[str, Any]:
+        if isinstance(facts, generated.Facts):
+            return {}
         described = facts.outputs.plain() if facts.outputs else {}
         if facts.scan:
             described |= facts.scan.model_dump(include={"columns", "lengths"})

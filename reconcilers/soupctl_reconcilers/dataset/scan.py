@@ -9,8 +9,8 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.dataset.sources import Sources
 from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.inputs.sources import Sources
 from soupctl_reconcilers.outputs import Data, DatasetOutputs, Split
 from soupctl_reconcilers.records.fingerprints import Fingerprints
 

@@ -79,6 +79,8 @@ def _pool(gate: Gate, check: Check) -> Pool | None:
     if check.scores_training_rows:
         return Pool(trained, "train", [], check.max_rows)
     datasets = [gate.input(role, DatasetOutputs) for role in scored]
+    if any(data.layout == "prompts" for data in datasets):
+        raise SoupError(f"dataset/{check.dataset} has no answers", "score on one that has")
     return Pool(datasets, "all" if check.dataset else "holdout", trained, check.max_rows)
 
 

@@ -2,6 +2,7 @@
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
+from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Catalog
 
@@ -34,3 +35,23 @@ def merged(catalog: Catalog, adapter: Address) -> Address | None:
     """The adapter as a whole model, if a Release asks for that."""
     is_wanted = any(spec.format == "merged" for spec in releases(catalog, adapter).values())
     return Address.of("adapter", adapter.name, MERGED) if is_wanted else None
+
+
+def behind(catalog: Catalog, adapter: Address) -> list[Address]:
+    """Every model, dataset and adapter that has shaped it, through teachers too."""
+    found = [adapter]
+    for address in found:
+        if address.kind == "adapter":
+            inputs = catalog.spec(address, AdapterSpec).inputs
+        elif address.kind == "dataset" and (
+            generate := catalog.spec(address, DatasetSpec).generate
+        ):
+            inputs = generate.inputs
+        else:
+            continue
+        found += [
+            a
+            for a in dict.fromkeys(inputs.values())
+            if a not in found and a.kind != "environment" and a in catalog
+        ]
+    return found

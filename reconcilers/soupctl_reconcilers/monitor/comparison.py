@@ -1,17 +1,18 @@
 """One look at production: the latest window beside the reference."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.contract import Context, Finding, Resource, State
+from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.monitor import reference, signals
-from soupctl_reconcilers.monitor.exports import Output
 from soupctl_reconcilers.monitor.signals import Signal
 from soupctl_reconcilers.monitor.window import Window
 from soupctl_reconcilers.outputs import DatasetOutputs, ReleaseOutputs
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
+from soupctl_reconcilers.records.logs import Output
 
 Monitor = Resource[MonitorSpec, MonitorOutputs]
 
@@ -41,7 +42,7 @@ def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context)
         raise SoupError(f"release/{spec.release} is not published yet", "run `soupctl apply`")
     usual, named = _reference(monitor, release, context)
     _require_enough(usual, named, spec)
-    window.fill(context.root)
+    window.fill(context)
     if len(window.outputs) < min(spec.min_rows, window.uncaptured):
         raise SoupError(
             "answers are logged without their text: OpenTelemetry's content capture is off, "
@@ -54,7 +55,7 @@ def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context)
     _require_enough(window.outputs, "production" + (passing and f" that pass {passing}"), spec)
     markers = reference.markers_of(release.seal, context.store)
     usual, latest = (
-        [o.without_reasoning(markers) for o in side] for side in (usual, window.outputs)
+        [_without_reasoning(o, markers) for o in side] for side in (usual, window.outputs)
     )
     tallies = {
         "ended while still thinking": sum(output.unfinished for output in latest),
@@ -85,3 +86,9 @@ def _require_enough(outputs: list[Output], where: str, spec: MonitorSpec) -> Non
             f"too few outputs in {where}: {len(outputs):,}, and `minRows` is {spec.min_rows:,}",
             "supply more, or lower `minRows`",
         )
+
+
+def _without_reasoning(output: Output, markers: Markers) -> Output:
+    """For a server that leaves the reasoning in the text."""
+    answer = markers.parse(output.text)
+    return replace(output, text=answer.text, unfinished=output.unfinished or answer.unfinished)

@@ -1,4 +1,4 @@
-"""Compares production outputs with a reference, in `drift` and `show` and nowhere else."""
+"""Compares production outputs with a reference in `drift` and `show`, or judges a canary."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -10,6 +10,7 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import LIKE_PRODUCTION, GateSpec
+from soupctl_crds.identity import digest_json
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import (
@@ -27,6 +28,8 @@ from soupctl_reconcilers.contract import (
 )
 from soupctl_reconcilers.contract.protocols import Describing, Observing, Validating
 from soupctl_reconcilers.grading.answers import is_json, read_text, schema_test
+from soupctl_reconcilers.inputs import canary
+from soupctl_reconcilers.monitor import trials
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
 
 if TYPE_CHECKING:
@@ -36,14 +39,16 @@ Monitor = Resource[MonitorSpec, MonitorOutputs]
 
 
 class MonitorReconciler(
-    Reconciler[MonitorSpec, None, MonitorOutputs], Validating, Observing, Describing
+    Reconciler[MonitorSpec, trials.Facts | None, MonitorOutputs], Validating, Observing, Describing
 ):
     schema = MonitorSpec
     outputs = MonitorOutputs
 
     def expand(self, address: Address, spec: MonitorSpec, catalog: Catalog) -> list[Node[Any]]:
         """The release is no edge, so that it is watched as published, whatever is pending."""
-        release = Address.of("release", spec.release)
+        if spec.compare:
+            return list(trials.nodes_of(address, spec, spec.compare, catalog))
+        release = Address.of("release", str(spec.release))
         released = Address.of("adapter", catalog.spec(release, ReleaseSpec).adapter)
         adapter = catalog.spec(released, AdapterSpec)
         gates = (catalog.spec(Address.of("gate", gate), GateSpec) for gate in adapter.gates)
@@ -62,15 +67,20 @@ class MonitorReconciler(
         except SoupError as error:
             raise error.at(("spec", "valid", "schemaFile")) from None
 
-    def resolve(self, resource: Monitor, context: Context) -> None:
+    def resolve(self, resource: Monitor, context: Context) -> trials.Facts | None:
         if context.purpose is Purpose.DRIFT and resource.prior is None:
             raise SoupError("it is not checked until it is applied", "run `soupctl apply`")
+        return trials.gather(resource, context) if resource.spec.compare else None
 
-    def identify(self, resource: Monitor, facts: None) -> Mapping[str, str | None]:
+    def identify(self, resource: Monitor, facts: trials.Facts | None) -> Mapping[str, str | None]:
         return {}
 
-    def observe(self, resource: Monitor, facts: None, context: Context) -> Iterable[Finding]:
-        if context.purpose is not Purpose.DRIFT:
+    def observe(
+        self, resource: Monitor, facts: trials.Facts | None, context: Context
+    ) -> Iterable[Finding]:
+        if facts:
+            yield from trials.findings(resource, facts)
+        if facts or context.purpose is not Purpose.DRIFT:
             return
         try:
             yield from _compare(resource, context).findings()
@@ -79,16 +89,33 @@ class MonitorReconciler(
                 detail = f"{found.location}: {found.message}" if found.location else found.message
                 yield Finding(State.UNCHECKED, detail, found.remedy)
 
-    def check(self, resource: Monitor, facts: None, identity: str | None) -> Proposal:
-        outputs = _outputs(resource)
+    def check(
+        self, resource: Monitor, facts: trials.Facts | None, identity: str | None
+    ) -> Proposal:
+        outputs = _outputs(resource, facts)
         if resource.prior and resource.is_current(identity) and resource.prior.outputs == outputs:
             return Proposal()
+        if facts and facts.trial.verdict == "worse":
+            return Proposal(Work.RECORD, f"worse: {facts.trial.detail}", outputs)
         return Proposal(Work.RECORD, f"watch {outputs.brief()}", outputs)
 
-    def build(self, resource: Monitor, facts: None, context: Context) -> Built:
-        return Built(_outputs(resource))
+    def build(self, resource: Monitor, facts: trials.Facts | None, context: Context) -> Built:
+        if facts and facts.versions and facts.trial.verdict == "worse":
+            mark = canary.mark(resource.node.peers["baseline"].key, facts.versions)
+            context.store.name(mark, digest_json(facts.versions))
+        return Built(_outputs(resource, facts))
 
-    def describe(self, resource: Monitor, facts: None, context: Context) -> dict[str, Any]:
+    def describe(
+        self, resource: Monitor, facts: trials.Facts | None, context: Context
+    ) -> dict[str, Any]:
+        if facts:
+            trial = facts.trial
+            told = {"verdict": trial.verdict, "detail": trial.detail, "interval": trial.interval}
+            return told | (
+                {"unchecked": "; ".join(d.message for d in trial.problems)}
+                if trial.problems
+                else {}
+            )
         try:
             found = _compare(resource, context)
         except SoupError as error:
@@ -96,7 +123,9 @@ class MonitorReconciler(
         return {"compared": found.subject, "signals": list(map(asdict, found.signals))}
 
 
-def _outputs(monitor: Monitor) -> MonitorOutputs:
+def _outputs(monitor: Monitor, facts: trials.Facts | None) -> MonitorOutputs:
+    if facts:
+        return trials.outputs(monitor, facts)
     node = monitor.node
     return MonitorOutputs(
         release=node.peers["release"], reference=node.inputs.get("dataset", "gate")

@@ -8,8 +8,8 @@ from contextlib import suppress
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import LIKE_PRODUCTION
 from soupctl_reconcilers.grading.turns import Markers, is_trained
-from soupctl_reconcilers.monitor.exports import Output, message_text
 from soupctl_reconcilers.outputs import DatasetOutputs, Seal
+from soupctl_reconcilers.records.logs import Output, message_text
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.snapshot import read_rows
 from soupctl_reconcilers.store.evidence import Evidence

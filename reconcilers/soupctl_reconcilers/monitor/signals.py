@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soupctl_reconcilers.grading.answers import words
-from soupctl_reconcilers.monitor.exports import Output
+from soupctl_reconcilers.records.logs import Output
 from soupctl_reconcilers.records.patterns import is_refusal
 
 Matrix = NDArray[np.float64]

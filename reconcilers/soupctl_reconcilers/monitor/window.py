@@ -1,19 +1,17 @@
 """The latest outputs in a Monitor's files, read as a stream."""
 
-import glob
 import heapq
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import Location, SoupError, count
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.monitor import MonitorSpec
-from soupctl_reconcilers.monitor.exports import Output, outputs_in
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.inputs import logs
 from soupctl_reconcilers.records.errors import ReadError
-from soupctl_reconcilers.records.formats.dispatch import read_cells
-from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.logs import Output, outputs_in
 
 _TOLERATED = 0.01
 
@@ -34,10 +32,10 @@ class Window:
             return None
         return f"{count(self._unreadable, 'row')} could not be read; {self._first_fault[0]}"
 
-    def fill(self, root: Path) -> None:
+    def fill(self, context: Context) -> None:
         """A live log often ends in half a line, so a few bad rows are only counted."""
         spec = self.spec
-        wanted = (each for name in _files(spec, root) for each in self._read(name, root))
+        wanted = (each for file in logs.files(spec, context).items() for each in self._read(*file))
         with_text, without = _latest(wanted, 2 * spec.window)
         self.outputs = _once(with_text)[: spec.window]
         since = self.outputs[-1].time or 0 if len(self.outputs) == spec.window else 0
@@ -46,23 +44,16 @@ class Window:
         if self._first_fault and self._unreadable > max(1, _TOLERATED * self._rows):
             raise SoupError(str(self.skipped), self._first_fault[1])
 
-    def _read(self, name: str, root: Path) -> Iterator[Output]:
-        file = File(name, root / name, DatasetSpec.model_validate({"source": name}))
-        try:
-            for line, row in read_cells(file, "json"):
-                self._rows += 1
-                try:
-                    if isinstance(row, ReadError):
-                        raise row
-                    yield from filter(self._counts, outputs_in(row, self.spec.field))
-                except ReadError as error:
-                    self._unreadable += 1
-                    fault = f"{Location(name, line)}: {error.message}", error.remedy
-                    self._first_fault = self._first_fault or fault
-        except ReadError as error:
-            raise SoupError(
-                f"{Location(name, error.line)}: {error.message}", error.remedy
-            ) from None
+    def _read(self, name: str, path: Path) -> Iterator[Output]:
+        for place, row in logs.rows(name, path):
+            self._rows += 1
+            try:
+                if isinstance(row, ReadError):
+                    raise row
+                yield from filter(self._counts, outputs_in(row, self.spec.field))
+            except ReadError as error:
+                self._unreadable += 1
+                self._first_fault = self._first_fault or (f"{place}: {error.message}", error.remedy)
 
     def _counts(self, output: Output) -> bool:
         if self.spec.model not in (None, output.model):
@@ -89,13 +80,3 @@ def _once(outputs: list[Output]) -> list[Output]:
     """Copies would make chance look like a shift."""
     spans = {output.span for output in outputs if not output.in_event} - {None}
     return [output for output in outputs if not (output.in_event and output.span in spans)]
-
-
-def _files(spec: MonitorSpec, root: Path) -> list[str]:
-    names: list[str] = []
-    for source in spec.source:
-        matches = [source, *glob.glob(source, root_dir=root, recursive=True)]  # noqa: PTH207
-        if not (found := sorted(name for name in matches if (root / name).is_file())):
-            raise SoupError(f"{source} matches no file", "export the outputs there first")
-        names += found
-    return list(dict.fromkeys(names))

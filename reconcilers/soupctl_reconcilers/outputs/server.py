@@ -8,6 +8,10 @@ class ServerOutputs(Outputs):
     seal: Seal | None = None
     """Of the version that answers to the stable name, if one does."""
     replicas: int
+    canary: Seal | None = None
+    percent: int | None = None
+    """The canary's share."""
 
     def brief(self) -> str:
-        return self.seal.version if self.seal else "nothing"
+        beside = f" with {self.canary.version} at {self.percent}%" if self.canary else ""
+        return self.seal.version + beside if self.seal else "nothing"

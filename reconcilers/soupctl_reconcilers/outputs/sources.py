@@ -62,6 +62,8 @@ class DatasetOutputs(Outputs):
     holdout_share: float
     train: Split
     holdout: Split
+    dropped: dict[str, int] | None = None
+    """For a generated dataset: the answers that are not in it, by the reason."""
     license: str | None = None
 
     def artifacts(self) -> dict[str, str]:
@@ -69,7 +71,8 @@ class DatasetOutputs(Outputs):
 
     def brief(self) -> str:
         held = f", {self.holdout.rows:,} held out" if self.holdout.rows else ""
-        return f"{self.rows:,} rows{held}"
+        dropped = "".join(f", {rows:,} {why}" for why, rows in (self.dropped or {}).items())
+        return f"{self.rows:,} rows{held}{dropped}"
 
     def public(self) -> Self:
         files: dict[str, str] = {}

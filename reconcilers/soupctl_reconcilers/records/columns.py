@@ -214,6 +214,9 @@ def _usual_parts(columns: Columns, spec: DatasetSpec) -> dict[str, str]:
     ]
     if text and not others:
         return text
+    prompts = columns.usual("prompt", "system", "tools") if columns.has("prompt") else {}
+    if prompts and not text and set(others) <= set(prompts.values()):
+        return prompts
     if text and is_header(columns.names, spec):
         raise ReadError(
             f"`{text['text']}` could be raw text, or a prompt that `{others[0]}` answers",

@@ -14,7 +14,7 @@ from soupctl_reconcilers.records.remarks import Correction, Remarks
 from soupctl_reconcilers.records.tools import read_tools
 from soupctl_reconcilers.records.values import as_kept, as_list, as_objects, as_text, is_blank
 
-Shape = Literal["conversation", "preference", "labelled", "text"]
+Shape = Literal["conversation", "preference", "labelled", "text", "prompts"]
 
 _JSON_TURNS = re.compile(r'\[\s*\{\s*"(role|content|from)"\s*:')
 _PYTHON_TURNS = re.compile(r"(array\()?\[?\{(?='\w+': ).*'(role|from)': '")
@@ -33,6 +33,9 @@ def shape_of(record: Record) -> Shape:
         return "text"
     if "chosen" in record:
         return "preference"
+    turns = record["messages"]
+    if turns[-1]["role"] == "user" and all(turn["role"] != "assistant" for turn in turns):
+        return "prompts"
     return "labelled" if "label" in record else "conversation"
 
 
@@ -64,6 +67,9 @@ def _conversation(cells: Cells, layout: Layout, remarks: Remarks) -> Record:
         turns += answer
     elif layout.completion is not None:
         remarks.unused(layout.completion, cells[layout.completion])
+    is_asked = layout.completion is None and turns and turns[-1]["role"] == "user"
+    if is_asked and all(turn["role"] != "assistant" for turn in turns):
+        return _with_system_and_tools(turns, cells, layout, remarks)
     if not _is_answered(turns) and not _has_an_answer(turns):
         field = layout.completion or layout.messages
         raise ReadError(

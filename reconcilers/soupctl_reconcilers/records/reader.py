@@ -11,6 +11,7 @@ from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, count, sug
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.columns import named_columns
 from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, too_long
+from soupctl_reconcilers.records.exchanges import Exchanges
 from soupctl_reconcilers.records.formats.dispatch import damaged, format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.layouts import Shape, shape_of
@@ -34,6 +35,8 @@ class Reader:
         self._spec = spec
         self._rows = RowReader(spec, self.remarks)
         self._system = spec.system and Message(role="system", content=as_text(spec.system, ""))
+        self._exchanges = Exchanges(spec)
+        self._first_row: tuple[str, int | None] = ("", None)
         self._idle = {name for name in ("system", "sheet", "encoding") if getattr(spec, name)}
         self._problems: list[Diagnostic] = []
 
@@ -74,13 +77,12 @@ class Reader:
             try:
                 if isinstance(cells, ReadError):
                     raise cells
-                if (record := read(cells)) is None:
-                    continue
-                if shape_of(record) != self.shape:
-                    self._take_shape(shape_of(record))
-                if self._system and "messages" in record:
-                    self._add_system(record["messages"], self._system)
-                yield record, _line(record)
+                for record in filter(None, map(read, self._exchanges.rows(cells))):
+                    if shape_of(record) != self.shape:
+                        self._take_shape(shape_of(record), file.name, number)
+                    if self._system and "messages" in record:
+                        self._add_system(record["messages"], self._system)
+                    yield record, _line(record)
             except ReadError as error:
                 self._report(error, file.name, number)
         if number is None:
@@ -91,7 +93,16 @@ class Reader:
             turns.insert(0, system)
             self._idle.discard("system")
 
-    def _take_shape(self, shape: Shape) -> None:
+    def _take_shape(self, shape: Shape, name: str, line: int | None) -> None:
+        if {shape, self.shape} == {"prompts", "conversation"}:
+            field = self.columns.get("messages", "messages")
+            message = f"`{field}` has no assistant turn after a prompt"
+            place, self.shape = (
+                (name, line) if shape == "prompts" else self._first_row,
+                "conversation",
+            )
+            self._report(ReadError(message, "add the answer, or remove the row"), *place)
+            return
         if {shape, self.shape} == {"labelled", "conversation"}:
             raise ReadError(
                 f"`{self.columns['label']}` is true or false in some rows, but not in all",
@@ -101,7 +112,7 @@ class Reader:
             raise ReadError(
                 f"this is a {shape} row among {self.shape} rows", "give each layout its own dataset"
             )
-        self.shape = shape
+        self.shape, self._first_row = shape, (name, line)
 
     def _report(self, error: ReadError, name: str, line: int | None) -> None:
         # Until one row has been understood, the same fault again is the file's and not the row's.

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.release import ReleaseSpec, Waiver
 from soupctl_reconcilers.artifacts.licenses import terms
 from soupctl_reconcilers.artifacts.licenses.table import key_of
@@ -43,7 +44,7 @@ class Review:
 
 def is_licensed(role: str) -> bool:
     """What a gate scores on shapes no weights, so it is left out."""
-    return role.partition("/")[0] in ("model", "trained", "imported")
+    return role.partition("/")[0] in ("model", "trained", "teacher", "imported")
 
 
 def review(release: AnyResource, *, sealing: bool) -> Review:
@@ -88,6 +89,13 @@ def _parts(release: AnyResource) -> Iterator[dict[str, str]]:
     for role, source in release.upstream.items():
         if role.startswith("imported/"):
             yield from _imported(source)
+        elif is_licensed(role) and isinstance(source.spec, DatasetSpec) and source.spec.generate:
+            teacher, own = source.spec.generate.teacher, source.spec.license
+            yield from [_part(source.address, own)] if own else ()
+            if teacher.url:
+                yield _part(
+                    f"{source.address}{WITHIN}teacher/{teacher.model}", teacher.license, "declared"
+                )
         elif is_licensed(role) and source.outputs:
             yield _part(source.address, source.outputs.plain().get("license"))
 

@@ -80,12 +80,19 @@ class ReleaseReconciler(
             raise SoupError(f"{released} {problem}", remedy, field=("spec", "ungated"))
         gates = [Address.of("gate", gate, spec.adapter) for gate in adapter.gates]
         checks = (c for gate in gates for c in catalog.spec(gate.manifest, GateSpec).checks)
+        behind = lineage.behind(catalog, released)
         inputs = {
             "adapter": released,
             "model": adapter.inputs["model"],
             **grouped("gate", gates),
-            **grouped("trained", lineage.training_data(catalog, released)),
-            **grouped("imported", _imports(catalog, released)),
+            **grouped("trained", (each for each in behind if each.kind == "dataset")),
+            **grouped(
+                "teacher", (m for m in behind if m.kind == "model" and m != adapter.inputs["model"])
+            ),
+            **grouped(
+                "imported",
+                (a for a in behind if a.kind == "adapter" and catalog.spec(a, AdapterSpec).import_),
+            ),
             **grouped("dataset", (Address.of("dataset", c.dataset) for c in checks if c.dataset)),
         }
         if spec.format == "merged":
@@ -335,15 +342,6 @@ def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:
     return ReleaseOutputs(
         digest=digest_bytes(seal.encoded()), seal=seal, destinations=sorted(spec.publish)
     )
-
-
-def _imports(catalog: Catalog, adapter: Address) -> Iterator[Address]:
-    """The adapters of its lineage that were made elsewhere."""
-    spec = catalog.spec(adapter, AdapterSpec)
-    if spec.import_:
-        yield adapter
-    for parent in spec.sources("adapter"):
-        yield from _imports(catalog, parent)
 
 
 def _require_known_waivers(spec: ReleaseSpec, licensed: list[Address]) -> None:

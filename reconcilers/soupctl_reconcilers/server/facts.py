@@ -9,6 +9,7 @@ from soupctl_crds.diagnostics import Diagnostic
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.artifacts import seals
+from soupctl_reconcilers.artifacts.channels.journal import Journal
 from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.artifacts.withdrawals import Withdrawals
 from soupctl_reconcilers.contract import Context, Purpose, Resource
@@ -21,10 +22,12 @@ from soupctl_reconcilers.outputs import (
     ReleaseOutputs,
     Seal,
 )
+from soupctl_reconcilers.outputs.monitor import MonitorOutputs
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.server.deployment import Deployment, versioned
-from soupctl_reconcilers.server.nodes import CHANNEL, named_version
+from soupctl_reconcilers.server.nodes import CANARY, CHANNEL, MONITOR, named_version
 from soupctl_reconcilers.server.replicas.replica import Replica
+from soupctl_reconcilers.server.routes import RouteFile
 
 Server = Resource[ServerSpec, ServerOutputs]
 _MOST_RANK = 512
@@ -34,10 +37,9 @@ _MOST_RANK = 512
 class Facts:
     is_known: bool
     """Not while the version that it is to serve is still to be sealed."""
-    seal: Seal | None
-    """What it is to serve."""
-    locked: Seal | None
-    """What the lock says that it serves, unless that is withdrawn."""
+    wanted: ServerOutputs
+    locked: ServerOutputs
+    """What the lock says that it serves, without whatever is withdrawn."""
     withdrawn: set[str] = field(default_factory=set)
     """The digests of the folders in `dir` whose versions are."""
     refusals: list[str] = field(default_factory=list)
@@ -48,21 +50,33 @@ class Facts:
 def gather_facts(server: Server, context: Context) -> Facts:
     node, prior, store = server.node, server.prior, context.store
     name, withdrawals = node.address.key, Withdrawals(node, server.peers.values(), store)
-    if CHANNEL in server.upstream:
-        held = server.known(CHANNEL, ChannelOutputs)
-        is_known = held is not None or server.upstream[CHANNEL].is_waiting
-        seal = held.seal if held else None
-    else:
-        version = str(named_version(node))
-        is_known, seal = True, seals.find(store, name, version, server.peers.values())
-    locked = prior.outputs.seal if prior else None
-    seal, in_force = (None if withdrawals.of(each) else each for each in (seal, locked))
-    facts = Facts(is_known, seal, in_force)
-    is_changing = not (
-        prior and is_known and (facts.seal, node.spec.base) == (locked, prior.spec.base)
+    roles = [role for role in (CHANNEL, CANARY) if role in node.manifests]
+    edges = [server.upstream[role] for role in roles if role in server.upstream]
+    is_known = all(edge.outputs or edge.is_waiting for edge in edges)
+    was = prior.outputs if prior else ServerOutputs(replicas=0)
+
+    def serving(seal: Seal | None, canary: Seal | None, percent: int | None) -> ServerOutputs:
+        seal, canary = (None if withdrawals.of(each) else each for each in (seal, canary))
+        if not (seal and canary and canary != seal):
+            canary, percent = None, None
+        return ServerOutputs(
+            seal=seal, canary=canary, percent=percent, replicas=len(node.spec.urls)
+        )
+
+    seal, canary = (
+        _held(server, role, context) if role in roles else None for role in (CHANNEL, CANARY)
     )
-    if is_changing and (facts.seal or not is_known):
-        facts.refusals = list(_refusals(server, facts.seal, context))
+    wanted = serving(seal, canary, _share(server, seal, canary))
+    facts = Facts(is_known, wanted, serving(was.seal, was.canary, was.percent))
+    is_rebased = not prior or node.spec.base != prior.spec.base
+    new = [
+        each
+        for each in (wanted.seal, wanted.canary)
+        if each and (is_rebased or each not in (was.seal, was.canary))
+    ]
+    facts.refusals = [
+        why for each in (new if is_known else [None]) for why in _refusals(server, each, context)
+    ]
     if context.purpose is Purpose.OFFLINE or node.spec.suspend:
         return facts
     deployment = Deployment(node.spec, name, context)
@@ -71,16 +85,49 @@ def gather_facts(server: Server, context: Context) -> Facts:
         if withdrawals.covering(name, version, sealed.weights if sealed else None):
             facts.withdrawn.add(folder.name)
             facts.faults.append(f"{node.spec.dir} has {version}, which is withdrawn")
-    if locked and not facts.locked:
-        facts.withdrawn.add(deployment.shelf.folder(locked).name)
+    facts.withdrawn |= {
+        deployment.shelf.folder(s).name for s in (was.seal, was.canary) if s and withdrawals.of(s)
+    }
     if prior:
         _examine(deployment, facts)
+        if node.spec.routes and node.spec == prior.spec and not facts.unreachable:
+            file = RouteFile(node.spec.routes, node.address.name, deployment)
+            if not (file.says(facts.locked) or file.says(wanted)):
+                facts.faults.append(f"{node.spec.routes.path} has other weights")
     return facts
 
 
+def _held(server: Server, role: str, context: Context) -> Seal | None:
+    """Without an edge, a channel is about to hold a version that it has held, or stays as it is."""
+    node, version = server.node, named_version(server.node, role)
+    held = server.upstream[role].outputs if role in server.upstream else server.peers.get(role)
+    if (
+        role not in server.upstream
+        and version
+        and (role == CHANNEL or Journal(context.store, node.peers[role]).has_held(version))
+    ):
+        return seals.find(context.store, node.address.key, version, server.peers.values())
+    return held.seal if isinstance(held, ChannelOutputs) else None
+
+
+def _share(server: Server, seal: Seal | None, canary: Seal | None) -> int | None:
+    if not (seal and canary and server.spec.canary):
+        return None
+    judged = server.known(MONITOR, MonitorOutputs) if MONITOR in server.upstream else None
+    is_worse = judged and (seal.version, canary.version) in (judged.worse or ())
+    return 0 if is_worse else server.spec.canary.percent
+
+
+def names_of(served: ServerOutputs) -> dict[str, Seal]:
+    named = {versioned(each): each for each in (served.canary, served.seal) if each}
+    return named | ({served.seal.name: served.seal} if served.seal else {})
+
+
 def _examine(deployment: Deployment, facts: Facts) -> None:
-    seal = facts.locked
-    damage = deployment.shelf_faults(seal) if seal else []
+    seal, names = facts.locked.seal, names_of(facts.locked)
+    damage = [
+        f for each in (seal, facts.locked.canary) if each for f in deployment.shelf_faults(each)
+    ]
     facts.faults += damage
 
     def examine(replica: Replica) -> None:
@@ -91,9 +138,8 @@ def _examine(deployment: Deployment, facts: Facts) -> None:
             if digest in facts.withdrawn or (n == deployment.name and not seal)
         )
         facts.faults += [f"{replica.url} still serves {name}" for name in gone]
-        for name in (versioned(seal), seal.name) if seal and not damage else ():
-            assert seal is not None
-            facts.faults += filter(None, [deployment.fault(replica, name, seal)])
+        for name, each in () if damage else names.items():
+            facts.faults += filter(None, [deployment.fault(replica, name, each)])
 
     facts.unreachable = deployment.at_each(deployment.replicas, examine)
 

@@ -11,10 +11,10 @@ from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.artifacts import withdrawals
 from soupctl_reconcilers.contract import Catalog, Node
-from soupctl_reconcilers.inputs.channels import releases_of, selected
+from soupctl_reconcilers.inputs.channels import judging, releases_of, selected
 from soupctl_reconcilers.server.deployment import TYPES
 
-CHANNEL = "channel"
+CHANNEL, CANARY, MONITOR = "channel", "canary", "monitor"
 
 
 def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[Node[ServerSpec]]:
@@ -36,17 +36,28 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
             )
         models.add(adapter.inputs["model"])
         own = Address.of("channel", spec.channel, name)
+        channels, specs = {CHANNEL: own}, {CHANNEL: channel}
+        if spec.canary and name in releases_of(
+            trying := catalog.spec(Address.of("channel", spec.canary.channel), ChannelSpec), catalog
+        ):
+            channels[CANARY], specs[CANARY] = (
+                Address.of("channel", spec.canary.channel, name),
+                trying,
+            )
+        at, monitor = ("spec", "canary", "monitor"), None
+        if CANARY in channels and spec.canary and spec.canary.monitor:
+            monitor = judging(catalog, spec.canary.monitor, name, spec.canary.channel, at)
         node = Node(
             Address.of("server", address.name, name),
             spec.model_copy(update={"releases": (name,)}),
-            {CHANNEL: own},
+            channels | ({MONITOR: monitor} if monitor else {}),
             peers={
-                CHANNEL: own,
+                **channels,
                 "release": released,
                 "adapter": Address.of("adapter", release.adapter),
                 "model": adapter.inputs["model"],
             },
-            manifests={CHANNEL: channel, "release": release, "adapter": adapter},
+            manifests={**specs, "release": release, "adapter": adapter},
         )
         yield withdrawals.aware(node, release, catalog)
     if len(models) > 1:
@@ -56,7 +67,7 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
         )
 
 
-def named_version(node: Node[Any]) -> str | None:
+def named_version(node: Node[Any], role: str = CHANNEL) -> str | None:
     """What the manifests put in its channel. None if that depends on the adapter's digest."""
-    pinned = node.manifest(CHANNEL, ChannelSpec).versions or {}
+    pinned = node.manifest(role, ChannelSpec).versions or {}
     return pinned.get(node.address.key) or node.manifest("release", ReleaseSpec).version

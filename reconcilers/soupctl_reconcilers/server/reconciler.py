@@ -26,12 +26,13 @@ from soupctl_reconcilers.contract import (
 )
 from soupctl_reconcilers.contract.proposal import Holding
 from soupctl_reconcilers.contract.protocols import Detaching, Live, Observing
-from soupctl_reconcilers.outputs import Outputs
+from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.server.deployment import Deployment, versioned
-from soupctl_reconcilers.server.facts import Facts, Server, gather_facts
-from soupctl_reconcilers.server.nodes import CHANNEL, named_version, nodes_of
+from soupctl_reconcilers.server.facts import Facts, Server, gather_facts, names_of
+from soupctl_reconcilers.server.nodes import CANARY, CHANNEL, named_version, nodes_of
 from soupctl_reconcilers.server.replicas.replica import Replica
+from soupctl_reconcilers.server.routes import RouteFile
 
 
 class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, Observing, Live):
@@ -54,12 +55,18 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             is_withdrawn = withdrawals.covering(name, version, seal.weights if seal else None)
             if is_withdrawn or (seal and Journal(store, node.inputs[CHANNEL]).has_held(version)):
                 yield CHANNEL
+                held = peers.get(CHANNEL)
+                if isinstance(held, ChannelOutputs) and held.version != version:
+                    yield CANARY  # No candidate that fails its gates holds up a rollback.
+        version = named_version(node, CANARY) if CANARY in node.inputs else None
+        if version and Journal(store, node.inputs[CANARY]).has_held(version):
+            yield CANARY
 
     def resolve(self, resource: Server, context: Context) -> Facts:
         return gather_facts(resource, context)
 
     def identify(self, resource: Server, facts: Facts) -> Mapping[str, str | None]:
-        spec, seal = resource.spec, facts.seal
+        spec, seal = resource.spec, facts.wanted.seal
         if spec.suspend and resource.prior:
             return resource.prior.inputs
         served = digest_json(seal.files if seal and not spec.suspend else None)
@@ -80,65 +87,82 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         return Proposal(Work.DEPLOY, ", ".join(facts.faults)) if facts.faults else None
 
     def holding(self, resource: Server, facts: Facts) -> Holding:
-        return Holding(resource.node.address, facts.locked.version if facts.locked else None)
+        return Holding(resource.node.address, seal.version if (seal := facts.locked.seal) else None)
 
     def check(self, resource: Server, facts: Facts, identity: str | None) -> Proposal:
         prior, replicas = resource.prior, count(len(resource.spec.urls), "replica")
         if resource.spec.suspend:
             return Proposal(waiting="until `suspend` is removed")
-        if resource.is_current(identity):
+        is_routed = prior and prior.spec.routes == resource.spec.routes
+        if prior and resource.is_current(identity) and prior.outputs == facts.wanted and is_routed:
             return Proposal()
-        wanted = (
-            _outputs(resource, facts).brief() if facts.is_known else named_version(resource.node)
-        )
+        wanted = facts.wanted.brief() if facts.is_known else "a new version"
         was = f"{prior.outputs.brief()} -> " if prior and prior.outputs.brief() != wanted else ""
         return Proposal(
             Work.DEPLOY,
-            f"{was}{wanted or 'a new version'} on {replicas}",
-            _outputs(resource, facts) if facts.is_known else None,
+            f"{was}{wanted} on {replicas}",
+            facts.wanted if facts.is_known else None,
             refusals=tuple(facts.refusals),
         )
 
     def build(self, resource: Server, facts: Facts, context: Context) -> Built:
         deployment = Deployment(resource.spec, resource.node.address.key, context)
-        release, seal, previous = (
-            resource.node.manifest("release", ReleaseSpec),
-            facts.seal,
-            facts.locked,
-        )
+        release, served = resource.node.manifest("release", ReleaseSpec), facts.wanted
+        seal, previous = served.seal, facts.locked.seal
+        if seal is None or (seal == previous and not served.percent):
+            _route(
+                resource.node.address, deployment, served
+            )  # No replica holds up a share of zero.
         if seal is None:
             _require(deployment.clear(lambda _: True))
-            return Built(_outputs(resource, facts))
-        if resource.replace:
-            deployment.shelf.record(seal).unlink(missing_ok=True)
-        deployment.stage(seal, release)
+            return Built(served)
+        for each in filter(None, (seal, served.canary)):
+            deployment.stage(each, release)
+            if resource.replace:
+                deployment.shelf.record(each).unlink(missing_ok=True)
         if previous and previous != seal:
             with suppress(
                 SoupError
             ):  # What is wrong with the old version must not keep it in force.
                 deployment.stage(previous, release)
+        if (canary := served.canary) and (
+            failures := deployment.at_each(
+                deployment.replicas, lambda r: deployment.serve(r, versioned(canary), canary)
+            )
+        ):
+            _require(failures if seal == previous else [])
+            context.progress.note(f"going on without its canary: {failures[0].message}")
+            served = served.model_copy(update={"canary": None, "percent": None})
         deployment.switch(seal, previous)
-        kept = {deployment.shelf.folder(each).name for each in (seal, previous) if each}
+        _route(resource.node.address, deployment, served)
+        # A gateway goes on asking for what it knew, until it has read the new routes.
+        kept = {
+            deployment.shelf.folder(s).name
+            for each in (served, facts.locked)
+            for s in names_of(each).values()
+        }
         _require(
             deployment.clear(lambda d: d in facts.withdrawn or (previous != seal and d not in kept))
         )
-        return Built(_outputs(resource, facts))
+        return Built(served)
 
     def restore(self, resource: Server, facts: Facts, context: Context) -> None:
-        deployment, seal = (
+        deployment, names = (
             Deployment(resource.spec, resource.node.address.key, context),
-            facts.locked,
+            names_of(facts.locked),
         )
-        failures = deployment.clear(facts.withdrawn.__contains__, stable=seal is None)
-        if seal:
-            was_damaged = deployment.stage(seal, resource.node.manifest("release", ReleaseSpec))
+        release = resource.node.manifest("release", ReleaseSpec)
+        is_stopped = facts.wanted.percent == 0 and facts.wanted.canary == facts.locked.canary
+        routed = facts.locked.model_copy(update={"percent": 0}) if is_stopped else facts.locked
+        _route(resource.node.address, deployment, routed)
+        failures = deployment.clear(facts.withdrawn.__contains__, stable=not names)
+        damaged = [seal for seal in names.values() if deployment.stage(seal, release)]
 
-            def mend(replica: Replica) -> None:
-                for name in (versioned(seal), seal.name):
-                    deployment.serve(replica, name, seal, anew=was_damaged)
+        def mend(replica: Replica) -> None:
+            for name, seal in names.items():
+                deployment.serve(replica, name, seal, anew=seal in damaged)
 
-            failures += deployment.at_each(deployment.replicas, mend)
-        _require(list(dict.fromkeys(failures)))
+        _require(list(dict.fromkeys([*failures, *deployment.at_each(deployment.replicas, mend)])))
 
     def removal(self, address: Address, outputs: ServerOutputs, catalog: Catalog) -> Proposal:
         """Nothing is sent to an address that only the lock names."""
@@ -155,12 +179,15 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         self, address: Address, outputs: ServerOutputs, catalog: Catalog, context: Context
     ) -> None:
         spec = catalog.spec(address.manifest, ServerSpec)
-        if failures := Deployment(spec, address.key, context).clear(lambda _: True):
+        deployment = Deployment(spec, address.key, context)
+        _route(address, deployment, ServerOutputs(replicas=0))
+        if failures := deployment.clear(lambda _: True):
             raise SoupError.of(failures)
 
 
-def _outputs(resource: Server, facts: Facts) -> ServerOutputs:
-    return ServerOutputs(seal=facts.seal, replicas=len(resource.spec.urls))
+def _route(address: Address, deployment: Deployment, served: ServerOutputs) -> None:
+    if routes := deployment.shelf.spec.routes:
+        RouteFile(routes, address.name, deployment).write(served)
 
 
 def _require(failures: list[Diagnostic]) -> None:

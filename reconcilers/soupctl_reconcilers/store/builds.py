@@ -16,6 +16,8 @@ SCORES = "scores"
 """The store's list of every score of a measurement."""
 
 
+ANSWERS = "answers"
+"""The store's list of all that one teacher has answered, under the same settings."""
 SIGNATURES = "signatures"
 """The store's list of what builders have signed of a build's or a score's record."""
 UPSTREAM = "upstream"

@@ -163,6 +163,30 @@ class Checkout:
         wanted = (f"+refs/heads/{name}:refs/remotes/origin/{name}" for name in branches)
         self._run("fetch", "--quiet", "--prune", *["--unshallow"] * unshallow, "origin", *wanted)
 
+    @classmethod
+    def following(cls, url: str, folder: Path) -> "Checkout":
+        """A clone that is soupctl's own. Nothing is fetched yet."""
+        from git import Repo
+
+        if not (folder / ".git").exists():
+            Repo.init(folder).close()
+        clone = cls(folder)
+        clone._run("config", "--", "remote.origin.url", url)
+        return clone
+
+    def reset(self, commit: str, branch: str) -> None:
+        """Discards every change to a tracked file. What git does not track stays."""
+        self._run("checkout", "--quiet", "--force", "-B", branch, commit)
+
+    def default_branch(self) -> str:
+        found = re.match(
+            r"ref: refs/heads/(\S+)", self._text("ls-remote", "--symref", "origin", "HEAD")
+        )
+        return found[1] if found else "main"
+
+    def descends_from(self, commit: str, earlier: str) -> bool:
+        return self._text("merge-base", commit, earlier, ok=(0, 1)) == earlier
+
     def commit_files(self, parent: str, files: Mapping[str, bytes], message: str) -> str:
         """A commit that is made without touching the working tree or the index."""
         from tempfile import TemporaryDirectory

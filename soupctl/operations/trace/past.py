@@ -19,11 +19,12 @@ from soupctl_reconcilers.store.store import JOURNAL, BlobError
 
 @dataclass
 class Made:
-    """One build of an adapter."""
+    """One build of an adapter, or of a generated dataset."""
 
     identity: str
     digest: str
     weights: str
+    """For a dataset, its training rows. Later builds know it by either."""
     made_from: set[str] = field(default_factory=set)
     addresses: set[Address] = field(default_factory=set)
     commit: str | None = None
@@ -74,7 +75,7 @@ class Past:
     def _note_entry(self, address: Address, entry: dict[str, Any], commit: str | None) -> None:
         outputs = entry["outputs"]
         self._note_outputs(address, outputs)
-        if address.kind == "adapter":
+        if address.kind == "adapter" or "prompts" in entry["inputs"]:
             made = self._note_build(entry["identity"], entry["inputs"], outputs)
             made.addresses.add(address)
             made.commit = made.commit or commit
@@ -86,6 +87,8 @@ class Past:
             self.seals[seal.name, seal.version] = seal
             if address.kind != "release":
                 self.held[address, seal.version] = commit is None
+            if "canary" in outputs:
+                self.held[address, outputs["canary"]["version"]] = commit is None
 
     def _note_outputs(self, address: Address, outputs: dict[str, Any]) -> None:
         if address.kind in ("model", "dataset", "adapter"):
@@ -98,7 +101,10 @@ class Past:
             self.datasets[data.digest, data.train.digest] = data
 
     def _note_build(self, identity: str, inputs: dict[str, str], outputs: dict[str, Any]) -> Made:
-        digest, weights = outputs["digest"], outputs["files"].get(WEIGHTS, outputs["digest"])
+        digest, weights = (
+            outputs["digest"],
+            outputs["files"].get(WEIGHTS, outputs.get("train", outputs)["digest"]),
+        )
         is_opaque = "source" in inputs
         made = Made(identity, digest, weights, set(inputs.values()), is_opaque=is_opaque)
         return self.builds.setdefault((identity, digest), made)
@@ -128,6 +134,6 @@ class Past:
             if "digest" in material.outputs and role != UPSTREAM:
                 self.digests[Address(within + material.address)].add(material.outputs["digest"])
             if material.build:
-                made.made_from.add(material.outputs["digest"])
+                made.made_from.add(material.build.outputs.get("train", material.outputs)["digest"])
                 made.is_opaque = False
                 self._note_record(material.build, within)

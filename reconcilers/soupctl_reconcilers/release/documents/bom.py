@@ -74,7 +74,14 @@ def _training_data(stage: Stage, contents: Contents) -> list[Component]:
         if stage is contents.adapter
         else f"ancestor/{short(stage.build.identity)}/training"
     )
-    return [_dataset(use, name, data, **_evidence(stage)) for name, data in stage.datasets.items()]
+    return [
+        *(_dataset(use, name, data, **_evidence(stage)) for name, data in stage.datasets.items()),
+        *(
+            _dataset(f"{use}/prompts", name, data, **_evidence(stage))
+            for name, data in stage.prompts.items()
+        ),
+        *(_base(model, f"{use}/teacher/{name}") for name, model in stage.teachers.items()),
+    ]
 
 
 def _evidence(stage: Stage) -> dict[str, str]:
@@ -166,17 +173,17 @@ def _plain_properties(values: Mapping[str, object]) -> list[dict[str, str]]:
     ]
 
 
-def _base(model: ModelOutputs) -> Component:
+def _base(model: ModelOutputs, reference: str = "base") -> Component:
     owner, _, name = model.public_name.rpartition("/")
     return Component(
-        bom_ref="base",
+        bom_ref=reference,
         type=_MODEL,
         name=model.public_name,
         version=model.commit,
         purl=PackageURL("huggingface", owner or None, name, model.commit) if model.commit else None,
         hashes=_hashes(model.digest),
         licenses=_licenses(model.license),
-        components=_files("base", model.files),
+        components=_files(reference, model.files),
     )
 
 

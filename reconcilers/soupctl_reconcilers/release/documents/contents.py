@@ -31,6 +31,9 @@ class Stage:
     outputs: AdapterOutputs
     datasets: dict[str, DatasetOutputs]
     parents: list["Stage"]
+    prompts: dict[str, DatasetOutputs]
+    teachers: dict[str, ModelOutputs]
+    """What its generated datasets were made with. A teacher's adapter is among the `parents`."""
     attested_by: str | None = None
     """The signer on whose word it is known, if it was built by another owner."""
 
@@ -118,16 +121,24 @@ def _stage(
         AdapterSpec.model_validate(build.spec),
         AdapterOutputs.model_validate(build.outputs),
     )
-    datasets, parents = {}, []
-    for material in build.provenance.materials.values():
-        called = material.address.name
-        if material.build:
-            signer = outputs.release.signer if outputs.release else attested_by
-            parents.append(_stage(called, material.build, licenses, signer))
-        elif material.address.kind == "dataset":
-            data = DatasetOutputs.model_validate(material.outputs)
-            declared = licenses.get(
-                material.address if attested_by else data.train.digest, data.license
-            )
-            datasets[called] = data.model_copy(update={"license": declared})
-    return Stage(name, build, spec, outputs, datasets, parents, attested_by)
+    stage = Stage(name, build, spec, outputs, {}, [], {}, {}, attested_by)
+
+    def take_in(made: Build, datasets: dict[str, DatasetOutputs]) -> None:
+        for material in made.provenance.materials.values():
+            kind, called = material.address.kind, material.address.name
+            if kind == "adapter" and material.build:
+                signer = outputs.release.signer if outputs.release else attested_by
+                stage.parents.append(_stage(called, material.build, licenses, signer))
+            elif kind == "dataset":
+                data = DatasetOutputs.model_validate(material.outputs)
+                key = material.address if attested_by else data.train.digest
+                datasets[called] = data.model_copy(
+                    update={"license": licenses.get(key, data.license)}
+                )
+                if material.build:
+                    take_in(material.build, stage.prompts)
+            elif kind == "model" and made is not build:
+                stage.teachers[called] = ModelOutputs.model_validate(material.outputs)
+
+    take_in(build, stage.datasets)
+    return stage

@@ -89,7 +89,11 @@ def _dependencies(contents: Contents) -> Iterator[dict[str, Any]]:
                 method=stage.spec.recipe.method,
                 attestedBy=stage.attested_by,
             )
-        for name, data in stage.datasets.items():
+        for teacher in stage.teachers.values():
+            yield _descriptor(
+                "teacher", teacher.digest, name=teacher.public_name, commit=teacher.commit
+            )
+        for name, data in (stage.datasets | stage.prompts).items():
             yield _descriptor(
                 "dataset",
                 data.digest,

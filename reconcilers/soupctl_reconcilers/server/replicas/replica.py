@@ -53,7 +53,9 @@ class Replica(ABC):
         is_chat = "messages" in request
         top = {"logprobs": True, "top_logprobs": 10} if is_chat else {"logprobs": 10}
         with self.reading():
-            found = self._complete(model, {**request, **top, **self.options, "max_tokens": 1}).get("logprobs")
+            found = self._complete(model, {**request, **top, **self.options, "max_tokens": 1}).get(
+                "logprobs"
+            )
             if found and "content" not in found:
                 return {token: float(p) for token, p in found["top_logprobs"][0].items()}
             likeliest = found["content"][0]["top_logprobs"] if found and found["content"] else []

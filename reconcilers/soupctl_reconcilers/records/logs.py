@@ -1,18 +1,27 @@
-"""From a row of a log or an export to the outputs in it. No message quotes a row."""
+"""From a row of a log or an export to the answers in it. No message quotes a row."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.records.errors import ReadError
 
 _OUTPUT_KEYS = ("output", "completion", "response", "answer", "messages")
 _TIME_KEYS = ("timestamp", "time", "startTime", "start_time", "created", "created_at", "createdAt")
 _MODEL_KEYS = ("model", "providedModelName", "provided_model_name")
+_ID_KEYS = ("request_id", "requestId", "litellm_call_id", "gen_ai.response.id", "id")
+_SIGNS = (
+    *({key} for key in ("resourceSpans", "resourceLogs")),
+    *({"attributes", key} for key in ("context", "spanId", "span_id")),
+    *({"type", key} for key in ("traceId", "trace_id")),
+    {"call_type", "response"},
+    {"object", "choices"},
+    {"data", "meta"},
+    {"data", "object"},
+)
 _ROLES = ("system", "user", "assistant")
 _OLD_TEXT_KEYS = {"gen_ai.completion", "gen_ai.completion.0.content"}
 _ANSWERING = ("chat", "text_completion", "generate_content")
@@ -37,19 +46,50 @@ class Output:
     span: str | None = None
     in_event: bool = False
     """OpenTelemetry may tell of one answer twice: on its span, and in an event of that span."""
+    turn: Json = field(default_factory=dict)
+    """The answer as it was logged."""
+    row: Json = field(default_factory=dict)
+    """What was logged beside it: the row, or a span's attributes."""
+    earlier: list[Json] = field(default_factory=list)
+    """The turns before it, where it was logged as the end of a conversation."""
 
-    def without_reasoning(self, markers: Markers) -> "Output":
-        """For a server that leaves the reasoning in the text."""
-        answer = markers.parse(self.text)
-        return replace(self, text=answer.text, unfinished=self.unfinished or answer.unfinished)
 
-
-def outputs_in(row: Json, field: str | None) -> list[Output]:
+def outputs_in(row: Json, path: str | None) -> list[Output]:
     """Empty for a row that is about something else, such as a span of a database call."""
     try:
-        return list(_at(row, field) if field else _recognised(row))
+        return list(_at(row, path) if path else _recognised(row))
     except (LookupError, TypeError, AttributeError, ValueError, RecursionError):
         raise ReadError("this row has no output in a known layout", _NAME_IT) from None
+
+
+def at_path(value: Any, path: str) -> Any:
+    """`a.0.b`. A key may have dots of its own, and an object may be held as JSON text."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    held = (
+        dict(zip(map(str, range(len(value))), value, strict=True))
+        if isinstance(value, list)
+        else value
+    )
+    if not isinstance(held, dict):
+        return None
+    heads = (path[:at] for at, letter in enumerate(path) if letter == ".")
+    within = (at_path(held[head], path[len(head) + 1 :]) for head in heads if head in held)
+    return held[path] if path in held else next((v for v in within if v is not None), None)
+
+
+def request_id(row: Json) -> str | None:
+    return next((str(row[key]) for key in _ID_KEYS if row.get(key) not in (None, "")), None)
+
+
+def model_of(row: Json) -> Any:
+    return next((row[key] for key in _MODEL_KEYS if row.get(key)), None)
+
+
+def is_log(row: Collection[str]) -> bool:
+    """By its keys alone. Any other row of a dataset is read by its columns."""
+    return any(keys.issubset(row) for keys in _SIGNS)
 
 
 def message_text(message: Any) -> str:
@@ -77,20 +117,17 @@ def _recognised(row: Json) -> Iterator[Output]:
     elif row.keys() & {"traceId", "trace_id"} and str(row.get("type", "")).isupper():
         if row["type"] == "GENERATION" and row["output"] is not None:  # Langfuse.
             yield from _answers(row["output"], row)
+    elif "call_type" in row:  # LiteLLM.
+        if row.get("status") != "failure" and "completion" in str(row["call_type"]):
+            yield from _at(row, "response")
     else:
         [key, *_] = (key for key in _OUTPUT_KEYS if key in row)
         yield from _at(row, key)
 
 
-def _at(row: Json, field: str) -> Iterator[Output]:
-    value: Any = row
-    for key in [field] if field in row else field.split("."):
-        try:
-            value = value[int(key)] if isinstance(value, list) else value[key]
-        except (LookupError, TypeError, ValueError):
-            value = None
-    if value is None:
-        raise ReadError(f"this row has no `{field}`", _NAME_IT)
+def _at(row: Json, path: str) -> Iterator[Output]:
+    if (value := at_path(row, path)) is None:
+        raise ReadError(f"this row has no `{path}`", _NAME_IT)
     return _answers(value, row)
 
 
@@ -101,10 +138,15 @@ def _answers(value: Any, row: Json) -> Iterator[Output]:
         raise ReadError(
             "this row's time cannot be read", "log a `timestamp` in ISO 8601 or Unix time"
         )
-    model = next((row[key] for key in _MODEL_KEYS if row.get(key)), None)
+    model = model_of(row)
+    turns = _objects(value)
     for message in _messages(value):
-        text = message_text(message)
-        yield Output(text, time, model, bool(message.get("refusal")), not text and _thinks(message))
+        text, earlier = (
+            message_text(message),
+            turns[: turns.index(message)] if message in turns else [],
+        )
+        refused, unfinished = bool(message.get("refusal")), not text and _thinks(message)
+        yield Output(text, time, model, refused, unfinished, turn=message, row=row, earlier=earlier)
 
 
 def _thinks(message: Json) -> bool:
@@ -153,6 +195,9 @@ def _gen_ai(item: Json) -> Iterator[Output]:
         return  # It repeats the output of a span inside it.
     times = ("endTimeUnixNano", "timeUnixNano", "observedTimeUnixNano", "end_time", "timestamp")
     about = {
+        **attributes,
+        **{k: v for event in item.get("events") or () for k, v in _attributes(event).items()},
+        "attributes": attributes,
         "time": next((item[key] for key in times if item.get(key) not in (None, 0, "0")), None),
         "model": attributes.get("gen_ai.response.model") or attributes.get("gen_ai.request.model"),
     }
@@ -166,7 +211,7 @@ def _gen_ai(item: Json) -> Iterator[Output]:
         texts = [held[key] for held in holders for key in held.keys() & _OLD_TEXT_KEYS]
         was_asked = attributes.get("gen_ai.operation.name") in _ANSWERING
         if was_asked and not texts and "error.type" not in attributes:
-            yield Output("", _seconds(about["time"]), about["model"], captured=False)
+            yield Output("", _seconds(about["time"]), about["model"], captured=False, row=about)
         for text in texts:
             yield from _answers(text, about)
         return

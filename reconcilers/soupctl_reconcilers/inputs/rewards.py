@@ -1,10 +1,10 @@
-"""GRPO's rewards. Reading and checking a file runs none of it; only `compiled` does."""
+"""Rewards for answers. Reading and checking a file runs none of it; only `compiled` does."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import FieldPath, SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.grading import user_functions
@@ -15,7 +15,9 @@ from soupctl_reconcilers.records.record import Record
 _HINT = "mend it; a kept column must be in the reward's `columns`"
 
 
-def read_sources(rewards: Sequence[Reward], root: Path) -> dict[str, str]:
+def read_sources(
+    rewards: Sequence[Reward], root: Path, at: FieldPath = ("spec", "train", "rewards")
+) -> dict[str, str]:
     sources = {}
     for index, reward in enumerate(rewards):
         if reward.function:
@@ -23,7 +25,7 @@ def read_sources(rewards: Sequence[Reward], root: Path) -> dict[str, str]:
                 sources[reward.file] = read_text(root, reward.file)
                 user_functions.require_function(sources[reward.file], reward.file, reward.name)
             except SoupError as error:
-                raise error.at(("spec", "train", "rewards", index, "function")) from None
+                raise error.at((*at, index, "function")) from None
     return sources
 
 
@@ -46,7 +48,7 @@ def compiled(
     }
 
     def one(reward: Reward, answer: Answer, record: Record) -> float:
-        *_, expected = (turn["content"] for turn in record["messages"] if is_trained(turn))
+        *_, expected = "", *(turn["content"] for turn in record["messages"] if is_trained(turn))
         if reward.builtin:
             return _builtin(reward, answer, Markers().text_of(expected).strip())
         return functions[reward](answer.content, expected, _row(record, reward), "a sampled answer")

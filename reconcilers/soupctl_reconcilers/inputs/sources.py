@@ -12,7 +12,7 @@ from soupctl_crds.dataset import HUB, DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_reconcilers.clients.hub import Repository, card_license, card_metadata
 from soupctl_reconcilers.clients.s3 import Bucket, S3Object
-from soupctl_reconcilers.dataset.card import split_patterns
+from soupctl_reconcilers.inputs.dataset_card import split_patterns
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.files import hash_file
 
@@ -59,7 +59,7 @@ class Resolver(NamedTuple):
                 if source.startswith(HUB):
                     self._on_hub(source, spec, commits, sources)
                 else:
-                    finds = self._in_bucket if source.startswith("s3://") else self._on_disk
+                    finds = self.in_bucket if source.startswith("s3://") else self._on_disk
                     sources.paths |= finds(source)
                     sources.licenses.add(None)
             digests = self.cache.digests(sources.paths.values(), reread=self.reread)
@@ -101,7 +101,7 @@ class Resolver(NamedTuple):
             sources.paths[f"{HUB}{repository.name}/{file}"] = fetch(file)
         sources.licenses.add(card_license(card) if card else None)
 
-    def _in_bucket(self, source: str) -> dict[str, Path]:
+    def in_bucket(self, source: str) -> dict[str, Path]:
         name, _, pattern = source.removeprefix("s3://").partition("/")
         bucket = Bucket(f"s3://{name}")
         if glob.has_magic(pattern):

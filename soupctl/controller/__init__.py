@@ -1,0 +1,1 @@
+"""`soupctl controller`: the loop of `ci apply`, pulled from a branch."""

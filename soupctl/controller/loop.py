@@ -1,0 +1,271 @@
+"""Fetch, apply, push the lock, and again.
+
+Work that computes runs in the background and touches no server. All else runs in the loop itself,
+so that a deployment and a restoration never meet.
+"""
+
+import logging
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from threading import Event
+from typing import TYPE_CHECKING
+
+from soupctl.controller.clone import Clone
+from soupctl.controller.metrics import Metrics
+from soupctl.engine.config.scope import Scope
+from soupctl.engine.results import Outcome, Report
+from soupctl.operations.apply import apply
+from soupctl.operations.plan import plan
+from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.events import CancelToken, Started
+
+if TYPE_CHECKING:
+    from soupctl.executors.kubernetes.lease import Leadership
+
+_LONGEST_PAUSE = 900
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class BackOff:
+    pause: float = 0
+    until: float = 0
+
+    @property
+    def is_over(self) -> bool:
+        return time.monotonic() >= self.until
+
+    def after(self, interval: float, *, failed: bool) -> None:
+        self.pause = (
+            min(max(2 * self.pause, interval), max(_LONGEST_PAUSE, interval)) if failed else 0
+        )
+        self.until = time.monotonic() + self.pause
+
+
+class Controller:
+    def __init__(
+        self,
+        clone: Clone,
+        scope: Scope,
+        interval: float,
+        metrics: Metrics,
+        lease: "Leadership | None",
+    ) -> None:
+        self._clone, self._scope, self._interval = clone, scope, interval
+        self._metrics, self._lease = metrics, lease
+        self._applied = clone.recall()
+        self._fetching, self._applying = BackOff(), BackOff()
+        self._background, self._wake = ThreadPoolExecutor(1), Event()
+        self._build: Future[Outcome] | None = None
+        self._building: set[Address] = set()
+        self._cancel, self._is_stopping = CancelToken(), False
+        self._failed: dict[Address, Outcome] = {}
+        """Work that computes and has failed. It waits for a new commit."""
+        self._unpushed: Outcome | None = None
+        self._said = ("", "")
+        self.exit_code = 0
+
+    def run(self, *, once: bool) -> None:
+        try:
+            while not self._is_stopping:
+                began = time.monotonic()
+                self.round()
+                if once and self._build is None:
+                    return
+                self._wake.wait(self._interval - (time.monotonic() - began))
+                self._wake.clear()
+        finally:
+            self._finish_build()
+            self._background.shutdown()
+
+    def stop(self) -> None:
+        """For a signal handler. A training saves its checkpoint."""
+        self._is_stopping = True
+        self._cancel.cancel()
+        self._wake.set()
+
+    def round(self) -> None:
+        leads = self._lease is None or self._lease.is_held
+        self._metrics.leader.set(leads)
+        if leads:
+            self._lead()
+        else:
+            self._finish_build()
+            self._applied = None  # The leader may move the servers on.
+        self._metrics.is_ready = True
+
+    def _lead(self) -> None:
+        tip = self._fetch()
+        if is_news := bool(tip and self._clone.is_news(tip)):
+            self._applying = BackOff()
+        is_urgent = is_news or bool(self._applied and self._applied.has_a_new_verdict(self._scope))
+        if self._build and (is_urgent or self._build.done()):
+            self._finish_build()
+        if is_news:
+            self._failed = {}
+        is_due = tip and self._build is None and (is_urgent or self._applying.is_over)
+        if not (is_due and tip and self._apply(tip)):
+            self._restore()
+        self._metrics.healthy.set(not self.exit_code and tip is not None)
+
+    def _fetch(self) -> str | None:
+        """None while the remote is away. What could not be pushed before goes first."""
+        if not self._fetching.is_over:
+            return None
+        tip = None
+        try:
+            if self._push():
+                tip = self._clone.fetch()
+        except SoupError as error:
+            self._git_failed(error)
+        self._fetching.after(self._interval, failed=tip is None)
+        return tip
+
+    def _apply(self, tip: str) -> bool:
+        """All but the work that computes, which it then starts. Returns whether all went well."""
+        root, slow = self._clone.root, set[Address]()
+        try:
+            if self._clone.was_rewritten(tip):
+                self._metrics.force_pushes.inc()
+                self._tell(
+                    "ForcePushed",
+                    f"the branch was rewritten, and is now at {tip[:12]}",
+                    is_warning=True,
+                )
+            self._clone.check_out(tip)
+            planned = plan(root, self._without("server"), refresh=True)
+            slow = {change.address for change in planned.resource_changes if change.work.computes}
+            outcome = apply(root, self._without(*slow), approve=lambda _: True, cancel=self._cancel)
+            if (
+                outcome.resource_changes
+                or not (outcome.errors or outcome.resource_drift)
+                or not self._applied
+            ):
+                self._applied = self._clone.remember()
+        except (SoupError, OSError) as error:
+            outcome, slow = Outcome(errors=SoupError.from_any(error).diagnostics), set()
+            self._failed = {}  # Whatever is away may have failed that work too.
+        if not (outcome.resource_drift or self._is_stopping):
+            self._building = slow - self._failed.keys()
+        for earlier in [self._failed[address] for address in slow & self._failed.keys()][:1]:
+            outcome = replace(
+                outcome,
+                errors=(*outcome.errors, *earlier.errors),
+                blocked=(*outcome.blocked, *earlier.blocked),
+            )
+        self._record(outcome)
+        if self._building:
+            self._start_build(self._without("server", *(slow - self._building)))
+        self._applying.after(self._interval, failed=bool(self.exit_code))
+        return not self.exit_code
+
+    def _start_build(self, scope: Scope) -> None:
+        self._metrics.building.set(1)
+        self._build = self._background.submit(
+            apply,
+            self._clone.root,
+            scope,
+            approve=lambda _: True,
+            listener=_narrate,
+            cancel=self._cancel,
+        )
+        self._build.add_done_callback(lambda _: self._wake.set())
+
+    def _finish_build(self) -> None:
+        """One that is still running is stopped, and later resumes from its checkpoint."""
+        if (build := self._build) is None:
+            return
+        if not build.done():
+            self._cancel.cancel()
+        try:
+            outcome = build.result()
+        except (SoupError, OSError) as error:
+            outcome = Outcome(errors=SoupError.from_any(error).diagnostics)
+        if self._cancel.is_cancelled:
+            outcome = replace(outcome, errors=())
+        else:
+            undone = self._building - {change.address for change in outcome.resource_changes}
+            self._failed |= dict.fromkeys(undone if outcome.exit_code else (), outcome)
+        self._build, self._cancel = None, self._cancel if self._is_stopping else CancelToken()
+        self._building = set()
+        self._metrics.building.set(0)
+        self._applying = BackOff()
+        self._record(outcome)
+
+    def _record(self, outcome: Outcome) -> None:
+        metrics, commit = self._metrics, str(self._clone.commit)
+        result = (
+            "drift"
+            if outcome.resource_drift
+            else "error"
+            if outcome.errors
+            else "blocked"
+            if outcome.blocked
+            else "ok"
+        )
+        self.exit_code = outcome.exit_code
+        metrics.applies.labels(result).inc()
+        metrics.commit.clear()
+        metrics.commit.labels(commit).set(1)
+        for change in outcome.resource_changes:
+            metrics.changes.labels(change.work).inc()
+            log.info("%s: %s %s", change.address, change.work, change.summary)
+        if result == "ok":
+            metrics.last_success.set_to_current_time()
+        said = "; ".join(_problems(outcome)) or "applied"
+        self._tell(
+            "Applied" if result == "ok" else "Failed",
+            f"{commit[:12]}: {said}",
+            is_warning=result != "ok",
+        )
+        if outcome.resource_changes:
+            self._unpushed = outcome
+            self._push()
+
+    def _push(self) -> bool:
+        try:
+            if self._unpushed and (said := self._clone.push(self._unpushed)):
+                log.info("%s", said)
+        except SoupError as error:
+            self._git_failed(error)
+            return False
+        self._unpushed = None
+        return True
+
+    def _restore(self) -> None:
+        for each in self._applied.restore(self._scope) if self._applied else ():
+            self._metrics.restores.labels("failed" if each.failure else "ok").inc()
+            said = f"{each.address}: {each.found}; {each.failure or 'it was put back'}"
+            self._tell(
+                "NotRestored" if each.failure else "Restored", said, is_warning=bool(each.failure)
+            )
+
+    def _git_failed(self, error: SoupError) -> None:
+        self.exit_code = 1
+        self._metrics.git_failures.inc()
+        self._tell("GitFailed", str(error), is_warning=True)
+
+    def _without(self, *excluded: str) -> Scope:
+        return replace(self._scope, exclude=(*self._scope.exclude, *excluded))
+
+    def _tell(self, reason: str, message: str, *, is_warning: bool) -> None:
+        """The same thing is not said twice in a row."""
+        if self._said != (said := (reason, message)):
+            self._said = said
+            log.log(logging.WARNING if is_warning else logging.INFO, "%s", message)
+            if self._lease:
+                self._lease.tell(reason, message, is_warning=is_warning)
+
+
+def _problems(report: Report) -> list[str]:
+    remarks = (*report.resource_drift, *report.blocked)
+    errors = (f"{e.address or e.location or 'error'}: {e.message}" for e in report.errors)
+    return [*(f"{each.address}: {each.detail}" for each in remarks), *errors]
+
+
+def _narrate(event: object) -> None:
+    if isinstance(event, Started):
+        log.info("%s: starting to %s", event.address, event.work)
