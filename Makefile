@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 # The programs that the tests check soupctl against. Without them, those tests are skipped.
-PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server oras prometheus
+PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server oras
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 programs:
 ifneq ($(shell cat .tools/programs 2>/dev/null),$(PROGRAMS))

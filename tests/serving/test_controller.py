@@ -1,11 +1,12 @@
 import json
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
-from tests.harness import program
 from tests.releases.channels import pin, release_anew
 from tests.serving.following import controller, eventually, locked, publish, push, serves
 
@@ -52,7 +53,9 @@ def test_it_follows_commits_and_keeps_serving_through_every_fault(team, tmp_path
         eventually(lambda: running.metric("healthy"))
         metrics = running.get("/metrics").text
     assert running.returncode == 0
-    subprocess.run([program("promtool"), "check", "metrics"], input=metrics, text=True, check=True)
+    assert all(each.name.startswith("soupctl_") for each in text_string_to_metric_families(metrics))
+    if promtool := shutil.which("promtool"):  # Debian's `prometheus` has it, and conda-forge's not.
+        subprocess.run([promtool, "check", "metrics"], input=metrics, text=True, check=True)
 
 
 def test_a_training_holds_up_neither_a_restart_nor_a_rollback_and_survives_sigterm(team):
