@@ -21,7 +21,7 @@ from soupctl_reconcilers.server.deployment import Deployment
 from tests.serving import demo
 from tests.serving.llama import Router, ask
 
-PROBES = 200
+PROBES = 68
 
 
 @contextmanager

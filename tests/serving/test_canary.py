@@ -110,7 +110,7 @@ def test_a_rewrite_is_written_and_each_release_has_a_verdict_from_a_bucket(serve
     on_trial(workspace, "inferenceModelRewrite", release=None, source=f"{bucket}/logs/*.jsonl")
     workspace.apply()
     assert YAML(typ="safe").load(workspace / "routes.yaml")["spec"] == {
-        "poolRef": {"name": "prod"},
+        "poolRef": {"group": "inference.networking.k8s.io", "name": "prod"},
         "rules": [
             {
                 "matches": [{"model": {"type": "Exact", "value": "router"}}],

@@ -1,4 +1,4 @@
-# The 360M model routes tickets under a long system prompt. The 135M model learns to do so with none.
+# The 360M model replies to tickets under a long system prompt. The 135M model learns to with none.
 apiVersion: soupctl.dev/v1
 kind: Model
 metadata: {name: smol}
@@ -15,9 +15,9 @@ apiVersion: soupctl.dev/v1
 kind: Dataset
 metadata: {name: tickets}
 spec:
-  source: ../quickstart/data/tickets.csv  # Model-written and model-labelled. The teacher sees no label.
-  promptTemplate: "Ticket: {text}\nQueue:"
-  columns: {completion: queue}
+  source: ../quickstart/data/tickets.csv  # Model-written and model-labelled.
+  columns: {prompt: text}
+  ignore: [queue]
 ---
 apiVersion: soupctl.dev/v1
 kind: Dataset
@@ -27,21 +27,12 @@ spec:
     prompts: tickets
     teacher: {model: teacher}
     system: |
-      You sort support tickets into queues. Reply with exactly one word: billing, shipping, account or bug.
-      billing is about charges, invoices, refunds and cards. shipping is about parcels, couriers and
-      delivery. account is about passwords, logging in and profiles. bug is about errors and crashes.
-
-      Ticket: I was billed for an order that I cancelled.
-      Queue: billing
-      Ticket: The courier took my box to the wrong street.
-      Queue: shipping
-      Ticket: I want to change the email address on my profile.
-      Queue: account
-      Ticket: The page goes blank when I press Save.
-      Queue: bug
-    maxNewTokens: 6
+      You are the first line of support for an online shop. Reply to the customer in one short sentence.
+      Say that you are sorry, name their problem, and promise that the team will look into it today.
+      Never ask a question, never give a list of steps, and never say that you are an AI.
+    maxNewTokens: 48
     accept:
-      - {builtin: regex, pattern: "(?i)^\\W*(billing|shipping|account|bug)\\W*$"}
+      - {builtin: regex, pattern: "(?i)sorry|apolog"}
   holdout: 0.25
 ---
 apiVersion: soupctl.dev/v1
@@ -50,11 +41,12 @@ metadata: {name: pupil}
 spec:
   model: smol
   gates: [like-its-teacher]
-  train: {dataset: taught, epochs: 3, batchSize: 8, learningRate: 1e-3}
+  train: {dataset: taught, epochs: 2, batchSize: 8, learningRate: 1e-3}
 ---
 apiVersion: soupctl.dev/v1
 kind: Gate
 metadata: {name: like-its-teacher}
 spec:
   checks:
-    - {name: agreement, metric: exactMatch, minGainOverBase: 0.3}
+    - {name: wording, metric: tokenF1, maxNewTokens: 48, minGainOverBase: 0.1}
+    - {name: brief, metric: stopRate, maxNewTokens: 48, min: 0.7}

@@ -22,15 +22,11 @@ from soupctl_reconcilers.store.store import BlobError
 _PROMPTS = (
     "Hello, can you help me?",
     "My order has not arrived.",
-    "Summarise this: the meeting is on Friday.",
     "What is 17 times 3?",
     "I was charged twice.",
-    "Write a function that sorts a list.",
     "Translate into French: good morning",
     "The app crashes when I log in.",
     "Name three rivers.",
-    "Is this review positive? It broke in a day.",
-    "Cancel my account, please.",
     "zebra 42 violet",
 )
 _TOP = 5

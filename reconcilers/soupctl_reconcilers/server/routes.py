@@ -90,7 +90,13 @@ class RouteFile:
             "apiVersion": "llm-d.ai/v1alpha2",
             "kind": "InferenceModelRewrite",
             "metadata": {"name": self._rewrite},
-            "spec": {"poolRef": {"name": self._routes.pool or self._server}, "rules": [rule]},
+            "spec": {
+                "poolRef": {
+                    "group": "inference.networking.k8s.io",
+                    "name": self._routes.pool or self._server,
+                },
+                "rules": [rule],
+            },
         }
         return [rewrite] if arms else []
 
