@@ -43,6 +43,7 @@ MetricName = Literal[
     "repetition",
     "memorization",
     "stopRate",
+    "lmEval",
 ]
 Ignorable = Literal["case", "spacing", "punctuation", "articles"]
 
@@ -67,7 +68,9 @@ _ONLY_FOR = {
     "choices": ("multipleChoice",),
     "choicesColumn": ("multipleChoice",),
     "words": ("memorization",),
-    "lowerIsBetter": ("contains", "regex", "python", "judge"),
+    "task": ("lmEval",),
+    "measure": ("lmEval",),
+    "lowerIsBetter": ("contains", "regex", "python", "judge", "lmEval"),
 }
 _NEEDS_ONE_OF = {
     "regex": ("pattern",),
@@ -76,6 +79,7 @@ _NEEDS_ONE_OF = {
     "judge": ("judge",),
     "multipleChoice": ("choices", "choicesColumn"),
     "forgetting": ("dataset",),
+    "lmEval": ("task",),
 }
 
 
@@ -175,6 +179,14 @@ class Check(Schema):
     words: int = meaning(
         "For `memorization`: how many words in a row count as recited.", 12, ge=1, le=10**6
     )
+    task: File | None = content(
+        "For `lmEval`: a task of lm-evaluation-harness, by name or YAML file.", None
+    )
+    measure: str | None = meaning(
+        "For `lmEval`: a metric of the task, or `METRIC,FILTER`. Omitted: its first.",
+        None,
+        min_length=1,
+    )
 
     min: float | None = policy("The lowest score that passes.", None)
     max: float | None = policy("The highest score that passes.", None)
@@ -214,7 +226,7 @@ class Check(Schema):
         "With `warn`, a failure is reported and attested, and blocks nothing.", "block"
     )
     lower_is_better: bool = policy(
-        "For `contains`, `regex`, `python` and `judge`: which way gains and drops run.", False
+        "For `contains`, `regex`, `python`, `judge` and `lmEval`: which way is better.", False
     )
 
     @property
@@ -270,6 +282,10 @@ class Check(Schema):
         if metric in BY_LIKELIHOOD and self.max_new_tokens is not None:
             message = f"`{metric}` generates nothing"
             raise FieldError(message, "remove `maxNewTokens`", "maxNewTokens")
+        for key in (
+            sorted(given.keys() & {"dataset", "maxNewTokens", "sliceBy"}) if self.task else ()
+        ):
+            raise FieldError(f"`{key}` has no effect on `lmEval`", "the task says that", key)
         if self.scores_training_rows and self.dataset:
             message = f"`{metric}` scores the rows that the adapter was trained on"
             raise FieldError(message, "remove `dataset`", "dataset")

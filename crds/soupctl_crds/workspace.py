@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from soupctl_crds.fields import FieldError, Place, Schema, policy, provenance
+from soupctl_crds.gate import Endpoint
 from soupctl_crds.kubernetes import Kubernetes
 from soupctl_crds.manifest import Spec
 from soupctl_crds.release import Sign
@@ -21,6 +22,33 @@ class Executor(Schema):
     kubernetes: Kubernetes | None = provenance("Run each as a Job.", None)
 
 
+class Mlflow(Schema):
+    uri: Endpoint = provenance("The tracking server. Credentials come from MLflow's own variables.")
+    experiment: str = provenance("It is made if it is missing.", "soupctl", min_length=1)
+
+
+class Tensorboard(Schema):
+    dir: Place = provenance("It gets a folder for each build.")
+
+
+class Wandb(Schema):
+    project: str = provenance("The key and the mode come from wandb's own variables.", min_length=1)
+
+
+class Tracker(Schema):
+    mlflow: Mlflow | None = provenance("Needs the extra `mlflow`.", None)
+    tensorboard: Tensorboard | None = provenance("Needs the extra `tensorboard`.", None)
+    wandb: Wandb | None = provenance("Needs the extra `wandb`.", None)
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        if [self.mlflow, self.tensorboard, self.wandb].count(None) != 2:
+            raise FieldError(
+                "a tracker is `mlflow`, `tensorboard` or `wandb`", "give each an entry"
+            )
+        return self
+
+
 class WorkspaceSpec(Spec):
     """Settings for the whole workspace. There is at most one."""
 
@@ -33,6 +61,7 @@ class WorkspaceSpec(Spec):
     executor: Executor = provenance(
         "Where training and scoring run. Omitted: on the machine that runs `apply`.", Executor
     )
+    trackers: tuple[Tracker, ...] = provenance("Where settings, curves and scores are sent.", ())
     builders: tuple[Sign, ...] = policy(
         "Who may train and score. What none of them has signed is neither reused nor sealed.", ()
     )

@@ -1,8 +1,9 @@
 """How a run tells what happens, and how it learns that it should stop."""
 
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 from soupctl_crds.address import Address
 
@@ -13,8 +14,19 @@ class Event:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """The adapter that some work is about. Its identity is the same when a training resumes."""
+
+    name: str
+    identity: str
+
+
+@dataclass(frozen=True)
 class Started(Event):
     work: str
+    adapter: Subject | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The resource's spec, with its defaults."""
 
 
 @dataclass(frozen=True)
@@ -32,12 +44,15 @@ class Advanced(Event):
     done: int
     total: int
     detail: str = ""
+    values: Mapping[str, float] = field(default_factory=dict)
+    """What was measured at this point, such as the loss."""
 
 
 @dataclass(frozen=True)
 class Finished(Event):
     summary: str
     seconds: float
+    outputs: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -82,8 +97,10 @@ class Progress:
     def note(self, message: str) -> None:
         self.emit(Noted(self.address, message))
 
-    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
-        self.emit(Advanced(self.address, activity, done, total, detail))
+    def advance(
+        self, activity: str, done: int, total: int, detail: str = "", **values: float
+    ) -> None:
+        self.emit(Advanced(self.address, activity, done, total, detail, values))
 
     def stop_requested(self) -> bool:
         """If so: save what can be resumed, then raise `Cancelled`."""

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from gc import freeze, set_threshold
 from importlib import import_module
+from keyword import iskeyword
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,7 +22,7 @@ _UNWRAPPED = 1000
 _COMMANDS = (
     *("init", "convert", "schema", "keygen", "validate", "plan", "apply", "worker", "drift"),
     *("verify", "status", "show", "history", "graph", "report", "diff", "lock", "gc", "reproduce"),
-    *("compare", "promote", "trace", "controller", "ci", "env", "store"),
+    *("compare", "promote", "try", "blame", "bisect", "trace", "controller", "ci", "env", "store"),
 )
 """In the order of `--help`. The module of each has a function of its name, or a group as `app`."""
 
@@ -34,11 +35,12 @@ class _LazyGroup(TyperGroup):
         """A misspelt name loads them all, so that the nearest can be suggested."""
         parent = typer.Typer(rich_markup_mode=None)
         for name in [cmd_name] if cmd_name in _COMMANDS else _COMMANDS:
-            module = import_module(f"{__name__}.{name}")
+            own = f"{name}_" if iskeyword(name) else name
+            module = import_module(f"{__name__}.{own}")
             if hasattr(module, "app"):
                 parent.add_typer(module.app, name=name)
             else:
-                parent.command(hidden=name == "worker")(getattr(module, name))
+                parent.command(name, hidden=name == "worker")(getattr(module, own))
         self.commands.update(typer.main.get_group(parent).commands)
         return super().get_command(ctx, cmd_name)
 

@@ -16,10 +16,11 @@ from soupctl.engine.plan.saved import SavedPlan
 from soupctl.engine.results import Outcome, Plan, Report
 from soupctl.engine.state.hold import hold
 from soupctl.operations.load import planner_for
+from soupctl.operations.tracking.feed import Feed
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Purpose
-from soupctl_reconcilers.events import CancelToken, Listener
+from soupctl_reconcilers.events import CancelToken, Event, Listener
 
 
 def apply(
@@ -54,10 +55,20 @@ def apply(
         _require(approve(found))
         settings = planner.workspace.manifests.settings
         width = delegation.width(settings, parallelism, planned.pending)
-        with closing(delegation.open_executor(settings, width)) as executor:
-            approved = (reviewed or found).resource_changes
-            run = Run(planner, executor, approved, listener, cancel or CancelToken())
-            return replace(run.carry_out(planned, width), repaired=repaired)
+        feeds = [Feed(tracker, planner.workspace.root) for tracker in settings.trackers]
+
+        def tell(event: Event) -> None:
+            for each in filter(None, (listener, *feeds)):
+                each(event)
+
+        try:
+            with closing(delegation.open_executor(settings, width)) as executor:
+                approved = (reviewed or found).resource_changes
+                run = Run(planner, executor, approved, tell, cancel or CancelToken())
+                outcome = run.carry_out(planned, width)
+        finally:
+            missed = [remark for feed in feeds for remark in feed.close()]
+        return replace(outcome, repaired=repaired, notices=(*outcome.notices, *missed))
 
 
 def _repair(planner: Planner, approve: Callable[[Plan], bool]) -> tuple[Address, ...]:

@@ -88,6 +88,7 @@ spec:
                       - repetition
                       - memorization
                       - stopRate
+                      - lmEval
                     dataset:
                       description: "Scores all its rows. Omitted: the holdout of the adapter's own dataset."
                       x-kubernetes-preserve-unknown-fields: true
@@ -229,6 +230,21 @@ spec:
                       type: integer
                       minimum: 1
                       maximum: 1000000
+                    task:
+                      description: 'For `lmEval`: a task of lm-evaluation-harness, by name or YAML file.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                    measure:
+                      description: 'For `lmEval`: a metric of the task, or `METRIC,FILTER`. Omitted: its first.'
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      minLength: 1
                     min:
                       description: The lowest score that passes.
                       type: number
@@ -277,5 +293,5 @@ spec:
                       - block
                       - warn
                     lowerIsBetter:
-                      description: 'For `contains`, `regex`, `python` and `judge`: which way gains and drops run. Default: `false`.'
+                      description: 'For `contains`, `regex`, `python`, `judge` and `lmEval`: which way is better. Default: `false`.'
                       type: boolean

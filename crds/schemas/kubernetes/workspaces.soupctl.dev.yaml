@@ -207,6 +207,60 @@ spec:
                         description: "How long a Job may wait for a node and its image, while none of the run's is running. Default: `1200`."
                         type: integer
                         minimum: 1
+              trackers:
+                description: Where settings, curves and scores are sent.
+                type: array
+                items:
+                  type: object
+                  properties:
+                    mlflow:
+                      description: Needs the extra `mlflow`.
+                      type: object
+                      required:
+                      - uri
+                      properties:
+                        uri:
+                          description: The tracking server. Credentials come from MLflow's own variables.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        experiment:
+                          description: 'It is made if it is missing. Default: `soupctl`.'
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                    tensorboard:
+                      description: Needs the extra `tensorboard`.
+                      type: object
+                      required:
+                      - dir
+                      properties:
+                        dir:
+                          description: It gets a folder for each build.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                    wandb:
+                      description: Needs the extra `wandb`.
+                      type: object
+                      required:
+                      - project
+                      properties:
+                        project:
+                          description: The key and the mode come from wandb's own variables.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
               builders:
                 description: Who may train and score. What none of them has signed is neither reused nor sealed.
                 type: array

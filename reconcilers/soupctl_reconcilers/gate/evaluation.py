@@ -5,7 +5,7 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.gate import baseline, scores, versions
+from soupctl_reconcilers.gate import baseline, scores, tasks, versions
 from soupctl_reconcilers.gate.analysis import analyse, slices
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.lookup import Measurement, setting_of
@@ -62,6 +62,10 @@ class Evaluation:
         is_chat = any("messages" in record for _, record in rows)
         markers = encoder_for(self.base).chat.markers if is_chat else Markers()
         task = Task(due.check, rows, self.base, due.file, self.context.progress, markers)
+        if due.check.task:
+            task = replace(
+                task, definition=(self.context.root, tasks.definition(due.check.task, self.context))
+            )
         METRICS[due.check.metric].admit(task)
         slices(due.check, (record for _, record in rows))
         return task
@@ -96,7 +100,8 @@ class Evaluation:
         for known in () if self.gate.replace else due.stored(key, self.context):
             if setting_of(known) == (pin.digest, subject.scorer.precision, version):
                 return known
-        progress.note(f"{due.check.name}: scoring the {who} on {count(len(task.rows), 'row')}")
+        rows = due.check.task or count(len(task.rows), "row")
+        progress.note(f"{due.check.name}: scoring the {who} on {rows}")
         scored = metric.score(task, subject)
         if metric.above_base:
             scored = _above(scored, Evidence.read(store, base.evidence) if base else None)

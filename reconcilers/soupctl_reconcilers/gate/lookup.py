@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
+from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.gate import scores, versions
+from soupctl_reconcilers.gate import scores, tasks, versions
 from soupctl_reconcilers.gate.analysis import analyse
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.nodes import subject_of
@@ -53,9 +54,12 @@ class Measurement:
 def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Context) -> Measurement:
     file = read_text(context.root, check.file[1]) if check.file else ""
     found = Measurement(check, file, None if check.max_drop_from_release is None else baseline)
-    if (pool := _pool(gate, check)) is None:
-        return found
-    found = replace(found, pool=pool, sample=_sample(gate, check, pool, context))
+    if check.task:
+        found = replace(
+            found, pool=Pool([], "all", [], None), sample=_of_a_task(gate, check, context)
+        )
+    elif pool := _pool(gate, check):
+        found = replace(found, pool=pool, sample=_sample(gate, check, pool, context))
     adapter, model = subject_of(gate), gate.known("model", ModelOutputs)
     if not (found.sample and adapter and model):
         return found
@@ -69,6 +73,17 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     usable = () if gate.replace else _usable(gate, found, standing, model.digest, context)
     corrected = any(r.adapter_score.metric_version is None for r in locked if r not in standing)
     return replace(found, readings=next(iter(usable), None), corrected=corrected)
+
+
+def _of_a_task(gate: Gate, check: Check, context: Context) -> Sample | None:
+    """How many rows it has is known only once it has run."""
+    key = digest_json([check.task, check.max_rows])
+    if digest := tasks.digest(str(check.task), context):
+        return Sample(
+            chosen_from=key, digest=digest_json([digest, check.max_rows]), rows=0, overlap=0
+        )
+    results = gate.prior.outputs.checks if gate.prior else []
+    return next((result.sample for result in results if result.sample.chosen_from == key), None)
 
 
 def _pool(gate: Gate, check: Check) -> Pool | None:

@@ -26,7 +26,8 @@ def nodes_for(
     for index, check in enumerate(spec.checks):
         own = trained if check.scores_training_rows else held
         scored = [Address.of("dataset", check.dataset)] if check.dataset else own
-        _require_rows(check, index, adapter, scored, catalog)
+        if not check.task:
+            _require_rows(check, index, adapter, scored, catalog)
         if check.max_drop_from_release is not None and len(releases) > 1:
             raise SoupError(
                 f"{adapter} has no one baseline: {some(sorted(releases))} all publish it",

@@ -204,7 +204,7 @@ def _verdict(facts: Facts) -> GateOutputs:
 
 
 def _size(due: list[Measurement]) -> str:
-    known = [each.sample for each in due if each.sample]
+    known = [each.sample for each in due if each.sample and each.sample.rows]
     if len(known) < len(due):
         return count(len(due), "check")
     overlap = sum(sample.overlap for sample in known)

@@ -70,7 +70,7 @@ def record(
     }
     lines = [
         {"row": number, "record": record, "score": row.score, "weight": row.weight, **row.shown}
-        for (number, record), row in zip(task.rows, scored.rows, strict=True)
+        for (number, record), row in zip(scored.records or task.rows, scored.rows, strict=True)
     ]
     parts = defaultdict(list)
     for row in scored.rows:

@@ -38,7 +38,7 @@ def judge(
         thresholds=check.thresholds,
         confidence=check.confidence,
         severity=check.severity,
-        sample=sample,
+        sample=sample.model_copy(update={"rows": sample.rows or readings.adapter_score.rows}),
         key=key,
     )
 

@@ -36,6 +36,7 @@ class Reader:
         self._rows = RowReader(spec, self.remarks)
         self._system = spec.system and Message(role="system", content=as_text(spec.system, ""))
         self._exchanges = Exchanges(spec)
+        self._line: int | None = None
         self._first_row: tuple[str, int | None] = ("", None)
         self._idle = {name for name in ("system", "sheet", "encoding") if getattr(spec, name)}
         self._problems: list[Diagnostic] = []
@@ -68,12 +69,19 @@ class Reader:
         self._rows.note_missing_columns()
         self.notices += (rows.describe(fault) for fault, rows in self.remarks.doubts.items())
 
+    def places(self, files: Mapping[str, Path]) -> Iterator[tuple[Location, Record]]:
+        """Each record, with the file and the line that it comes from."""
+        for name, path in files.items():
+            for record, _ in self._read_file(File(name, path, self._spec, self.remarks)):
+                yield Location(name, self._line), record
+
     def _read_file(self, file: File) -> Iterator[tuple[Record, bytes]]:
         found = format_of(file)
         if found != "parquet":
             self._idle.discard("sheet" if found == "xlsx" else "encoding")
         read, number = self._rows.read, None
         for number, cells in read_cells(file, found):
+            self._line = number
             try:
                 if isinstance(cells, ReadError):
                     raise cells

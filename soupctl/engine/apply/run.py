@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
@@ -222,7 +222,16 @@ class Run:
         if step.proposal.refusals or not step.action:
             self._steps[address] = step
             return
-        self._emit(events.Started(address, step.work))
+        self._emit(
+            events.Started(
+                address,
+                step.work,
+                _subject(step),
+                step.resource.spec.public().model_dump(
+                    mode="json", by_alias=True, exclude_none=True
+                ),
+            )
+        )
         entry = self._entry_for(step)
         self._writer.add({step.moved_from or address: None, address: entry})
         outputs = reconciler_of(address).outputs.model_validate(entry.outputs)
@@ -233,11 +242,15 @@ class Run:
             proposal=Proposal(outputs=outputs),
             ready=entry,
         )
-        self._finish(replace(step.change(), summary=outputs.brief()), began)
+        self._finish(replace(step.change(), summary=outputs.brief()), began, entry.outputs)
 
-    def _finish(self, change: Change, began: float) -> None:
+    def _finish(
+        self, change: Change, began: float, outputs: Mapping[str, Any] | None = None
+    ) -> None:
         self._done[change.address] = change
-        self._emit(events.Finished(change.address, change.summary, time.monotonic() - began))
+        self._emit(
+            events.Finished(change.address, change.summary, time.monotonic() - began, outputs or {})
+        )
 
     def _entry_for(self, step: Step) -> Entry:
         self._planner.context.store.initialise()
@@ -269,6 +282,19 @@ class Run:
     def _stop_if_cancelled(self) -> None:
         if self._token.is_cancelled:
             raise events.Cancelled
+
+
+def _subject(step: Step) -> events.Subject | None:
+    if step.address.kind == "adapter":
+        return (
+            events.Subject(step.address.name, step.identity)
+            if step.identity and not step.address.key
+            else None
+        )
+    source = step.resource.upstream.get("adapter")
+    return (
+        events.Subject(source.address.name, source.identity) if source and source.identity else None
+    )
 
 
 def _prerequisites(planned: PlannedGraph) -> dict[Address, tuple[Address, ...]]:

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from soupctl.executors.kubernetes.cluster import Cluster, ClusterError, UnreachableError
 from soupctl.executors.kubernetes.orders import Event
-from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.events import Advanced, Progress
 
 _SECONDS_TO_DRAIN = 5
 
@@ -59,7 +59,7 @@ class LogStream:
         with suppress(ValidationError):
             event = Event.model_validate_json(text)
         if event.advance:
-            self._progress.advance(*event.advance)
+            self._progress.emit(Advanced(self._progress.address, *event.advance, event.values))
         elif text.strip():
             self._progress.note(event.note or text)
 

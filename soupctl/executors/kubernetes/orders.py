@@ -155,3 +155,4 @@ class Event(Data):
 
     note: str | None = None
     advance: tuple[str, int, int, str] | None = None
+    values: dict[str, float] = {}

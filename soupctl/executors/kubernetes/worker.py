@@ -35,10 +35,10 @@ class _Log:
         match event:
             case events.Noted(message=message):
                 self._write(Event(note=message))
-            case events.Advanced(_, activity, done, total, detail):
-                if done == total or time.monotonic() - self._last >= 1:
+            case events.Advanced(_, activity, done, total, detail, values):
+                if values or done == total or time.monotonic() - self._last >= 1:
                     self._last = time.monotonic()
-                    self._write(Event(advance=(activity, done, total, detail)))
+                    self._write(Event(advance=(activity, done, total, detail), values=dict(values)))
 
     def stop(self, *_: object) -> None:
         """Before the first step there is nothing to save, and a download could take too long."""

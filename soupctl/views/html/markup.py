@@ -1,7 +1,14 @@
 """HTML in which everything is text unless it was built here."""
 
+import re
 from collections.abc import Iterable
 from html import escape
+
+TONES = {
+    **dict.fromkeys(("ready", "passed", "verified"), "good"),
+    **dict.fromkeys(("pending", "waiting", "warned", "not checked"), "wary"),
+    **dict.fromkeys(("drifted", "diverged", "failed", "blocked", "error", "withdrawn"), "bad"),
+}
 
 
 class Markup(str):
@@ -11,7 +18,7 @@ class Markup(str):
 def tag(name: str, /, *children: object, **attributes: object) -> Markup:
     """`tag("td", text, class_="number")`. A child may be None, or a list of children."""
     written = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{escape(str(value))}"'
+        f' {key.rstrip("_").replace("_", "-")}="{_text(value)}"'
         for key, value in attributes.items()
     )
     return Markup(f"<{name}{written}>{_content(children)}</{name}>")
@@ -23,9 +30,18 @@ def table(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> Markup:
     return tag("div", tag("table", tag("thead", head), tag("tbody", body)), class_="scrolls")
 
 
+def badge(state: str, text: str | None = None) -> Markup:
+    return tag("span", text or state, class_=f"badge {TONES.get(state, '')}")
+
+
+def _text(value: object) -> str:
+    """A control character is shown, as it could command a terminal that prints the page."""
+    return escape(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda c: repr(c[0])[1:-1], str(value)))
+
+
 def _content(child: object) -> str:
     if isinstance(child, list | tuple):
         return "".join(map(_content, child))
     if isinstance(child, Markup):
         return child
-    return "" if child is None else escape(str(child))
+    return "" if child is None else _text(child)

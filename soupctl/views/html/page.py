@@ -6,21 +6,16 @@ from importlib.resources import files
 from typing import Any
 
 from soupctl.operations.report import ResourceReport
-from soupctl.views import channels
-from soupctl.views.html import charts
-from soupctl.views.html.markup import Markup, table, tag
+from soupctl.views.html import charts, fleet
+from soupctl.views.html.markup import TONES, Markup, badge, table, tag
 from soupctl.views.text import value
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import count
-from soupctl_reconcilers.contract import Holding, State
+from soupctl_reconcilers.contract import State
 from soupctl_reconcilers.outputs import CheckResult, Seal
 
 Resources = Mapping[Address, ResourceReport]
-_TONES = {
-    **dict.fromkeys(("ready", "passed", "verified"), "good"),
-    **dict.fromkeys(("pending", "waiting", "warned", "not checked"), "wary"),
-    **dict.fromkeys(("drifted", "diverged", "failed", "blocked", "error"), "bad"),
-}
+_GRAPHED = 40
 _ROWS_SHOWN = 25
 _HEAD = (
     '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -31,15 +26,17 @@ _HEAD = (
 
 
 def render(name: str, resources: Resources) -> str:
-    states = {a: (p.status.state, _TONES.get(p.status.state, "")) for a, p in resources.items()}
+    states = {a: (p.status.state, TONES.get(p.status.state, "")) for a, p in resources.items()}
     tally = Counter(state for state, _ in states.values())
     body = [
         tag("h1", name),
-        tag("p", [_badge(state, f"{n:,} {state}") for state, n in tally.items()]),
+        tag("p", [badge(state, f"{n:,} {state}") for state, n in tally.items()]),
     ]
-    body += _channels(resources)
+    body += fleet.attention(resources) + fleet.releases(resources)
     if resources:
-        body.append(charts.graph({a: p.status.inputs for a, p in resources.items()}, states))
+        graph = charts.graph({a: p.status.inputs for a, p in resources.items()}, states)
+        is_large = len(resources) > _GRAPHED
+        body.append(tag("details", tag("summary", "Graph"), graph) if is_large else graph)
     cards = {"release": _release, "gate": _gate, "adapter": _adapter}
     by_kind = defaultdict(list)
     for address, resource in resources.items():
@@ -52,7 +49,7 @@ def render(name: str, resources: Resources) -> str:
     rows = [
         (
             tag("span", p.status.address, id=p.status.address),
-            _badge(p.status.state),
+            badge(p.status.state),
             p.status.detail,
         )
         for p in by_kind[""]
@@ -63,23 +60,9 @@ def render(name: str, resources: Resources) -> str:
     return f"{head}{tag('main', body)}</html>\n"
 
 
-def _channels(resources: Resources) -> list[Markup]:
-    columns, held = channels.grid(p.status.holding for p in resources.values() if p.status.holding)
-
-    def cell(holding: Holding | None) -> object:
-        if holding is None:
-            return None
-        state = resources[holding.address].status.state
-        since = tag("div", f"since {holding.since}", class_="faint") if holding.since else None
-        return holding.version or "nothing", " ", _badge(state) if state != "ready" else None, since
-
-    rows = [(release, *map(cell, map(row.get, columns))) for release, row in held.items()]
-    return [tag("h2", "Channels"), table(("Release", *columns), rows)] if rows else []
-
-
 def _card(resource: ResourceReport, content: object) -> Markup:
     status = resource.status
-    heading = tag("h3", status.address.short, _badge(status.state))
+    heading = tag("h3", status.address.short, badge(status.state))
     return tag(
         "section", heading, tag("p", status.detail, class_="faint"), content, id=status.address
     )
@@ -93,7 +76,7 @@ def _release(resource: ResourceReport, resources: Resources) -> object:
     state = "not checked" if doubts or resource.doubts is None else "verified"
     state = "drifted" if any(doubt.state is State.DRIFTED for doubt in doubts) else state
     facts: dict[str, object] = {
-        "Signature": [_badge(state), [tag("div", doubt.detail) for doubt in doubts]],
+        "Signature": [badge(state), [tag("div", doubt.detail) for doubt in doubts]],
         "Signer": tag("code", value(seal.signer.label)),
         "Adapter": tag("code", value(seal.adapter)),
     }
@@ -149,7 +132,7 @@ def _gate(resource: ResourceReport, resources: Resources) -> object:
                 [tag("b", f"{check.value:.4g}"), tag("div", span, class_="faint")],
                 charts.intervals(scores, bounds),
                 check.required,
-                _badge(check.status),
+                badge(check.status),
             )
         )
     scores_table = (
@@ -213,7 +196,3 @@ def _adapter(resource: ResourceReport, resources: Resources) -> object:
 
 def _facts(facts: Mapping[str, object]) -> Markup:
     return tag("dl", [(tag("dt", name), tag("dd", fact)) for name, fact in facts.items() if fact])
-
-
-def _badge(state: str, text: str | None = None) -> Markup:
-    return tag("span", text or state, class_=f"badge {_TONES.get(state, '')}")

@@ -1,7 +1,15 @@
 """How rows are scored. Importing this loads neither torch nor numpy."""
 
 from soupctl_crds.gate import Check, MetricName
-from soupctl_reconcilers.gate.metrics import judge, likelihood, matching, probes, scorer, tools
+from soupctl_reconcilers.gate.metrics import (
+    harness,
+    judge,
+    likelihood,
+    matching,
+    probes,
+    scorer,
+    tools,
+)
 from soupctl_reconcilers.gate.metrics.generated import generated, marked
 from soupctl_reconcilers.gate.metrics.likelihood import by_likelihood
 from soupctl_reconcilers.gate.metrics.metric import Metric
@@ -39,6 +47,7 @@ METRICS: dict[MetricName, Metric] = {
     "modeCollapse": generated(probes.mode_collapse, lower_is_better=True),
     "repetition": marked(probes.repetition, lower_is_better=True),
     "memorization": marked(probes.memorization, room=0, lower_is_better=True),
+    "lmEval": Metric(harness.admit, harness.score, scale=Scale.ANY),
     "stopRate": generated(probes.stop_rate),
 }
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.diagnostics import SoupError, some
@@ -45,6 +46,8 @@ class Task:
     """The text of the workspace file that the check names, as it was hashed."""
     progress: Progress
     markers: Markers = Markers()  # noqa: RUF009
+    definition: tuple[Path, Path] | None = None
+    """For a task of the harness: the workspace, and the task's file."""
 
     @cached_property
     def conversations(self) -> list[Row]:
@@ -100,6 +103,8 @@ class Subject:
 class Scored:
     rows: list[RowScore]
     decoding: dict[str, Any] | None = None
+    records: list[Row] | None = None
+    """For a metric that brings its own rows."""
 
 
 @dataclass(frozen=True)

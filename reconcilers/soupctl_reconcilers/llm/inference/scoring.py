@@ -1,6 +1,6 @@
 """What a model, with or without an adapter, answers and how likely it finds the right answers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -17,12 +17,12 @@ from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
 from soupctl_reconcilers.llm.data.collator import Layout, collate, token_losses
 from soupctl_reconcilers.llm.data.encoder import Prompt, encode_rows, encoder_for, name_rows
-from soupctl_reconcilers.llm.inference.decoding import Decoder, batches
+from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, greedy
 from soupctl_reconcilers.llm.inference.parsing import parser_for
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import why_padded
 from soupctl_reconcilers.llm.model.loading import context_length, is_quantized, load_model
-from soupctl_reconcilers.records.record import Row
+from soupctl_reconcilers.records.record import Record, Row
 
 _MARGIN = 8
 
@@ -32,7 +32,7 @@ _scoring = within_resources("scoring", "close other programs, or use a machine w
 class Scorer:
     """Holds its model from the start of a `with` block to the end."""
 
-    _model: PreTrainedModel
+    model: PreTrainedModel
 
     def __init__(
         self, base: Base, adapter: Path | None, precision: machine.Precision | None = None
@@ -46,16 +46,16 @@ class Scorer:
     def __enter__(self) -> Self:
         self._encoder = encoder_for(self._base)
         self._context = context_length(self._base)
-        self._model = load_model(self._base, self.precision)
+        self.model = load_model(self._base, self.precision)
         if self._adapter:
-            adapted = lora.load_checked(self._model, self._adapter)
+            adapted = lora.load_checked(self.model, self._adapter)
             # In fewer bits a merge would round much of the update away.
-            if self.precision == "fp32" and not is_quantized(self._model):
+            if self.precision == "fp32" and not is_quantized(self.model):
                 lora.merge(adapted)
         return self
 
     def __exit__(self, *_: object) -> None:
-        del self._model
+        del self.model
 
     @quiet()
     @_scoring
@@ -97,12 +97,45 @@ class Scorer:
         row_of = np.repeat(np.arange(len(rows)), [len(example) for _, example in examples])
 
         sums, counts = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
-        for micro in collate(self._model, sequences, layout, machine.pack_tokens()):
+        for micro in collate(self.model, sequences, layout, machine.pack_tokens()):
             _stop_if_asked(progress)
-            np.add.at(sums, row_of[micro.owners], token_losses(self._model, micro).cpu().numpy())
+            np.add.at(sums, row_of[micro.owners], token_losses(self.model, micro).cpu().numpy())
             np.add.at(counts, row_of[micro.owners], 1)
             progress.advance("score", int(np.count_nonzero(counts)), len(rows))
         return list(zip(sums.tolist(), counts.tolist(), strict=True))
+
+    @quiet()
+    @_scoring
+    @torch.inference_mode()
+    def stream(self, record: Record, limit: int, write: Callable[[str], object]) -> Answer:
+        """Writes the answer as it comes. Where it may begin with reasoning, once that is known."""
+        prompt, stops = self._encoder.prompt(record), self._encoder.stops
+        parser, tokens, written = parser_for(self._base), list[int](), ""
+
+        def flush(text: str) -> None:
+            nonlocal written
+            if text.startswith(written):
+                write(text[len(written) :])
+                written = text
+
+        def choose(logits: torch.Tensor) -> torch.Tensor:
+            tokens.append(int(chosen := greedy(logits)))
+            answer = parser.parse(record, tokens, thinking=prompt.thinking)
+            if not answer.unfinished and (
+                answer.reasoning or not self._encoder.chat.markers.native
+            ):
+                flush(
+                    answer.text.strip().rstrip("\N{REPLACEMENT CHARACTER}")
+                    if "tools" not in record
+                    else ""
+                )
+            return chosen
+
+        limit = max(1, min(limit, self._context - len(prompt.ids)))
+        layout = self._layout([(1, len(prompt.ids) + limit)])
+        Decoder(self.model, layout, limit, stops, lambda: None, choose).decode([prompt.ids])
+        flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
+        return answer
 
     def _layout(self, lengths: list[tuple[int, int]]) -> Layout:
         if over := [number for number, length in lengths if length > self._context]:
@@ -112,14 +145,14 @@ class Scorer:
                 "shorten them, or allow fewer new tokens",
             )
         longest = max(length for _, length in lengths)
-        return "padded" if why_padded(self._model, longest) else "prefix-tree"
+        return "padded" if why_padded(self.model, longest) else "prefix-tree"
 
     def _answers(
         self, rows: Sequence[Row], prompts: list[tuple[int, Prompt]], limit: int, progress: Progress
     ) -> list[Answer]:
         layout = self._layout([(number, len(prompt.ids) + limit) for number, prompt in prompts])
         stop_if_asked = partial(_stop_if_asked, progress)
-        decoder = Decoder(self._model, layout, limit, self._encoder.stops, stop_if_asked)
+        decoder = Decoder(self.model, layout, limit, self._encoder.stops, stop_if_asked)
         ids = [prompt.ids for _, prompt in prompts]
         outputs: dict[int, list[int]] = {}
         progress.advance("generate", 0, len(rows))

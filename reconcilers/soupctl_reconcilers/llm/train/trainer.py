@@ -32,6 +32,8 @@ from soupctl_reconcilers.llm.train.objective import Objective
 
 Curve = list[tuple[int, float]]
 
+_REPORTED: tuple[str, ...] = ("loss", "validation_loss", "grad_norm", "learning_rate")
+
 
 @dataclass(frozen=True)
 class Validation:
@@ -76,8 +78,8 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
             processing_class=objective.encoder.tokenizer,
             optimizers=_optimizer(objective.model, spec, steps),
             callbacks=[
-                _Supervisor(progress, objective.group, execution.checkpoint_steps),
                 *validators,
+                _Supervisor(progress, objective.group, execution.checkpoint_steps),
             ],
         )
         self.remove_callback(PrinterCallback)
@@ -149,11 +151,14 @@ class _Validator(TrainerCallback):  # type: ignore[misc]
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **_: Any) -> None:
         step = state.global_step
-        if "loss" in logs and (step % self._interval == 0 or step == state.max_steps):
+        if math.isfinite(logs.get("loss", math.nan)) and (
+            step % self._interval == 0 or step == state.max_steps
+        ):
             loss = self._validation.loss()
             if not math.isfinite(loss):
                 raise _diverged("the validation loss", step)
             state.log_history.append({"step": step, self._validation.digest: loss})
+            logs["validation_loss"] = loss
 
 
 class _Supervisor(TrainerCallback):  # type: ignore[misc]
@@ -168,7 +173,8 @@ class _Supervisor(TrainerCallback):  # type: ignore[misc]
         step, loss = state.global_step, logs["loss"]
         if not (math.isfinite(loss) and math.isfinite(logs.get("grad_norm", 0))):
             raise _diverged("the loss or its gradient", step)
-        self._progress.advance("train", step, state.max_steps, f"loss {loss:.3f}")
+        values = {key: logs[key] for key in _REPORTED if key in logs}
+        self._progress.advance("train", step, state.max_steps, f"loss {loss:.3f}", **values)
         if step < state.max_steps:
             stop = self._group.sum(self._progress.stop_requested()) > 0
             control.should_training_stop = stop

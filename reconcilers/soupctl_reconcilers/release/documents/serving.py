@@ -1,6 +1,5 @@
 """`serving.json`: how the adapter was prompted in training, and so how it should be in use."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
@@ -8,11 +7,10 @@ from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.inputs import bases
+from soupctl_reconcilers.inputs.prompts import shared_prompt
 from soupctl_reconcilers.outputs import ModelOutputs
-from soupctl_reconcilers.records.record import Record
-from soupctl_reconcilers.records.snapshot import read_rows
-from soupctl_reconcilers.release.documents.contents import Contents, Stage
-from soupctl_reconcilers.store.store import BlobError, Store
+from soupctl_reconcilers.release.documents.contents import Contents
+from soupctl_reconcilers.store.store import BlobError
 
 
 def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[str, Any]:
@@ -25,7 +23,7 @@ def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[s
         "stopTokens": _stop_tokens(model, context),
     }
     try:
-        system, tools = _shared_prompt(contents.adapter, context.store)
+        system, tools = shared_prompt(contents.adapter.build, context.store)
     except BlobError:
         if disclose:
             message = "the training rows are not at hand, so their prompt cannot be disclosed"
@@ -37,36 +35,6 @@ def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[s
     if tools:
         document["tools"] = {"digest": digest_json(tools), **({"tools": tools} if disclose else {})}
     return document
-
-
-def _shared_prompt(stage: Stage, store: Store) -> tuple[str | None, list[Any] | None]:
-    prompts = ((_system(record), record.get("tools")) for record in _training_rows(stage, store))
-    system, tools = next(prompts, (None, None))
-    for other_system, other_tools in prompts:
-        system, tools = (
-            system if other_system == system else None,
-            tools if other_tools == tools else None,
-        )
-        if not (system or tools):
-            break
-    return system, tools
-
-
-def _training_rows(stage: Stage, store: Store) -> Iterator[Record]:
-    """A merge or an import has those of its parents."""
-    for data in stage.datasets.values():
-        yield from (
-            row for _, row in read_rows(store.path(data.digest), "train", data.holdout_share)
-        )
-    if not (stage.datasets or stage.parents):
-        raise BlobError("nothing is known of its rows", "")
-    for parent in () if stage.datasets else stage.parents:
-        yield from _training_rows(parent, store)
-
-
-def _system(record: Record) -> str | None:
-    first = record.get("messages", ())[:1]
-    return first[0]["content"] if first and first[0]["role"] == "system" else None
 
 
 def _template(model: ModelOutputs, context: Context) -> dict[str, str] | None:

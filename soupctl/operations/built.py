@@ -1,0 +1,70 @@
+"""An adapter that has been built, with its base, ready to be loaded on this machine."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Self
+
+from soupctl.engine.config.workspace import Workspace
+from soupctl.engine.state.lockfile import Lock
+from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import SoupError, some, suggest
+from soupctl_crds.release import is_version
+from soupctl_reconcilers.artifacts import seals
+from soupctl_reconcilers.contract import Context, Purpose, Site
+from soupctl_reconcilers.events import Listener, Progress
+from soupctl_reconcilers.inputs.bases import open_base
+from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.outputs import ModelOutputs
+from soupctl_reconcilers.store.builds import Build, read_build
+
+
+def here(workspace: Workspace, address: Address, listener: Listener | None) -> Context:
+    """For work that runs in this process, wherever the Workspace has builds run."""
+    if not find_spec("peft"):
+        raise SoupError("this needs the training stack", "run `pip install 'soupctl[train]'`")
+    return replace(
+        workspace.context(Purpose.APPLY), site=Site.LOCAL, progress=Progress(address, listener)
+    )
+
+
+@dataclass(frozen=True)
+class BuiltAdapter:
+    build: Build
+    folder: Path
+    base: Base
+
+    @classmethod
+    def named(cls, given: str, context: Context) -> Self:
+        """`NAME` is the lock's adapter, and `NAME@VERSION` a release."""
+        name, _, version = given.removeprefix("adapter/").removeprefix("release/").partition("@")
+        entries, store = Lock.read(context.root).entries, context.store
+        if version:
+            seal = (
+                seals.sealed(store, name, version)
+                if is_version(version) and is_version(name)
+                else None
+            )
+            if not (seal and (build := seals.build_of(store, seal))):
+                known = some(f"{each.name}@{each.version}" for each in seals.every(store))
+                raise SoupError(f"this store has no release {given}", f"it has {known or 'none'}")
+        elif (entry := entries.get(Address.of("adapter", name))) and entry.build.record:
+            build = read_build(store, entry.build.record)
+        else:
+            built = [address.name for address in entries if address.kind == "adapter"]
+            raise SoupError(
+                f"adapter/{name} has not been built",
+                suggest(name, built) if built else "run `soupctl apply`",
+            )
+        wanted = build.provenance.materials["model"].outputs["digest"]
+        models = (
+            e.outputs
+            for a, e in entries.items()
+            if a.kind == "model" and e.outputs["digest"] == wanted
+        )
+        if (model := next(models, None)) is None:
+            raise SoupError(
+                f"the base of {given} is no longer in the lock", "declare it again, and apply"
+            )
+        base = open_base(ModelOutputs.model_validate(model), context)
+        return cls(build, store.checkout(build.outputs["files"]), base)

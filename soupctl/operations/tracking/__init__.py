@@ -1,0 +1,1 @@
+"""Sends a run's events to experiment trackers."""

@@ -1,0 +1,113 @@
+"""`try`: asks an adapter as its gates do."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from math import exp
+from pathlib import Path
+
+from soupctl.operations.built import BuiltAdapter
+from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.inputs.prompts import shared_prompt
+from soupctl_reconcilers.records.reader import Reader
+from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.store.store import BlobError
+
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Trial:
+    def __init__(self, given: str, system: str | None, limit: int, context: Context) -> None:
+        self._adapter, self._limit, self._context = (
+            BuiltAdapter.named(given, context),
+            limit,
+            context,
+        )
+        try:
+            shared, self._tools = shared_prompt(self._adapter.build, context.store)
+        except BlobError:
+            context.progress.note(
+                "its training rows are not at hand, so it gets no prompt of theirs"
+            )
+            shared, self._tools = None, None
+        self._system = shared if system is None else system
+
+    def chat(
+        self, prompts: Iterable[str], write: Callable[[str], object], *, with_base: bool
+    ) -> None:
+        """One conversation. The base, if it is asked too, has one of its own."""
+        from soupctl_reconcilers.llm.inference.scoring import Scorer
+
+        folders = {"adapter": self._adapter.folder, **({"base": None} if with_base else {})}
+        histories: dict[str, list[Message]] = {who: [] for who in folders}
+        with ExitStack() as stack:
+            scorers = {
+                who: stack.enter_context(Scorer(self._adapter.base, f))
+                for who, f in folders.items()
+            }
+            for prompt in prompts:
+                for who, turns in histories.items():
+                    turns.append(Message(role="user", content=prompt))
+                    write(f"{who}: " * with_base)
+                    answer = scorers[who].stream(self._asking(turns), self._limit, write)
+                    write("\n")
+                    turns.append(Message(role="assistant", content=answer.reply.strip()))
+                    if not answer.stopped:
+                        self._context.progress.note(
+                            "the answer was cut off: raise `--max-new-tokens`"
+                        )
+
+    def least_sure(self, file: Path, column: str | None, count: int | None, out: Path) -> int:
+        """By the probability that it gives its own whole answer. Returns how many it wrote."""
+        from soupctl_reconcilers.llm.inference.scoring import Scorer
+
+        if out.exists():
+            raise SoupError(f"{out} exists, and may hold labels", "name a new file")
+        prompts, progress = _prompts(file, column), self._context.progress
+        turns = [[Message(role="user", content=prompt)] for prompt in prompts]
+        with Scorer(self._adapter.base, self._adapter.folder) as scorer:
+            given = scorer.generate(
+                list(enumerate(map(self._asking, turns), 1)), self._limit, progress
+            )
+            answers = [answer.reply.strip() for answer in given]
+            losses = scorer.losses(list(enumerate(map(self._asking, turns, answers), 1)), progress)
+        ranked = sorted(zip((exp(-loss) for loss, _ in losses), prompts, answers, strict=True))[
+            :count
+        ]
+        writer = csv.writer(text := io.StringIO())
+        writer.writerow(("prompt", "completion", "confidence"))
+        writer.writerows(
+            (_as_text(prompt), _as_text(answer), f"{sure:.4f}") for sure, prompt, answer in ranked
+        )
+        write_atomically(out, text.getvalue().encode("utf-8-sig"))
+        return len(ranked)
+
+    def _asking(self, turns: list[Message], answer: str = "-") -> Record:
+        """The decoder writes in the place of a row's last answer."""
+        system = [Message(role="system", content=self._system)] if self._system else []
+        record = Record(messages=[*system, *turns, Message(role="assistant", content=answer)])
+        return {**record, "tools": self._tools} if self._tools else record
+
+
+def _prompts(file: Path, column: str | None) -> list[str]:
+    """Each once. It reads whatever a Dataset does, and a row of raw text counts as a prompt."""
+    if not file.is_file():
+        raise SoupError(f"there is no file {file}", "name one that a Dataset could read")
+    spec = DatasetSpec.model_validate(
+        {"source": file.name, **({"columns": {"prompt": column}} if column else {})}
+    )
+    records = (record for batch in Reader(spec).read({str(file): file}) for record in batch.records)
+    asked = (
+        [r["text"]] if "text" in r else [t["content"] for t in r["messages"] if t["role"] == "user"]
+        for r in records
+    )
+    return list(dict.fromkeys(texts[-1] for texts in asked if texts))
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run it otherwise."""
+    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA) else cell

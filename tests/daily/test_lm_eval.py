@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from tests.serving.conftest import base_of
+from tests.tiny import QUEUES, routing_rows
+
+GATE = "gate/quality/router"
+TASK = f"""\
+task: queues
+dataset_path: json
+dataset_kwargs: {{data_files: {{test: data/task.jsonl}}}}
+test_split: test
+output_type: multiple_choice
+doc_to_text: !function prompts.ask
+doc_to_choice: {list(QUEUES)}
+doc_to_target: label
+metric_list: [{{metric: acc}}, {{metric: acc_norm}}]
+"""
+PROMPTS = "open('ran', 'w').close()\n\n\ndef ask(doc):\n    return doc['text']\n"
+
+
+def write_rows(workspace, n):
+    rows = ({"text": text, "label": list(QUEUES).index(queue)} for text, queue in routing_rows(n))
+    workspace.write("data/task.jsonl", "\n".join(map(json.dumps, rows)))
+
+
+def test_the_score_is_the_harnesses_own_and_a_plan_runs_no_code(applied, monkeypatch, tmp_path):
+    monkeypatch.chdir(applied.root)
+    monkeypatch.setattr("soupctl_reconcilers.llm.machine.precision", lambda _: "fp32")
+    applied.write("tasks/queues.yaml", TASK)
+    applied.write("tasks/prompts.py", PROMPTS)
+    write_rows(applied, 40)
+    check = {
+        "name": "queues",
+        "metric": "lmEval",
+        "task": "tasks/queues.yaml",
+        "measure": "acc_norm",
+    }
+    applied.edit("gate/quality", {"checks": [check | {"maxDropFromBase": 1, "confidence": 0.9}]})
+    assert applied.plan().work == {GATE: "evaluate"}
+    assert not (applied / "ran").exists()
+    applied.apply()
+    [result] = applied.show(GATE)["checks"]
+    assert (result["sample"]["rows"], result["interval"][0] < result["value"]) == (40, True)
+
+    model = f"pretrained={base_of(applied)},peft={applied / 'dist/router/1.0.0'},dtype=float32"
+    options = [
+        "--model_args",
+        model,
+        "--tasks",
+        "tasks/queues.yaml",
+        "--device",
+        "cpu",
+        "--output_path",
+        tmp_path / "out",
+    ]
+    subprocess.run(
+        [sys.executable, "-m", "lm_eval", "run", *options], check=True, capture_output=True
+    )
+    [theirs] = (tmp_path / "out").rglob("results*.json")
+    assert result["value"] == pytest.approx(
+        json.loads(theirs.read_text())["results"]["queues"]["acc_norm,none"]
+    )
+
+    assert applied.is_settled()
+    write_rows(applied, 41)
+    assert applied.plan().work == {GATE: "evaluate"}
+    write_rows(applied, 40)
+    applied.write("tasks/prompts.py", PROMPTS + "# Edited.\n")
+    assert applied.plan().work == {GATE: "evaluate"}
+    applied.edit("gate/quality", {"checks": [check | {"task": "no_such_task", "min": 0.1}]})
+    assert "has no task `no_such_task`" in applied.run("plan").text
