@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test lint bench models workflows gateway soak docs install programs
+.PHONY: demo demo-serve test lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -60,6 +60,9 @@ gateway: install programs
 	test -x build/litellm/bin/litellm || { $(PYTHON) -m venv build/litellm && \
 	  build/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.*'; }
 	LITELLM=$(CURDIR)/build/litellm/bin/litellm $(BIN)/pytest --capture=no tests/serving/gateway.py
+
+fuzz: install programs
+	SOUPCTL_TEST_ROUNDS=2000 SOUPCTL_TEST_RACES=100 $(BIN)/pytest --numprocesses 2 tests/limits
 
 soak: install programs
 	$(BIN)/pytest --capture=no tests/serving/soak.py

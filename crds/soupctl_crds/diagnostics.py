@@ -105,10 +105,6 @@ class DriftError(SoupError):
     """Drift that shows only in the work at hand, or only on the machine that is to do it."""
 
 
-class BlockedError(SoupError):
-    """A refusal that shows only in the work at hand, which has left everything as it was."""
-
-
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A remedy for a word that is not among the choices: the nearest one, or else the list."""
     by_spelling = {_letters(choice): choice for choice in sorted(choices)}

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ruamel.yaml import YAML, events
@@ -12,7 +12,7 @@ from ruamel.yaml.reader import ReaderError
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError
 
 MAX_DEPTH = 100
-MAX_ALIASED_NODES = 10_000
+MAX_ALIASED_NODES, MAX_ALIASED_TEXT = 10_000, 16 << 20
 _NULLS = ("", "~", "null", "Null", "NULL")
 _PLAIN_TAGS = {
     f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "map", "seq")
@@ -30,6 +30,7 @@ class _Node:
     value: Any
     size: int = 1
     height: int = 0
+    characters: int = 0
 
 
 class YamlFile:
@@ -39,7 +40,7 @@ class YamlFile:
         self.name = name
         self.documents: list[Document] = []
         self.problems: list[Diagnostic] = []
-        self._aliased = 0
+        self._aliased = self._aliased_text = 0
         text = self._decode(data)
         self._lines = text.split("\n")
         try:
@@ -81,7 +82,7 @@ class YamlFile:
             self._report(f"the tag `{event.tag}` has no meaning here", "remove it", event)
         if isinstance(event, events.ScalarEvent):
             is_null = not event.style and event.tag is None and event.value in _NULLS
-            node = _Node(None if is_null else self._text(event))
+            node = _Node(None if is_null else self._text(event), characters=len(event.value))
         elif isinstance(event, events.SequenceStartEvent):
             items = self._until(events.SequenceEndEvent)
             nodes = [self._read(item, (*path, index)) for index, item in enumerate(items)]
@@ -114,7 +115,8 @@ class YamlFile:
                 if not isinstance(source, dict):
                     raise self._error("`<<` merges only mappings", "point it at one", event)
                 merged = source | merged
-        return _around(merged | own, nodes)
+        node = _around(merged | own, nodes)
+        return replace(node, characters=node.characters + sum(map(len, own)))
 
     def _follow(self, event: Any, path: FieldPath) -> _Node:
         if (node := self._anchors.get(event.anchor)) is None:
@@ -123,6 +125,10 @@ class YamlFile:
         self._aliased += node.size
         if self._aliased > MAX_ALIASED_NODES:
             message = f"aliases expand to more than the limit of {MAX_ALIASED_NODES:,} nodes"
+            raise self._error(message, "use fewer, or split the file", event)
+        self._aliased_text += node.characters
+        if self._aliased_text > MAX_ALIASED_TEXT:
+            message = "aliases expand to more than the limit of 16 MiB of text"
             raise self._error(message, "use fewer, or split the file", event)
         self._limit_depth(len(path) + node.height, event)
         return node
@@ -171,7 +177,12 @@ class YamlFile:
 
 def _around(value: Any, nodes: list[_Node]) -> _Node:
     height = max((node.height for node in nodes), default=0)
-    return _Node(value, 1 + sum(node.size for node in nodes), 1 + height)
+    return _Node(
+        value,
+        1 + sum(node.size for node in nodes),
+        1 + height,
+        sum(node.characters for node in nodes),
+    )
 
 
 def _position(event: Any) -> tuple[int, int]:

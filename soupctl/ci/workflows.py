@@ -55,6 +55,13 @@ def write_workflows(
         "TRAIN": "false" if workspace.manifests.settings.executor.kubernetes else "true",
         "DIRECTORY": checkout.prefix.rstrip("/") or ".",
     }
+    for name, value in values.items():
+        if "${{" in value:
+            message = (
+                f"the {name.lower()} holds `${{{{`, which a workflow would run as an expression"
+            )
+            raise SoupError(message, "name another")
+    values["FILTER"] = re.sub(r"[*?+!\[\]\\]", r"\\\g<0>", branch)
     files = {ACTION: next(filter(Path.is_file, _ACTIONS)).read_text("utf-8")}
     for name in ("plan", "apply", "drift", *["update"] * update):
         template = (_TEMPLATES / f"{name}.yml").read_text("utf-8")

@@ -68,7 +68,7 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the version.")
     ] = False,
 ) -> None:
-    """Terraform for LoRA adapters: plan, train, gate, sign and attest from manifests in git."""
+    """Terraform for LoRA adapters: train, gate, sign and serve them from manifests in git."""
 
 
 def start() -> int:

@@ -1,5 +1,6 @@
 """`gc`: the only thing that deletes bytes, and it never deletes a release's."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,10 +13,12 @@ from soupctl.engine.state.hold import hold
 from soupctl.operations.load import load
 from soupctl.operations.purge import derived_from
 from soupctl_crds.identity import hex_of
+from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Score
 from soupctl_reconcilers.store.builds import ANSWERS, SCORES, SIGNATURES
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
-from soupctl_reconcilers.store.files import remove
+from soupctl_reconcilers.store.files import remove, sweep
 from soupctl_reconcilers.store.inventory import Inventory, digests_in
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
 from soupctl_reconcilers.store.store import BlobError
@@ -49,12 +52,15 @@ def collect(
         lockfile.Lock.read(workspace.root)
         workspace.store.reach()
         inventory, cutoff = Inventory(workspace.store), time.time() - keep_days * 86_400
+        cutoff = min(cutoff, workspace.store.applying_since())
         garbage = (
             _derived(workspace, inventory, purge)
             if purge
             else _unused(workspace, inventory, cutoff)
         )
         is_empty = not (garbage.blobs or garbage.cached or garbage.checkpoints or garbage.purged)
+        if is_empty:
+            _tidy(workspace)
         if is_empty or not approve(garbage):
             return garbage, False
         for digest in garbage.purged:
@@ -64,10 +70,32 @@ def collect(
             remove(workspace.cache.folder / path)
         for run in garbage.checkpoints:
             Mirror(workspace.store, run).delete()
-        for leftover in workspace.store.backend.list("tmp"):
-            if leftover.modified < time.time() - 86_400:
-                workspace.store.backend.delete(leftover.key)
+        _tidy(workspace)
         return garbage, True
+
+
+def _tidy(workspace: Workspace) -> None:
+    """What runs leave behind, and nothing refers to."""
+    backend = workspace.store.backend
+    for key in [each.key for each in backend.list("leases")]:
+        if not backend.is_leased(key):
+            with backend.lease(key, Progress()):
+                backend.delete(key)
+    specs = {address: manifest.spec for address, manifest in workspace.manifests.valid.items()}
+    for address, spec in specs.items():
+        for place in spec.publish if isinstance(spec, ReleaseSpec) else ():
+            sweep(workspace.root / place / address.name)
+    for folder in (
+        workspace.root,
+        workspace.cache.folder / "scratch",
+        *filter(None, [backend.local("tmp")]),
+    ):
+        sweep(folder)
+    if (top := backend.local("")) and not any(backend.list("leases")):
+        for parent, _, files in os.walk(top, topdown=False):
+            with suppress(OSError):
+                if not files and Path(parent).parent != top:
+                    Path(parent).rmdir()
 
 
 def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbage:

@@ -1,5 +1,6 @@
 """`history`: what an address has been, from the git log of the lock."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -14,8 +15,6 @@ from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.artifacts.channels.journal import Journal, stamp
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.store import Store
-
-Locks = list[tuple[Commit | None, Entries]]
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ def history(directory: Path, address: Address) -> tuple[list[Version], list[Stay
     """A channel's journal also has the moves that were reverted, or never committed."""
     stays = _stays(Workspace.read(directory).store, address) if address.kind == "channel" else []
     try:
-        return versions(address, past_locks(find_root(directory))), stays
+        return versions([address], find_root(directory))[address], stays
     except SoupError:
         if not stays:
             raise
@@ -66,34 +65,30 @@ def _stays(store: Store, address: Address) -> list[Stay]:
     return list(found.values())
 
 
-def past_locks(root: Path) -> Locks:
-    """The oldest first, and the working tree's last."""
-    checkout = Checkout(root)
-    committed = ((commit, lock_at(checkout, commit.id)) for commit in checkout.log(lockfile.NAME))
-    readable = [(commit, entries) for commit, entries in committed if entries is not None]
-    return [*readable, (None, Lock.read(root).entries)]
-
-
-def versions(address: Address, locks: Locks) -> list[Version]:
-    """The newest first, following renames."""
-    found: list[Version] = []
-    name, newer = address, dict[Address, Entry]()
-    for introduced, entries in reversed(locks):
-        if name not in entries and name in newer:
-            gone = (
-                a
-                for a, e in entries.items()
-                if a not in newer and e.identity == newer[name].identity
-            )
-            name = next(gone, name)
-        if name in entries:
-            version = _version(name, entries)
-            if found and name in newer and replace(found[-1], commit=None) == version:
-                found.pop()
-            found.append(replace(version, commit=introduced))
+def versions(addresses: Iterable[Address], root: Path) -> dict[Address, list[Version]]:
+    """For each, the newest first, following renames. It holds two locks at a time."""
+    names, checkout = {address: address for address in addresses}, Checkout(root)
+    found: dict[Address, list[Version]] = {address: [] for address in names}
+    newer, known = dict[Address, Entry](), set[Address]()
+    for commit in (None, *reversed(list(checkout.log(lockfile.NAME)))):
+        if (entries := lock_at(checkout, commit.id) if commit else Lock.read(root).entries) is None:
+            continue
+        for address, name in names.items():
+            if name not in entries and name in newer:
+                gone = (
+                    a
+                    for a, e in entries.items()
+                    if a not in newer and e.identity == newer[name].identity
+                )
+                name = names[address] = next(gone, name)
+            if name in entries:
+                version, trail = _version(name, entries), found[address]
+                if trail and name in newer and replace(trail[-1], commit=None) == version:
+                    trail.pop()
+                trail.append(replace(version, commit=commit))
         newer = entries
-    if not found:
-        known = {a for _, entries in locks for a in entries}
+        known.update(entries)
+    for address in (address for address, trail in found.items() if not trail):
         raise SoupError(f"the lock has never held `{address}`", suggest(address, known))
     return found
 

@@ -25,7 +25,13 @@ def overview(directory: Path, examined_kind: str) -> dict[Address, ResourceRepor
     """Resources of one kind also get their history, and have every byte and signature checked."""
     planner = planner_for(directory, Purpose.PLAN, Scope())
     workspace = planner.workspace
-    planned, locks = planner.plan(), history.past_locks(workspace.root)
+    planned = planner.plan()
+    examined = (
+        s.locked.address
+        for s in planned.steps.values()
+        if s.locked and s.address.kind == examined_kind
+    )
+    versions = history.versions(examined, workspace.root)
     examiner = Planner(workspace, planner.lock, Purpose.DRIFT, Scope())
     resources = {}
     for status in inspection.statuses(planned):
@@ -34,7 +40,7 @@ def overview(directory: Path, examined_kind: str) -> dict[Address, ResourceRepor
         if step and not step.errors:
             shown = inspection.describe(step, planned, planner.context)
             if step.locked and step.address.kind == examined_kind:
-                past = history.versions(step.locked.address, locks)
+                past = versions[step.locked.address]
                 again = examiner.step(step.resource.node, step.locked, planned.steps)
                 doubts = None if again.errors else again.findings
         resources[status.address] = ResourceReport(status, shown, past, doubts)

@@ -20,7 +20,8 @@ def copies_of(weights, root):
     return [path for path in files if path.read_bytes() == weights]
 
 
-def test_a_version_that_no_channel_names_is_withdrawn_quietly(staged):
+def test_a_version_that_no_channel_names_is_withdrawn_quietly(staged, monkeypatch):
+    monkeypatch.chdir(staged.root)
     pin(staged, "1.1.0")
     withdraw(staged, "1.0.0")
     assert staged.plan().work["release/router/1.0.0"] == "withdraw"

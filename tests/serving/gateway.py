@@ -1,6 +1,7 @@
 """`make gateway`: a real LiteLLM proxy in front of llama.cpp. It is too large for `make test`."""
 
 import os
+import secrets
 import socket
 import subprocess
 import threading
@@ -27,10 +28,20 @@ def proxy(routes):
         "--config",
         routes,
     ]
-    offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "NO_PROXY": "127.0.0.1"}
-    client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
+    offline = {
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        "NO_PROXY": "127.0.0.1",
+        "LITELLM_MASTER_KEY": (key := f"sk-{secrets.token_hex(32)}"),
+    }
+    client = httpx2.Client(
+        base_url=f"http://127.0.0.1:{port}",
+        headers={"Authorization": f"Bearer {key}"},
+        timeout=60,
+        trust_env=False,
+    )
 
     def models():
+        assert process.poll() is None
         with suppress(httpx2.TransportError):
             listed = client.get("/model/info").json()["data"]
             return {each["model_info"]["id"]: each["litellm_params"]["model"] for each in listed}

@@ -127,7 +127,10 @@ def test_a_merge_rounds_to_bf16_as_torch_does(declared):
     )
 
 
-def test_second_formats_are_sealed_without_torch_and_a_merge_is_gated_again(applied, remote):
+def test_second_formats_are_sealed_without_torch_and_a_merge_is_gated_again(
+    applied, remote, monkeypatch
+):
+    monkeypatch.chdir(applied.root)
     drop = {"name": "fit", "metric": "loss", "maxDropFromRelease": 1}
     applied.edit("gate/quality", {"checks": [drop]})
     applied.apply()

@@ -188,17 +188,34 @@ def _retrying(call: Callable[P, T]) -> Callable[P, T]:
     return lambda *arguments, **options: retry(lambda: call(*arguments, **options), HfHubHTTPError)
 
 
+_MAX_CARD = 2 << 20
+
+
 def card_metadata(card: Path) -> dict[str, Any]:
     """The front matter of a model's or a dataset's README.md. Empty if there is none."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 
+    from soupctl_crds.yaml import YamlFile
+
     if not card.is_file():
         return {}
-    before, _, rest = card.read_text("utf-8-sig", "replace").partition("---\n")
+    with card.open(encoding="utf-8-sig", errors="replace") as file:
+        before, _, rest = file.read(_MAX_CARD).partition("---\n")
+    text, end, _ = rest.partition("\n---")
+    if not before.strip() and not end and len(rest) > _MAX_CARD // 2:
+        raise SoupError("this card's front matter is over the limit of 2 MiB", "shorten it")
     try:
-        front = YAML(typ="safe").load(rest.partition("\n---")[0]) if not before.strip() else None
-    except (YAMLError, RecursionError):
+        if not before.strip() and "&" in text:
+            YamlFile(
+                card.name, text.encode()
+            )  # It has the limits on aliases that the loader lacks.
+        front = YAML(typ="safe").load(text) if not before.strip() else None
+    except SoupError as error:
+        if "the limit of" in str(error):
+            raise
+        return {}
+    except (YAMLError, ValueError, RecursionError):
         return {}
     return front if isinstance(front, dict) else {}
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import BlockedError, SoupError, count, suggest
+from soupctl_crds.diagnostics import RefusedError, SoupError, count, suggest
 from soupctl_crds.generation import Generate
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Built, Catalog, Context, Node, Proposal, Work
@@ -116,7 +116,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
             )
         found = _scan(spec, rows, context)
     if found.failures:
-        raise BlockedError("; ".join(found.failures), "the teacher's answers are kept")
+        raise RefusedError("; ".join(found.failures), "the teacher's answers are kept")
     context.store.put_file(context.store.path(found.digest, reread=True))
     told = {"dropped": dict(sorted(dropped.items())) or None, "license": None}
     return Built(found.outputs(spec, Sources()).model_copy(update=told), {"answers": key})

@@ -1,15 +1,13 @@
 """A whole model: a copy of each shard of the base, with its tensors changed in place."""
 
-import json
-import struct
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.formats.peft import FLOATS, PREFIX, Matrix, SavedAdapter, floats
+from soupctl_reconcilers.store import bounded
 
 _MAGNITUDE = ".lora_magnitude_vector"
 
@@ -17,7 +15,7 @@ _MAGNITUDE = ".lora_magnitude_vector"
 class Merger:
     def __init__(self, adapter: SavedAdapter, shards: Iterable[Path]) -> None:
         """Fails unless every weight of the adapter has its tensor in one of the shards."""
-        names = [name for shard in shards for name in _header(shard)[0]]
+        names = [name for shard in shards for name in bounded.read_header(shard)[0]]
         others = {name.removeprefix(PREFIX): tensor for name, tensor in adapter.others.items()}
         self._adapter = adapter
         self._layers = {_stored_as(f"{layer}.weight", names): layer for layer in adapter.updates}
@@ -31,7 +29,7 @@ class Merger:
         }
 
     def patch(self, shard: Path) -> None:
-        tensors, start = _header(shard)
+        tensors, start = bounded.read_header(shard)
         with shard.open("r+b") as file:
             for name in tensors.keys() & {*self._layers, *self._whole}:
                 entry = tensors[name]
@@ -59,15 +57,6 @@ class Merger:
         if (magnitude := self._magnitudes.get(layer)) is not None:
             merged *= (magnitude / np.linalg.norm(merged, axis=1))[:, None]
         return merged.T if is_transposed else merged
-
-
-def _header(shard: Path) -> tuple[dict[str, Any], int]:
-    """The tensors, and where their bytes begin."""
-    with shard.open("rb") as file:
-        [length] = struct.unpack("<Q", file.read(8))
-        tensors = json.loads(file.read(length))
-    tensors.pop("__metadata__", None)
-    return tensors, 8 + length
 
 
 def _stored_as(wanted: str, names: list[str]) -> str:

@@ -1,6 +1,5 @@
 """A saved adapter as arithmetic: each layer's update, scale times B·A, kept as its two factors."""
 
-import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +12,7 @@ from safetensors import SafetensorError, deserialize
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS
+from soupctl_reconcilers.store import bounded
 
 Matrix = NDArray[np.floating[Any]]
 PREFIX = "base_model.model."
@@ -92,7 +92,7 @@ class SavedAdapter:
 
 def read_adapter(folder: Path) -> SavedAdapter:
     try:
-        config = json.loads((folder / CONFIG).read_bytes())
+        config = bounded.read_json(folder / CONFIG)
         if config["peft_type"] != "LORA":
             raise SoupError(f"this is a {config['peft_type']} adapter", "name a LoRA adapter")
         tensors = {

@@ -8,7 +8,7 @@ from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.outputs import DatasetOutputs, Sample
 from soupctl_reconcilers.records.record import Row
-from soupctl_reconcilers.records.sample import Choice, choose
+from soupctl_reconcilers.records.sample import Choice, choose, tally_all
 from soupctl_reconcilers.records.snapshot import read_rows
 
 Split = Literal["train", "holdout", "all"]
@@ -28,15 +28,26 @@ class Pool:
         return digest_json([scored, self.split, trained, self.max_rows])
 
     def choose(self, context: Context, *, reread: bool = False) -> Choice:
+        return choose(*self._rows(context, reread=reread), self.max_rows)
+
+    def _rows(self, context: Context, *, reread: bool) -> tuple[Iterator[Row], Iterator[Row]]:
         def rows(datasets: list[DatasetOutputs], split: Split) -> Iterator[Row]:
             for dataset in datasets:
                 snapshot = context.store.path(dataset.digest, reread=reread)
                 yield from read_rows(snapshot, split, dataset.holdout_share)
 
-        return choose(rows(self.scored, self.split), rows(self.trained, "train"), self.max_rows)
+        return rows(self.scored, self.split), rows(self.trained, "train")
 
     def sample(self, context: Context) -> Sample:
         def compute() -> dict[str, object]:
+            if self.max_rows is None and len(self.scored) == 1:
+                tally, overlap = tally_all(*self._rows(context, reread=False))
+                return {
+                    "chosenFrom": self.key,
+                    "digest": tally.digest,
+                    "rows": tally.rows,
+                    "overlap": overlap,
+                }
             choice = self.choose(context)
             counts = {"rows": len(choice.rows), "overlap": len(choice.overlapping)}
             return {"chosenFrom": self.key, "digest": choice.digest, **counts}

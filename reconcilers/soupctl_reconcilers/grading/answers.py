@@ -3,12 +3,13 @@
 import json
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from pathlib import Path
 from typing import NoReturn
 
 from soupctl_crds.diagnostics import Location, SoupError
+from soupctl_reconcilers.grading.patterns import is_found
 
 _UNSPACED = r"\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han.
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W{_UNSPACED}]+")
@@ -91,7 +92,7 @@ def read_text(root: Path, path: str) -> str:
 
 def schema_test(text: str, path: str) -> Callable[[str], bool]:
     """Whether an answer is JSON that the schema allows. No `$ref` is ever fetched."""
-    from jsonschema import Draft202012Validator, SchemaError, validators
+    from jsonschema import Draft202012Validator, SchemaError, ValidationError, validators
     from referencing import Registry
     from referencing.exceptions import Unresolvable
 
@@ -107,7 +108,13 @@ def schema_test(text: str, path: str) -> Callable[[str], bool]:
             f"this is not a JSON Schema: {getattr(error, 'message', 'it has the wrong shape')}"
         )
         raise SoupError(message, "mend it", location=Location(path)) from None
-    validator = dialect(schema, registry=Registry())
+
+    def pattern(_: object, wanted: str, instance: object, __: object) -> Iterator[ValidationError]:
+        if isinstance(instance, str) and not is_found(wanted, instance):
+            yield ValidationError("it does not match")
+
+    bounded = validators.extend(dialect, {"pattern": pattern})  # type: ignore[no-untyped-call]
+    validator = bounded(schema, registry=Registry())
 
     def conforms(answer: str) -> bool:
         try:

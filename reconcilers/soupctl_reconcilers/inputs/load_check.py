@@ -3,7 +3,6 @@
 A gate does the rest, with stock peft.
 """
 
-import json
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -15,6 +14,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.inputs.bases import model_folder
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.store import bounded
 
 Shape = tuple[int, ...]
 
@@ -51,7 +51,7 @@ def require_loadable(adapter: Path, model: ModelOutputs, root: Path) -> None:
         )
     base = model_folder(model.source, model.commit, root)
     if all((base / name).is_file() for name in model.files):
-        config = json.loads((adapter / CONFIG).read_bytes())
+        config = bounded.read_json(adapter / CONFIG)
         shapes = {name: tuple(tensor["shape"]) for name, tensor in tensors.items()}
         _require_fit(_weights_changed(shapes, config.get("fan_in_fan_out")), base)
 
@@ -79,7 +79,7 @@ def _require_fit(changed: dict[str, Shape], base: Path) -> None:
         if "expert" in name or (len(shape) == 3 and "moe" in name):
             mixtures.add(_place(name)[0])
     is_nested = any("language_model." in name for name in stored)
-    is_packed = "quantization_config" in json.loads((base / "config.json").read_bytes())
+    is_packed = "quantization_config" in bounded.read_json(base / "config.json")
     for name, shape in changed.items():
         block, layer = _place(name)
         found = by_place[block, layer]

@@ -1,6 +1,5 @@
 """Rewards for answers. Reading and checking a file runs none of it; only `compiled` does."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.grading import user_functions
 from soupctl_reconcilers.grading.answers import contains, final_number, is_json, read_text
+from soupctl_reconcilers.grading.patterns import is_found
 from soupctl_reconcilers.grading.turns import Answer, Markers, is_trained
 from soupctl_reconcilers.records.record import Record
 
@@ -75,4 +75,4 @@ def _builtin(reward: Reward, answer: Answer, expected: str) -> float:
         case "jsonValid":  # A bare number would be too easy a way to the reward.
             return answer.reply.lstrip().startswith(("{", "[")) and is_json(answer.reply)
         case _:
-            return re.search(reward.pattern or "", answer.content) is not None
+            return is_found(reward.pattern or "", answer.content)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from soupctl_crds.training import Lora
 from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.store import bounded
 
 _OUTPUT = re.compile(r"(?:^|\.)(lm_head|embed_out)\.weight$")
 _INPUT = re.compile(r"(?:^|\.)(embed_tokens|wte|word_embeddings|embeddings)\.weight$")
@@ -35,9 +36,7 @@ def untrained_stop_notices(base: Base, lora: Lora) -> list[str]:
 
 def _stops_in_use(base: Base) -> Iterator[tuple[int, str]]:
     def read(name: str) -> Any:
-        return (
-            json.loads((base.folder / name).read_bytes()) if (base.folder / name).exists() else {}
-        )
+        return bounded.read_json(base.folder / name) if (base.folder / name).exists() else {}
 
     settings, file = read("tokenizer_config.json"), base.folder / "chat_template.jinja"
     own = file.read_text("utf-8") if file.exists() else str(settings.get("chat_template"))

@@ -1,9 +1,10 @@
 """Which layers a LoRA's settings name. It goes by names alone, and imports no torch."""
 
-import re
 from collections.abc import Collection, Iterator
+from functools import partial
 
 from soupctl_crds.training import ALL_LINEAR, Lora
+from soupctl_reconcilers.grading.patterns import is_found
 
 _QKV = ("qkv_proj", "query_key_value", "c_attn", "Wqkv", "W_pack")
 _GATE_UP = ("gate_up_proj", "input_linear")
@@ -29,7 +30,7 @@ def adapted(lora: Lora, layers: Collection[str]) -> list[str]:
     if lora.target_modules == ALL_LINEAR:
         return list(layers)
     if lora.pattern:
-        matches = re.compile(lora.pattern).fullmatch
+        matches = partial(is_found, lora.pattern, whole=True)
         return [layer for layer in layers if any(map(matches, _aliases(layer)))]
     names = {name_among(target, layers) for target in lora.target_modules}
     return [layer for layer in layers if any(is_called(layer, name) for name in names if name)]

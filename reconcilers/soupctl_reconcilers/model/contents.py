@@ -9,6 +9,7 @@ from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.inputs.bases import files_digest
+from soupctl_reconcilers.store import bounded
 from soupctl_reconcilers.store.cache import Cache
 
 _LOADED = (
@@ -69,6 +70,10 @@ def require_loadable(source: str, names: list[str]) -> None:
 
 def require_self_contained(folder: Path, files: Mapping[str, str], *, with_code: bool) -> None:
     """Refuses a model that would load weights or code from outside its digest."""
+    for name in files:
+        if name.endswith(".safetensors"):
+            bounded.read_header(folder / name)
+    _json(folder, "generation_config.json")
     shards = _json(folder, "model.safetensors.index.json").get("weight_map", {}).values()
     if strays := set(shards) - {name for name in files if name.endswith(".safetensors")}:
         message = f"the model's index names {min(strays)}, which is no safetensors file beside it"
@@ -84,7 +89,7 @@ def require_self_contained(folder: Path, files: Mapping[str, str], *, with_code:
 
 def _json(folder: Path, name: str) -> dict[str, Any]:
     try:
-        return dict(json.loads((folder / name).read_bytes())) if (folder / name).exists() else {}
+        return dict(bounded.read_json(folder / name)) if (folder / name).exists() else {}
     except (ValueError, TypeError):
         remedy = "copy or download the model again"
         raise SoupError(f"the model's {name} is not valid JSON", remedy, field=_SOURCE) from None

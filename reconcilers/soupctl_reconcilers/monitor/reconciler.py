@@ -1,6 +1,5 @@
 """Compares production outputs with a reference in `drift` and `show`, or judges a canary."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -28,6 +27,7 @@ from soupctl_reconcilers.contract import (
 )
 from soupctl_reconcilers.contract.protocols import Describing, Observing, Validating
 from soupctl_reconcilers.grading.answers import is_json, read_text, schema_test
+from soupctl_reconcilers.grading.patterns import is_found
 from soupctl_reconcilers.inputs import canary
 from soupctl_reconcilers.monitor import trials
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
@@ -142,5 +142,5 @@ def _validity(spec: MonitorSpec, root: Path) -> Callable[[str], bool]:
     if spec.valid and (path := spec.valid.schema_file):
         return schema_test(read_text(root, path), path)
     if spec.valid and (pattern := spec.valid.pattern) is not None:
-        return lambda text: re.search(pattern, text.strip()) is not None
+        return lambda text: is_found(pattern, text.strip())
     return is_json

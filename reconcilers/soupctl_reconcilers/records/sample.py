@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.prompts import prompt_keys
@@ -25,19 +26,30 @@ def choose(scored: Iterable[Row], trained: Iterable[Row], max_rows: int | None) 
 
     So a larger sample holds every smaller one, and one new row displaces at most one other.
     """
-    seen = {key for _, record in trained for key in prompt_keys(record)}
     overlapping: list[int] = []
-
-    def unseen() -> Iterator[tuple[bytes, int, Record]]:
-        for number, record in scored:
-            *_, key = prompt_keys(record)
-            if key in seen:
-                overlapping.append(number)
-            else:
-                yield key, number, record
-
-    sample = unseen() if max_rows is None else heapq.nsmallest(max_rows, unseen())
-    rows = sorted((number, record) for _, number, record in sample)
+    unseen = _unseen(scored, trained, overlapping)
+    sample = unseen if max_rows is None else heapq.nsmallest(max_rows, unseen, key=itemgetter(0, 1))
+    rows = sorted(((number, record) for _, number, record in sample), key=itemgetter(0))
     tally = Tally()
     tally.add([encode(record) for _, record in rows])
     return Choice(rows, tally.digest, overlapping)
+
+
+def tally_all(scored: Iterable[Row], trained: Iterable[Row]) -> tuple[Tally, int]:
+    """What `choose` gives for all rows of one dataset, and the overlap. It holds none of them."""
+    tally, overlapping = Tally(), list[int]()
+    for _, _, record in _unseen(scored, trained, overlapping):
+        tally.add([encode(record)])
+    return tally, len(overlapping)
+
+
+def _unseen(
+    scored: Iterable[Row], trained: Iterable[Row], overlapping: list[int]
+) -> Iterator[tuple[bytes, int, Record]]:
+    seen = {key for _, record in trained for key in prompt_keys(record)}
+    for number, record in scored:
+        *_, key = prompt_keys(record)
+        if key in seen:
+            overlapping.append(number)
+        else:
+            yield key, number, record

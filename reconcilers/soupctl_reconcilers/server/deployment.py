@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from soupctl_crds.diagnostics import BlockedError, Diagnostic, SoupError
+from soupctl_crds.diagnostics import Diagnostic, RefusedError, SoupError
 from soupctl_crds.identity import canonical
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
@@ -110,7 +110,7 @@ class Deployment:
                 *error.diagnostics,
                 *self.at_each(switched, lambda r: self._go_back(r, previous)),
             ]
-            raise BlockedError.of(failures) from None
+            raise RefusedError.of(failures) from None
 
     def prune(self, replica: Replica, goes: Callable[[str], bool], *, stable: bool = False) -> None:
         """Unloads the versions whose folders `goes` picks, and if asked the stable name."""
@@ -153,4 +153,4 @@ class Deployment:
     def _verify(folder: Path, seal: Seal) -> None:
         found = copies.attested(Copy(list_folder(folder)), seal.signer)
         if not (found and found.seal == seal):
-            raise BlockedError(f"{versioned(seal)} does not verify", "`soupctl drift` says more")
+            raise RefusedError(f"{versioned(seal)} does not verify", "`soupctl drift` says more")

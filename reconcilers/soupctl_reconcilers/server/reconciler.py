@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import BlockedError, Diagnostic, SoupError, count
+from soupctl_crds.diagnostics import Diagnostic, RefusedError, SoupError, count
 from soupctl_crds.identity import digest_json
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
@@ -96,7 +96,11 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         is_routed = prior and prior.spec.routes == resource.spec.routes
         if prior and resource.is_current(identity) and prior.outputs == facts.wanted and is_routed:
             return Proposal()
-        wanted = facts.wanted.brief() if facts.is_known else "a new version"
+        wanted = (
+            facts.wanted.brief()
+            if facts.is_known
+            else named_version(resource.node) or "a new version"
+        )
         was = f"{prior.outputs.brief()} -> " if prior and prior.outputs.brief() != wanted else ""
         return Proposal(
             Work.DEPLOY,
@@ -192,4 +196,4 @@ def _route(address: Address, deployment: Deployment, served: ServerOutputs) -> N
 
 def _require(failures: list[Diagnostic]) -> None:
     if failures:
-        raise BlockedError.of(failures)
+        raise RefusedError.of(failures)

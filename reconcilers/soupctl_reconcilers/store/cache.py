@@ -20,6 +20,8 @@ T = TypeVar("T")
 CHECKPOINT_INPUTS = "inputs.json"
 _encode_key = json.JSONEncoder(sort_keys=True).encode
 
+_MOST_MEMO_BYTES = 64 << 20
+
 
 class Cache:
     def __init__(self, folder: Path) -> None:
@@ -128,7 +130,7 @@ class Cache:
             if (thread := threading.get_ident()) not in self._connections:
                 self._connections[thread] = _connect(self.folder / "memos.db")
             return self._connections[thread].execute(statement, values).fetchall()
-        except sqlite3.Error:
+        except (sqlite3.Error, OSError):
             return []
 
 
@@ -139,6 +141,8 @@ def _connect(database: Path) -> sqlite3.Connection:
         "CREATE TABLE IF NOT EXISTS memos (key TEXT PRIMARY KEY, value TEXT) WITHOUT ROWID;"
         "CREATE TABLE IF NOT EXISTS files (inode TEXT PRIMARY KEY, stamp, digest) WITHOUT ROWID"
     )
+    if database.stat().st_size > _MOST_MEMO_BYTES:  # All of it can be worked out again.
+        connection.executescript("DELETE FROM memos; DELETE FROM files; VACUUM")
     return connection
 
 

@@ -1,5 +1,6 @@
 """Writing files so that a kill at any moment leaves the old content or the new, never a part."""
 
+import errno
 import hashlib
 import os
 import secrets
@@ -25,6 +26,11 @@ def staging(folder: Path) -> Iterator[Path]:
     with _hold(folder, alone=False):
         try:
             yield path
+        except OSError as error:
+            is_named = error.filename and not error.filename2 and Path(error.filename).is_dir()
+            if error.errno in (errno.ENOSPC, errno.EDQUOT) and not is_named:
+                raise OSError(error.errno, error.strerror, str(folder)) from None
+            raise
         finally:
             remove(path)
 

@@ -57,7 +57,10 @@ class FolderBackend:
     def list(self, prefix: str) -> Iterator[Listing]:
         for folder, _, names in os.walk(self.root / prefix):
             for path in (Path(folder, name) for name in names):
-                stat = path.stat()
+                try:
+                    stat = path.stat()
+                except FileNotFoundError:  # Another process has just deleted it.
+                    continue
                 yield Listing(path.relative_to(self.root).as_posix(), stat.st_size, stat.st_mtime)
 
     def delete(self, key: str) -> None:

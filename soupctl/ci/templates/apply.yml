@@ -2,7 +2,7 @@ name: soupctl apply
 
 on:
   push:
-    branches: [__BRANCH__]
+    branches: [__FILTER__]
   workflow_dispatch:
     inputs:
       pin:

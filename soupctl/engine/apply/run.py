@@ -20,7 +20,7 @@ from soupctl.engine.state.lockfile import Entry
 from soupctl.executors.executor import Executor, Job
 from soupctl.executors.provenance import Invocation
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import BlockedError, Diagnostic, DriftError, SoupError
+from soupctl_crds.diagnostics import Diagnostic, DriftError, RefusedError, SoupError
 from soupctl_reconcilers import events
 from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Context, Proposal, Work
@@ -181,7 +181,7 @@ class Run:
             if isinstance(error, DriftError):
                 found = error.diagnostics
                 self._drift += [Remark(d.address or address, d.message, d.remedy) for d in found]
-            elif isinstance(error, BlockedError) and (step := self._steps.get(address)):
+            elif isinstance(error, RefusedError) and (step := self._steps.get(address)):
                 causes = tuple(f"{d.message}; {d.remedy}" for d in error.diagnostics)
                 self._steps[address] = replace(
                     step, proposal=replace(step.proposal, refusals=causes)

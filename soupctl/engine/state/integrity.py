@@ -77,7 +77,7 @@ def inspect(resource: AnyResource, entry: Entry, context: Context) -> Iterator[F
             node, entry, prior.outputs, context.store, context.rereads(resource)
         )
     elif in_store and context.purpose is not Purpose.OFFLINE:
-        remedy = "share a store, or waive it with `drift --skip KIND`"
+        remedy = "share a store, run `apply --repair`, or waive it with `drift --skip KIND`"
         yield Finding(State.NOT_HERE, "not here: it was built into another store", remedy)
 
 

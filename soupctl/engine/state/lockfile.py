@@ -17,8 +17,10 @@ from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import RESTORE_LOCK
 from soupctl_reconcilers.outputs import Data
 from soupctl_reconcilers.registry import KINDS
+from soupctl_reconcilers.store import bounded
 from soupctl_reconcilers.store.files import write_atomically
 
+_MAX_BYTES = 128 << 20
 NAME = "soupctl.lock"
 FORMAT_VERSION = 1
 CONFLICT_MARKER = re.compile(r"^<{7}( |\r?$)", re.MULTILINE)
@@ -109,7 +111,7 @@ class Lock:
     @classmethod
     def read(cls, root: Path) -> "Lock":
         path = root / NAME
-        return cls(path, parse(path.read_bytes()) if path.exists() else {})
+        return cls(path, parse(bounded.read_bytes(path, _MAX_BYTES)) if path.exists() else {})
 
     def update(self, changes: Mapping[Address, Entry | None]) -> None:
         """Writes the changes out at once. None forgets an entry."""

@@ -16,6 +16,8 @@ from soupctl_reconcilers.store.builds import BUILDS, UPSTREAM, Build, read_build
 from soupctl_reconcilers.store.inventory import Inventory
 from soupctl_reconcilers.store.store import JOURNAL, BlobError
 
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
+
 
 @dataclass
 class Made:
@@ -67,10 +69,15 @@ class Past:
                     if previous.get(address) != entry:
                         self._note_entry(Address(address), entry, commit)
                 previous = entries
-            except (ValueError, LookupError, TypeError, AttributeError):
+            except _DAMAGE:
                 self.gaps.append(f"the lock of commit {commit[:12]}, which is damaged")
         for address, locked in lockfile.Lock.read(workspace.root).entries.items():
-            self._note_entry(address, dict(locked), None)
+            try:
+                self._note_entry(address, dict(locked), None)
+            except _DAMAGE:
+                self.gaps.append(f"the lock's entry for {address}, which is damaged")
+        if not self.digests:
+            self.gaps.append("the source files: nothing has been applied yet")
 
     def _note_entry(self, address: Address, entry: dict[str, Any], commit: str | None) -> None:
         outputs = entry["outputs"]

@@ -81,7 +81,9 @@ class FolderDestination(Destination):
         """A damaged copy is set aside in the cache, since it may hold a file that someone added."""
         seal, target = upload.seal, self.path / upload.seal.version
         with staging(self.path) as staged:
-            shutil.copytree(upload.folder, staged, copy_function=shutil.copyfile)
+            for name in seal.files:
+                (staged / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(upload.folder / name, staged / name)
             if os.path.lexists(target) and (upload.mend or not (target / SIGNATURE).exists()):
                 aside = upload.aside / f"{self.name}-{seal.version}{staged.name}"
                 aside.parent.mkdir(exist_ok=True)

@@ -12,7 +12,7 @@ from soupctl_reconcilers.artifacts.destinations.destination import (
     read_current,
     statement_file,
 )
-from soupctl_reconcilers.artifacts.layout import CURRENT, PROVENANCE, SIGNATURE
+from soupctl_reconcilers.artifacts.layout import CURRENT, MAX_STATEMENT_BYTES, PROVENANCE, SIGNATURE
 from soupctl_reconcilers.clients.s3 import Bucket
 
 
@@ -88,5 +88,7 @@ def _listing(bucket: Bucket, prefix: str) -> Listing:
 
 
 def _current(bucket: Bucket) -> str | None:
-    pointer = bucket.read(CURRENT)
+    if (found := bucket.head(CURRENT)) and found.size > MAX_STATEMENT_BYTES:
+        return "a file over the limit of 1 MiB"
+    pointer = bucket.read(CURRENT) if found else None
     return read_current(pointer[0]) if pointer else None

@@ -18,6 +18,7 @@ from soupctl_reconcilers.grading.answers import (
     terms,
     without_punctuation,
 )
+from soupctl_reconcilers.grading.patterns import is_found
 
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b\s*", re.IGNORECASE)
 
@@ -48,8 +49,8 @@ def contains(task: Task) -> Marker:
 
 def regex(task: Task) -> Marker:
     assert task.check.pattern is not None
-    pattern = re.compile(task.check.pattern)
-    return lambda answer, _: pattern.search(answer.strip()) is not None
+    pattern = task.check.pattern
+    return lambda answer, _: is_found(pattern, answer.strip())
 
 
 def numeric(task: Task) -> Marker:

@@ -14,6 +14,7 @@ from safetensors import SafetensorError, safe_open
 
 from soupctl_crds.training import ALL_LINEAR, Lora
 from soupctl_reconcilers.llm import targets
+from soupctl_reconcilers.store import bounded
 
 _BYTES = {"F64": 8, "F32": 4, "BF16": 2, "F16": 2}
 _TOWER = re.compile(r"vis(ion|ual)|audio|projector")
@@ -110,7 +111,7 @@ def inherited(adapter_config: bytes, dropout: float) -> Lora:
 def read_dimensions(folder: Path) -> Dimensions | None:
     """None where the files are absent, or describe something other than a transformer."""
     try:
-        config = json.loads((folder / "config.json").read_bytes())
+        config = bounded.read_json(folder / "config.json")
         config = config | (config.get("text_config") or {})
         tensors = list(_tensors(folder))
         hidden = _size(config, "hidden_size", "n_embd", "d_model")

@@ -30,7 +30,13 @@ def read_delimited(file: File) -> Iterator[SourceRow]:
 def delimited_header(file: File) -> DelimitedHeader:
     csv.field_size_limit(ROW_LIMIT)
     tabbed = file.name.lower().removesuffix(".gz").endswith((".tsv", ".tab", ".txt"))
-    lines = islice(file.start().split("\n"), HEADER_WITHIN)
+    lines = (start := file.start()).split("\n", HEADER_WITHIN)[:HEADER_WITHIN]
+    if len(start) == 2**16 and len(lines[-1]) > 2**15 and not any(map(str.strip, lines[:-1])):
+        raise ReadError(
+            "the header is over the limit of 64 KiB",
+            "keep only the columns that you need",
+            len(lines),
+        )
     candidates = [
         _split(line, number, delimiter)
         for number, line in enumerate(lines, 1)

@@ -4,6 +4,7 @@ import gzip
 import io
 import math
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,9 +12,10 @@ from pathlib import Path
 from typing import TextIO
 
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_reconcilers.records.errors import ROW_LIMIT, too_long
+from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, too_long
 from soupctl_reconcilers.records.remarks import Remarks
 
+MAX_LINES = 50_000_000
 _UNMARKED = ["utf_8", "cp1252"]
 """Left to guess freely, charset-normalizer takes French for Windows-1250."""
 
@@ -58,10 +60,13 @@ class File:
         from charset_normalizer import from_bytes, utils
 
         with self._bytes() as file:
-            if stated := utils.identify_sig_or_bom(file.peek(4))[0] or self.spec.encoding:
-                return "utf_8_sig" if stated == "utf_8" else stated
-            blocks = iter(lambda: file.read(2**20) + file.readline(2**20), b"")
-            block = next((block for block in blocks if not block.isascii()), b"")
+            stated = utils.identify_sig_or_bom(file.peek(4))[0] or self.spec.encoding
+            is_small = not isinstance(file, gzip.GzipFile) and self.path.stat().st_size <= MAX_LINES
+            blocks = (block for block in _blocks(file) if not block.isascii())
+            block = b"" if stated else next(blocks, b"")
+            deque(() if is_small else blocks, 0)
+        if stated:
+            return "utf_8_sig" if stated == "utf_8" else stated
         # The longest run is the sample, so that a stray byte does not speak for the whole file.
         sample = max(re.findall(rb"[\x80-\xff]+", block), key=len, default=b"")
         matches = from_bytes(sample, cp_isolation=_UNMARKED, threshold=math.inf)
@@ -69,3 +74,16 @@ class File:
             return "utf_8"
         self.notices.append("is not UTF-8, and was read as Windows-1252; `encoding` names another")
         return "cp1252"
+
+
+def _blocks(file: io.BufferedIOBase) -> Iterator[bytes]:
+    """It counts the lines ahead of any reader, and stops at a row that the reader will refuse."""
+    lines = unbroken = 0
+    while unbroken <= 4 * ROW_LIMIT and (block := file.read(2**20) + file.readline(2**20)):
+        ends = block.count(b"\n") or block.count(b"\r")
+        if (lines := lines + ends) > MAX_LINES:
+            raise ReadError(
+                f"the file is over the limit of {MAX_LINES:,} lines", "split it, or take a sample"
+            )
+        unbroken = 0 if ends or b"}" in block else unbroken + len(block)
+        yield block

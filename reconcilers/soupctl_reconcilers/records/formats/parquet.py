@@ -10,8 +10,11 @@ from arro3.core import Array, DataType, Field, RecordBatch, RecordBatchReader
 from arro3.io import read_parquet as read_batches
 
 from soupctl_reconcilers.records.columns import recognise
-from soupctl_reconcilers.records.errors import ReadError, SourceRow
+from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.formats.pages import pages
+
+_MAX_PAGE, _BATCH_BYTES = 256 << 20, 128 << 20
 
 
 def read_parquet(file: File) -> Iterator[SourceRow]:
@@ -36,8 +39,17 @@ def _open(file: File) -> RecordBatchReader:
         data.seek(max(file.path.stat().st_size - 4, 0))
         if data.read() != b"PAR1":
             raise EOFError
-    try:
-        return read_batches(file.path, batch_size=512)
+    largest = 1
+    for size, values in pages(file.path):
+        if size > max(values, 1) * (ROW_LIMIT + 64):
+            raise too_long()
+        if (largest := max(largest, size)) > _MAX_PAGE:
+            remedy = "write it with smaller pages or row groups"
+            raise ReadError(
+                f"a page of this file is over the limit of {_MAX_PAGE >> 20} MiB", remedy
+            )
+    try:  # Each row of a batch may be as large as a page, whose values it can repeat.
+        return read_batches(file.path, batch_size=min(512, _BATCH_BYTES // largest or 1))
     except BaseException as error:
         raise (ValueError() if type(error).__name__ == "PanicException" else error) from None
 

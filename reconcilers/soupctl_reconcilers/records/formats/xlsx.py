@@ -7,15 +7,17 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import islice, zip_longest
 from typing import Any
+from zipfile import ZipFile
 
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
 
 from soupctl_crds.diagnostics import some, suggest
-from soupctl_reconcilers.records.errors import ReadError, SourceRow
+from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
 
+_MAX_ROWS, _MAX_SHEET, _MAX_PART = 2**20, 2**31, 2**28
 _AS_TEXT = "format the column as Text and enter it again, or save the sheet as CSV"
 
 
@@ -40,6 +42,7 @@ def likely_header(file: File) -> list[str]:
 @contextmanager
 def _opened(file: File) -> Iterator[tuple[Any, Any]]:
     """The workbook twice: with its values, and with its formulas."""
+    _require_bounded(file)
     with (
         warnings.catch_warnings(action="ignore", category=UserWarning),
         file.path.open("rb") as data,
@@ -47,6 +50,24 @@ def _opened(file: File) -> Iterator[tuple[Any, Any]]:
         closing(load_workbook(data, read_only=True)) as formulas,
     ):
         yield values, formulas
+
+
+def _require_bounded(file: File) -> None:
+    """openpyxl holds all parts but the sheets in memory, and reads each cell whole."""
+    with ZipFile(file.path) as book:
+        for part in (part for part in book.infolist() if part.file_size > ROW_LIMIT):
+            with book.open(part) as xml:
+                unbroken = 0
+                while block := xml.read(2**20):
+                    if (unbroken := 0 if b"<" in block else unbroken + len(block)) > ROW_LIMIT:
+                        raise too_long()
+                    if xml.tell() > (
+                        limit := _MAX_SHEET if "worksheets/" in part.filename else _MAX_PART
+                    ):
+                        raise ReadError(
+                            f"a part of the workbook is over the limit of {limit >> 20:,} MiB",
+                            "save it as CSV",
+                        )
 
 
 def _titles(book: Any, file: File) -> list[str]:
@@ -81,6 +102,10 @@ def _rows(values: Any, formulas: Any, width: int) -> Iterator[tuple[int, list[st
     values.reset_dimensions()
     formulas.reset_dimensions()
     for line, pair in enumerate(zip_longest(values.rows, formulas.rows, fillvalue=()), 1):
+        if line > _MAX_ROWS:
+            raise ReadError(
+                f"the sheet is over Excel's limit of {_MAX_ROWS:,} rows", "save it again"
+            )
         cells = [_shown(cell, formula) for cell, formula in zip(*pair, strict=True)]
         yield line, [*cells, *[""] * (width - len(cells))]
 

@@ -1,6 +1,7 @@
 """The release's README.md: a model card with the Hub's front matter."""
 
 import json
+import re
 import shlex
 from collections.abc import Iterator
 
@@ -39,7 +40,7 @@ def _front_matter(contents: Contents) -> list[str]:
 def _lineage(contents: Contents) -> list[str]:
     model, origin = contents.model, contents.adapter.build.provenance.origin
     at = f" at `{model.commit}`" if model.commit else ""
-    rows = [("Base model", f"`{model.public_name}`{at}", model.digest, _cell(model.license))]
+    rows = [("Base model", f"{_code(model.public_name)}{at}", model.digest, _cell(model.license))]
     for stage in contents.lineage:
         if stage is not contents.adapter:
             made = f"`{stage.name}`: {stage.spec.recipe.method}"
@@ -53,7 +54,8 @@ def _lineage(contents: Contents) -> list[str]:
             ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
         )
     return [
-        f"A LoRA adapter for `{model.public_name}`. Method: {contents.adapter.spec.recipe.method}.",
+        f"A LoRA adapter for {_code(model.public_name)}. "
+        f"Method: {contents.adapter.spec.recipe.method}.",
         "",
         "| Built from | | Digest | Licence |",
         "|---|---|---|---|",
@@ -66,7 +68,7 @@ def _lineage(contents: Contents) -> list[str]:
 
 def _waivers(contents: Contents) -> list[str]:
     lines = [
-        f"- `{part['resource']}` ({_cell(part.get('license'))}): {_cell(part['waiver'])}"
+        f"- {_code(part['resource'])} ({_cell(part.get('license'))}): {_cell(part['waiver'])}"
         for part in contents.review.lineage
         if "waiver" in part
     ]
@@ -137,7 +139,7 @@ def _with_peft(contents: Contents) -> list[str]:
 
 
 def _converted(contents: Contents) -> list[str]:
-    base = shlex.quote(contents.model.public_name)
+    base = _quoted(contents.model.public_name)
     command = {
         "gguf": f"llama-server --model BASE.gguf --lora {layout.GGUF}",
         "mlx": f"mlx_lm.generate --model {base} --adapter-path . --prompt Hello",
@@ -158,7 +160,7 @@ def _with_vllm(contents: Contents) -> list[str]:
         ]
     limit = next(size for size in _VLLM_RANKS if size >= rank)
     lines = [
-        f"vllm serve {shlex.quote(model.public_name)}",
+        f"vllm serve {_quoted(model.public_name)}",
         model.commit and f"--revision {model.commit} --tokenizer-revision {model.commit}",
         model.trust_remote_code and "--trust-remote-code",
         model.chat_template_digest and f"--chat-template ./{layout.CHAT_TEMPLATE}",
@@ -183,5 +185,18 @@ def _unservable(contents: Contents) -> Iterator[str]:
 
 
 def _cell(text: str | None) -> str:
-    words = " ".join((text or "unknown").split())
-    return "".join(c for c in words if c.isalnum() or c in " .,:;'/+-_()")
+    """Markdown shows every character of it, and acts on none."""
+    return re.sub(
+        r"[^\w .,;'/+()-]|\b_|_\b|(?<=www)\.",
+        lambda c: f"&#{ord(c[0])};",
+        " ".join((text or "unknown").split()),
+    )
+
+
+def _code(text: str) -> str:
+    return f"`{text}`" if re.fullmatch(r"[\w .:/@>+-]+", text) else f"<code>{_cell(text)}</code>"
+
+
+def _quoted(word: str) -> str:
+    """For a shell, on one line, so that it cannot end the block that it stands in."""
+    return shlex.quote(word).replace("\n", "'$'\\n''").replace("\r", "'$'\\r''")
