@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 from tests.harness import REPOSITORY, Workspace
+from tests.releases.reading import problems, verify
 
 FIXTURES = sorted((REPOSITORY / "tests/fixtures").glob("format-*"))
 
@@ -66,3 +67,19 @@ def test_a_newer_format_is_refused_and_left_as_it_is(stored, name):
     before = stored.files()
     assert "upgrade soupctl" in stored.apply(stored / "saved.plan", expect=1).err
     assert stored.files() == before
+
+
+def test_the_later_kinds_open_whole(tmp_path, monkeypatch):
+    """Channels, a withdrawal, formats, a canary, a teacher, builders and an import."""
+    monkeypatch.setattr("platform.machine", lambda: "other")
+    stored = Workspace(shutil.copytree(REPOSITORY / "tests/fixtures/kinds-1", tmp_path / "stored"))
+    before, release = stored.files(), stored / "dist/router"
+    assert stored.plan("--no-refresh").work == {}
+    assert stored.apply("--exclude", "server").work == {}
+    assert stored.drift("--exclude", "server").code == 0
+    assert stored.ok("gc", "--keep-days", "0", "--dry-run", "-o", "json").json["blobs"] == {}
+    assert stored.files() == before
+    assert stored.entries["server/prod/router"]["outputs"]["percent"] == 0
+    assert verify(stored, release, "--channel", "prod").json["version"] == "1.0.0"
+    assert verify(stored, stored / "dist/router-gguf").code == 0
+    assert "An example." in problems(verify(stored, release / "0.9.0"))
