@@ -15,7 +15,8 @@ from tests.tiny import write_tiny_model
 def measured(workspace, *arguments):
     """Its peak in MB, and its seconds. A small process starts it, since a child inherits a peak."""
     script = (
-        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, capture_output=True);"
+        "import resource, subprocess, sys;"
+        "subprocess.run(sys.argv[1:], check=True, capture_output=True);"
         "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
     command, began = (

@@ -1,6 +1,6 @@
 """What a Server is to serve of a release, and what its replicas are found to serve."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -89,7 +89,7 @@ def gather_facts(server: Server, context: Context) -> Facts:
         deployment.shelf.folder(s).name for s in (was.seal, was.canary) if s and withdrawals.of(s)
     }
     if prior:
-        _examine(deployment, facts)
+        _examine(deployment, prior.spec.urls, facts)
         if node.spec.routes and node.spec == prior.spec and not facts.unreachable:
             file = RouteFile(node.spec.routes, node.address.name, deployment)
             if not (file.says(facts.locked) or file.says(wanted)):
@@ -123,7 +123,8 @@ def names_of(served: ServerOutputs) -> dict[str, Seal]:
     return named | ({served.seal.name: served.seal} if served.seal else {})
 
 
-def _examine(deployment: Deployment, facts: Facts) -> None:
+def _examine(deployment: Deployment, deployed: Collection[str], facts: Facts) -> None:
+    """A replica that has just been added is a pending change, and has nothing to answer for."""
     seal, names = facts.locked.seal, names_of(facts.locked)
     damage = [
         f for each in (seal, facts.locked.canary) if each for f in deployment.shelf_faults(each)
@@ -141,7 +142,9 @@ def _examine(deployment: Deployment, facts: Facts) -> None:
         for name, each in () if damage else names.items():
             facts.faults += filter(None, [deployment.fault(replica, name, each)])
 
-    facts.unreachable = deployment.at_each(deployment.replicas, examine)
+    facts.unreachable = deployment.at_each(
+        (r for r in deployment.replicas if r.url in deployed), examine
+    )
 
 
 def _refusals(server: Server, seal: Seal | None, context: Context) -> Iterator[str]:

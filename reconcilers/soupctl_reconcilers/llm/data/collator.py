@@ -3,15 +3,17 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from soupctl_reconcilers.llm.data.prefix_tree import Nodes, forest
 from soupctl_reconcilers.llm.data.sequence import Sequences, Tokens, distinct_tokens, shared_length
+from soupctl_reconcilers.llm.memory import footprint
 
 Layout = Literal["prefix-tree", "padded"]
 
@@ -52,14 +54,53 @@ def collate_groups(
 
 
 def token_losses(model: PreTrainedModel, micro: MicroBatch) -> Tensor:
-    return token_nll(forward(model, micro.inputs, micro.sources), micro)
+    return token_nll(model, micro.inputs, micro)[0]
 
 
-def token_nll(outputs: Any, micro: MicroBatch, temperature: float = 1) -> Tensor:
-    logits = outputs.logits.squeeze(0).float()
-    if temperature != 1:
-        logits = logits / temperature
-    return torch.nn.functional.cross_entropy(logits, micro.targets, reduction="none")
+def token_nll(
+    model: PreTrainedModel, inputs: dict[str, Any], micro: MicroBatch, temperature: float = 1
+) -> tuple[Tensor, Any]:
+    """Each trained token's cross-entropy, and the model's outputs.
+
+    Where the logits would be too many, they are made a chunk at a time, and again for the gradient.
+    """
+    head = model.get_output_embeddings()
+    rows = max(1, footprint.MOST_LOGITS // model.config.get_text_config().vocab_size)
+    if len(micro.sources) > rows:
+        states: list[Tensor] = []
+        with head.register_forward_pre_hook(
+            lambda _, given: states.append(given[0].flatten(0, -2))
+        ):
+            outputs = forward(model, inputs, micro.sources[:1])
+
+        def logits(chunk: Tensor) -> Tensor:
+            return _as_the_model_scales(head(chunk), model.config.get_text_config())
+
+        def of_chunk(chunk: Tensor, targets: Tensor) -> Tensor:
+            return _cross_entropy(logits(chunk), targets, temperature)
+
+        chosen = states[0].index_select(0, micro.sources)
+        if torch.allclose(logits(chosen[:1]).float(), outputs.logits[0].float(), atol=1e-4):
+            chunks = zip(chosen.split(rows), micro.targets.split(rows), strict=True)
+            return torch.cat(
+                [checkpoint(of_chunk, *each, use_reentrant=False) for each in chunks]
+            ), outputs
+    outputs = forward(model, inputs, micro.sources)
+    return _cross_entropy(outputs.logits.squeeze(0), micro.targets, temperature), outputs
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    logits = logits.float() if temperature == 1 else logits.float() / temperature
+    return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+
+
+def _as_the_model_scales(logits: Tensor, config: Any) -> Tensor:
+    """As Gemma, Cohere and Granite do. A model that does anything else gets its logits whole."""
+    if cap := getattr(config, "final_logit_softcapping", None):
+        return (logits / cap).tanh() * cap
+    if scale := getattr(config, "logit_scale", None):
+        return cast(Tensor, logits * scale)
+    return logits / float(getattr(config, "logits_scaling", None) or 1)
 
 
 def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> Any:

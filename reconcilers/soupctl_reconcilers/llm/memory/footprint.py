@@ -20,6 +20,8 @@ _SLACK = 1.15
 _SCORE_COPIES = 2
 _QUANTIZED_WIDTH = {"4bit": 0.52, "8bit": 1.0}
 
+MOST_LOGITS = 2**26
+"""At one time. Past this, the loss is computed in chunks."""
 DECODED_TOKENS = 16_384
 """The most tokens in one batch of generation."""
 
@@ -147,7 +149,7 @@ class Footprint:
         adapted = dims.adapted(self.lora)
         layer += sum(self._kept_by_update(*shape) for shape in adapted) / dims.layers
         held = dims.layers * dims.hidden + layer if checkpointing else dims.layers * layer
-        logits = 3 * 4 * trained * dims.vocabulary
+        logits = 3 * 4 * min(trained * dims.vocabulary, MOST_LOGITS)
         live = 1 if checkpointing else dims.layers
         # peft adds an update to a copy of the whole stack of experts, which backward needs again.
         experts = sum(map(math.prod, dims.adapted_experts(self.lora))) / dims.layers * (live + 2)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from soupctl_crds.training import Method, Train
 from soupctl_reconcilers.grading.turns import Answer
-from soupctl_reconcilers.llm.data.collator import Layout, MicroBatch, collate, forward, token_nll
+from soupctl_reconcilers.llm.data.collator import Layout, MicroBatch, collate, token_nll
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens
 from soupctl_reconcilers.llm.methods import METHODS
@@ -63,8 +63,7 @@ class Objective(ABC):
         """Each trained token's cross-entropy, and a mixture of experts' weighted router loss."""
         weight = router_loss_weight(self.model)
         inputs = {**micro.inputs, "output_router_logits": True} if weight else micro.inputs
-        outputs = forward(self.model, inputs, micro.sources)
-        nll = token_nll(outputs, micro, self.spec.temperature)
+        nll, outputs = token_nll(self.model, inputs, micro, self.spec.temperature)
         routing = outputs.get("aux_loss") if weight else None  # Not every such model computes one.
         return nll, 0.0 if routing is None else weight * routing
 
