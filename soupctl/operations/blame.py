@@ -1,7 +1,8 @@
 """`blame`: the training rows most behind a check's wrong answers.
 
 As in TracIn, a row is behind a failure as far as a step on it would favour the wrong answer over
-the right one, which is the product of their gradients.
+the right one, which is the product of their gradients. That is weighted by the row's own loss,
+since a correct row that resembles a failure has a like gradient, and a small loss.
 """
 
 import heapq
@@ -70,7 +71,7 @@ def blame(
 def scored(
     adapter: BuiltAdapter, failures: list[dict[str, Any]], context: Context
 ) -> Iterator[tuple[Blamed, Record]]:
-    """Every training row. Its score is the mean over the few failures that it explains best."""
+    """Every training row. Its score goes by the few failures that it explains best."""
     import numpy as np
 
     from soupctl_reconcilers.llm.inference.influence import Gradients
@@ -96,7 +97,13 @@ def scored(
                 prompt, answer = _last(record, "user"), _last(record, "assistant")
                 yield (
                     Blamed(
-                        name, number, float(products[best].mean()), loss, prompt, answer, explained
+                        name,
+                        number,
+                        float(products[best].mean()) * loss,
+                        loss,
+                        prompt,
+                        answer,
+                        explained,
                     ),
                     record,
                 )

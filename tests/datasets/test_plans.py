@@ -120,7 +120,7 @@ def test_a_lost_snapshot_is_repaired_from_the_source(faq):
         ({"source": "https://example.invalid/faq.csv"}, "is not a kind of source"),
         ({"revision": "main"}, "only a Hub dataset has revisions"),
         ({"encoding": "base64"}, "is not a text encoding"),
-        ({"columns": {"prompt": "question"}}, "do not make a layout"),
+        ({"columns": {"completion": "answer"}}, "do not make a layout"),
         ({"keep": "regoin"}, "did you mean `region`?"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -105,7 +106,7 @@ LAYOUTS = {
 def window_of(folder, content, **spec):
     (folder / "log").write_bytes(content.encode() if isinstance(content, str) else content)
     window = Window(MonitorSpec(release="r", source="l*", window=10, minRows=10, **spec))
-    window.fill(folder)
+    window.fill(SimpleNamespace(root=folder))
     return window
 
 

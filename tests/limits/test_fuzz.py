@@ -55,7 +55,7 @@ SET = {
             {
                 "kind": "Dataset",
                 "metadata": {"name": "d-${n}"},
-                "spec": {"source": "data/tickets.csv"},
+                "spec": {"source": "data/tickets.csv", "columns": {"prompt": "text"}},
             }
         ],
     },

@@ -20,7 +20,7 @@ class Watcher(Progress):
         self.stop_at = stop_at
         self.advances: list[tuple[str, int, int, str]] = []
 
-    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
+    def advance(self, activity: str, done: int, total: int, detail: str = "", **_) -> None:
         self.advances.append((activity, done, total, detail))
 
     def stop_requested(self) -> bool:

@@ -197,7 +197,7 @@ def test_a_run_that_is_out_of_time_stops_and_the_next_resumes_to_the_same_bytes(
             timers.append((seconds, action))
             self.start = self.cancel = lambda: None
 
-    def advance(progress, activity, done, *_):
+    def advance(progress, activity, done, *_, **__):
         if done == 5:
             timers[0][1]()
 

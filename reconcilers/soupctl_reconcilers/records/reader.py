@@ -103,8 +103,7 @@ class Reader:
 
     def _take_shape(self, shape: Shape, name: str, line: int | None) -> None:
         if {shape, self.shape} == {"prompts", "conversation"}:
-            field = self.columns.get("messages", "messages")
-            message = f"`{field}` has no assistant turn after a prompt"
+            message = "this row has no assistant turn after its prompt, and other rows have one"
             place, self.shape = (
                 (name, line) if shape == "prompts" else self._first_row,
                 "conversation",

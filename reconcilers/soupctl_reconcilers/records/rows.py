@@ -61,6 +61,8 @@ class RowReader:
             self.filtered += 1
             return None
         layout = schema.layout or self._recognise(cells)
+        if not (layout.completion or layout.messages or layout.chosen or layout.text):
+            self._recognise(cells)  # A prompt alone is a fault among rows that have answers.
         if schema.watched:
             for column in schema.watched:
                 remarks.unused(column, cells[column])
