@@ -47,7 +47,12 @@ def proxy(routes):
             return {each["model_info"]["id"]: each["litellm_params"]["model"] for each in listed}
 
     def ask():
-        body = {"model": "router", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 1}
+        body = {
+            "model": "router",
+            "messages": [{"role": "user", "content": "please check my invoice"}],
+            "max_tokens": 1,
+            "temperature": 0,
+        }
         reply = client.post("/v1/chat/completions", json=body)
         return reply.status_code, known.get(reply.headers.get("x-litellm-model-id"))
 

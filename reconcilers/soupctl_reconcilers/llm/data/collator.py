@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -97,10 +97,10 @@ def _cross_entropy(logits: Tensor, targets: Tensor, temperature: float) -> Tenso
 def _as_the_model_scales(logits: Tensor, config: Any) -> Tensor:
     """As Gemma, Cohere and Granite do. A model that does anything else gets its logits whole."""
     if cap := getattr(config, "final_logit_softcapping", None):
-        return (logits / cap).tanh() * cap
+        return logits.div(cap).tanh().mul(cap)
     if scale := getattr(config, "logit_scale", None):
-        return cast(Tensor, logits * scale)
-    return logits / float(getattr(config, "logits_scaling", None) or 1)
+        return logits.mul(scale)
+    return logits.div(getattr(config, "logits_scaling", None) or 1)
 
 
 def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> Any:
