@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test lint bench models workflows gateway fuzz soak docs install programs
+.PHONY: demo demo-serve test test-slow lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -36,7 +36,10 @@ demo-serve: install programs
 	$(BIN)/python -m tests.serving.demo
 
 test: install programs
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+
+test-slow: install programs
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
 
 lint: install
 	$(BIN)/ruff check .

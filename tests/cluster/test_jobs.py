@@ -39,6 +39,7 @@ def weights(workspace):
     return {address: entry["outputs"]["files"] for address, entry in adapters.items()}
 
 
+@pytest.mark.slow
 def test_eight_adapters_have_the_bytes_of_a_local_run_though_apply_is_killed_half_way(
     fleet, declared
 ):

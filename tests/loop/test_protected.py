@@ -48,6 +48,7 @@ def merge_the_lock(team, api, *how):
     api.pulls[-1]["state"] = "closed"
 
 
+@pytest.mark.slow
 def test_two_merges_in_a_row_train_once_and_keep_one_pull_request(team, api, checkout):
     team.edit("adapter/router", {"train.seed": 1})
     release(team, "2")

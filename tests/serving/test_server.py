@@ -108,6 +108,7 @@ def test_if_one_replica_fails_the_old_version_serves_everywhere(serve, failing):
     assert workspace.entries[SERVER] == before
 
 
+@pytest.mark.slow
 def test_a_kill_at_each_step_of_a_switch_leaves_a_gated_version(serve, tmp_path):
     workspace, replicas = serve("vllm", 2)
     workspace.apply()
