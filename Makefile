@@ -47,7 +47,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= plan apply drift growth datasets training generation
+BENCHMARKS ?= plan apply drift growth datasets training generation offload
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
 

@@ -79,6 +79,8 @@ class AdapterSpec(ResourceSpec):
             )
         if self.train is None and "execution" in self.model_fields_set:
             raise FieldError("`execution` says how to train", "remove it", "execution")
+        if self.train:
+            self.execution.require_suits(self.train)
         return self
 
 

@@ -47,6 +47,7 @@ DpoLoss = Literal[
 ]
 Builtin = Literal["exactMatch", "contains", "numeric", "jsonValid", "regex"]
 Quantization = Literal["4bit", "8bit"]
+Offload = Literal["none", "cpu", "disk"]
 
 _ONLY_FOR: dict[str, tuple[Method, ...]] = {
     "overflow": ("sft", "dpo", "kto", "orpo", "grpo"),
@@ -221,8 +222,10 @@ class Train(Schema):
         "What to do with rows over `maxLength`. Dropped rows are counted in the lock and the BOM.",
         "refuse",
     )
-    precision: Literal["auto", "fp32", "bf16"] = meaning(
-        "The base's number format; `auto` suits the device.", "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = meaning(
+        "The base's number format; `auto` suits the device. `fp16` scales the loss, and is for "
+        "GPUs without bf16.",
+        "auto",
     )
     quantization: Quantization | None = meaning(
         "Hold the base's linear layers as NF4 or int8 while training, through bitsandbytes.", None
@@ -391,6 +394,12 @@ class Execution(Schema):
     activation_checkpointing: bool | None = provenance(
         "Compute activations again rather than keep them. Omitted: only if nothing else fits.", None
     )
+    offload: Offload = provenance(
+        "Keep the base's layers in the host's memory or on disk, and bring them to the device one "
+        "at a time. The adapter's gates do so too.",
+        "none",
+    )
+    shard: bool = provenance("Each of the `processes` holds a part of the base (FSDP2).", False)
     memory_gb: float | None = provenance(
         "The memory to fit into, in units of 10^9 bytes: of each GPU, or on a CPU of all "
         "`processes` together. Omitted: what the device has free.",
@@ -407,6 +416,29 @@ class Execution(Schema):
     price_per_hour: float | None = provenance(
         "What the machine costs, in any currency. It turns time into cost.", None, ge=0, le=10**12
     )
+
+    @property
+    def spreads_the_base(self) -> str | None:
+        """The key of the setting by which no device holds all of it, if any."""
+        return "shard" if self.shard else None if self.offload == "none" else "offload"
+
+    def require_suits(self, train: Train) -> None:
+        key = self.spreads_the_base
+        if key and (train.quantization or train.lora.use_dora):
+            other = "quantization" if train.quantization else "useDora"
+            message = f"`{other}` needs the whole base on the device, which `{key}` does not keep"
+            raise FieldError(message, "remove one of the two", "execution", key)
+
+    @model_validator(mode="after")
+    def _one_place_for_the_base(self) -> Self:
+        if self.shard and self.processes == 1:
+            raise FieldError("one process has none to share with", "set `processes`", "shard")
+        if self.shard and self.offload != "none":
+            raise FieldError("`shard` and `offload` are both set", "keep one", "shard")
+        if self.offload != "none" and self.activation_checkpointing is False:
+            message = "with `offload`, each layer's activations are always computed again"
+            raise FieldError(message, "remove it", "activationCheckpointing")
+        return self
 
     @model_validator(mode="after")
     def _something_to_validate(self) -> Self:

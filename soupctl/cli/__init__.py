@@ -19,17 +19,28 @@ from soupctl_crds.diagnostics import RefusedError, SoupError
 from soupctl_reconcilers import __version__
 
 _UNWRAPPED = 1000
-_COMMANDS = (
-    *("init", "convert", "schema", "keygen", "validate", "plan", "apply", "worker", "drift"),
-    *("verify", "status", "show", "history", "graph", "report", "diff", "lock", "gc", "reproduce"),
-    *("compare", "promote", "try", "blame", "bisect", "trace", "controller", "ci", "env", "store"),
-)
-"""In the order of `--help`. The module of each has a function of its name, or a group as `app`."""
+_SECTIONS = {
+    "Set up": ("init", "convert", "schema", "keygen", "validate", "doctor", "env", "ci"),
+    "Build and release": ("plan", "apply", "promote", "verify", "drift", "controller", "worker"),
+    "Look": ("status", "show", "history", "graph", "report", "diff", "trace"),
+    "Try and debug": ("try", "compare", "blame", "bisect", "reproduce"),
+    "Maintain": ("lock", "gc", "store"),
+}
+"""As `--help` has them. The module of each has a function of its name, or a group as `app`."""
+_COMMANDS = [name for names in _SECTIONS.values() for name in names]
 
 
 class _LazyGroup(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(_COMMANDS)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        room = formatter.width - 6 - max(map(len, _COMMANDS))
+        for title, names in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
+            rows = [(n, c.get_short_help_str(room)) for n, c in commands.items() if not c.hidden]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         """A misspelt name loads them all, so that the nearest can be suggested."""

@@ -178,10 +178,13 @@ class Conversion:
             self.number("warmup", ratio, warmup)
 
     def precision(self) -> None:
-        if self.config.text("bf16") != "auto" and self.config.flag("bf16"):
+        is_auto = self.config.text("bf16") == "auto"
+        if not is_auto and self.config.flag("bf16"):
             self.put("precision", "bf16", "bf16")
-        if self.config.flag("fp16"):
-            self.omit("fp16", "`precision` is `bf16` or `fp32`")
+            if self.config.flag("fp16"):
+                self.omit("fp16", "`bf16` is set too")
+        elif self.config.flag("fp16"):
+            self.put("precision", "fp16", "fp16")
 
     def execution(self, prefix: str = "") -> None:
         for key, field in (("save_steps", "checkpointSteps"), ("eval_steps", "validationSteps")):

@@ -20,7 +20,7 @@ _HARMLESS = {
     "soupctl fits the run into memory itself": r"""
         gradient_checkpointing_kwargs\..* | disable_gradient_checkpointing | activation_offloading
         | low_cpu_mem_usage | device_map.* | experimental_skip_move_to_device""",
-    "see `execution.processes`, and multiply `batchSize` by the GPUs that you used": r"""
+    "see `execution.processes` and `shard`, and multiply `batchSize` by the GPUs you used": r"""
         fsdp.* | deepspeed.* | ddp.* | use_ray | dp_(shard|replicate)_size
         | (expert|context|tensor)_parallel_.*""",
     "soupctl reads and caches data itself": r"""

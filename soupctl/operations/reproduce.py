@@ -34,7 +34,7 @@ from soupctl_reconcilers.store.builds import Material, read_build
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import open_store
 
-_COMPARED = ("environment", "execution", "device", "precision", "path", "numpy")
+_COMPARED = ("environment", "execution", "device", "precision", "path", "kernels", "code", "numpy")
 
 
 @dataclass(frozen=True)

@@ -63,4 +63,9 @@ def reproduction(found: "Reproduction") -> list[str]:
     if not found.differences:
         return [*lines, "Nothing that is recorded of the environment differs."]
     changes = ((each.path, transition(each.before, each.after)) for each in found.differences)
-    return [*lines, "What differed:", *table(changes, "  ")]
+    lines += ["What differed:", *table(changes, "  ")]
+    if any(each.path == "code" for each in found.differences):
+        lines.append(
+            "Other code of soupctl's made the build, and may have rounded in another order."
+        )
+    return lines

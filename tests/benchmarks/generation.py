@@ -23,6 +23,7 @@ from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.inference.scoring import Scorer
+from soupctl_reconcilers.llm.machine import device
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.train.run import TrainingData, train
 from tests.benchmarks.workloads import (
@@ -40,8 +41,9 @@ MAX_NEW_TOKENS = 24
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=256)
-    parser.add_argument("--batch-sizes", type=int, nargs="*", default=[16, 64], help="the loop's")
+    parser.add_argument("--batch-sizes", type=int, nargs="*", default=[16], help="the loop's")
     parser.add_argument("--adapter", type=Path, help="omitted: one is trained for 30 steps")
+    parser.add_argument("--rounds", type=int, default=3, help="in which the contenders take turns")
     options = parser.parse_args()
     rows = banking("test.csv")[: options.rows]
 
@@ -49,17 +51,22 @@ def main() -> None:
         model = Path(scratch, "model")
         write_fp32_model(model)
         adapter = options.adapter or trained_adapter(model, Path(scratch))
-        ours, answers = alone(soupctl, model, adapter, rows)
-        right = sum(a == row[-1]["content"] for a, row in zip(answers, rows, strict=True))
-        print(f"soupctl          {ours:6.1f} s   {right} of {len(rows)} right", flush=True)
-        for batch_size in options.batch_sizes:
-            seconds, theirs = alone(plain, model, adapter, rows, batch_size)
-            same = sum(a == b for a, b in zip(answers, theirs, strict=True))
-            print(
-                f"plain, batch {batch_size:<3} {seconds:6.1f} s   "
-                f"{seconds / ours:.1f} times as long, {same} of {len(rows)} answers the same",
-                flush=True,
-            )
+        for _ in range(options.rounds):
+            compare(model, adapter, rows, options.batch_sizes)
+
+
+def compare(model: Path, adapter: Path, rows: list[Conversation], batch_sizes: list[int]) -> None:
+    ours, answers = alone(soupctl, model, adapter, rows)
+    right = sum(a == row[-1]["content"] for a, row in zip(answers, rows, strict=True))
+    print(f"soupctl          {ours:6.1f} s   {right} of {len(rows)} right", flush=True)
+    for batch_size in batch_sizes:
+        seconds, theirs = alone(plain, model, adapter, rows, batch_size)
+        same = sum(a == b for a, b in zip(answers, theirs, strict=True))
+        print(
+            f"plain, batch {batch_size:<3} {seconds:6.1f} s   "
+            f"{seconds / ours:.1f} times as long, {same} of {len(rows)} answers the same",
+            flush=True,
+        )
 
 
 def trained_adapter(model: Path, scratch: Path) -> Path:
@@ -89,7 +96,9 @@ def soupctl(model: Path, adapter: Path, rows: list[Conversation]) -> list[str]:
 @torch.inference_mode()
 def plain(model: Path, adapter: Path, rows: list[Conversation], batch_size: int) -> list[str]:
     tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
-    adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(model), adapter)
+    adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(model), adapter).to(
+        device()
+    )
     answers = []
     for start in range(0, len(rows), batch_size):
         inputs = tokenizer.apply_chat_template(
@@ -97,7 +106,7 @@ def plain(model: Path, adapter: Path, rows: list[Conversation], batch_size: int)
             add_generation_prompt=True,
             padding=True,
             return_tensors="pt",
-        )
+        ).to(device())
         ids = adapted.generate(**inputs, max_new_tokens=MAX_NEW_TOKENS, do_sample=False)
         new = ids[:, inputs.input_ids.shape[1] :]
         answers += tokenizer.batch_decode(new, skip_special_tokens=True)

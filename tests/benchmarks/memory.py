@@ -80,8 +80,8 @@ def estimate(workspace: Workspace) -> float:
     return change["estimate"]["peak_bytes"] / 1e9
 
 
-def peak_of_apply(workspace: Workspace) -> float:
-    with workspace.spawn("apply", "--auto-approve") as process:
+def peak_of_apply(workspace: Workspace, *arguments: str) -> float:
+    with workspace.spawn("apply", "--auto-approve", *arguments) as process:
         messages = process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     if status:

@@ -9,19 +9,29 @@ import os
 import subprocess
 import sys
 import timeit
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
 import torch
 
+from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.data.encoder import encoder_for
 from soupctl_reconcilers.llm.data.prefix_tree import forest
+from soupctl_reconcilers.llm.doctor import device_name
+from soupctl_reconcilers.llm.kernels import trials
+from soupctl_reconcilers.llm.kernels.catalog import install_kernels
+from soupctl_reconcilers.llm.kernels.linear import product_for
 from soupctl_reconcilers.llm.model.loading import empty_model
-from tests.benchmarks.training_contenders import CONTENDERS
+from tests.benchmarks.training_contenders import CONTENDERS, DEVICE, Job
 from tests.benchmarks.workloads import RANK, Conversation, workload, write_fp32_model
+
+_OWN_PYTHON = {"soup": "SOUP_PYTHON", "unsloth": "UNSLOTH_PYTHON"}
+_ONLY_SFT = ("plain", "soup")
 
 
 @dataclass(frozen=True)
@@ -39,66 +49,89 @@ class Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=2, help="timed, after one to warm up")
-    parser.add_argument("--workloads", nargs="+", default=["routing", "maths"])
+    on_gpu = DEVICE == "cuda"
+    parser.add_argument("--steps", type=int, default=30 if on_gpu else 3, help="after a first")
+    parser.add_argument("--rounds", type=int, default=3, help="in which the contenders take turns")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default=machine.precision("auto"))
+    parser.add_argument("--workloads", nargs="+", default=["routing", "maths", "dpo", "grpo"])
     parser.add_argument("--contenders", nargs="+", default=list(CONTENDERS), choices=CONTENDERS)
     options = parser.parse_args()
     workloads = {name: workload(name) for name in options.workloads}
-    if "soup" in options.contenders and "SOUP_PYTHON" not in os.environ:
-        print("soup skipped: set SOUP_PYTHON to a Python that has soup-cli[train]")
-        options.contenders.remove("soup")
+    for peer, variable in _OWN_PYTHON.items():
+        if peer in options.contenders and not _python_of(peer):
+            print(f"{peer} skipped: install it, or set {variable} to a Python that has it")
+            options.contenders.remove(peer)
 
     with TemporaryDirectory() as scratch, quiet():
         model = Path(scratch, "model")
         write_fp32_model(model)
-        ceiling = matmul_ceiling()
-        print(f"matrix products: {ceiling / 1e9:.0f} GFLOP/s on {torch.get_num_threads()} threads")
+        ceiling = matmul_ceiling(machine.DTYPES[options.precision])
+        print(f"{device_name()}, {options.precision}: {ceiling / 1e9:.0f} GFLOP/s at best")
         for name, work in workloads.items():
             rows = work.conversations[: (options.steps + 1) * work.batch_size]
-            results = {}
-            for contender in options.contenders:
-                results[contender] = result = run(contender, model, rows, work.batch_size)
+            job = Job(str(model), rows, work.batch_size, work.method, options.precision)
+            able = [c for c in options.contenders if work.method == "sft" or c not in _ONLY_SFT]
+            rounds: dict[str, list[Result]] = {contender: [] for contender in able}
+            for contender in able * options.rounds:
+                rounds[contender].append(result := run(contender, job))
                 print(f"{name:8} {contender:8} {result}", flush=True)
-            if "soupctl" in results:
-                summarise(name, results, necessary_flops(model, rows, work.batch_size) / ceiling)
+            if "soupctl" in rounds:
+                flops = necessary_flops(model, rows, work.batch_size) * (work.method == "sft")
+                summarise(name, rounds, flops / ceiling)
 
 
-def run(contender: str, model: Path, rows: list[Conversation], batch_size: int) -> Result:
-    python = os.environ["SOUP_PYTHON"] if contender == "soup" else sys.executable
+def _python_of(contender: str) -> str | None:
+    at_hand = contender not in _OWN_PYTHON or find_spec(contender)
+    return os.environ.get(_OWN_PYTHON.get(contender, ""), sys.executable if at_hand else None)
+
+
+def run(contender: str, job: Job) -> Result:
     with TemporaryDirectory() as folder:
-        job = {"model": str(model), "rows": rows, "batch_size": batch_size}
-        Path(folder, "job.json").write_text(json.dumps(job))
+        Path(folder, "job.json").write_text(json.dumps(asdict(job)))
+        paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
         environment = os.environ | {
-            "PYTHONPATH": str(Path(__file__).parents[2]),
+            "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "HOME": folder,
-            "CUDA_VISIBLE_DEVICES": "",
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "SOUP_TELEMETRY": "0",
         }
-        command = [python, "-m", "tests.benchmarks.training_contenders", contender]
+        command = [_python_of(contender), "-m", "tests.benchmarks.training_contenders", contender]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{contender} failed:\n{done.stdout}{done.stderr}")
         return Result(**json.loads(Path(folder, "result.json").read_text()))
 
 
-def summarise(name: str, results: dict[str, Result], floor: float) -> None:
-    ours = results["soupctl"]
-    print(f"{name:8} the floor is {floor:.2f} s, so {floor / ours.seconds:.0%} of the ceiling")
-    if peers := [result for contender, result in results.items() if contender != "soupctl"]:
-        fastest, leanest = min(p.seconds for p in peers), min(p.gigabytes for p in peers)
+def summarise(name: str, rounds: dict[str, list[Result]], floor: float) -> None:
+    ours = rounds.pop("soupctl")
+    if floor:
+        share = floor / median(result.seconds for result in ours)
+        print(f"{name:8} the floor is {floor:.2f} s, so {share:.0%} of the ceiling")
+    for peer, results in rounds.items():
+        pairs = list(zip(ours, results, strict=True))
+        speeds = sorted(theirs.seconds / own.seconds for own, theirs in pairs)
+        memory = median(own.gigabytes / theirs.gigabytes for own, theirs in pairs)
         print(
-            f"{name:8} {fastest / ours.seconds:.1f} times the fastest peer, "
-            f"in {ours.gigabytes / leanest:.0%} of the leanest one's memory"
+            f"{name:8} {median(speeds):.1f} times as fast as {peer} "
+            f"({speeds[0]:.1f} to {speeds[-1]:.1f}), in {memory:.0%} of its memory"
         )
 
 
-def matmul_ceiling() -> float:
+def matmul_ceiling(dtype: torch.dtype) -> float:
     """FLOP/s of the best of many products, of the shape of the model's widest layer."""
-    left, right, out = torch.randn(512, 576), torch.randn(576, 1536), torch.empty(512, 1536)
-    times = timeit.repeat(lambda: torch.mm(left, right, out=out), number=5, repeat=100)
-    return 5 * 2 * 512 * 576 * 1536 / min(times)
+    rows = machine.pack_tokens()
+    left, right = (torch.randn(size, 576, dtype=dtype, device=DEVICE) for size in (rows, 1536))
+    model = trials.tiny_base().to(DEVICE, dtype)
+    install_kernels(model)
+    product = product_for(model)
+
+    def five() -> None:
+        for _ in range(5):
+            product(left, right, None)
+        torch.get_device_module(DEVICE).synchronize()
+
+    return 5 * 2 * rows * 576 * 1536 / min(timeit.repeat(five, number=1, repeat=100))
 
 
 def necessary_flops(model: Path, rows: list[Conversation], batch_size: int) -> float:

@@ -28,6 +28,7 @@ Conversation = list[dict[str, str]]
 class Workload:
     batch_size: int
     conversations: list[Conversation]
+    method: str = "sft"
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Clock:
 def workload(name: str) -> Workload:
     if name == "routing":
         return Workload(16, banking("train.csv"))
+    if name in ("dpo", "grpo"):
+        return Workload({"dpo": 8, "grpo": 2}[name], banking("train.csv"), name)
     lines = _data("gsm8k/test.jsonl").read_text(encoding="utf-8").splitlines()
     problems = [json.loads(line) for line in lines]
     return Workload(8, _mixed([_exchange(p["question"], p["answer"]) for p in problems]))

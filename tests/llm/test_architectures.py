@@ -17,7 +17,7 @@ from soupctl_reconcilers.llm.inference.scoring import Scorer
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import why_padded
 from soupctl_reconcilers.llm.model.loading import load_model
-from tests.llm.runs import chat, routing, run
+from tests.llm.runs import chat, files, routing, run
 
 GROUPED = {"num_key_value_heads": 2, "head_dim": 8}
 ARCHITECTURES = {
@@ -143,3 +143,9 @@ def test_the_probe_catches_a_model_that_ignores_part_of_the_tree(base, precision
 
     model.register_forward_pre_hook(ignore, with_kwargs=True)
     assert "probe" in why_padded(model, 100)
+
+
+def test_a_base_on_disk_trains_to_the_same_bytes(model, tmp_path):
+    run(model, tmp_path / "whole", maxSteps=2)
+    run(model, tmp_path / "streamed", maxSteps=2, execution={"offload": "disk"})
+    assert files(tmp_path / "streamed") == files(tmp_path / "whole")

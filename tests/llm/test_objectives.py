@@ -9,14 +9,15 @@ import torch
 from datasets import Dataset
 from peft import get_peft_model
 from transformers import AutoModelForCausalLM
-from trl import DPOConfig, DPOTrainer, KTOConfig, KTOTrainer
+from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer, KTOConfig, KTOTrainer
 
 from soupctl_crds.training import DpoLoss, Lora
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.data.collator import collate_groups
+from soupctl_reconcilers.llm.data.sequence import Tokens
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.loading import load_model
-from soupctl_reconcilers.llm.train.methods.grpo import token_loss
+from soupctl_reconcilers.llm.train.methods.grpo import GRPO, token_loss
 from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
 from soupctl_reconcilers.llm.train.schedule import epoch_order
 from tests.llm.runs import chat, spec
@@ -43,7 +44,7 @@ def model(base):
 
 
 @quiet()
-def trl_trainer(base, model, trainer, config, rows, folder, **settings):
+def trl_trainer(base, model, trainer, config, rows, folder, rewards=None, **settings):
     stock = get_peft_model(
         AutoModelForCausalLM.from_pretrained(base.folder), model.active_peft_config
     )
@@ -58,6 +59,7 @@ def trl_trainer(base, model, trainer, config, rows, folder, **settings):
     unreporting = type("Trainer", (trainer,), {"_send_telemetry": lambda _: None})
     built = unreporting(
         stock,
+        **({"reward_funcs": rewards} if rewards else {}),
         args=arguments,
         train_dataset=Dataset.from_list(rows),
         processing_class=Preprocessor(base, spec()).encoder.tokenizer,
@@ -159,6 +161,48 @@ def test_grpo_follows_the_advantage_and_is_drawn_to_the_reference():
     reference, advantages = torch.tensor([-1.5, -2.0, -1.0]), torch.tensor([1.0, -2.0, 0.0])
     token_loss(policy, reference, advantages, beta=0.1).sum().backward()
     assert torch.allclose(policy.grad, 0.1 * (policy - reference) - advantages)
+
+
+def test_the_gradient_of_grpo_is_trls_on_the_same_answers(base, model, tmp_path, monkeypatch):
+    """trl samples, rewards and standardises. Its value leaves out the mean reward, and ours the
+    mean advantage, which unequal lengths make other than zero."""
+    rows = [{"prompt": [{"role": "user", "content": prompt}]} for prompt, _, _ in ROWS[:2]]
+
+    def reward(completion_ids, **_):
+        given.extend(float(sum(ids) % 7) for ids in completion_ids)
+        return given
+
+    given = []
+    settings = {"num_generations": 3, "per_device_train_batch_size": 6, "max_completion_length": 5}
+    theirs = trl_trainer(
+        base,
+        model,
+        GRPOTrainer,
+        GRPOConfig,
+        rows,
+        tmp_path,
+        reward,
+        beta=0.2,
+        temperature=0.8,
+        **settings,
+    )
+    theirs.model.train()
+    theirs.current_gradient_accumulation_steps = 1
+    batch = theirs._generate_and_score_completions([row for row in rows for _ in range(3)])
+    answers = [
+        ids[mask.bool()].tolist()
+        for ids, mask in zip(batch["completion_ids"], batch["completion_mask"], strict=True)
+    ]
+    grpo = {"method": "grpo", "rewards": "contains", "generations": 3, "maxNewTokens": 5}
+    preprocessor = Preprocessor(base, spec(beta=0.2, temperature=0.8, **grpo))
+    examples = [preprocessor.example(chat(prompt, "x")) for prompt, _, _ in ROWS[:2]]
+    sampled = [Tokens.of(examples[i // 3].chosen[0].ids, ids) for i, ids in enumerate(answers)]
+    rewards = torch.tensor(given, dtype=torch.float64).view(2, 3)
+    monkeypatch.setattr(GRPO, "_rollouts", lambda *_: (sampled, rewards))
+    lengths = batch["completion_mask"].sum(1)
+    left_out = (batch["advantages"] * lengths).sum() / lengths.sum() - rewards.mean()
+    expected = theirs._compute_loss(theirs.model, batch) + left_out
+    assert_same(model, preprocessor, examples, theirs.model, expected)
 
 
 def test_a_pair_shares_its_prompt_and_stays_in_one_micro_batch(base, model):

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 from hypothesis import given, settings
@@ -18,7 +20,7 @@ def test_each_token_sees_exactly_its_own_prefix(batch, budget):
     trees = list(forest(arrays(batch), budget))
     assert sorted(member for tree in trees for member in tree.members) == list(range(len(batch)))
     for tree in trees:
-        inputs = tree.inputs(torch.device("cpu"), torch.float32)
+        inputs = tree.inputs(SimpleNamespace(device=torch.device("cpu"), dtype=torch.float32))
         ids, visible = inputs["input_ids"][0], inputs["attention_mask"][0, 0] == 0
         sequences = [batch[member] for member in tree.members]
         assert len(ids) == len({tuple(s[: i + 1]) for s in sequences for i in range(len(s))})

@@ -25,6 +25,7 @@ METHODS = {
     "kto": {"method": "kto", "beta": 1},
     "grpo": GRPO,
 }
+SHARDED = ["sft", "kto"]
 RANDOM = GRPO | {"lora": {"dropout": 0.2}}
 
 
@@ -47,7 +48,7 @@ def record_for(method, index, text, answer):
     return chat(text, answer, **({"label": bool(index % 2)} if method == "kto" else {}))
 
 
-def train(base, folder, settings, processes=1, progress=None):
+def train(base, folder, settings, processes=1, progress=None, **execution):
     """Nine rows in fours: each epoch ends with a batch of one, and so does the validation."""
     from soupctl_crds.training import Execution
     from soupctl_reconcilers.llm.train import run
@@ -65,7 +66,7 @@ def train(base, folder, settings, processes=1, progress=None):
             base,
             training_data,
             wanted,
-            Execution.model_validate({"processes": processes, "packTokens": 20}),
+            Execution.model_validate({"processes": processes, "packTokens": 20} | execution),
             output=folder / "adapter",
             checkpoints=Checkpoints(folder / "checkpoints"),
             base_name="acme/tiny",
@@ -90,6 +91,21 @@ def scripted_answers():
     return patch("soupctl_reconcilers.llm.inference.decoding.Decoder.decode", decode)
 
 
+def share_held(base):
+    """Of the weights in the layers' matrices, after a pass."""
+    import torch
+
+    from soupctl_reconcilers.llm.model.loading import load_model
+    from soupctl_reconcilers.llm.train import distributed, sharding
+
+    model = load_model(base, "fp32", offload="disk").requires_grad_(False)
+    sharding.shard(model, distributed.current())
+    with torch.no_grad():
+        model(torch.ones(1, 3, dtype=torch.long))
+    matrices = [weight for weight in model.model.layers.parameters() if weight.dim() > 1]
+    return sum(w.to_local().numel() for w in matrices) / sum(w.numel() for w in matrices)
+
+
 def job(kind, folder, facts=None, progress=None):
     context = Context(folder, None, None, Purpose.APPLY, progress or Progress())
     return kind("build", None, facts, context, processes=2)
@@ -107,6 +123,10 @@ class EveryMethod(Job):
         with scripted_answers():
             for name, settings in METHODS.items():
                 train(base, folder / name, settings, 2)
+            for name in SHARDED:
+                train(base, folder / f"sharded-{name}", METHODS[name], 2, shard=True)
+        train(base, folder / "sharded-random", RANDOM, 2, shard=True, activationCheckpointing=True)
+        (folder / f"held-{is_main}.json").write_text(json.dumps(share_held(base)))
         train(base, folder / "unbroken", RANDOM, 2)
         train(base, folder / "resumed", RANDOM, 2, Watcher(stop_at=None if is_main else 2))
         train(base, folder / "resumed", RANDOM, 2)

@@ -82,6 +82,16 @@ def test_two_processes_learn_what_one_does(together, tmp_path, method):
     assert distance(shared / "adapter" / WEIGHTS, tmp_path / "adapter" / WEIGHTS) < TOLERANCE
 
 
+@pytest.mark.parametrize("method", [*ranks.SHARDED, "random"])
+def test_sharding_the_base_changes_nothing_that_is_learnt(together, method):
+    whole = together.folder / ("unbroken" if method == "random" else method)
+    assert files(together.folder / f"sharded-{method}") == files(whole)
+
+
+def test_each_process_holds_half_of_a_sharded_base(together):
+    assert [path.read_text() for path in together.folder.glob("held-*")] == ["0.5", "0.5"]
+
+
 def test_when_one_process_is_stopped_all_are_and_they_resume_to_the_same_bytes(together):
     resumed, unbroken = together.folder / "resumed", together.folder / "unbroken"
     assert outcome(resumed) == [outcome(unbroken)[0], 2]
@@ -120,7 +130,7 @@ def test_after_a_rank_is_killed_the_next_apply_resumes_in_any_number_of_processe
     alone = Workspace(shutil.copytree(declared.root, tmp_path / "alone"))
     alone.apply()
 
-    declared.edit(ROUTER, {"execution.processes": 2})
+    declared.edit(ROUTER, {"execution.processes": 2, "execution.shard": True})
     with ThreadPoolExecutor() as pool:
         victims = pool.submit(kill_the_second_rank)
         failed = declared.apply(expect=1)
@@ -130,7 +140,7 @@ def test_after_a_rank_is_killed_the_next_apply_resumes_in_any_number_of_processe
     wait_for(lambda: all(map(is_gone, victims.result())))
 
     narrowed = Workspace(shutil.copytree(declared.root, tmp_path / "narrowed"))
-    narrowed.edit(ROUTER, {"execution.processes": 1})
+    narrowed.edit(ROUTER, {"execution.processes": 1, "execution.shard": False})
     for workspace, processes in ((declared, 2), (narrowed, 1)):
         said = workspace.apply().err
         assert said.count("resuming from step") == said.count("gate/quality/router: done") == 1

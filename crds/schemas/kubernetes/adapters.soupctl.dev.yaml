@@ -293,12 +293,13 @@ spec:
                     - refuse
                     - drop
                   precision:
-                    description: "The base's number format; `auto` suits the device. Default: `auto`."
+                    description: "The base's number format; `auto` suits the device. `fp16` scales the loss, and is for GPUs without bf16. Default: `auto`."
                     type: string
                     enum:
                     - auto
                     - fp32
                     - bf16
+                    - fp16
                   quantization:
                     description: Hold the base's linear layers as NF4 or int8 while training, through bitsandbytes.
                     type: string
@@ -902,6 +903,16 @@ spec:
                     minimum: 1
                   activationCheckpointing:
                     description: 'Compute activations again rather than keep them. Omitted: only if nothing else fits.'
+                    type: boolean
+                  offload:
+                    description: "Keep the base's layers in the host's memory or on disk, and bring them to the device one at a time. The adapter's gates do so too. Default: `none`."
+                    type: string
+                    enum:
+                    - none
+                    - cpu
+                    - disk
+                  shard:
+                    description: 'Each of the `processes` holds a part of the base (FSDP2). Default: `false`.'
                     type: boolean
                   memoryGb:
                     description: 'The memory to fit into, in units of 10^9 bytes: of each GPU, or on a CPU of all `processes` together. Omitted: what the device has free.'

@@ -4,14 +4,14 @@ import os
 import platform
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from math import ceil
 from typing import TYPE_CHECKING
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.training import Execution, Lora, Train
 from soupctl_reconcilers.contract import Context, Purpose, Site
-from soupctl_reconcilers.hardware import capacity, host
+from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import base_at, model_folder
 from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths, gigabytes
@@ -54,11 +54,11 @@ class Estimator:
         if footprint is None:
             return Estimate(words[0], figures)
         fit, notices = next(footprint.candidates(self.execution)), self._notices(footprint)
-        if lengths:
-            try:
-                fit = footprint.fit(self.execution)
-            except SoupError as error:
-                notices.append(f"it will not fit here: {error}; {error.diagnostics[0].remedy}")
+        try:
+            found = replace(footprint, lengths=lengths or Lengths.least()).fit(self.execution)
+            fit = found if lengths else fit
+        except SoupError as error:
+            notices.append(f"it will not fit here: {error}; {error.diagnostics[0].remedy}")
 
         if per_step := self._seconds_per_step(lengths, fit.activation_checkpointing):
             figures["seconds"] = seconds = ceil(steps * per_step)
@@ -85,7 +85,8 @@ class Estimator:
             "token": per_row / self._tokens_per_row(run.lengths),
             "byte": per_row / row_bytes if row_bytes else None,
         }
-        key = self._rate_key(bool(run.execution.activation_checkpointing))
+        recomputed = run.execution.activation_checkpointing or run.execution.offload != "none"
+        key = self._rate_key(recomputed)
         self.context.cache.remember(*key, value=rate)
 
     def _footprint(self, lengths: Lengths) -> Footprint | None:
@@ -127,13 +128,7 @@ class Estimator:
         return self.spec.lora
 
     def _device(self) -> Device:
-        accelerator = host.accelerator()
-        is_cpu, precision = accelerator == "cpu", str(self.spec.precision)
-        if precision == "auto":
-            native = capacity.has_bf16() if is_cpu else accelerator != "mps"
-            precision = "bf16" if native else "fp32"
-        free = capacity.free_memory() if is_cpu else None
-        return Device(is_cpu, precision, free, self.execution.processes)
+        return Device.here(self.spec.precision, self.execution.processes)
 
     def _seconds_per_step(self, lengths: Lengths | None, checkpointing: bool) -> float | None:
         """Rows that are not tokenised yet are measured by their size instead."""
@@ -174,8 +169,15 @@ class Estimator:
         threads = os.environ.get("OMP_NUM_THREADS") if processes == 1 else None
         machine = platform.node(), host.platform_name(), processes, threads
         work = spec.method, spec.generations, spec.max_new_tokens, self._shape().use_dora
-        numbers = self._device().precision, spec.quantization
-        return "rate", self.model and self.model.files_digest, machine, work, numbers, checkpointing
+        numbers = self._device().precision, spec.quantization, self.execution.spreads_the_base
+        return (
+            "rate",
+            self.model and self.model.files_digest,
+            machine,
+            work,
+            numbers,
+            checkpointing,
+        )
 
 
 def cost(seconds: float, price_per_hour: float) -> float:

@@ -96,7 +96,7 @@ class Training(Recipe[Facts]):
             return  # A teacher is still to write its rows.
         spec, training_data = _train(resource), _training_data(resource, facts, context)
         base = open_base(resource.input("model", ModelOutputs), context)
-        found = preflight(base, training_data, spec)
+        found = preflight(base, training_data, spec, resource.spec.execution)
         parent = _parent(resource)
         exists = parent and all(map(context.store.has, parent.files.values()))
         folder = context.store.checkout(parent.files) if parent and exists else None
@@ -307,6 +307,7 @@ def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -
 
 def _details(trained: "Trained") -> dict[str, Any]:
     from soupctl_reconcilers.adapter.estimates import cost
+    from soupctl_reconcilers.llm.code import code_digest
 
     price = trained.execution.price_per_hour
     return {
@@ -315,6 +316,8 @@ def _details(trained: "Trained") -> dict[str, Any]:
         "precision": trained.precision,
         "path": trained.path,
         "fallbackReason": trained.fallback_reason,
+        "kernels": list(trained.kernels),
+        "code": code_digest(),
         "tokens": trained.tokens,
         "seconds": round(trained.seconds, 1),
         "cost": None if price is None else round(cost(trained.seconds, price), 4),

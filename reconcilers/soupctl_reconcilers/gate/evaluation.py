@@ -11,7 +11,7 @@ from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.lookup import Measurement, setting_of
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Subject, Task
-from soupctl_reconcilers.gate.nodes import subject_of
+from soupctl_reconcilers.gate.nodes import execution_of, subject_of
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import open_base
@@ -89,10 +89,10 @@ class Evaluation:
         assert due.pool is not None
         digest, folder = adapter or (None, None)
         store, progress, metric = self.context.store, task.progress, METRICS[due.check.metric]
+        model = self.base
         if digest and folder and not (folder / WEIGHTS).exists():
-            scorer = Scorer(replace(self.base, folder=folder, digest=digest), None)
-        else:
-            scorer = Scorer(self.base, folder)
+            model, folder = replace(model, folder=folder, digest=digest), None
+        scorer = Scorer(model, folder, execution=execution_of(self.gate))
         subject = self._subjects.setdefault(digest, Subject(scorer, progress))
         pin = self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
         key = due.key_for(self.model.digest, digest)

@@ -8,6 +8,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.gate import Check, GateSpec
+from soupctl_crds.training import Execution
 from soupctl_reconcilers.contract import Catalog, Node, Persistence, grouped
 from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.gate import baseline
@@ -48,6 +49,7 @@ def nodes_for(
         spec,
         inputs,
         peers=peers,
+        manifests={"adapter": catalog.spec(adapter, AdapterSpec)},
         persistence=Persistence.STORED,
         is_advisory=catalog.spec(adapter, AdapterSpec).trial,
     )
@@ -60,6 +62,10 @@ def nodes_for(
 def subject_of(gate: AnyResource) -> AdapterOutputs | None:
     """What is scored: the adapter, or the whole model as it was saved."""
     return gate.known(MERGED if MERGED in gate.upstream else "adapter", AdapterOutputs)
+
+
+def execution_of(gate: AnyResource) -> Execution:
+    return gate.node.manifest("adapter", AdapterSpec).execution
 
 
 def _require_rows(

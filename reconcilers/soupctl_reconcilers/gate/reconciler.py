@@ -35,7 +35,7 @@ from soupctl_reconcilers.gate.analysis import regressions
 from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.evaluation import Evaluation
 from soupctl_reconcilers.gate.lookup import Measurement, look_up
-from soupctl_reconcilers.gate.nodes import nodes_for, subject_of
+from soupctl_reconcilers.gate.nodes import execution_of, nodes_for, subject_of
 from soupctl_reconcilers.grading.answers import read_text, schema_test
 from soupctl_reconcilers.grading.user_functions import require_function
 from soupctl_reconcilers.inputs.bases import model_folder
@@ -139,13 +139,16 @@ class GateReconciler(
 
     def estimate(self, resource: Gate, proposal: Proposal, context: Context) -> Proposal:
         from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
-        from soupctl_reconcilers.llm.memory.footprint import scoring_peak
+        from soupctl_reconcilers.llm.memory.footprint import Device, Scoring
 
         model = resource.known("model", ModelOutputs)
         if model is None or context.purpose is Purpose.OFFLINE:
             return proposal
         dims = read_dimensions(model_folder(model.source, model.commit, context.root))
-        return replace(proposal, estimate={"peak_bytes": scoring_peak(dims)} if dims else {})
+        if dims is None:
+            return proposal
+        scoring = Scoring.of(dims, execution_of(resource), Device.here())
+        return replace(proposal, estimate={"peak_bytes": scoring.peak})
 
     def preflight(self, resource: Gate, facts: Facts, context: Context) -> None:
         for due in facts.due:

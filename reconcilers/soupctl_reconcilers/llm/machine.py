@@ -2,17 +2,25 @@
 
 import ctypes
 import platform
+from contextlib import AbstractContextManager
 from functools import cache
 from typing import Literal
 
 import torch
+from numpy.typing import ArrayLike
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.hardware import capacity
 from soupctl_reconcilers.llm.memory import footprint
 
-Precision = Literal["fp32", "bf16"]
-DTYPES: dict[Precision, torch.dtype] = {"fp32": torch.float32, "bf16": torch.bfloat16}
+Precision = Literal["fp32", "bf16", "fp16"]
+DTYPES: dict[Precision, torch.dtype] = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
+TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2, torch.float16: 1e-2}
+"""How far apart, relatively, rounding may put two ways to compute one thing."""
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
 
@@ -45,6 +53,19 @@ def precision(asked: Precision | Literal["auto"]) -> Precision:
         case _:
             native = False
     return "bf16" if native else "fp32"
+
+
+def upload(values: ArrayLike, to: torch.device) -> torch.Tensor:
+    """Whole numbers, for a device. From pinned memory the copy need not wait for a GPU's queue."""
+    tensor = torch.as_tensor(values, dtype=torch.long)
+    return tensor.pin_memory().to(to, non_blocking=True) if to.type == "cuda" else tensor.to(to)
+
+
+def same_random_state() -> AbstractContextManager[None]:
+    """What is drawn inside does not change what is drawn afterwards."""
+    own = [torch.cuda.current_device()] if device() == "cuda" else []
+    forked: AbstractContextManager[None] = torch.random.fork_rng(own)
+    return forked
 
 
 def pack_tokens() -> int:

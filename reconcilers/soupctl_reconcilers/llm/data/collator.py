@@ -4,18 +4,23 @@ import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from soupctl_reconcilers.llm.data.prefix_tree import Nodes, forest
 from soupctl_reconcilers.llm.data.sequence import Sequences, Tokens, distinct_tokens, shared_length
+from soupctl_reconcilers.llm.kernels import in_use, loss
+from soupctl_reconcilers.llm.machine import upload
 from soupctl_reconcilers.llm.memory import footprint
 
 Layout = Literal["prefix-tree", "padded"]
+
+_scales_as_known = WeakKeyDictionary[torch.nn.Module, bool]()
+"""For each output layer, whether what its model does next is `_as_the_model_scales`."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,7 @@ def collate(
 ) -> Iterator[MicroBatch]:
     if layout == "prefix-tree":
         for tree in forest([sequence.ids for sequence in sequences], budget):
-            inputs = tree.inputs(model.device, model.dtype)
+            inputs = tree.inputs(model)
             yield _micro_batch(inputs, sequences, tree.members, tree.paths)
     else:
         for members in _of_like_length(sequences, budget):
@@ -58,33 +63,38 @@ def token_losses(model: PreTrainedModel, micro: MicroBatch) -> Tensor:
 
 
 def token_nll(
-    model: PreTrainedModel, inputs: dict[str, Any], micro: MicroBatch, temperature: float = 1
+    model: PreTrainedModel,
+    inputs: dict[str, Any],
+    micro: MicroBatch,
+    temperature: float = 1,
+    most_logits: int | None = None,
 ) -> tuple[Tensor, Any]:
     """Each trained token's cross-entropy, and the model's outputs.
 
-    Where the logits would be too many, they are made a chunk at a time, and again for the gradient.
+    Where the logits would be too many, they are made a chunk at a time.
     """
-    head = model.get_output_embeddings()
-    rows = max(1, footprint.MOST_LOGITS // model.config.get_text_config().vocab_size)
-    if len(micro.sources) > rows:
+    head, config = model.get_output_embeddings(), model.config.get_text_config()
+    rows = max(1, (most_logits or footprint.MOST_LOGITS) // config.vocab_size)
+    if len(micro.sources) > rows and _scales_as_known.get(head, True):
         states: list[Tensor] = []
-        with head.register_forward_pre_hook(
-            lambda _, given: states.append(given[0].flatten(0, -2))
-        ):
+        with head.register_forward_pre_hook(lambda _, given: states.append(given[0])):
             outputs = forward(model, inputs, micro.sources[:1])
+        chosen = states[0].flatten(0, -2).index_select(0, micro.sources)
 
         def logits(chunk: Tensor) -> Tensor:
-            return _as_the_model_scales(head(chunk), model.config.get_text_config())
+            return _as_the_model_scales(head(chunk), config)
 
         def of_chunk(chunk: Tensor, targets: Tensor) -> Tensor:
             return _cross_entropy(logits(chunk), targets, temperature)
 
-        chosen = states[0].index_select(0, micro.sources)
-        if torch.allclose(logits(chosen[:1]).float(), outputs.logits[0].float(), atol=1e-4):
-            chunks = zip(chosen.split(rows), micro.targets.split(rows), strict=True)
-            return torch.cat(
-                [checkpoint(of_chunk, *each, use_reentrant=False) for each in chunks]
-            ), outputs
+        if head not in _scales_as_known:
+            ours, theirs = logits(chosen[:1]).float(), outputs.logits[0].float()
+            _scales_as_known[head] = torch.allclose(ours, theirs, atol=1e-4, equal_nan=True)
+        if _scales_as_known[head]:
+            is_frozen = not any(weight.requires_grad for weight in head.parameters())
+            fuses = is_frozen and chosen.requires_grad and "fused-loss" in in_use(model)
+            chunked = loss.fused if fuses else loss.recomputed
+            return chunked(of_chunk, chosen, micro.targets, rows), outputs
     outputs = forward(model, inputs, micro.sources)
     return _cross_entropy(outputs.logits.squeeze(0), micro.targets, temperature), outputs
 
@@ -100,7 +110,8 @@ def _as_the_model_scales(logits: Tensor, config: Any) -> Tensor:
         return logits.div(cap).tanh().mul(cap)
     if scale := getattr(config, "logit_scale", None):
         return logits.mul(scale)
-    return logits.div(getattr(config, "logits_scaling", None) or 1)
+    divisor = getattr(config, "logits_scaling", None)
+    return logits.div(divisor) if divisor else logits
 
 
 def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> Any:
@@ -157,8 +168,8 @@ def _padded(sequences: Sequence[Tokens], members: list[int], device: torch.devic
     ids = np.zeros(real.shape, np.int64)
     ids[real] = np.concatenate([sequences[member].ids for member in members])
     inputs = {
-        "input_ids": torch.as_tensor(ids, device=device),
-        "attention_mask": torch.as_tensor(real, dtype=torch.long, device=device),
+        "input_ids": upload(ids, device),
+        "attention_mask": upload(real, device),
     }
     return _micro_batch(inputs, sequences, members, list(np.arange(ids.size).reshape(ids.shape)))
 
@@ -175,7 +186,7 @@ def _micro_batch(
     device = inputs["input_ids"].device
     return MicroBatch(
         inputs,
-        torch.as_tensor(np.concatenate(sources), device=device),
-        torch.as_tensor(np.concatenate(targets), dtype=torch.long, device=device),
+        upload(np.concatenate(sources), device),
+        upload(np.concatenate(targets), device),
         np.concatenate(owners),
     )

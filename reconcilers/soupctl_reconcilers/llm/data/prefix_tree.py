@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from transformers import PreTrainedModel
 
 from soupctl_reconcilers.llm.data.sequence import Ids, shared_length
+from soupctl_reconcilers.llm.kernels.attention import tree_mask
+from soupctl_reconcilers.llm.machine import upload
 
 Nodes = NDArray[np.int64]
 
@@ -39,19 +41,15 @@ class Tree:
             previous, size = sequence, size + len(ids[-1])
         return cls(np.concatenate(ids), np.concatenate(depths), paths, members)
 
-    def inputs(self, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
-        """A model's arguments: positions are depths, and a node attends to its ancestors only."""
+    def inputs(self, model: PreTrainedModel) -> dict[str, Any]:
+        """The model's arguments: positions are depths, and a node attends to its ancestors only."""
         last_descendant = np.empty(len(self.ids), np.int64)
         for path in self.paths:
             last_descendant[path] = path[-1]
-        nodes = torch.arange(len(self.ids), device=device)
-        last = torch.as_tensor(last_descendant, device=device)
-        unrelated = (nodes[:, None] < nodes) | (nodes[:, None] > last)
-        mask = torch.zeros_like(unrelated, dtype=dtype)
         return {
-            "input_ids": torch.as_tensor(self.ids, dtype=torch.long, device=device)[None],
-            "position_ids": torch.as_tensor(self.depths, device=device)[None],
-            "attention_mask": mask.masked_fill_(unrelated, torch.finfo(dtype).min)[None, None],
+            "input_ids": upload(self.ids, model.device)[None],
+            "position_ids": upload(self.depths, model.device)[None],
+            "attention_mask": tree_mask(model, upload(last_descendant, model.device)),
         }
 
 

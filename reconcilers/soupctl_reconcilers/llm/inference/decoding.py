@@ -13,6 +13,7 @@ from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.data.collator import Layout, forward
 from soupctl_reconcilers.llm.data.prefix_tree import forest
 from soupctl_reconcilers.llm.data.sequence import Ids
+from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.memory.footprint import DECODED_TOKENS
 
 _DECODED_ROWS = 128
@@ -54,7 +55,7 @@ class Decoder:
         """The new tokens of each prompt, with the stop token if one came."""
         # Remote code written for an older transformers would swallow `cache` unread.
         takes_cache = "cache" in inspect.signature(self.model.forward).parameters
-        if self.layout == "prefix-tree" and takes_cache:
+        if self.layout == "prefix-tree" and takes_cache and "tree-decoding" in in_use(self.model):
             return self._from_trees(prompts)
         return self._padded(prompts)
 
@@ -94,10 +95,7 @@ class Decoder:
         for tree in forest(prompts, machine.pack_tokens()):
             self.between_passes()
             caches.append(DynamicCache())
-            inputs = tree.inputs(device, self.model.dtype) | {
-                "cache": caches[-1],
-                "use_cache": True,
-            }
+            inputs = tree.inputs(self.model) | {"cache": caches[-1], "use_cache": True}
             ends = torch.tensor([path[-1] for path in tree.paths], device=device)
             first[tree.members] = self.choose(forward(self.model, inputs, ends).logits[0])
             for member, path in zip(tree.members, tree.paths, strict=True):

@@ -10,6 +10,7 @@ import torch
 from transformers import PreTrainedModel
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.training import Execution, Offload
 from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm import machine
@@ -19,14 +20,18 @@ from soupctl_reconcilers.llm.data.collator import Layout, collate, token_losses
 from soupctl_reconcilers.llm.data.encoder import Prompt, encode_rows, encoder_for, name_rows
 from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, greedy
 from soupctl_reconcilers.llm.inference.parsing import parser_for
+from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
+from soupctl_reconcilers.llm.memory.footprint import Device, Scoring
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import why_padded
-from soupctl_reconcilers.llm.model.loading import context_length, is_quantized, load_model
+from soupctl_reconcilers.llm.model.loading import context_length, is_saved_quantized, load_model
 from soupctl_reconcilers.records.record import Record, Row
 
 _MARGIN = 8
 
-_scoring = within_resources("scoring", "close other programs, or use a machine with more memory")
+_scoring = within_resources(
+    "scoring", "close other programs, or set the adapter's `execution.offload`"
+)
 
 
 class Scorer:
@@ -35,9 +40,14 @@ class Scorer:
     model: PreTrainedModel
 
     def __init__(
-        self, base: Base, adapter: Path | None, precision: machine.Precision | None = None
+        self,
+        base: Base,
+        adapter: Path | None,
+        precision: machine.Precision | None = None,
+        execution: Execution | None = None,
     ) -> None:
-        self._base, self._adapter = base, adapter
+        """Of `execution` it heeds `offload` and `memoryGb`."""
+        self._base, self._adapter, self._execution = base, adapter, execution or Execution()
         self.device = machine.device()
         self.precision = precision or machine.precision("auto")
 
@@ -46,11 +56,12 @@ class Scorer:
     def __enter__(self) -> Self:
         self._encoder = encoder_for(self._base)
         self._context = context_length(self._base)
-        self.model = load_model(self._base, self.precision)
+        offload, has_room_to_merge = self._placement()
+        self.model = load_model(self._base, self.precision, offload=offload)
         if self._adapter:
             adapted = lora.load_checked(self.model, self._adapter)
             # In fewer bits a merge would round much of the update away.
-            if self.precision == "fp32" and not is_quantized(self.model):
+            if self.precision == "fp32" and has_room_to_merge:
                 lora.merge(adapted)
         return self
 
@@ -136,6 +147,15 @@ class Scorer:
         Decoder(self.model, layout, limit, stops, lambda: None, choose).decode([prompt.ids])
         flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
         return answer
+
+    def _placement(self) -> tuple[Offload, bool]:
+        if is_saved_quantized(self._base):
+            return "none", False
+        if (dims := read_dimensions(self._base.folder)) is None:
+            return self._execution.offload, self._execution.offload == "none"
+        device = Device(self.device == "cpu", self.precision, machine.free_memory(1))
+        scoring = Scoring.of(dims, self._execution, device)
+        return scoring.offload, scoring.has_room_to_merge
 
     def _layout(self, lengths: list[tuple[int, int]]) -> Layout:
         if over := [number for number, length in lengths if length > self._context]:

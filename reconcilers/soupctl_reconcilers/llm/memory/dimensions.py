@@ -61,6 +61,11 @@ class Dimensions:
         return {n: s for n, s in self.shapes.items() if len(s) == 3 and _EXPERTS.search(n)}
 
     @cached_property
+    def layered(self) -> int:
+        """The weights in the layers' matrices, which can be offloaded or sharded."""
+        return sum(map(math.prod, (*self.linear.values(), *self.stacks.values())))
+
+    @cached_property
     def restacked(self) -> int:
         """The weights of experts that the files hold one by one, and that loading stacks."""
         return sum(math.prod(s) for name, s in self.linear.items() if _ONE_EXPERT.search(name))

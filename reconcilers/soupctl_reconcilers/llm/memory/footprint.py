@@ -3,11 +3,12 @@
 import math
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_crds.training import Execution, Lora, Train
+from soupctl_crds.training import Execution, Lora, Offload, Train
+from soupctl_reconcilers.hardware import capacity, host
 from soupctl_reconcilers.llm.memory.dimensions import Dimensions
 from soupctl_reconcilers.llm.methods import METHODS
 
@@ -18,6 +19,10 @@ _LAUNCHER = 0.25e9
 _SLACK = 1.15
 """What the allocator holds, for each byte of activations that is in use."""
 _SCORE_COPIES = 2
+_STREAMED_LAYERS = 3
+"""The one that runs, the next, and the last or a file's mapped pages."""
+_GATHERED_LAYERS = 4
+"""The one that runs and the next, each with the buffer that it is gathered in."""
 _QUANTIZED_WIDTH = {"4bit": 0.52, "8bit": 1.0}
 
 MOST_LOGITS = 2**26
@@ -41,6 +46,11 @@ class Lengths:
     per_row: float
     """Units, since a document or a conversation may take several."""
     most_per_row: int
+
+    @classmethod
+    def least(cls) -> Self:
+        """For one row of one token."""
+        return cls(1, 1, 1, 1, 1, 0, 0, 1, 1)
 
     @classmethod
     def bound(cls, spec: Train) -> Self:
@@ -68,6 +78,20 @@ class Device:
     processes: int = 1
     """They share a CPU's memory, but have a GPU each."""
 
+    @classmethod
+    def here(cls, precision: str = "auto", processes: int = 1) -> Self:
+        """As far as that can be told without torch, so with no GPU's memory."""
+        accelerator = host.accelerator()
+        is_cpu = accelerator == "cpu"
+        if precision == "auto":
+            native = capacity.has_bf16() if is_cpu else accelerator != "mps"
+            precision = "bf16" if native else "fp32"
+        return cls(is_cpu, precision, capacity.free_memory() if is_cpu else None, processes)
+
+    @property
+    def width(self) -> int:
+        return 4 if self.precision == "fp32" else 2
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -87,51 +111,61 @@ class Footprint:
 
     def fit(self, execution: Execution) -> Fit:
         """Halves the micro-batches, and then tries again with activation checkpointing."""
-        room = execution.memory_gb * 1e9 if execution.memory_gb else self.device.free or math.inf
-        for fit in self.candidates(execution):
-            if fit.peak <= room:
-                return fit
+        if fit := self._first_that_fits(execution):
+            return fit
+        least = min(fit.peak for fit in self.candidates(execution))
         raise SoupError(
-            f"training needs about {gigabytes(fit.peak)} at the least, and "
+            f"training needs about {gigabytes(least)} at the least, and "
             f"{'`memoryGb` allows' if execution.memory_gb else 'this machine has'} "
-            f"{gigabytes(room)}",
+            f"{gigabytes(room(execution, self.device.free))}",
             ", or ".join(self._advice(execution)),
             field=("spec", "execution", "memoryGb") if execution.memory_gb else ("spec", "train"),
         )
 
     def candidates(self, execution: Execution) -> Iterator[Fit]:
-        asked = execution.activation_checkpointing
+        asked = execution.activation_checkpointing if execution.offload == "none" else True
         for checkpointing in (False, True) if asked is None else (asked,):
             budget = execution.pack_tokens or pack_tokens(self.device.is_cpu)
             while budget:
-                yield Fit(budget, checkpointing, self.peak(budget, checkpointing))
+                yield Fit(budget, checkpointing, self._peak(execution, budget, checkpointing))
                 budget //= 2
 
-    def peak(self, budget: int, checkpointing: bool) -> int:
+    def _first_that_fits(self, execution: Execution) -> Fit | None:
+        most = room(execution, self.device.free)
+        return next((fit for fit in self.candidates(execution) if fit.peak <= most), None)
+
+    def _peak(self, execution: Execution, budget: int, checkpointing: bool) -> int:
         working = max(self._activations(budget, checkpointing), self._sampling())
         training = self._adapter() + _SLACK * working
-        each = _RUNTIME + self._weights() + max(training, self._loading())
+        each = _RUNTIME + self._weights(execution) + max(training, self._loading(execution))
         return round(self._copies * each + _LAUNCHER if self._copies > 1 else each)
 
     @property
     def _copies(self) -> int:
         return self.device.processes if self.device.is_cpu else 1
 
-    @property
-    def _width(self) -> int:
-        return 4 if self.device.precision == "fp32" else 2
+    def _weights(self, execution: Execution) -> float:
+        dims = self.dims
+        if quantized := self.spec.quantization:
+            linear = sum(map(math.prod, dims.linear.values()))
+            return (
+                linear * _QUANTIZED_WIDTH[quantized]
+                + (dims.parameters - linear) * self.device.width
+            )
+        held = _held(dims, execution.offload, self.device)
+        if execution.shard:
+            share = 1 / self.device.processes + _GATHERED_LAYERS / dims.layers
+            held += dims.layered * (share - 1)
+        return held * self.device.width
 
-    def _weights(self) -> float:
-        quantized = self.spec.quantization
-        linear = sum(map(math.prod, self.dims.linear.values()))
-        width = _QUANTIZED_WIDTH[quantized] if quantized else self._width
-        return linear * width + (self.dims.parameters - linear) * self._width
-
-    def _loading(self) -> float:
+    def _loading(self, execution: Execution) -> float:
         """The files are mapped while they are converted."""
-        converts = self.spec.quantization or self.dims.stored_width != self._width
-        stored = self.dims.parameters * self.dims.stored_width
-        return stored if (converts or self.dims.restacked) and self.device.is_cpu else 0
+        dims = self.dims
+        converts = self.spec.quantization or dims.stored_width != self.device.width
+        if not (self.device.is_cpu and (converts or dims.restacked)):
+            return 0
+        left_in_files = dims.layered - dims.restacked if execution.spreads_the_base else 0
+        return (dims.parameters - left_in_files) * dims.stored_width
 
     def _adapter(self) -> float:
         """In fp32: the weights, their gradients, and AdamW's two moments.
@@ -155,7 +189,9 @@ class Footprint:
         experts = sum(map(math.prod, dims.adapted_experts(self.lora))) / dims.layers * (live + 2)
         scores = dims.keeps_scores * dims.heads * tokens**2 * (_SCORE_COPIES * live + 3)
         return (
-            self._width * (tokens * (held + layer) + 2 * tokens**2 + experts) + 4 * scores + logits
+            self.device.width * (tokens * (held + layer) + 2 * tokens**2 + experts)
+            + 4 * scores
+            + logits
         )
 
     def _kept_by_update(self, outputs: int, inputs: int) -> int:
@@ -181,26 +217,69 @@ class Footprint:
             return 0
         longest, rows = self.lengths.longest, self.spec.batch_size * self.spec.generations
         tokens = max(longest, min(rows * longest, DECODED_TOKENS))
-        return 2 * self._width * tokens * self.dims.layers * self.dims.keys
+        return 2 * self.device.width * tokens * self.dims.layers * self.dims.keys
 
     def _advice(self, execution: Execution) -> Iterator[str]:
-        if self._copies > 1:
-            yield "lower `execution.processes`"
-        if execution.activation_checkpointing is False:
+        """Each setting that by itself would make the run fit."""
+        spec, device = self.spec, self.device
+
+        def executed(**changes: object) -> Fit | None:
+            return self._first_that_fits(execution.model_copy(update=changes))
+
+        if execution.activation_checkpointing is False and executed(activation_checkpointing=None):
             yield "allow `activationCheckpointing`"
-        if self.spec.quantization != "4bit":
+        alone = replace(self, device=replace(device, processes=1))
+        if self._copies > 1 and alone._first_that_fits(execution):
+            yield "lower `execution.processes`"
+        if not (spec.quantization or self.lora.use_dora or execution.shard):
+            if device.processes > 1 and execution.offload == "none" and executed(shard=True):
+                yield "set `execution.shard: true`"
+            offload = "disk" if device.is_cpu else "cpu"
+            if executed(offload=offload):
+                yield f"set `execution.offload: {offload}`"
+        quantized = replace(self, spec=spec.model_copy(update={"quantization": "4bit"}))
+        if not execution.spreads_the_base and quantized._first_that_fits(execution):
             yield "set `quantization: 4bit`"
-        if self.device.precision == "fp32":
+        if replace(self, device=replace(device, precision="bf16"))._first_that_fits(execution):
             yield "set `precision: bf16`"
         yield "use shorter rows or a smaller model"
         yield "raise `execution.memoryGb` to try it regardless"
 
 
-def scoring_peak(dims: Dimensions) -> int:
-    """In fp32, which is the most: the weights, their files, and one full batch of generation."""
-    weights = dims.parameters * (4 + dims.stored_width)
-    cache = 2 * 4 * DECODED_TOKENS * dims.layers * dims.keys
-    return round(_RUNTIME + weights + _SLACK * cache)
+@dataclass(frozen=True)
+class Scoring:
+    """How a base is held while it answers."""
+
+    offload: Offload
+    has_room_to_merge: bool
+    peak: int
+
+    @classmethod
+    def of(cls, dims: Dimensions, execution: Execution, device: Device) -> Self:
+        """A base that does not fit is offloaded unasked, which leaves its scores as they are."""
+        width, most = device.width, room(execution, device.free)
+        weights = dims.parameters * width
+        cache = _SLACK * 2 * width * DECODED_TOKENS * dims.layers * dims.keys
+        offload = execution.offload
+        if offload == "none" and _RUNTIME + weights > most:
+            offload = "disk"
+        merges = offload == "none" and _RUNTIME + 2 * weights <= most
+        files = dims.parameters * dims.stored_width if offload == "none" else 0
+        return cls(
+            offload, merges, round(_RUNTIME + _held(dims, offload, device) * width + files + cache)
+        )
+
+
+def room(execution: Execution, free: int | None) -> float:
+    return execution.memory_gb * 1e9 if execution.memory_gb else free or math.inf
+
+
+def _held(dims: Dimensions, offload: Offload, device: Device) -> float:
+    """The weights in the device's memory at one time."""
+    if offload == "none":
+        return dims.parameters
+    elsewhere = 0 if offload == "cpu" and device.is_cpu else 1
+    return dims.parameters + dims.layered * (_STREAMED_LAYERS / dims.layers - elsewhere)
 
 
 def pack_tokens(on_cpu: bool) -> int:

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from transformers import PreTrainedModel
 
+from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.boundary import is_out_of_memory
 from soupctl_reconcilers.llm.data.collator import Layout, collate, forward
 from soupctl_reconcilers.llm.data.sequence import Tokens
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
-_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2}
 
 
 def why_padded(model: PreTrainedModel, longest: int) -> str | None:
@@ -48,7 +48,7 @@ def _from_probe(model: PreTrainedModel) -> str | None:
             raise
         return f"the model does not take a tree's mask and positions ({type(error).__name__})"
     padded = _probe_logits(model, "padded")
-    if not (tree - padded).norm() <= _TOLERANCE[model.dtype] * padded.norm():
+    if not (tree - padded).norm() <= machine.TOLERANCE[model.dtype] * padded.norm():
         return "a probe gave other logits over a tree than over padded rows"
     return None
 

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -21,11 +22,12 @@ from transformers import (
 )
 
 from soupctl_crds.diagnostics import SoupError, some
-from soupctl_crds.training import Quantization
+from soupctl_crds.training import Offload, Quantization
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory, quiet
-from soupctl_reconcilers.llm.model.attention import attend_by_blocks
+from soupctl_reconcilers.llm.kernels.catalog import install_kernels
+from soupctl_reconcilers.llm.model.offload import device_map, stream
 
 _held: dict[tuple[str, machine.Precision], PreTrainedModel] = {}
 
@@ -73,19 +75,22 @@ def is_saved_quantized(base: Base) -> bool:
 
 
 def load_model(
-    base: Base, precision: machine.Precision, quantization: Quantization | None = None
+    base: Base,
+    precision: machine.Precision,
+    quantization: Quantization | None = None,
+    offload: Offload = "none",
 ) -> PreTrainedModel:
     """A model of the caller's own, to wrap and patch, over weights that the process loads once.
 
     The caller may replace a weight, but must never write into one.
     """
     key = (base.digest, precision)
-    if quantization or key not in _held:
+    if quantization or offload != "none" or key not in _held:
         _held.clear()
         gc.collect()
-        loaded = _load(base, precision, quantization)
+        loaded = _load(base, precision, quantization, offload)
         machine.keep_freed_memory()
-        if is_quantized(loaded):  # State moves between a weight and its layer as it runs.
+        if is_quantized(loaded) or offload != "none":  # Its weights change places as it runs.
             return loaded
         _held[key] = loaded
     model = _held[key]
@@ -118,16 +123,20 @@ def _named_class(config: Any) -> Any:
 
 
 def _load(
-    base: Base, precision: machine.Precision, quantization: Quantization | None
+    base: Base, precision: machine.Precision, quantization: Quantization | None, offload: Offload
 ) -> PreTrainedModel:
     dtype, loader = machine.DTYPES[precision], _named_class(load_config(base))
+    placement = quantizing(quantization, dtype) if quantization else {}
+    if offload != "none":
+        scratch = TemporaryDirectory(prefix="soupctl-offload-")
+        placement = {"device_map": device_map(empty_model(base)), "offload_folder": scratch.name}
     with _reading("weights"):
         model, report = (loader or AutoModelForCausalLM).from_pretrained(
             base.folder,
             dtype=dtype,
             use_safetensors=True,
             output_loading_info=True,
-            **(_quantized(quantization, dtype) if quantization else {}),
+            **placement,
             **_local(base),
         )
     if missing := sorted(report["missing_keys"]):
@@ -139,11 +148,13 @@ def _load(
         # On such a CPU, one pass without gradients would repack the weights for inference only.
         if getattr(layer, "support_avx512bf16_for_cpu", False):
             layer.support_avx512bf16_for_cpu = False
-    attend_by_blocks(model if is_quantized(model) else model.to(machine.device()))
+    if offload != "none":
+        stream(model, offload, scratch)
+    install_kernels(model if is_quantized(model) else model.to(machine.device()))
     return model.eval()
 
 
-def _quantized(quantization: Quantization, dtype: torch.dtype) -> dict[str, Any]:
+def quantizing(quantization: Quantization, dtype: torch.dtype) -> dict[str, Any]:
     config = BitsAndBytesConfig(
         load_in_8bit=quantization == "8bit",
         load_in_4bit=quantization == "4bit",

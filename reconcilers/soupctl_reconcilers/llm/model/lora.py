@@ -3,14 +3,12 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import safetensors.torch
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
-from peft.tuners.lora import Linear as LoraLinear
 from peft.tuners.lora import ParamWrapper
 from peft.tuners.tuners_utils import BaseTunerLayer
 from peft.utils import ModulesToSaveWrapper
@@ -20,7 +18,9 @@ from soupctl_crds.adapter import Lora
 from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory
+from soupctl_reconcilers.llm.kernels.catalog import install_kernels
 from soupctl_reconcilers.llm.model.loading import empty_model
+from soupctl_reconcilers.llm.model.offload import layers_of
 from soupctl_reconcilers.llm.model.targets import FIELD, LINEAR, Layers
 from soupctl_reconcilers.llm.targets import adapted, fusion_notices, is_called
 
@@ -37,7 +37,7 @@ def check_targets(base: Base, lora: Lora) -> list[str]:
     layers = Layers.of(model)
     try:
         with torch.device("meta"):
-            wrapped = [m for m in attach(model, lora, 0).modules() if isinstance(m, ParamWrapper)]
+            wrapped = [m for m in _wrap(model, lora).modules() if isinstance(m, ParamWrapper)]
     except ValueError as error:
         message = f"peft cannot adapt these layers: {first_line(error)}"
         if layers.experts and (lora.dropout or lora.use_dora):
@@ -51,10 +51,12 @@ def check_targets(base: Base, lora: Lora) -> list[str]:
     return notices
 
 
-def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
+def check_saved_modules(base: Base, lora: Lora, *, quantized: bool, spread: str | None) -> None:
+    """`spread` is the setting, if any, that keeps the layers off the device."""
     model = empty_model(base)
     head = model.get_output_embeddings()
     modules = {n: m for n, m in model.named_modules() if list(m.parameters(recurse=False))}
+    layered = {module for layer in layers_of(model).values() for module in layer.modules()}
     for wanted in lora.modules_to_save:
         found = [module for name, module in modules.items() if is_called(name, wanted)]
         if not found:
@@ -66,12 +68,20 @@ def check_saved_modules(base: Base, lora: Lora, *, quantized: bool) -> None:
         if quantized and any(isinstance(m, LINEAR) and m is not head for m in found):
             message = f"`{wanted}` is quantized, so it cannot be trained whole"
             raise SoupError(message, "remove it, or `quantization`", field=_SAVED)
+        if spread and any(m in layered and next(m.parameters()).dim() > 1 for m in found):
+            message = f"with `{spread}`, a matrix of a layer such as `{wanted}` stays frozen"
+            raise SoupError(message, f"remove it, or `execution.{spread}`", field=_SAVED)
         if wanted in lora.target_modules:
             message = f"`{wanted}` is both adapted and trained whole"
             raise SoupError(message, "remove it from here, or from `targetModules`", field=_SAVED)
 
 
 def attach(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
+    torch.manual_seed(seed)
+    return _for_training(_wrap(model, lora))
+
+
+def _wrap(model: PreTrainedModel, lora: Lora) -> PeftModel:
     config = LoraConfig(
         task_type="CAUSAL_LM",
         r=lora.rank,
@@ -83,8 +93,7 @@ def attach(model: PreTrainedModel, lora: Lora, seed: int) -> PeftModel:
         modules_to_save=sorted(lora.modules_to_save) or None,
         ensure_weight_tying=_saves_a_tied_weight(model, lora),
     )
-    torch.manual_seed(seed)
-    return _for_training(get_peft_model(model, config))
+    return get_peft_model(model, config)
 
 
 def continue_from(model: PreTrainedModel, parent: Path, dropout: float) -> PeftModel:
@@ -196,10 +205,9 @@ def _saves_a_tied_weight(model: PreTrainedModel, lora: Lora) -> bool:
 def _for_training(model: PeftModel) -> PeftModel:
     dtype = model.dtype
     for layer in model.modules():
-        if type(layer) is LoraLinear and not (layer.lora_variant or layer.lora_bias["default"]):
-            layer.forward = partial(_add_update_in_place, layer)
-        elif isinstance(layer, ModulesToSaveWrapper) and dtype != torch.float32:
+        if isinstance(layer, ModulesToSaveWrapper) and dtype != torch.float32:
             _train_in_fp32(layer.modules_to_save["default"], dtype)
+    install_kernels(model.get_base_model())
     return model
 
 
@@ -210,18 +218,6 @@ def _train_in_fp32(module: torch.nn.Module, around: torch.dtype) -> None:
         lambda _, inputs: tuple(x.float() if x.is_floating_point() else x for x in inputs)
     )
     module.register_forward_hook(lambda _, __, output: output.to(around))
-
-
-def _add_update_in_place(layer: LoraLinear, x: torch.Tensor) -> torch.Tensor:
-    """peft's forward, less three passes over the output: it scales at the narrow middle instead,
-    and the last product accumulates into the base layer's result."""
-    if layer.disable_adapters:
-        return cast(torch.Tensor, layer.base_layer(x))
-    rows = x.flatten(0, -2)
-    down, up = (side["default"].weight.to(x.dtype) for side in (layer.lora_A, layer.lora_B))
-    middle = layer.lora_dropout["default"](rows) @ down.T * layer.scaling["default"]
-    result: torch.Tensor = layer.base_layer(rows).addmm_(middle, up.T)
-    return result.view(*x.shape[:-1], result.shape[-1])
 
 
 def _weights(model: PeftModel) -> dict[str, torch.Tensor]:

@@ -34,6 +34,7 @@ class ProcessGroup:
     size: int = 1
     devices: Any = None
     """The process group for tensors on GPUs. Everything else goes over gloo."""
+    before_talking: Callable[[], None] = lambda: None
 
     @property
     def is_main(self) -> bool:
@@ -51,7 +52,10 @@ class ProcessGroup:
         return [items[index] for index in sorted(mine)]
 
     def sum(self, value: float) -> float:
-        return float(self._all_reduce(torch.tensor([value], dtype=torch.float64)))
+        return float(self.all_reduce(torch.tensor([value], dtype=torch.float64)))
+
+    def highest(self, value: int) -> int:
+        return int(self.all_reduce(torch.tensor([value]), dist.ReduceOp.MAX))
 
     def broadcast(self, value: int | None) -> int | None:
         """The first process's positive number, or None."""
@@ -61,23 +65,26 @@ class ProcessGroup:
         """A weight that no process reached keeps having none, so that the optimizer skips it."""
         if self.size == 1:
             return
-        reached = self._all_reduce(torch.tensor([int(p.grad is not None) for p in parameters]))
+        self.before_talking()
+        reached = self.all_reduce(torch.tensor([int(p.grad is not None) for p in parameters]))
         gradients = []
         for parameter, processes in zip(parameters, reached.tolist(), strict=True):
             if processes and parameter.grad is None:
                 parameter.grad = torch.zeros_like(parameter)
             if parameter.grad is not None:
                 gradients.append(parameter.grad)
-        flat = self._all_reduce(torch.cat([gradient.flatten() for gradient in gradients]))
+        flat = self.all_reduce(torch.cat([gradient.flatten() for gradient in gradients]))
         sums = flat.split([gradient.numel() for gradient in gradients])
         for gradient, summed in zip(gradients, sums, strict=True):
             gradient.copy_(summed.view(gradient.shape))
 
-    def _all_reduce(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor, how: Any = dist.ReduceOp.SUM) -> Tensor:
+        """In place, and on the tensor's device."""
         if self.size == 1:
             return tensor
+        self.before_talking()
         try:
-            dist.all_reduce(tensor, group=self.devices if tensor.is_cuda else None)
+            dist.all_reduce(tensor, how, group=self.devices if tensor.is_cuda else None)
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise

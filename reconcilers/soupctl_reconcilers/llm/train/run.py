@@ -18,6 +18,7 @@ from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
 from soupctl_reconcilers.llm.data.collator import Layout
 from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths
 from soupctl_reconcilers.llm.model import lora
@@ -32,6 +33,7 @@ from soupctl_reconcilers.llm.train import distributed
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints, write_files
 from soupctl_reconcilers.llm.train.objective import Objective, RewardFunction, objective_of
 from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
+from soupctl_reconcilers.llm.train.sharding import shard
 from soupctl_reconcilers.llm.train.trainer import Curve, Trainer, Validation
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice
@@ -80,6 +82,7 @@ class Trained(Preflight):
     path: Layout
     fallback_reason: str | None
     """Why the path is `padded`."""
+    kernels: tuple[str, ...]
     resumed_from: int | None
     """The step of the checkpoint."""
 
@@ -89,9 +92,11 @@ class Trained(Preflight):
 
 
 @quiet()
-def preflight(base: Base, data: TrainingData, spec: Train) -> Preflight:
+def preflight(
+    base: Base, data: TrainingData, spec: Train, execution: Execution | None = None
+) -> Preflight:
     """Raises whatever `train` would about the rows, template and targets. Loads no weights."""
-    return _prepare(base, data, spec)[1]
+    return _prepare(base, data, spec, execution or Execution())[1]
 
 
 def fitted(
@@ -113,7 +118,7 @@ def fitted(
     changes: dict[str, object] = {}
     if fit.pack_tokens != (execution.pack_tokens or machine.pack_tokens()):
         changes["pack_tokens"] = fit.pack_tokens
-    if fit.activation_checkpointing:
+    if fit.activation_checkpointing and execution.offload == "none":
         changes["activation_checkpointing"] = True
     return execution.model_copy(update=changes)
 
@@ -140,7 +145,7 @@ def train(
     """
     started, group = time.monotonic(), distributed.current()
     assert group.size == execution.processes, "the executor started other processes than asked"
-    datasets, planned = _prepare(base, data, spec)
+    datasets, planned = _prepare(base, data, spec, execution)
     for notice in planned.notices:
         progress.note(notice)
     asked, execution = (
@@ -153,12 +158,15 @@ def train(
         progress.note(f"to fit into memory: packs of {budget:,} tokens{recomputing}")
 
     precision, preprocessor = machine.precision(spec.precision), Preprocessor(base, spec)
-    model = load_model(base, precision, spec.quantization)
+    offload = "disk" if execution.shard else execution.offload
+    model = load_model(base, precision, spec.quantization, offload)
     fallback_reason = _why_padded(model, max(map(preprocessor.longest, datasets)))
     if fallback_reason:
         progress.note(f"training on padded batches: {fallback_reason}")
     layout: Layout = "padded" if fallback_reason else "prefix-tree"
     objective = _objective(model, preprocessor, data, layout, budget)
+    if execution.shard:
+        objective = replace(objective, group=shard(model, group))
     validation = _validation(objective, preprocessor, data.holdout)
 
     if resumed_from := group.broadcast(checkpoints.newest() if group.is_main else None):
@@ -181,9 +189,10 @@ def train(
     config = lora.config_file(objective.model, base_name, base_revision)
     files = {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(objective.model)}
     validation_rows = len(validation.examples) if validation else 0
+    kernels = in_use(model)
     del model, objective, validation, trainer  # A quantized base is about to be loaded again.
     write_files(candidate := checkpoints.folder / "candidate", files)
-    reloaded = load_model(base, precision, spec.quantization)
+    reloaded = load_model(base, precision, spec.quantization, offload)
     _check_effect(reloaded, candidate, data.parent, datasets[0][0], spec)
     write_files(output, files)
     return Trained(
@@ -198,22 +207,28 @@ def train(
         precision=precision,
         path=layout,
         fallback_reason=fallback_reason,
+        kernels=kernels,
         resumed_from=resumed_from,
     )
 
 
-def _prepare(base: Base, data: TrainingData, spec: Train) -> tuple[list[list[Example]], Preflight]:
+def _prepare(
+    base: Base, data: TrainingData, spec: Train, execution: Execution
+) -> tuple[list[list[Example]], Preflight]:
     if setting := spec.needs_bitsandbytes:
         require_bitsandbytes(setting)
-    if spec.quantization and is_saved_quantized(base):
+    spread = execution.spreads_the_base
+    if (spec.quantization or spread) and is_saved_quantized(base):
+        part, key = ("execution", spread) if spread else ("train", "quantization")
+        done = "divided" if spread else "quantized again"
         raise SoupError(
-            "the model is saved quantized, and cannot be quantized again",
-            "remove `quantization`, or use the model's unquantized weights",
-            field=("spec", "train", "quantization"),
+            f"the model is saved quantized, and cannot be {done}",
+            f"remove `{key}`, or use the model's unquantized weights",
+            field=("spec", part, key),
         )
     notices = [] if spec.parent else untrained_stop_notices(base, spec.lora)
     if not spec.parent:
-        lora.check_saved_modules(base, spec.lora, quantized=bool(spec.quantization))
+        lora.check_saved_modules(base, spec.lora, quantized=bool(spec.quantization), spread=spread)
         notices += lora.check_targets(base, spec.lora)
     preprocessor = Preprocessor(base, spec)
     encoded = [preprocessor.to_train_on(rows, index) for index, rows in enumerate(data.datasets)]

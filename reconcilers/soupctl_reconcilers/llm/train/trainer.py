@@ -24,6 +24,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.train import schedule
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
@@ -33,6 +34,8 @@ from soupctl_reconcilers.llm.train.objective import Objective
 Curve = list[tuple[int, float]]
 
 _REPORTED: tuple[str, ...] = ("loss", "validation_loss", "grad_norm", "learning_rate")
+_SCALER = "scaler.json"
+_LEAST_SCALE = 2**-10
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         steps = spec.steps(spec.epoch_rows(sizes))
         self._objective, self._validation, self._checkpoints = objective, validation, checkpoints
         self._lessons = [example for examples in datasets for example in examples]
+        self._scaler = torch.amp.GradScaler(machine.device(), enabled=spec.precision == "fp16")
         self._order = _EpochOrder(self, sizes, spec)
         interval = execution.validation_steps or self._order.steps
         validators = [_Validator(validation, interval)] if validation else []
@@ -86,7 +90,10 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
 
     def fit(self, resume_from: int | None) -> tuple[Curve, Curve]:
         """Trains to the last step. Returns the loss of every step, and of every validation."""
-        self.train(None if resume_from is None else str(self._checkpoints.path(resume_from)))
+        folder = None if resume_from is None else self._checkpoints.path(resume_from)
+        if folder and self._scaler.is_enabled():
+            self._scaler.load_state_dict(json.loads((folder / _SCALER).read_bytes()))
+        self.train(folder and str(folder))
         if self.state.global_step < self.state.max_steps:
             raise Cancelled
         history = self.state.log_history
@@ -97,17 +104,28 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         )
 
     def training_step(self, model: PeftModel, inputs: dict[str, Any], *_: object) -> torch.Tensor:
-        """Accumulates over the micro-batches, whose number varies by step and by process."""
+        """In fp16, a step whose gradient overflows is made again at a lower scale."""
         model.train()
+        while True:
+            loss, scale = self._accumulate(inputs["examples"]), self._scaler.get_scale()
+            self._scaler.unscale_(self.optimizer)
+            self._scaler.update()
+            if self._scaler.get_scale() >= scale or scale < _LEAST_SCALE or not loss.isfinite():
+                return loss
+            model.zero_grad()
+
+    def _accumulate(self, batch: Sequence[Example]) -> torch.Tensor:
+        """The gradients of the micro-batches, whose number varies by step and by process."""
         seed, group = self._objective.spec.seed, self._objective.group
         # Seeding each step makes dropout and sampling the same after a resume.
         torch.manual_seed(seed + 1_000_003 * (self.state.global_step + 1) + group.rank)
         total = torch.zeros((), device=self.args.device)
-        for loss in self._objective.losses(inputs["examples"]):
-            self.accelerator.backward(loss)
+        scale = self._scaler.scale(torch.ones_like(total))
+        for loss in self._objective.losses(batch):
+            torch.autograd.backward(loss, scale)
             total += loss.detach()
-        group.all_reduce_gradients(lora.trainable(model))
-        return total.fill_(group.sum(float(total)))
+        group.all_reduce_gradients(lora.trainable(self.model))
+        return group.all_reduce(total)
 
     def _collate(self, batch: list[dict[str, int]]) -> dict[str, Any]:
         return {"examples": [self._lessons[row["example"]] for row in batch]}
@@ -122,6 +140,7 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
             lora.WEIGHTS: lora.weights_file(self.model),
             OPTIMIZER_NAME: _serialised(self.optimizer.state_dict()),
             SCHEDULER_NAME: _serialised(self.lr_scheduler.state_dict()),
+            _SCALER: json.dumps(self._scaler.state_dict()).encode(),
             TRAINER_STATE_NAME: json.dumps(asdict(self.state)).encode(),
         }
         self._checkpoints.save(self.state.global_step, files)
@@ -200,7 +219,9 @@ def _arguments(
         seed=spec.seed,
         use_cpu=machine.device() == "cpu",
         bf16=False,
-        activation_checkpointing=bool(execution.activation_checkpointing),
+        # An offloaded layer sees to that itself.
+        activation_checkpointing=bool(execution.activation_checkpointing)
+        and execution.offload == "none",
         dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
         dataloader_pin_memory=False,
@@ -216,7 +237,9 @@ def _arguments(
 
 
 def _optimizer(model: PeftModel, spec: Train, steps: int) -> tuple[torch.optim.Optimizer, LambdaLR]:
-    adamw: Callable[..., torch.optim.Optimizer] = partial(torch.optim.AdamW, fused=True)
+    adamw: Callable[..., torch.optim.Optimizer] = partial(
+        torch.optim.AdamW, fused="fused-adamw" in in_use(model)
+    )
     if spec.optimizer == "adamw8bit":
         adamw = import_module("bitsandbytes.optim").AdamW8bit
     optimizer = adamw(

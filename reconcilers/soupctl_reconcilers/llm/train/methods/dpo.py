@@ -1,5 +1,6 @@
 """Direct preference optimization. Tests hold each of its losses to trl's."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -43,9 +44,8 @@ def _loss(chosen: Side, rejected: Side, spec: Train) -> Tensor:
             )
         case "exo_pair":
             believed = logsigmoid(torch.stack([margin, -margin], -1))
-            loss = (believed.exp() * (believed - margin.new_tensor([1 - noise, noise]).log())).sum(
-                -1
-            )
+            loss = (believed.exp() * believed).sum(-1)
+            loss -= margin.sigmoid() * math.log(1 - noise) + (-margin).sigmoid() * math.log(noise)
         case "nca_pair":
             loss = -logsigmoid(better) - (logsigmoid(-better) + logsigmoid(-worse)) / 2
         case "bco_pair":

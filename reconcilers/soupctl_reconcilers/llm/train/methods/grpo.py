@@ -11,6 +11,7 @@ from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens, trained_tokens
 from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, sampler
 from soupctl_reconcilers.llm.inference.parsing import parser_for
+from soupctl_reconcilers.llm.machine import upload
 from soupctl_reconcilers.llm.train.objective import Objective
 from soupctl_reconcilers.records.record import Message, Record
 
@@ -40,10 +41,12 @@ class GRPO(Objective):
             return
         spread = rewards.std(1, keepdim=True) + _SPREAD_FLOOR
         advantages = ((rewards - rewards.mean(1, keepdim=True)) / spread).flatten().float()
+        advantages = advantages.to(self.model.device)
         for micro in self.collate(sequences):
             reference = -self.reference_nll(micro) if spec.beta else None
             nll, router_loss = self.policy_nll(micro)
-            loss = token_loss(-nll, reference, advantages[micro.owners].to(nll.device), spec.beta)
+            owners = upload(micro.owners, nll.device)
+            loss = token_loss(-nll, reference, advantages[owners], spec.beta)
             yield (loss + router_loss - mean_reward).sum() / labels
 
     @torch.no_grad()

@@ -9,6 +9,7 @@ from torch import Tensor
 from soupctl_reconcilers.grading.turns import is_trained
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens
+from soupctl_reconcilers.llm.machine import upload
 from soupctl_reconcilers.llm.train.methods.preference import Preference
 from soupctl_reconcilers.records.record import Record
 
@@ -34,20 +35,21 @@ class KTO(Preference):
             nll, router_loss = self.policy_nll(micro)
             gain = spec.beta * (completions.sums(reference - nll) - kl)
             loss = torch.where(
-                completions.chosen,
+                upload(completions.chosen, gain.device).bool(),
                 spec.desirable_weight * (-gain).sigmoid(),
                 spec.undesirable_weight * gain.sigmoid(),
             )
             yield (loss + router_loss).sum() / count
 
     @torch.no_grad()
-    def _kl(self, batch: Sequence[Example]) -> float:
+    def _kl(self, batch: Sequence[Example]) -> Tensor:
         """The divergence from the reference, from each prompt with its neighbour's answer."""
         lasts = [example.sequences[-1] for example in batch]
         mismatched = [self._mismatched(b, a) for a, b in pairwise([lasts[-1], *lasts])]
         own = self.collate(self.group.shard(mismatched, len))
         gaps = (self.reference_nll(micro) - self.policy_nll(micro)[0] for micro in own)
-        return max(0.0, self.group.sum(sum(float(gap.sum()) for gap in gaps)) / len(batch))
+        total = sum((gap.sum() for gap in gaps), torch.zeros((), device=self.model.device))
+        return self.group.all_reduce(total).relu() / len(batch)
 
     def _mismatched(self, question: Tokens, answer: Tokens) -> Tokens:
         prompt = question.ids[: question.trained.argmax()]

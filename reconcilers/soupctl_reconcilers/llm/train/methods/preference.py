@@ -6,11 +6,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from soupctl_reconcilers.llm.data.collator import MicroBatch, collate_groups
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.machine import upload
 from soupctl_reconcilers.llm.train.objective import Objective
 from soupctl_reconcilers.records.record import Record
 
@@ -32,26 +34,25 @@ class Completions:
     """The chosen and rejected answers in one micro-batch, in the order of their examples."""
 
     of_token: Tensor
-    chosen: Tensor
+    chosen: NDArray[np.bool_]
 
     @classmethod
     def of(cls, examples: Sequence[Example], micro: MicroBatch) -> Self:
         both = (((example.chosen, True), (example.rejected, False)) for example in examples)
         sides = [(side, chosen) for pair in both for side, chosen in pair if side]
         of_sequence = np.repeat(np.arange(len(sides)), [len(side) for side, _ in sides])
-        device = micro.targets.device
-        return cls(
-            torch.as_tensor(of_sequence[micro.owners], device=device),
-            torch.tensor([chosen for _, chosen in sides], device=device),
-        )
+        of_token = upload(of_sequence[micro.owners], micro.targets.device)
+        return cls(of_token, np.array([chosen for _, chosen in sides]))
 
     def sums(self, by_token: Tensor) -> Tensor:
         return by_token.new_zeros(len(self.chosen)).index_add(0, self.of_token, by_token)
 
     def sides(self, by_token: Tensor) -> tuple[Side, Side]:
         sums, counts = self.sums(by_token), self.sums(torch.ones_like(by_token))
-        chosen = self.chosen
-        return Side(sums[chosen], counts[chosen]), Side(sums[~chosen], counts[~chosen])
+        chosen, rejected = (
+            upload(np.flatnonzero(s), sums.device) for s in (self.chosen, ~self.chosen)
+        )
+        return Side(sums[chosen], counts[chosen]), Side(sums[rejected], counts[rejected])
 
 
 class Preference(Objective):

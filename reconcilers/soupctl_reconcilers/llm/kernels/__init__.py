@@ -1,0 +1,20 @@
+"""Faster ways to compute what a stock model does. `catalog` tries each before a model gets it."""
+
+from collections.abc import Iterator
+
+from torch import nn
+
+
+def in_use(model: nn.Module) -> tuple[str, ...]:
+    """The names of the kernels that the model has been given."""
+    return getattr(model, "soupctl_kernels", ())
+
+
+def modules_like(model: nn.Module, original: type[nn.Module]) -> Iterator[nn.Module]:
+    """Those whose `forward` is the original's code, which transformers copies between models."""
+
+    def code(kind: type[nn.Module]) -> tuple[object, ...]:
+        compiled = getattr(kind.forward, "__code__", None)
+        return (compiled.co_code, compiled.co_names, compiled.co_consts) if compiled else ()
+
+    return (module for module in model.modules() if code(type(module)) == code(original))
