@@ -31,7 +31,7 @@ def write(file, rows):
 
 
 def prepare(data, workspace):
-    """2,000 rows of 20 intents, and 15 test rows of each. Returns the rows, and those flipped."""
+    """2,000 rows of 20 intents, and their 800 test rows. Returns the rows, and those flipped."""
     lots, train, test = random.Random(0), read(data / "train.csv"), read(data / "test.csv")
     other = {a: b for pair in PAIRS for a, b in (pair, pair[::-1])}
     intents = {
@@ -42,10 +42,7 @@ def prepare(data, workspace):
     flipped = set(lots.sample([n for n, row in enumerate(rows, 1) if row[1] in other], FLIPPED))
     rows = [(text, other[i] if n in flipped else i) for n, (text, i) in enumerate(rows, 1)]
     write(workspace / "train.csv", rows)
-    write(
-        workspace / "test.csv",
-        [row for i in sorted(intents) for row in [r for r in test if r[1] == i][:15]],
-    )
+    write(workspace / "test.csv", [row for row in test if row[1] in intents])
     workspace.declare("model/smol", {"source": "hf://HuggingFaceTB/SmolLM2-135M-Instruct"})
     for name in ("train", "test"):
         workspace.declare(
@@ -79,9 +76,9 @@ def main(data):
             f"by {key}: {sum(row['row'] in flipped for row in top)} of the top {TOP} were flipped",
             flush=True,
         )
-    dropped = {row["row"] for row in blamed[:FLIPPED]}
+    dropped = {row["row"] for row in blamed[:TOP]}
     write(workspace / "train.csv", [row for n, row in enumerate(rows, 1) if n not in dropped])
-    print(f"accuracy {before:.1%}, and {trained(workspace)[0]:.1%} without the top {FLIPPED}")
+    print(f"accuracy {before:.1%}, and {trained(workspace)[0]:.1%} without the top {TOP}")
 
 
 if __name__ == "__main__":

@@ -40,4 +40,4 @@ def test_nothing_grows_and_nothing_is_trained_twice(serve, tmp_path):
     assert set(builds.values()) == {1}
     early, late = sizes[10:18], sizes[-8:]
     assert max(memory for memory, _ in late) <= 1.1 * max(memory for memory, _ in early)
-    assert min(files for _, files in late) <= max(files for _, files in early)
+    assert max(files for _, files in sizes) <= min(files for _, files in sizes) + 20

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -129,6 +130,8 @@ class Cache:
         try:
             if (thread := threading.get_ident()) not in self._connections:
                 self._connections[thread] = _connect(self.folder / "memos.db")
+                # It refers to itself, so would else stay open until the next garbage collection.
+                weakref.finalize(self, self._connections[thread].close).atexit = False
             return self._connections[thread].execute(statement, values).fetchall()
         except (sqlite3.Error, OSError):
             return []
