@@ -30,7 +30,7 @@ from soupctl_reconcilers.records.record import Record, Row
 _MARGIN = 8
 
 _scoring = within_resources(
-    "scoring", "close other programs, or set the adapter's `execution.offload`"
+    "scoring", "close other programs, or lower the adapter's `execution.memoryGb`"
 )
 
 

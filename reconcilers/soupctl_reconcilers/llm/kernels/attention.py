@@ -5,6 +5,7 @@ unrelated. Here each block of queries meets only the keys that one of them may s
 flex attention, and on a CPU by gathering those keys.
 """
 
+import re
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,8 +24,11 @@ from soupctl_reconcilers.llm.kernels import in_use
 _NAME = "soupctl_sdpa"
 _LEAST_BLOCK = 64
 _BLOCKS_PER_PATH = 8
-_FLEX_HEADS = (64, 128, 256)
-"""The widths of a head for which flex attention has tuned kernels."""
+_FLEX_HEADS = (64, 128)
+"""With wider heads, its backward pass needs more shared memory than some GPUs have."""
+_FLEX_VARIANTS = 64
+"""Past torch's own 8 compilations, it would silently score every pair after all."""
+_DROPOUT = re.compile(r"att(ention|n)_\w*drop")
 
 
 def use_blocks(model: PreTrainedModel) -> bool:
@@ -40,7 +44,10 @@ def use_blocks(model: PreTrainedModel) -> bool:
 
 def use_flex(model: PreTrainedModel) -> bool:
     text = model.config.get_text_config()
-    if not model._supports_flex_attn or getattr(text, "attention_dropout", None):
+    settings = text.to_dict()
+    settings |= settings.get("attn_config") or {}
+    drops = any(value for name, value in settings.items() if _DROPOUT.match(name))
+    if drops or not model._supports_flex_attn:
         return False
     head = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
     return head in _FLEX_HEADS and use_blocks(model)
@@ -71,7 +78,8 @@ def _attention(
     mask, scale = attention_mask, options.get("scaling")
     if isinstance(mask, BlockMask):  # A short tree would else be taken for a step of decoding.
         options["kernel_options"] = {"BACKEND": "TRITON"} if query.is_cuda else None
-        return flex_attention_forward(module, query, key, value, mask, **options)
+        with torch._dynamo.config.patch(recompile_limit=_FLEX_VARIANTS):
+            return flex_attention_forward(module, query, key, value, mask, **options)
     is_plain = key.shape == value.shape and not options.get("dropout")
     is_plain &= all(options.get(extra) is None for extra in ("position_bias", "softcap", "s_aux"))
     if is_plain and mask is not None and mask.shape[1] == 1:

@@ -261,9 +261,9 @@ class Scoring:
         weights = dims.parameters * width
         cache = _SLACK * 2 * width * DECODED_TOKENS * dims.layers * dims.keys
         offload = execution.offload
-        if offload == "none" and _RUNTIME + weights > most:
+        if offload == "none" and _RUNTIME + weights + cache > most:
             offload = "disk"
-        merges = offload == "none" and _RUNTIME + 2 * weights <= most
+        merges = offload == "none" and _RUNTIME + 2 * weights + cache <= most
         files = dims.parameters * dims.stored_width if offload == "none" else 0
         return cls(
             offload, merges, round(_RUNTIME + _held(dims, offload, device) * width + files + cache)

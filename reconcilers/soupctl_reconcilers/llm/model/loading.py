@@ -125,13 +125,26 @@ def _named_class(config: Any) -> Any:
 def _load(
     base: Base, precision: machine.Precision, quantization: Quantization | None, offload: Offload
 ) -> PreTrainedModel:
-    dtype, loader = machine.DTYPES[precision], _named_class(load_config(base))
-    placement = quantizing(quantization, dtype) if quantization else {}
-    if offload != "none":
-        scratch = TemporaryDirectory(prefix="soupctl-offload-")
-        placement = {"device_map": device_map(empty_model(base)), "offload_folder": scratch.name}
+    dtype = machine.DTYPES[precision]
+    if offload == "none":
+        model = _read(base, dtype, **(quantizing(quantization, dtype) if quantization else {}))
+    else:
+        with TemporaryDirectory(prefix="soupctl-", ignore_cleanup_errors=True) as scratch:
+            places = device_map(empty_model(base))
+            model = _read(base, dtype, device_map=places, offload_folder=scratch)
+            stream(model, offload, scratch)
+    for layer in model.modules():
+        # On such a CPU, one pass without gradients would repack the weights for inference only.
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            layer.support_avx512bf16_for_cpu = False
+    install_kernels(model if is_quantized(model) else model.to(machine.device()))
+    return model.eval()
+
+
+def _read(base: Base, dtype: torch.dtype, **placement: Any) -> PreTrainedModel:
+    loader = _named_class(load_config(base)) or AutoModelForCausalLM
     with _reading("weights"):
-        model, report = (loader or AutoModelForCausalLM).from_pretrained(
+        model, report = loader.from_pretrained(
             base.folder,
             dtype=dtype,
             use_safetensors=True,
@@ -144,14 +157,7 @@ def _load(
             f"the model's files have no weights for {some(missing, 3)}",
             "point `Model.spec.source` at a whole causal language model",
         )
-    for layer in model.modules():
-        # On such a CPU, one pass without gradients would repack the weights for inference only.
-        if getattr(layer, "support_avx512bf16_for_cpu", False):
-            layer.support_avx512bf16_for_cpu = False
-    if offload != "none":
-        stream(model, offload, scratch)
-    install_kernels(model if is_quantized(model) else model.to(machine.device()))
-    return model.eval()
+    return model
 
 
 def quantizing(quantization: Quantization, dtype: torch.dtype) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -48,14 +47,16 @@ def device_map(empty: PreTrainedModel) -> dict[str, str]:
     return dict.fromkeys(others, machine.device()) | dict.fromkeys(layers, "disk")
 
 
-def stream(model: PreTrainedModel, offload: Offload, scratch: TemporaryDirectory[str]) -> None:
+def stream(model: PreTrainedModel, offload: Offload, scratch: str) -> None:
     """Takes over from accelerate's hooks, which neither fetch ahead nor allow a backward pass.
 
-    `scratch` has the weights that transformers had to rearrange, and lives as long as the model.
+    `scratch` has the weights that transformers had to rearrange. They stay mapped, so that it can
+    be deleted at once, and a killed process leaves nothing behind.
     """
     hooks = [module._hf_hook for module in model.modules() if hasattr(module, "_hf_hook")]
     maps = (hook.weights_map for hook in hooks if getattr(hook, "weights_map", None) is not None)
     files, device = next(maps).dataset, torch.device(machine.device())
+    files.device = "cpu"
     layers = []
     for prefix, layer in layers_of(model).items():
         matrices = []
@@ -67,14 +68,16 @@ def stream(model: PreTrainedModel, offload: Offload, scratch: TemporaryDirectory
             idle = torch.full((), math.nan, dtype=weight.dtype, device=device).expand(weight.shape)
             read: Callable[[], Tensor] = partial(files.__getitem__, name)
             if offload == "cpu":
-                read = _in_memory(read(), pinned=device.type == "cuda")
+                read = _kept(read().pin_memory() if device.type == "cuda" else read().clone())
+            elif files.index[name]["safetensors_file"].startswith(scratch):
+                read = _kept(read())
             matrices.append(_Matrix(model.get_submodule(owner), attribute, idle, read))
         layers.append((layer, matrices))
     for hook in hooks:
         hook.offload = False  # Else it would load the weights as it leaves.
     remove_hook_from_module(model, recurse=True)
     del model.hf_device_map
-    model.soupctl_stream = _Stream(layers, device, scratch)
+    model.soupctl_stream = _Stream(layers, device)
 
 
 def settle(model: PreTrainedModel, part: nn.Module) -> Iterator[nn.Module]:
@@ -92,9 +95,8 @@ def _is_inside(name: str, layers: Mapping[str, nn.Module]) -> bool:
     return name.startswith(tuple(f"{layer}." for layer in layers))
 
 
-def _in_memory(weight: Tensor, *, pinned: bool) -> Callable[[], Tensor]:
-    held = weight.pin_memory() if pinned else weight.clone()
-    return lambda: held
+def _kept(weight: Tensor) -> Callable[[], Tensor]:
+    return lambda: weight
 
 
 @dataclass(frozen=True)
@@ -116,10 +118,8 @@ class _Matrix:
 
 
 class _Stream:
-    def __init__(
-        self, layers: list[tuple[nn.Module, list[_Matrix]]], device: torch.device, scratch: object
-    ) -> None:
-        self.layers, self._scratch = layers, scratch
+    def __init__(self, layers: list[tuple[nn.Module, list[_Matrix]]], device: torch.device) -> None:
+        self.layers = layers
         self._fetcher = ThreadPoolExecutor(1)
         self._copies: Any = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._ahead: dict[int, Future[list[Tensor]]] = {}

@@ -110,7 +110,8 @@ def join(rank: int, size: int, rendezvous: Path) -> None:
     require_devices(size)
     store = dist.FileStore(str(rendezvous), size)  # type: ignore[attr-defined]
     dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=_PATIENCE)
-    _joined = ProcessGroup(rank, size, dist.new_group(backend="nccl") if _has_gpus() else None)
+    devices = dist.new_group(backend="nccl", timeout=_PATIENCE) if _has_gpus() else None
+    _joined = ProcessGroup(rank, size, devices)
 
 
 def require_devices(processes: int) -> None:

@@ -52,6 +52,7 @@ class _Pass(IntEnum):
 class _Lockstep:
     def __init__(self, decoder: nn.Module, group: ProcessGroup) -> None:
         self._decoder, self._group, self._is_idling = decoder, group, False
+        self._trained = [weight for weight in decoder.parameters() if weight.requires_grad]
         decoder.register_forward_pre_hook(self._before_pass, prepend=True)
 
     def rest(self) -> None:
@@ -65,10 +66,19 @@ class _Lockstep:
 
     def _wait_for(self, wanted: _Pass) -> None:
         while (chosen := self._group.highest(wanted)) != wanted:
-            self._is_idling, learning = True, chosen == _Pass.WITH_GRADIENT
-            ids = torch.zeros(1, 2, dtype=torch.long, device=machine.device())
-            with machine.same_random_state(), torch.set_grad_enabled(learning):
-                states = self._decoder(input_ids=ids, use_cache=False)[0]
-                if learning:
-                    states.backward(torch.zeros_like(states))
+            self._is_idling = True
+            self._idle(learning=chosen == _Pass.WITH_GRADIENT)
             self._is_idling = False
+
+    def _idle(self, *, learning: bool) -> None:
+        """It leaves no trace in the gradients, which even zeros would if they met an infinity."""
+        kept = [(weight, weight.grad) for weight in self._trained]
+        for weight in self._trained:
+            weight.grad = None
+        ids = torch.zeros(1, 2, dtype=torch.long, device=machine.device())
+        with machine.same_random_state(), torch.set_grad_enabled(learning):
+            states = self._decoder(input_ids=ids, use_cache=False)[0]
+            if learning:
+                states.sum().backward()
+        for weight, gradient in kept:
+            weight.grad = gradient
