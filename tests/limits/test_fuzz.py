@@ -162,6 +162,12 @@ def test_the_lock(applied, command):
     fuzz(applied, "soupctl.lock", *command)
 
 
+def test_a_lock_with_half_a_character_is_damaged(applied):
+    lock = applied / "soupctl.lock"
+    lock.write_text(lock.read_text().replace('"model": "tiny"', r'"model": "\ud800"'))
+    assert "the lock is damaged" in applied.run("plan").err
+
+
 @pytest.mark.parametrize("file", ["_channels/prod.sigstore.json", "1.0.0/model.sig"])
 def test_pointers_and_signatures(applied, file):
     applied.declare("channel/prod", {"follow": ["router"]})

@@ -151,6 +151,7 @@ def merge(base: Entries, preferred: Entries, other: Entries) -> Entries:
 def parse(data: bytes) -> Entries:
     try:
         document = json.loads(data)
+        json.dumps(document, ensure_ascii=False).encode()  # Refuses half of a surrogate pair.
         version, resources = document["format_version"], document.get("resources")
         if int(version) > FORMAT_VERSION:
             message = f"the lock has format {version}, which is newer than this soupctl"
