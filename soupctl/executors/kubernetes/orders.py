@@ -14,7 +14,7 @@ from soupctl_reconcilers import __version__
 from soupctl_reconcilers.contract import AnyResource, Node, Prior, Resource, Upstream
 from soupctl_reconcilers.outputs import Data, Outputs
 from soupctl_reconcilers.outputs.release import Signer
-from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.registry import reconciler_for, reconciler_of
 from soupctl_reconcilers.store.store import Store
 
 REPLIES = "replies"
@@ -51,6 +51,14 @@ class _Prior(Data):
     here: bool
 
 
+class _Manifest(Data):
+    kind: str
+    spec: dict[str, Any]
+
+    def parsed(self) -> Any:
+        return reconciler_for(self.kind).schema.model_validate(self.spec)
+
+
 class Order(Versioned):
     """One resource to build. The worker resolves its facts anew, from the store."""
 
@@ -60,6 +68,7 @@ class Order(Versioned):
     spec: dict[str, Any]
     upstream: dict[str, _Known]
     peers: dict[str, _Known]
+    manifests: dict[str, _Manifest] = {}
     prior: _Prior | None = None
     flags: dict[str, bool]
     files: dict[str, str]
@@ -87,6 +96,10 @@ class Order(Versioned):
                 for role, s in resource.upstream.items()
             },
             peers={r: _Known.of(peer, resource.peers.get(r)) for r, peer in node.peers.items()},
+            manifests={
+                role: _Manifest(kind=spec.kind.lower(), spec=spec.written())
+                for role, spec in node.manifests.items()
+            },
             prior=_Prior(
                 known=_Known.of(node.address, prior.outputs, identity=prior.identity),
                 spec=prior.spec.written(),
@@ -112,8 +125,9 @@ class Order(Versioned):
         if earlier := self.prior:
             identity, outputs = str(earlier.known.identity), earlier.known.parsed()
             prior = Prior(identity, parse(earlier.spec), earlier.inputs, outputs, earlier.here)
+        manifests = {role: manifest.parsed() for role, manifest in self.manifests.items()}
         return Resource(
-            Node(self.address, parse(self.spec), inputs, peers=peers),
+            Node(self.address, parse(self.spec), inputs, peers=peers, manifests=manifests),
             {
                 role: Upstream(known.address, known.identity, known.parsed(), known.build)
                 for role, known in self.upstream.items()
