@@ -116,6 +116,7 @@ def test_a_stored_build_that_fails_the_load_check_is_not_released(workspace, mon
     on(workspace, "Qwen3_5ForConditionalGeneration")
     with monkeypatch.context() as patch:  # As earlier versions did, load only its text part.
         patch.setattr("soupctl_reconcilers.llm.model.loading._named_class", lambda _: None)
+        patch.setattr("soupctl_reconcilers.llm.model.loading._held", {})
         workspace.apply("--no-release")
     assert "apply --replace adapter/router" in workspace.apply(expect=1).err
     assert not (workspace / "dist").exists()

@@ -100,7 +100,9 @@ def reads_back(base, record):
 
 def try_template(workspace, name):
     base = Base(zoo.write_with_template(workspace / "models/tiny", name), name)
-    declare(workspace, maxLength=2000).apply()
+    if declare(workspace, maxLength=2000).run("apply", "--auto-approve").code == 4:
+        workspace.edit("adapter/router", {"train.maxSteps": 300})  # A few take longer to learn.
+    workspace.apply()
     load_release(workspace, "LlamaForCausalLM")
     return tuple("yes" if reads_back(base, record) else "refused" for record in ROWS.values())
 
