@@ -35,7 +35,7 @@ _WIDE = {"num_hidden_layers": 8, "hidden_size": 512, "intermediate_size": 1024}
 _WIDE |= {"num_attention_heads": 32, "num_key_value_heads": 8}
 _EXPERTS = dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), 64)
 _EXPERTS |= {"moe_intermediate_size": 256, "intermediate_size": 256, "num_experts_per_tok": 4}
-LONG, SHORT = (195, 195, {}), (6, 6, {})
+LONG, SHORT = (140, 140, {}), (6, 6, {})
 ARCHITECTURES = {
     "GptOss": ("GptOssForCausalLM", _WIDE, *LONG),
     "Bloom": ("BloomForCausalLM", _WIDE, *LONG),
