@@ -5,6 +5,7 @@ in an environment of its own.
 """
 
 import json
+import os
 import re
 import resource
 import sys
@@ -48,7 +49,8 @@ def _unlike(row: Conversation, other: Conversation) -> Conversation:
 
 
 def soupctl(job: Job) -> None:
-    """Through `apply`."""
+    """Through `apply`, with no worker process, so that the hook sees its steps."""
+    os.environ["SOUPCTL_IN_PROCESS"] = "1"
     from soupctl_reconcilers.llm.train.schedule import row_order
     from tests.harness import Workspace
 

@@ -106,6 +106,14 @@ def test_a_plan_that_does_not_fit_names_the_settings_that_would(declared, monkey
     assert "`execution.shard: true`" in advice(memoryGb=48, processes=2)
     assert "not fit" not in advice(memoryGb=48, processes=2, shard=True)
 
+    assert "4bit" not in advice(memoryGb=8)
+    footprint = "soupctl_reconcilers.llm.memory.footprint.Footprint"
+    monkeypatch.setattr(
+        f"{footprint}._weights", lambda it, _: 4e9 if it.spec.quantization else 3e10
+    )
+    monkeypatch.setattr(f"{footprint}._loading", lambda *_: 0)
+    assert "`quantization: 4bit`" in advice(memoryGb=8)
+
 
 @pytest.mark.parametrize(
     ("changes", "complaint"),

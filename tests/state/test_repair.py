@@ -6,6 +6,7 @@ import shutil
 import subprocess
 
 import pytest
+import torch
 
 from tests.harness import WEIGHTS, flip_a_byte
 from tests.tiny import routing_rows
@@ -65,7 +66,8 @@ def test_reproduce_gives_the_same_bytes_from_the_recorded_inputs(applied):
 
 def test_reproduce_says_how_far_apart_two_builds_are_and_what_differed(applied, monkeypatch):
     def cpu_has_bf16(has):
-        monkeypatch.setattr("torch.cpu.get_capabilities", lambda: {"avx512_bf16": has})
+        features = {**torch.cpu.get_capabilities(), "avx512_bf16": has, "amx_bf16": False}
+        monkeypatch.setattr("torch.cpu.get_capabilities", lambda: features)
 
     cpu_has_bf16(False)
     applied.duplicate("adapter/router", "adapter/auto", {"train.precision": "auto", "gates": None})

@@ -79,7 +79,7 @@ def test_apply_shrinks_micro_batches_then_recomputes_and_only_then_refuses(studi
     assert dict(details(studio)["curve"]) == pytest.approx(dict(roomy["curve"]), rel=1e-4)
 
     lock = studio.lock
-    assert "`quantization: 4bit`" in apply_within(1e8, expect=1).err
+    assert "a smaller model" in apply_within(1e8, expect=1).err
     assert studio.lock == lock
     plan = studio.plan("--replace", ROUTER)
     assert (plan.code, plan.addresses("notices")) == (0, {ROUTER})
