@@ -25,10 +25,13 @@ class Kernel:
 
 
 def _mkl_is_slow(device: str, dtype: torch.dtype) -> bool:
-    """By the CPU's maker and not by a timing, so that a machine always gives the same bytes."""
+    """It leaves AVX-512 unused on CPUs other than Intel's. With only AVX2 it is the faster one.
+
+    This goes by the CPU and not by a timing, so that a machine always gives the same bytes.
+    """
     cpu = torch.cpu.get_capabilities()
-    is_other_x86 = cpu["architecture"] == "x86_64" and "Intel" not in cpu.get("cpu_name", "")
-    return (device, dtype) == ("cpu", torch.float32) and is_other_x86
+    is_held_back = bool(cpu.get("avx512_f")) and "Intel" not in cpu.get("cpu_name", "")
+    return (device, dtype) == ("cpu", torch.float32) and is_held_back
 
 
 KERNELS = (
