@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.benchmarks.timing import SOUPCTL, peer, race
+from tests.benchmarks.timing import SOUPCTL, peer, race, write_ballast
 from tests.harness import Workspace
 
 
@@ -13,8 +13,7 @@ def main(root):
     workspace = Workspace(root)
     workspace.write("model/config.json", "{}")
     for shard in range(4):
-        with (root / f"model/{shard}.safetensors").open("wb") as file:
-            file.writelines(os.urandom(1 << 20) for _ in range(512))
+        write_ballast(root / f"model/{shard}.safetensors", 1 << 29)
     workspace.declare("model/large", {"source": "model"})
     subprocess.run([SOUPCTL, "apply", "--auto-approve"], cwd=root, check=True, capture_output=True)
     os.sync()

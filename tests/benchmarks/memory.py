@@ -9,11 +9,15 @@ which have random weights.
 """
 
 import json
-import os
 import random
+import re
+import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from tests.harness import Workspace
 from tests.sweeps import zoo
@@ -81,12 +85,19 @@ def estimate(workspace: Workspace) -> float:
 
 
 def peak_of_apply(workspace: Workspace, *arguments: str) -> float:
+    """From each process's own high-water mark: `wait4` would miss the ranks under torchrun."""
+    kibibytes = 0
     with workspace.spawn("apply", "--auto-approve", *arguments) as process:
-        messages = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(messages)
-    return usage.ru_maxrss * 1024 / 1e9
+        while process.poll() is None:
+            with suppress(psutil.Error, OSError):
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    status = Path(f"/proc/{child.pid}/status").read_text()
+                    kibibytes = max([kibibytes, *map(int, re.findall(r"VmHWM:\s*(\d+)", status))])
+            with suppress(subprocess.TimeoutExpired):
+                process.communicate(timeout=0.05)
+        if process.returncode:
+            raise SystemExit(process.communicate()[1])
+    return kibibytes * 1024 / 1e9
 
 
 def main() -> None:

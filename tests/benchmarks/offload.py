@@ -8,8 +8,6 @@ rows, and the peak is the largest resident size of any of its processes. It need
 
 import json
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 from tests.benchmarks.memory import estimate, peak_of_apply
@@ -32,12 +30,8 @@ EXECUTIONS = {
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(Path(folder))
-        # A child inherits its parent's peak, so this process must stay small.
-        with ProcessPoolExecutor(1, get_context("spawn")) as other:
-            written = other.submit(
-                zoo.write_architecture, workspace / "base", "LlamaForCausalLM", **SIZES
-            )
-        size = sum(file.stat().st_size for file in written.result().iterdir()) / 1e9
+        base = zoo.write_architecture(workspace / "base", "LlamaForCausalLM", **SIZES)
+        size = sum(file.stat().st_size for file in base.iterdir()) / 1e9
         rows = [{"prompt": text, "completion": queue} for text, queue in routing_rows(12)]
         workspace.write("rows.jsonl", "\n".join(map(json.dumps, rows)))
         workspace.declare("model/large", {"source": "base"})

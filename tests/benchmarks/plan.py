@@ -21,7 +21,7 @@ from soupctl.operations.load import load
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Purpose, Work
 from soupctl_reconcilers.store.builds import BUILDS, read_build
-from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer, race
+from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer, race, write_ballast
 from tests.harness import WEIGHTS, Workspace
 from tests.tiny import routing_rows, write_tiny_model
 
@@ -57,7 +57,7 @@ def adapters(root, count, ballast=0):
             workspace.write_tickets(rows[n : n + 20], f"data/{n}.csv")
             workspace.write(f"manifests/{n}.yaml", ADAPTER.format(n=n))
         if ballast:
-            workspace.write("model/ballast.safetensors", bytes(ballast))
+            write_ballast(root / "model/ballast.safetensors", ballast)
             workspace.write(
                 "data/large.txt", "".join(f"{n:999}\n" for n in range(ballast // 10_000))
             )

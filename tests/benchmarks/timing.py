@@ -1,6 +1,7 @@
 """Times whole commands, taking turns so that a busy moment hits all of them alike."""
 
 import compileall
+import json
 import os
 import shutil
 import statistics
@@ -49,3 +50,12 @@ def race(commands, rounds=9):
         )
         for name, timed in runs.items()
     }
+
+
+def write_ballast(file, size):
+    """A safetensors file of one random tensor, made in pieces so that this process stays small."""
+    tensor = {"dtype": "U8", "shape": [size], "data_offsets": [0, size]}
+    header, piece = json.dumps({file.stem: tensor}).encode(), 1 << 20
+    with file.open("wb") as out:
+        out.write(len(header).to_bytes(8, "little") + header)
+        out.writelines(os.urandom(min(piece, size - done)) for done in range(0, size, piece))
