@@ -39,6 +39,7 @@ _WIDE = {"num_hidden_layers": 8, "hidden_size": 512, "intermediate_size": 1024}
 _WIDE |= {"num_attention_heads": 32, "num_key_value_heads": 8}
 _EXPERTS = dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), 64)
 _EXPERTS |= {"moe_intermediate_size": 256, "intermediate_size": 256, "num_experts_per_tok": 4}
+_LATENT = {"num_key_value_heads": 32, "v_head_dim": 8}  # Narrower than its keys, as is usual.
 LONG, SHORT = (140, 140, {}), (6, 6, {})
 ARCHITECTURES = {
     "GptOss": ("GptOssForCausalLM", _WIDE, *LONG),
@@ -49,7 +50,7 @@ ARCHITECTURES = {
     "Mistral3": ("Mistral3ForConditionalGeneration", _WIDE, *LONG),
     "Qwen3.5": ("Qwen3_5ForConditionalGeneration", _WIDE, *LONG),
     "Granite4": ("GraniteMoeHybridForCausalLM, dense", _WIDE | {"mamba_n_heads": 32}, *LONG),
-    "DeepseekV3": ("DeepseekV3ForCausalLM", _WIDE | {"num_key_value_heads": 32}, *LONG),
+    "DeepseekV3": ("DeepseekV3ForCausalLM", _WIDE | _LATENT, *LONG),
     "Qwen3Moe": ("Qwen3MoeForCausalLM", _WIDE | _EXPERTS, *SHORT),
     "Qwen3Moe-long": ("Qwen3MoeForCausalLM", _WIDE | _EXPERTS, *LONG),
     "Mixtral": ("MixtralForCausalLM", _WIDE | _EXPERTS, *SHORT),

@@ -5,7 +5,9 @@ import shutil
 
 import pytest
 
+from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
 from tests.harness import REPOSITORY, cli
+from tests.sweeps import zoo
 from tests.training.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details, planned
 
 LONG_ROWS = [{"prompt": f"{i} " + "x" * 400, "completion": "billing"} for i in range(8)]
@@ -83,6 +85,12 @@ def test_apply_shrinks_micro_batches_then_recomputes_and_only_then_refuses(studi
     assert studio.lock == lock
     plan = studio.plan("--replace", ROUTER)
     assert (plan.code, plan.addresses("notices")) == (0, {ROUTER})
+
+
+def test_layers_that_are_wider_than_the_config_says_are_counted(tmp_path):
+    sizes = read_dimensions(zoo.write_architecture(tmp_path, "Gemma4ForConditionalGeneration"))
+    mean_head = (16 + 512) // 2  # Of a sliding layer and a global one.
+    assert (sizes.queries, sizes.keys, sizes.inner) == (4 * mean_head, 2 * mean_head, 128)
 
 
 def test_the_preference_example_is_valid(tmp_path):

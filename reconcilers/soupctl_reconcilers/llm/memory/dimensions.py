@@ -70,6 +70,10 @@ class Dimensions:
         """The weights of experts that the files hold one by one, and that loading stacks."""
         return sum(math.prod(s) for name, s in self.linear.items() if _ONE_EXPERT.search(name))
 
+    @cached_property
+    def normalises_heads(self) -> bool:
+        return any(".q_norm." in name for name in self.shapes)
+
     def adapted(self, lora: Lora) -> list[list[int]]:
         """The linear layers that it adapts, experts aside."""
         names = targets.adapted(lora, self.linear)
@@ -122,17 +126,25 @@ def read_dimensions(folder: Path) -> Dimensions | None:
         hidden = _size(config, "hidden_size", "n_embd", "d_model")
         heads = _size(config, "num_attention_heads", "n_head", "n_heads")
         head = _size(config, "head_dim", default=hidden // heads)
+        layers = _size(config, "num_hidden_layers", "n_layer", "n_layers")
         inner = ("moe_intermediate_size", "intermediate_size", "n_inner", "ffn_dim")
+        chosen = _size(config, "num_experts_per_tok", "top_k_experts", default=1)
+        shapes = {name: shape for name, shape, _ in tensors}
+
+        def width(layer: str, configured: int) -> int:
+            """Some layers may be wider than the config says, as Gemma 4's global ones are."""
+            own = (n for n in shapes if n.endswith(f"{layer}.weight") and not _TOWER.search(n))
+            return max(configured, sum(shapes[name][0] for name in own) // layers)
+
         return Dimensions(
             hidden=hidden,
-            layers=_size(config, "num_hidden_layers", "n_layer", "n_layers"),
-            keys=head * _size(config, "num_key_value_heads", default=heads),
-            inner=_size(config, *inner, default=4 * hidden)
-            * _size(config, "num_experts_per_tok", default=1),
+            layers=layers,
+            keys=width("k_proj", head * _size(config, "num_key_value_heads", default=heads)),
+            inner=width("mlp.up_proj", chosen * _size(config, *inner, default=4 * hidden)),
             vocabulary=_size(config, "vocab_size"),
-            shapes={name: shape for name, shape, _ in tensors},
+            shapes=shapes,
             heads=heads,
-            queries=heads * head,
+            queries=width("q_proj", heads * head),
             keeps_scores=_keeps_scores(config),
             stored_width=max(tensors, key=lambda tensor: math.prod(tensor[1]))[2],
         )

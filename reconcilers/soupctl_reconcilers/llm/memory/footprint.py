@@ -19,6 +19,7 @@ _LAUNCHER = 0.25e9
 _SLACK = 1.15
 """What the allocator holds, for each byte of activations that is in use."""
 _SCORE_COPIES = 2
+_NORM_COPIES = 3
 _STREAMED_LAYERS = 3
 """The one that runs, the next, and the last or a file's mapped pages."""
 _GATHERED_LAYERS = 4
@@ -137,12 +138,19 @@ class Footprint:
     def _peak(self, execution: Execution, budget: int, checkpointing: bool) -> int:
         working = max(self._activations(budget, checkpointing), self._sampling())
         training = self._adapter() + _SLACK * working
-        each = _RUNTIME + self._weights(execution) + max(training, self._loading(execution))
+        mapped = self._loading(execution)
+        stay_mapped = not (self._converts or execution.spreads_the_base)
+        beside = training + mapped if stay_mapped else max(training, mapped)
+        each = _RUNTIME + self._weights(execution) + beside
         return round(self._copies * each + _LAUNCHER if self._copies > 1 else each)
 
     @property
     def _copies(self) -> int:
         return self.device.processes if self.device.is_cpu else 1
+
+    @property
+    def _converts(self) -> bool:
+        return bool(self.spec.quantization) or self.dims.stored_width != self.device.width
 
     def _weights(self, execution: Execution) -> float:
         dims = self.dims
@@ -159,10 +167,9 @@ class Footprint:
         return held * self.device.width
 
     def _loading(self, execution: Execution) -> float:
-        """The files are mapped while they are converted."""
+        """The files are mapped while they are copied, and while any weight is left in them."""
         dims = self.dims
-        converts = self.spec.quantization or dims.stored_width != self.device.width
-        if not (self.device.is_cpu and (converts or dims.restacked)):
+        if not (self.device.is_cpu and (self._converts or dims.restacked)):
             return 0
         left_in_files = dims.layered - dims.restacked if execution.spreads_the_base else 0
         return (dims.parameters - left_in_files) * dims.stored_width
@@ -177,9 +184,8 @@ class Footprint:
 
     def _activations(self, budget: int, checkpointing: bool) -> float:
         dims, (tokens, trained) = self.dims, self._largest_micro_batch(budget)
-        # On a CPU each block of queries has its own copy of the keys and values that it sees.
-        copies = 1 + min(self.lengths.longest / 64, 8) / 2 if self.device.is_cpu else 1
-        layer = 5 * dims.hidden + 2 * dims.queries + 4 * dims.inner + 2 * dims.keys * copies
+        copies = 2 + _NORM_COPIES * dims.normalises_heads
+        layer: float = 5 * dims.hidden + 4 * dims.inner + copies * (dims.queries + dims.keys)
         adapted = dims.adapted(self.lora)
         layer += sum(self._kept_by_update(*shape) for shape in adapted) / dims.layers
         held = dims.layers * dims.hidden + layer if checkpointing else dims.layers * layer
