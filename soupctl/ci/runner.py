@@ -12,6 +12,7 @@ from threading import Timer
 from soupctl.engine.config.workspace import Workspace
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.environment import EnvironmentSpec
+from soupctl_crds.gate import GateSpec
 from soupctl_reconcilers.environment.pins import requirements
 from soupctl_reconcilers.events import CancelToken
 from soupctl_reconcilers.hardware import host
@@ -71,5 +72,14 @@ def time_limit(minutes: float | None, tell: Callable[[str], None]) -> Iterator[C
 
 
 def _extras(workspace: Workspace) -> list[str]:
-    trainings = (node.spec.train for node in workspace.graph if isinstance(node.spec, AdapterSpec))
-    return ["train", *["qlora"] * any(train and train.quantization for train in trainings)]
+    specs = [manifest.spec for manifest in workspace.manifests.valid.values()]
+    trainings = [spec.train for spec in specs if isinstance(spec, AdapterSpec) and spec.train]
+    checks = (check for spec in specs if isinstance(spec, GateSpec) for check in spec.checks)
+    is_needed = {
+        "train": True,
+        "qlora": any(t.quantization or t.optimizer == "adamw8bit" for t in trainings),
+        "lm-eval": any(check.task for check in checks),
+    }
+    for tracker in workspace.manifests.settings.trackers:
+        is_needed |= {name: True for name, settings in tracker if settings is not None}
+    return [extra for extra, needed in is_needed.items() if needed]

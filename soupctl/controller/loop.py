@@ -8,6 +8,7 @@ import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
@@ -19,6 +20,7 @@ from soupctl.operations.apply import apply
 from soupctl.operations.plan import plan
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.contract import Work
 from soupctl_reconcilers.events import CancelToken, Started
 
 if TYPE_CHECKING:
@@ -57,16 +59,21 @@ class Controller:
         self._clone, self._scope, self._interval = clone, scope, interval
         self._metrics, self._lease = metrics, lease
         self._applied = clone.recall()
-        self._fetching, self._applying = BackOff(), BackOff()
+        self._fetching, self._applying, self._retrying = BackOff(), BackOff(), BackOff()
         self._background, self._wake = ThreadPoolExecutor(1), Event()
         self._build: Future[Outcome] | None = None
         self._building: set[Address] = set()
         self._cancel, self._is_stopping = CancelToken(), False
         self._failed: dict[Address, Outcome] = {}
         """Work that computes and has failed. It waits for a new commit."""
+        self._passing: set[Address] = set()
+        """Of that, what no training is to blame for, and so is tried again: a judge was away."""
+        self._trainings: set[Address] = set()
         self._unpushed: Outcome | None = None
         self._said = ("", "")
         self.exit_code = 0
+        if lease:
+            lease.when_lost = self._interrupt
 
     def run(self, *, once: bool) -> None:
         try:
@@ -84,17 +91,24 @@ class Controller:
     def stop(self) -> None:
         """For a signal handler. A training saves its checkpoint."""
         self._is_stopping = True
+        self._interrupt()
+
+    def _interrupt(self) -> None:
         self._cancel.cancel()
         self._wake.set()
 
+    @property
+    def _leads(self) -> bool:
+        return self._lease is None or self._lease.is_held
+
     def round(self) -> None:
-        leads = self._lease is None or self._lease.is_held
-        self._metrics.leader.set(leads)
+        if self._cancel.is_cancelled:
+            self._finish_build()
+        self._metrics.leader.set(leads := self._leads)
         if leads:
             self._lead()
         else:
-            self._finish_build()
-            self._applied = None  # The leader may move the servers on.
+            self._applied = self._unpushed = None  # The leader may move on from both.
         self._metrics.is_ready = True
 
     def _lead(self) -> None:
@@ -106,6 +120,9 @@ class Controller:
             self._finish_build()
         if is_news:
             self._failed = {}
+        if self._retrying.is_over:
+            self._failed = {a: why for a, why in self._failed.items() if a not in self._passing}
+            self._passing = set()
         is_due = tip and self._build is None and (is_urgent or self._applying.is_over)
         if not (is_due and tip and self._apply(tip)):
             self._restore()
@@ -138,7 +155,8 @@ class Controller:
             self._clone.check_out(tip)
             planned = plan(root, self._without("server"), refresh=True)
             slow = {change.address for change in planned.resource_changes if change.work.computes}
-            outcome = apply(root, self._without(*slow), approve=lambda _: True, cancel=self._cancel)
+            self._trainings = {c.address for c in planned.resource_changes if c.work is Work.TRAIN}
+            outcome = self._apply_quickly(self._without(*slow))
             if (
                 outcome.resource_changes
                 or not (outcome.errors or outcome.resource_drift)
@@ -162,6 +180,16 @@ class Controller:
         self._applying.after(self._interval, failed=bool(self.exit_code))
         return not self.exit_code
 
+    def _apply_quickly(self, scope: Scope) -> Outcome:
+        """Drift elsewhere, such as logs that have grown, leaves no worse canary its share."""
+        applying = partial(apply, self._clone.root, approve=lambda _: True, cancel=self._cancel)
+        outcome = applying(scope)
+        if outcome.resource_drift and self._applied and self._applied.has_a_new_verdict(scope):
+            servers = self._applied.servers(scope)
+            made = applying(replace(scope, targets=servers)).resource_changes if servers else ()
+            return replace(outcome, resource_changes=made)
+        return outcome
+
     def _start_build(self, scope: Scope) -> None:
         self._metrics.building.set(1)
         self._build = self._background.submit(
@@ -176,8 +204,12 @@ class Controller:
 
     def _finish_build(self) -> None:
         """One that is still running is stopped, and later resumes from its checkpoint."""
-        if (build := self._build) is None:
-            return
+        if self._build:
+            self._collect(self._build)
+        if self._cancel.is_cancelled and not self._is_stopping:
+            self._cancel = CancelToken()
+
+    def _collect(self, build: Future[Outcome]) -> None:
         if not build.done():
             self._cancel.cancel()
         try:
@@ -189,8 +221,10 @@ class Controller:
         else:
             undone = self._building - {change.address for change in outcome.resource_changes}
             self._failed |= dict.fromkeys(undone if outcome.exit_code else (), outcome)
-        self._build, self._cancel = None, self._cancel if self._is_stopping else CancelToken()
-        self._building = set()
+            if outcome.errors and not any(e.address in self._trainings for e in outcome.errors):
+                self._passing |= undone
+            self._retrying.after(self._interval, failed=bool(outcome.errors))
+        self._build, self._building = None, set()
         self._metrics.building.set(0)
         self._applying = BackOff()
         self._record(outcome)
@@ -227,7 +261,7 @@ class Controller:
 
     def _push(self) -> bool:
         try:
-            if self._unpushed and (said := self._clone.push(self._unpushed)):
+            if self._unpushed and self._leads and (said := self._clone.push(self._unpushed)):
                 log.info("%s", said)
         except SoupError as error:
             self._git_failed(error)

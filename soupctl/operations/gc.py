@@ -4,7 +4,7 @@ import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from soupctl.engine.config.workspace import Workspace, find_root
@@ -36,6 +36,8 @@ class Garbage:
     """The runs whose workers left one in the store."""
     affected_releases: list[str] = field(default_factory=list)
     purged: list[str] = field(default_factory=list)
+    postponed: bool = False
+    """An `apply` is running on this store."""
 
 
 def collect(
@@ -52,7 +54,8 @@ def collect(
         lockfile.Lock.read(workspace.root)
         workspace.store.reach()
         inventory, cutoff = Inventory(workspace.store), time.time() - keep_days * 86_400
-        cutoff = min(cutoff, workspace.store.applying_since())
+        if not purge and workspace.store.is_being_applied_to():
+            return Garbage({}, [], [], postponed=True), False
         garbage = (
             _derived(workspace, inventory, purge)
             if purge
@@ -63,6 +66,8 @@ def collect(
             _tidy(workspace)
         if is_empty or not approve(garbage):
             return garbage, False
+        if not purge and workspace.store.is_being_applied_to():  # It began during the question.
+            return replace(garbage, postponed=True), False
         for digest in garbage.purged:
             workspace.store.name(f"purged/{hex_of(digest)}", digest)
         inventory.delete(set(garbage.blobs))

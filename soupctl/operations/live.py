@@ -36,6 +36,9 @@ class Applied:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             return list(filter(None, pool.map(self._restore, self._nodes("server", scope))))
 
+    def servers(self, scope: Scope) -> tuple[Address, ...]:
+        return tuple(node.address for node in self._nodes("server", scope))
+
     def has_a_new_verdict(self, scope: Scope) -> bool:
         steps = map(self._assess, self._nodes("monitor", scope))
         return any(found.state is State.DIVERGED for step in steps for found in step.findings)

@@ -12,12 +12,11 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.inputs.prompts import shared_prompt
+from soupctl_reconcilers.records.formats.labelling import HEADER, as_text
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.store.files import write_atomically
 from soupctl_reconcilers.store.store import BlobError
-
-_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Trial:
@@ -79,9 +78,9 @@ class Trial:
             :count
         ]
         writer = csv.writer(text := io.StringIO())
-        writer.writerow(("prompt", "completion", "confidence"))
+        writer.writerow(HEADER)
         writer.writerows(
-            (_as_text(prompt), _as_text(answer), f"{sure:.4f}") for sure, prompt, answer in ranked
+            (as_text(prompt), as_text(answer), f"{sure:.4f}") for sure, prompt, answer in ranked
         )
         write_atomically(out, text.getvalue().encode("utf-8-sig"))
         return len(ranked)
@@ -106,8 +105,3 @@ def _prompts(file: Path, column: str | None) -> list[str]:
         for r in records
     )
     return list(dict.fromkeys(texts[-1] for texts in asked if texts))
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run it otherwise."""
-    return f"'{cell}" if cell.lstrip(" ").startswith(_FORMULA) else cell

@@ -59,6 +59,9 @@ def test_the_least_sure_rows_are_a_dataset_whose_cells_stay_text(router):
     router.declare("dataset/label", {"source": "data/label.csv"})
     router.apply()
     assert router.show("dataset/label")["rows"] == 2
+    router.edit("dataset/label", {"source": "all.csv"})
+    router.apply()
+    assert '"=SUM(A1) zq"' in router.blob(router.show("dataset/label")["digest"]).read_text()
 
 
 def test_blame_names_the_mislabelled_rows_by_file_and_line(router):

@@ -6,8 +6,10 @@ from ruamel.yaml import YAML
 
 from soupctl_reconcilers.clients.s3 import Bucket
 from tests.releases.channels import held, pin
+from tests.serving.following import controller, eventually, locked, publish, push, pushed
 from tests.serving.llama import names
 from tests.serving.simulation import verdicts
+from tests.tiny import routing_rows
 
 MONITOR, PROD = "monitor/trial", "channel/prod/router"
 
@@ -86,6 +88,28 @@ def test_worse_takes_the_share_to_zero_for_good(trial):
     pin(trial, "1.1.0")
     assert "finds it worse" in trial.apply(expect=4).text
     assert held(trial) == "1.0.0"
+
+
+def test_the_controller_stops_a_worse_canary_though_a_pinned_source_has_grown(trial, tmp_path):
+    trial.edit("dataset/tickets", {"pinned": True})
+    trial.edit(MONITOR, {"source": str(tmp_path / "logs" / "*.jsonl")})
+    trial.apply()
+    publish(trial, tmp_path)
+    with controller(trial) as running:
+        eventually(lambda: running.metric("healthy"))
+        trial.write_tickets(routing_rows(300))
+        push(trial)
+        eventually(lambda: running.metric('applies_total{result="drift"}'))
+        log(trial, (0.8, 0.7))
+        (trial / "logs").rename(tmp_path / "logs")
+        eventually(lambda: locked(trial, "server/prod/router")["percent"] == 0, seconds=30)
+        assert "router@1.1.0" not in pushed(trial, "routes.yaml")
+
+
+@pytest.mark.parametrize("text", ["model_list: 5", "- a list", "a: " + "[" * 5000])
+def test_a_file_that_holds_no_routes_is_named(trial, text):
+    trial.write("routes.yaml", text)
+    assert "routes.yaml is not the YAML of litellm" in trial.run("plan").text
 
 
 def test_a_score_out_of_range_is_named_and_lets_nothing_in(trial):

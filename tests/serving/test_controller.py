@@ -8,7 +8,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.releases.channels import pin, release_anew
+from tests.serving.conftest import base_of
+from tests.serving.doubles import Vllm
 from tests.serving.following import controller, eventually, locked, publish, push, serves
+from tests.serving.test_teachers import taught
 
 DEPLOY = Path(__file__).parents[2] / "deploy/controller.yaml"
 
@@ -86,6 +89,34 @@ def test_a_failed_training_waits_for_a_change(team):
         eventually(lambda: running.metric('applies_total{result="error"}') >= 4)
         assert running.log().count("starting to train") == 1
         assert serves(replica, "1.0.0")
+
+
+def test_a_teacher_that_was_away_is_asked_again(team):
+    workspace, _ = team
+    with Vllm(base_of(workspace)) as teacher:
+        teacher.interfere = lambda *_: (401, {})
+        taught(workspace, {"url": f"{teacher.url}/v1", "model": "big"}, n=12)
+        push(workspace)
+        with controller(workspace) as running:
+            eventually(lambda: "status 401" in running.log())
+            teacher.interfere = lambda *_: (200, {"choices": [{"message": {"content": "bug"}}]})
+            eventually(lambda: locked(workspace, "dataset/taught"), seconds=30)
+
+
+@pytest.mark.slow
+def test_a_controller_that_loses_its_lease_stops_before_its_next_round(team, cluster):
+    workspace, _ = team
+    release_anew(workspace, "1.2.0", steps=100_000)
+    push(workspace)
+    namespace = cluster.new_namespace()
+    cluster.kubectl("--namespace", namespace, "apply", "--filename", DEPLOY)
+    env = {"KUBECONFIG": str(cluster.kubeconfig_for(namespace, "soupctl-controller"))}
+    with controller(workspace, "--namespace", namespace, env=env, interval=600) as running:
+        eventually(lambda: running.metric("building"))
+        lease = cluster.kubectl("--namespace", namespace, "get", "leases", "-o", "name").stdout
+        taken = json.dumps({"spec": {"holderIdentity": "another"}})
+        cluster.kubectl("--namespace", namespace, "patch", lease.strip(), "--patch", taken)
+        eventually(lambda: not running.metric("building"), seconds=60)
 
 
 def test_of_two_controllers_one_acts_with_no_more_rights_than_are_shipped(team, cluster):

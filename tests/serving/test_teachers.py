@@ -51,6 +51,29 @@ def endpoint(declared):
         yield server
 
 
+def test_a_teachers_calls_are_kept_and_a_prompt_that_it_refuses_is_named(declared, endpoint):
+    def reply(_, body):
+        if (asked := body["messages"][-1]["content"]) == "too long":
+            return 400, {"error": {"message": "past the context"}}
+        called = {"name": "find", "arguments": '{"order": 7}' if asked == "whole" else '{"ord'}
+        return 200, {"choices": [{"message": {"tool_calls": [{"function": called}]}}]}
+
+    def ask(*prompts):
+        tools = [{"type": "function", "function": {"name": "find", "parameters": {}}}]
+        asked = ({"messages": [{"role": "user", "content": p}], "tools": tools} for p in prompts)
+        declared.write("data/asked.jsonl", "\n".join(map(json.dumps, asked)))
+        return declared.run("apply", "--auto-approve", "--target", TAUGHT).text
+
+    endpoint.interfere = reply
+    declared.declare("dataset/asked", {"source": "data/asked.jsonl"})
+    declared.declare(TAUGHT, {"generate": {"prompts": "asked", "teacher": endpoint.teacher}})
+    assert "it was asked 'too long'" in ask("whole", "too long")
+    ask("whole", "torn")
+    [row] = rows(declared)
+    [call] = row["messages"][-1]["tool_calls"]
+    assert call["function"] == {"name": "find", "arguments": {"order": 7}}
+
+
 def test_prompts_alone_are_a_dataset_that_nothing_trains_on(declared):
     questions(declared, 10)
     declared.edit("adapter/router", {"train.dataset": "questions", "gates": []})

@@ -103,7 +103,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
                 said = answers.said[prompt]
                 if said.is_cut_off:
                     dropped["cut off"] += 1
-                elif not said.text or (
+                elif not said.is_usable or (
                     generate.accept and reward(Answer(said.text, said.text), record) <= 0
                 ):
                     dropped["not accepted"] += 1
@@ -167,6 +167,11 @@ def _unanswered(record: Record) -> Record:
 def _answered(record: Record, said: Said) -> Record:
     row, answer = _unanswered(record), Message(role="assistant", content=said.text)
     answer |= {"reasoning_content": said.reasoning} if said.reasoning else {}
+    if said.calls:
+        answer["tool_calls"] = [
+            {"type": "function", "function": {"name": name, "arguments": json.loads(arguments)}}
+            for name, arguments in said.calls
+        ]
     return {**row, "messages": [*row["messages"], answer]}
 
 

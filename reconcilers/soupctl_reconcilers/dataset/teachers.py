@@ -5,7 +5,9 @@ import os
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from http import HTTPStatus
 from itertools import islice
+from textwrap import shorten
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.generation import Generate
@@ -13,6 +15,7 @@ from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.grading.calls import Calls
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import AdapterOutputs, Data, ModelOutputs
@@ -28,6 +31,16 @@ class Said(Data):
     text: str
     reasoning: str = ""
     is_cut_off: bool = False
+    calls: tuple[tuple[str, str], ...] = ()
+    """Each tool's name, and its arguments as JSON."""
+
+    @property
+    def is_usable(self) -> bool:
+        try:
+            arguments = [json.loads(text) for _, text in self.calls]
+        except (ValueError, RecursionError):
+            return False
+        return bool(self.text or arguments) and all(isinstance(each, dict) for each in arguments)
 
 
 class Answers:
@@ -75,7 +88,7 @@ def ask(
         for batch in _batches(prompts, _BATCH):
             rows = [(number, _with_a_blank_answer(prompts[p])) for number, p in enumerate(batch, 1)]
             given = scorer.generate(rows, generate.max_new_tokens, Progress())
-            keep({p: _said(answer) for p, answer in zip(batch, given, strict=True)})
+            keep({p: _said(answer, prompts[p]) for p, answer in zip(batch, given, strict=True)})
 
 
 def require_key(generate: Generate) -> str | None:
@@ -96,9 +109,14 @@ def _with_a_blank_answer(prompt: Record) -> Record:
     return {**prompt, "messages": [*prompt["messages"], Message(role="assistant", content="-")]}
 
 
-def _said(answer: Answer) -> Said:
-    is_cut_off = answer.unfinished or not answer.stopped
-    return Said(text=answer.reply.strip(), reasoning=answer.reasoning or "", is_cut_off=is_cut_off)
+def _said(answer: Answer, prompt: Record) -> Said:
+    calls = answer.calls if "tools" in prompt else Calls()
+    return Said(
+        text=answer.reply.strip() if calls == Calls() else "",
+        reasoning=answer.reasoning or "",
+        is_cut_off=answer.unfinished or not answer.stopped,
+        calls=tuple(calls.elements()) if calls else (),
+    )
 
 
 def _over_http(generate: Generate, prompt: Record) -> Said:
@@ -115,12 +133,17 @@ def _over_http(generate: Generate, prompt: Record) -> Said:
         url, key = f"{teacher.url}/chat/completions", require_key(generate)
         body = post_json(url, request, retries=_RETRIES, timeout=_TIMEOUT, key=key)
         choice = json.loads(body)["choices"][0]
+        called = (call["function"] for call in choice["message"].get("tool_calls") or ())
         return Said(
             text=(choice["message"].get("content") or "").strip(),
             reasoning=choice["message"].get("reasoning_content") or "",
             is_cut_off=choice.get("finish_reason") in ("length", "content_filter"),
+            calls=tuple((each["name"], each["arguments"]) for each in called),
         )
     except PostError as error:
+        if error.status == HTTPStatus.BAD_REQUEST:
+            begins = shorten(prompt["messages"][-1]["content"], 60)
+            remedy = f"it was asked {begins!r}. Mend that prompt or the teacher, and apply again"
         raise SoupError(f"the teacher {error}", remedy) from None
     except (ValueError, LookupError, TypeError, AttributeError):
         raise SoupError("the teacher's reply is no chat completion", remedy) from None

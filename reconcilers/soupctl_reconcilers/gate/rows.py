@@ -1,7 +1,10 @@
 """The rows that a check scores: never one whose prompt the adapter was trained on."""
 
+import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import repeat
+from operator import itemgetter
 from typing import Literal
 
 from soupctl_crds.identity import digest_json
@@ -32,15 +35,15 @@ class Pool:
 
     def _rows(self, context: Context, *, reread: bool) -> tuple[Iterator[Row], Iterator[Row]]:
         def rows(datasets: list[DatasetOutputs], split: Split) -> Iterator[Row]:
-            for dataset in datasets:
-                snapshot = context.store.path(dataset.digest, reread=reread)
-                yield from read_rows(snapshot, split, dataset.holdout_share)
+            paths = [context.store.path(dataset.digest, reread=reread) for dataset in datasets]
+            each = map(read_rows, paths, repeat(split), (d.holdout_share for d in datasets))
+            yield from heapq.merge(*each, key=itemgetter(0))
 
         return rows(self.scored, self.split), rows(self.trained, "train")
 
     def sample(self, context: Context) -> Sample:
         def compute() -> dict[str, object]:
-            if self.max_rows is None and len(self.scored) == 1:
+            if self.max_rows is None:
                 tally, overlap = tally_all(*self._rows(context, reread=False))
                 return {
                     "chosenFrom": self.key,

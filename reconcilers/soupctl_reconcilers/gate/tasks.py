@@ -61,6 +61,8 @@ def digest(task: str, context: Context) -> str | None:
             f"{task} does not define one task", "give it a `task` name; a group has no rows"
         )
     source, options = str(settings.get("dataset_path")), settings.get("dataset_kwargs") or {}
+    if not isinstance(options, dict):
+        raise SoupError(f"`dataset_kwargs` in {task} is not a mapping", "write `data_files: ...`")
     if source in _LOCAL or (context.root / source).is_dir():
         patterns = (
             list(_strings(options.get("data_files"))) if source in _LOCAL else [f"{source}/**"]
@@ -74,9 +76,8 @@ def digest(task: str, context: Context) -> str | None:
         return digest_json([parts, [context.cache.digest(path) for path in files]])
     if context.purpose is Purpose.OFFLINE:
         return None
-    return digest_json(
-        [parts, Repository(source, "dataset").revision(options.get("revision") or "main").commit]
-    )
+    revision = str(options.get("revision") or "main")
+    return digest_json([parts, Repository(source, "dataset").revision(revision).commit])
 
 
 def _with_includes(file: Path) -> Iterator[tuple[Path, dict[str, Any]]]:

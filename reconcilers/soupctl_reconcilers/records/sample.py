@@ -36,7 +36,7 @@ def choose(scored: Iterable[Row], trained: Iterable[Row], max_rows: int | None) 
 
 
 def tally_all(scored: Iterable[Row], trained: Iterable[Row]) -> tuple[Tally, int]:
-    """What `choose` gives for all rows of one dataset, and the overlap. It holds none of them."""
+    """What `choose` gives for rows in order of number, and the overlap. It holds none of them."""
     tally, overlapping = Tally(), list[int]()
     for _, _, record in _unseen(scored, trained, overlapping):
         tally.add([encode(record)])

@@ -114,7 +114,7 @@ def _share(server: Server, seal: Seal | None, canary: Seal | None) -> int | None
     if not (seal and canary and server.spec.canary):
         return None
     judged = server.known(MONITOR, MonitorOutputs) if MONITOR in server.upstream else None
-    is_worse = judged and (seal.version, canary.version) in (judged.worse or ())
+    is_worse = judged and any(canary.version == worse for _, worse in judged.worse or ())
     return 0 if is_worse else server.spec.canary.percent
 
 

@@ -1,6 +1,7 @@
 """One release's weights in a gateway's file. All else in that file stays as it was written."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,10 @@ from soupctl_crds.server import Routes
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.records.logs import at_path
 from soupctl_reconcilers.server.deployment import Deployment, versioned
+from soupctl_reconcilers.store import bounded
 from soupctl_reconcilers.store.files import write_atomically
+
+_MOST_BYTES = 4 << 20
 
 
 class RouteFile:
@@ -40,17 +44,17 @@ class RouteFile:
 
     def _read(self) -> tuple[list[Any], list[Any]]:
         """The file's documents, and the list among them that holds the entries."""
-        try:
-            text = self._path.read_bytes() if self._path.exists() else b""
+        with suppress(YAMLError, AttributeError, TypeError, ValueError, RecursionError):
+            text = bounded.read_bytes(self._path, _MOST_BYTES) if self._path.exists() else b""
             documents = [each for each in YAML().load_all(text) if each is not None]
             if self._routes.type != "litellm":
                 return documents, documents
             documents = documents or [{}]
             documents[0]["model_list"] = entries = documents[0].get("model_list") or []
-            return documents, entries
-        except (YAMLError, AttributeError):
-            message = f"{self._routes.path} is not the YAML of {self._routes.type}"
-            raise SoupError(message, "mend it, or remove it") from None
+            if isinstance(entries, list):
+                return documents, entries
+        message = f"{self._routes.path} is not the YAML of {self._routes.type}"
+        raise SoupError(message, "mend it, or remove it")
 
     def _is_own(self, entry: Any) -> bool:
         if self._routes.type == "litellm":

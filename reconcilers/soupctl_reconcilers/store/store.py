@@ -11,10 +11,8 @@ leases/IDENTITY              who is building it now
 """
 
 import json
-import math
 import secrets
 import shutil
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import StrEnum
@@ -32,7 +30,7 @@ from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
 IN_USE = "in-use"
-_RUN, _CLOCK_SKEW = "apply-", 60
+_RUN = "apply-"
 JOURNAL = "journal"
 WITHDRAWN = "withdrawn"
 DEFAULT = ".soupctl/store"
@@ -246,17 +244,15 @@ class Store:
 
     @contextmanager
     def applying(self) -> Iterator[None]:
-        """Keeps `gc` from all that is written from now on, which no lock names yet."""
-        key = f"leases/{_RUN}{int(time.time())}-{secrets.token_hex(8)}"
+        """Keeps `gc` away: no lock yet names the blobs that a run writes or reuses."""
+        key = f"leases/{_RUN}{secrets.token_hex(8)}"
         with self.backend.lease(key, Progress()):
             yield
         self.backend.delete(key)
 
-    def applying_since(self) -> float:
-        """When the earliest `apply` that is still running began, allowing for its clock."""
+    def is_being_applied_to(self) -> bool:
         keys = (each.key for each in self.backend.list("leases") if _RUN in each.key)
-        began = (int(key.split("-")[-2]) for key in keys if self.backend.is_leased(key))
-        return min(began, default=math.inf) - _CLOCK_SKEW
+        return any(map(self.backend.is_leased, keys))
 
     def is_leased(self, identity: str) -> bool:
         return self.backend.is_leased(f"leases/{hex_of(identity)}")

@@ -4,6 +4,7 @@ import logging
 import secrets
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -34,17 +35,20 @@ class Leadership:
         self._renewed = self._changed = -float("inf")
         self._seen: Lease | None = None
         self._stop = Flag()
-        self._thread = Thread(target=self._keep, daemon=True)
+        self._threads = [Thread(target=each, daemon=True) for each in (self._keep, self._watch)]
+        self.when_lost: Callable[[], None] = lambda: None
 
     def __enter__(self) -> "Leadership":
         self._try()
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         """Hands the Lease back, so that the next one need not wait for it to lapse."""
         self._stop.set()
-        self._thread.join()
+        for thread in self._threads:
+            thread.join()
         if self.is_held and self._seen and self._seen.spec:
             self._seen.spec.holderIdentity = None
             with suppress(ApiError, httpx2.HTTPError):
@@ -78,6 +82,14 @@ class Leadership:
     def _keep(self) -> None:
         while not self._stop.wait(_RENEWS_EVERY):
             self._try()
+
+    def _watch(self) -> None:
+        """Apart from `_keep`, whose request may hang for longer than the Lease lasts."""
+        was_held = self.is_held
+        while not self._stop.wait(0.5):
+            if not (is_held := self.is_held) and was_held:
+                self.when_lost()
+            was_held = is_held
 
     def _try(self) -> None:
         try:

@@ -9,6 +9,7 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import count, some
 from soupctl_reconcilers.records.columns import is_header, recognise
 from soupctl_reconcilers.records.errors import ReadError, SourceRow
+from soupctl_reconcilers.records.formats import labelling
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.vendors import vendors_of
 
@@ -76,7 +77,8 @@ def named_rows(
             yield line, ReadError(message, remedy)
         else:
             last = line, cells
-            yield line, dict(zip(keys, cells, strict=False))
+            values = map(labelling.as_written, cells) if names == labelling.HEADER else cells
+            yield line, dict(zip(keys, values, strict=False))
     if _TOTAL.fullmatch(str(last[1][0]).strip()):
         file.notices.append(f"seems to end in a total, which is read as a row: line {last[0]}")
     if skipped:
