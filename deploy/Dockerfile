@@ -4,6 +4,7 @@
 #
 # To recreate a locked environment, first run `soupctl -C WORKSPACE env export > requirements.txt`,
 # and add `--build-arg PYTHON=$(soupctl -C WORKSPACE env export --python)`.
+# For `lmEval` or a tracker, add its extra: `--build-arg EXTRAS=train,qlora,lm-eval,mlflow`.
 ARG PYTHON=3.12
 FROM python:${PYTHON}-slim
 
@@ -12,10 +13,11 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends gcc git libc6-dev \
     && rm -rf /var/lib/apt/lists/*
 
+ARG EXTRAS=train,qlora
 RUN --mount=type=bind,target=/source \
     if [ -f /source/requirements.txt ]; then versions="--requirement /source/requirements.txt"; \
     else versions="--constraint /source/constraints.txt"; fi \
-    && pip install --no-cache-dir $versions "/source[train,qlora]"
+    && pip install --no-cache-dir $versions "/source[$EXTRAS]"
 
 # Where some clusters, GKE among them, mount the GPU's driver.
 ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib

@@ -73,3 +73,10 @@ def test_the_score_is_the_harnesses_own_and_a_plan_runs_no_code(applied, monkeyp
     assert applied.plan().work == {GATE: "evaluate"}
     applied.edit("gate/quality", {"checks": [check | {"task": "no_such_task", "min": 0.1}]})
     assert "has no task `no_such_task`" in applied.run("plan").text
+
+
+def test_a_task_whose_options_are_a_list_is_named(applied):
+    applied.write("tasks/listed.yaml", "task: listed\ndataset_path: json\ndataset_kwargs: [a]\n")
+    check = {"name": "listed", "metric": "lmEval", "task": "tasks/listed.yaml", "min": 0.1}
+    applied.edit("gate/quality", {"checks": [check]})
+    assert "`dataset_kwargs` in tasks/listed.yaml is not a mapping" in applied.run("plan").text

@@ -19,6 +19,18 @@ def only_install(team):
     team.push()
 
 
+def test_a_runner_gets_the_extras_that_the_manifests_need(applied):
+    def extras():
+        return applied.ok("ci", "requirements", applied / "needs.txt").out.split()[-1]
+
+    assert extras() == "extras=train"
+    check = {"name": "harness", "metric": "lmEval", "task": "arc_easy", "min": 0.1}
+    applied.edit("gate/quality", {"checks": [check]})
+    applied.edit("adapter/router", {"train.optimizer": "adamw8bit"})
+    applied.declare("workspace/main", {"trackers": [{"tensorboard": {"dir": "runs"}}]})
+    assert extras() == "extras=train,qlora,lm-eval,tensorboard"
+
+
 def test_a_python_that_is_not_offered_stops_the_job_with_a_remedy_that_works(team):
     only_install(team)
     team.runner.pythons_not_offered = [platform.python_version()]

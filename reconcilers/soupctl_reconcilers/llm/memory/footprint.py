@@ -18,7 +18,8 @@ _LAUNCHER = 0.25e9
 """`torch.distributed.run`, which imports torch."""
 _SLACK = 1.15
 """What the allocator holds, for each byte of activations that is in use."""
-_SCORE_COPIES = 2
+_SCORE_COPIES, _PASSING_SCORES = 2, 8
+"""Of attention's scores: kept by each layer, and made and freed within one, with the gaps left."""
 _NORM_COPIES = 3
 _STREAMED_LAYERS = 3
 """The one that runs, the next, and the last or a file's mapped pages."""
@@ -193,7 +194,8 @@ class Footprint:
         live = 1 if checkpointing else dims.layers
         # peft adds an update to a copy of the whole stack of experts, which backward needs again.
         experts = sum(map(math.prod, dims.adapted_experts(self.lora))) / dims.layers * (live + 2)
-        scores = dims.keeps_scores * dims.heads * tokens**2 * (_SCORE_COPIES * live + 3)
+        of_scores = _SCORE_COPIES * live + _PASSING_SCORES
+        scores = dims.keeps_scores * dims.heads * tokens**2 * of_scores
         return (
             self.device.width * (tokens * (held + layer) + 2 * tokens**2 + experts)
             + 4 * scores
