@@ -3,7 +3,6 @@
 import ctypes
 import platform
 from contextlib import AbstractContextManager
-from functools import cache
 from typing import Literal
 
 import torch
@@ -22,7 +21,7 @@ DTYPES: dict[Precision, torch.dtype] = {
 TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 5e-2, torch.float16: 1e-2}
 """How far apart, relatively, rounding may put two ways to compute one thing."""
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX = -1, -3, -4
 
 
 def device() -> str:
@@ -79,10 +78,17 @@ def free_memory(processes: int) -> int | None:
     return capacity.free_memory(processes)
 
 
-@cache
 def keep_freed_memory() -> None:
     """glibc hands freed tensors back to the kernel, so every pass faults its pages in again."""
+    _tune_allocator({_M_MMAP_MAX: 0, _M_TRIM_THRESHOLD: -1})
+
+
+def return_freed_memory() -> None:
+    """For whole layers that come and go: the gaps that they leave in a heap outgrow the base."""
+    _tune_allocator({_M_MMAP_MAX: 1 << 16, _M_MMAP_THRESHOLD: 1 << 20})
+
+
+def _tune_allocator(settings: dict[int, int]) -> None:
     if device() == "cpu" and platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        for setting, value in settings.items():
+            ctypes.CDLL(None).mallopt(setting, value)

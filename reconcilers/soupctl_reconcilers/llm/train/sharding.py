@@ -26,6 +26,7 @@ def shard(model: PreTrainedModel, group: ProcessGroup) -> ProcessGroup:
 
     The adapter stays whole in each. From now on the processes must talk through the group returned.
     """
+    machine.return_freed_memory()
     peers: Any = group.devices or dist.group.WORLD
     mesh = DeviceMesh.from_group(peers, machine.device())
     decoder = model.get_decoder()
