@@ -1,14 +1,15 @@
 """`blame` on Banking77 with flipped labels, beside ranking by loss. It trains twice.
 
-python -m tests.benchmarks.blame FOLDER_WITH_TRAIN_AND_TEST_CSV
+python -m tests.benchmarks.blame FOLDER_WITH_TRAIN_AND_TEST_CSV [--both-ways] [--seed N]
 """
 
+import argparse
 import csv
 import random
-import sys
 import time
 from pathlib import Path
 
+from tests.gates.exam import evidence
 from tests.harness import Workspace
 
 PAIRS = (
@@ -30,15 +31,16 @@ def write(file, rows):
         csv.writer(out).writerows([("prompt", "completion"), *rows])
 
 
-def prepare(data, workspace):
+def prepare(data, workspace, both_ways, seed):
     """2,000 rows of 20 intents, and their 800 test rows. Returns the rows, and those flipped."""
-    lots, train, test = random.Random(0), read(data / "train.csv"), read(data / "test.csv")
+    lots, train, test = random.Random(seed), read(data / "train.csv"), read(data / "test.csv")
     other = {a: b for pair in PAIRS for a, b in (pair, pair[::-1])}
     intents = {
         *other,
         *lots.sample(sorted({i for _, i in train} - other.keys()), INTENTS - len(other)),
     }
     rows = lots.sample([row for row in train if row[1] in intents], ROWS)
+    other = other if both_ways else dict(PAIRS)
     flipped = set(lots.sample([n for n, row in enumerate(rows, 1) if row[1] in other], FLIPPED))
     rows = [(text, other[i] if n in flipped else i) for n, (text, i) in enumerate(rows, 1)]
     write(workspace / "train.csv", rows)
@@ -55,31 +57,50 @@ def prepare(data, workspace):
     return rows, flipped
 
 
-def trained(workspace):
+def wrong_answers(workspace):
+    """The numbers of the test rows that the adapter gets wrong."""
+    workspace.apply()
+    _, rows = evidence(workspace, workspace.show(GATE)["checks"][0]["adapterScore"])
+    wrong = {
+        row["row"]: (row["record"]["messages"][-1]["content"], row["output"].strip())
+        for row in rows
+        if not row["score"]
+    }
+    confused = sum(pair in PAIRS or pair[::-1] in PAIRS for pair in wrong.values())
+    print(
+        f"accuracy {1 - len(wrong) / len(rows):.1%}: {len(wrong)} of {len(rows)} wrong, "
+        f"{confused} of them within a flipped pair"
+    )
+    return wrong.keys()
+
+
+def seconds_since(began):
+    return f"{time.monotonic() - began:.0f} s"
+
+
+def main(data, both_ways, seed):
+    (root := Path("build/blame").absolute()).mkdir(parents=True, exist_ok=True)
+    rows, flipped = prepare(data, workspace := Workspace(root), both_ways, seed)
     began = time.monotonic()
     workspace.apply("--target", ADAPTER)
-    seconds = time.monotonic() - began
-    workspace.apply()
-    return workspace.show(GATE)["checks"][0]["value"], seconds
-
-
-def main(data):
-    (root := Path("build/blame").absolute()).mkdir(parents=True, exist_ok=True)
-    rows, flipped = prepare(data, workspace := Workspace(root))
-    before, seconds = trained(workspace)
-    began = time.monotonic()
+    print(f"two epochs took {seconds_since(began)}")
+    before, began = wrong_answers(workspace), time.monotonic()
     blamed = workspace.ok("blame", GATE, "--top", ROWS, "-o", "json").json["rows"]
-    print(f"blame took {time.monotonic() - began:.0f} s, and two epochs {seconds:.0f} s")
+    print(f"blame took {seconds_since(began)}")
     for key in ("score", "loss"):
         top = sorted(blamed, key=lambda row, key=key: -row[key])[:TOP]
         print(
-            f"by {key}: {sum(row['row'] in flipped for row in top)} of the top {TOP} were flipped",
-            flush=True,
+            f"by {key}: {sum(row['row'] in flipped for row in top)} of the top {TOP} were flipped"
         )
     dropped = {row["row"] for row in blamed[:TOP]}
     write(workspace / "train.csv", [row for n, row in enumerate(rows, 1) if n not in dropped])
-    print(f"accuracy {before:.1%}, and {trained(workspace)[0]:.1%} without the top {TOP}")
+    after = wrong_answers(workspace)
+    print(f"without the top {TOP}: {len(before - after)} mended, {len(after - before)} broken")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--both-ways", action="store_true", help="flip each pair's second too")
+    parser.add_argument("--seed", type=int, default=0, help="picks the intents, rows and flips")
+    main(**vars(parser.parse_args()))
