@@ -14,6 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+import peft.tuners.lora.bnb  # noqa: F401 - else peft imports it, for seconds, with the first adapter
 import torch
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 import torch
 from torch.nn.attention.flex_attention import create_mask
+from transformers import DynamicCache
 
 from soupctl_crds.training import Lora
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.data.prefix_tree import forest
+from soupctl_reconcilers.llm.data.prefix_tree import Tree, forest
 from soupctl_reconcilers.llm.kernels import catalog, in_use, norm, trials
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.loading import load_model
@@ -89,6 +90,10 @@ def test_flex_attention_sees_what_the_dense_mask_shows_and_skips_blocks():
     assert torch.equal(shown, dense["attention_mask"] == 0)
     assert mask.to_dense().sum() < 15  # The blocks on and below the diagonal of five by five.
     torch.testing.assert_close(model(**sparse).logits, expected, atol=1e-4, rtol=1e-4)
+    trunk = DynamicCache()
+    model(**Tree.of([ids[0, :20]], [0]).inputs(model), cache=trunk, use_cache=True)
+    rest = model(**tree.inputs(model, known=20), cache=trunk, use_cache=True).logits
+    torch.testing.assert_close(rest, expected[:, 20:], atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["sft", "dpo", "orpo", "kto"])

@@ -41,15 +41,18 @@ class Tree:
             previous, size = sequence, size + len(ids[-1])
         return cls(np.concatenate(ids), np.concatenate(depths), paths, members)
 
-    def inputs(self, model: PreTrainedModel) -> dict[str, Any]:
-        """The model's arguments: positions are depths, and a node attends to its ancestors only."""
+    def inputs(self, model: PreTrainedModel, known: int = 0) -> dict[str, Any]:
+        """The model's arguments: positions are depths, and a node attends to its ancestors only.
+
+        They leave out the first `known` nodes, whose keys and values the model gets from a cache.
+        """
         last_descendant = np.empty(len(self.ids), np.int64)
         for path in self.paths:
             last_descendant[path] = path[-1]
         return {
-            "input_ids": upload(self.ids, model.device)[None],
-            "position_ids": upload(self.depths, model.device)[None],
-            "attention_mask": tree_mask(model, upload(last_descendant, model.device)),
+            "input_ids": upload(self.ids[known:], model.device)[None],
+            "position_ids": upload(self.depths[known:], model.device)[None],
+            "attention_mask": tree_mask(model, upload(last_descendant, model.device), known),
         }
 
 

@@ -7,16 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Cache, DynamicCache, DynamicLayer, GenerationConfig, PreTrainedModel
+from transformers import Cache, DynamicCache, GenerationConfig, PreTrainedModel
 
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.data.collator import Layout, forward
-from soupctl_reconcilers.llm.data.prefix_tree import forest
-from soupctl_reconcilers.llm.data.sequence import Ids
+from soupctl_reconcilers.llm.data.prefix_tree import Nodes, Tree, forest
+from soupctl_reconcilers.llm.data.sequence import Ids, shared_length
+from soupctl_reconcilers.llm.inference.slots import Slots
 from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.memory.footprint import DECODED_TOKENS
 
-_DECODED_ROWS = 128
+_MOST_ROWS = 128
+_MOST_BATCHES = 8
 
 
 def greedy(logits: Tensor) -> Tensor:
@@ -32,22 +34,14 @@ def sampler(temperature: float) -> Callable[[Tensor], Tensor]:
     return sample
 
 
-def batches(lengths: list[int]) -> Iterator[list[int]]:
-    """Rows of like length, longest first so that a lack of memory shows at once."""
-    waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
-    while waiting:
-        size = max(1, min(_DECODED_ROWS, DECODED_TOKENS // lengths[waiting[0]]))
-        yield waiting[:size]
-        del waiting[:size]
-
-
 @dataclass(frozen=True)
 class Decoder:
     model: PreTrainedModel
     layout: Layout
     max_new_tokens: int
     stops: list[int]
-    between_passes: Callable[[], None]
+    between_passes: Callable[[int], None] = lambda _: None
+    """It is told how many answers are finished."""
     choose: Callable[[Tensor], Tensor] = greedy
     """From each row's logits to its next token."""
 
@@ -55,69 +49,28 @@ class Decoder:
         """The new tokens of each prompt, with the stop token if one came."""
         # Remote code written for an older transformers would swallow `cache` unread.
         takes_cache = "cache" in inspect.signature(self.model.forward).parameters
-        if self.layout == "prefix-tree" and takes_cache and "tree-decoding" in in_use(self.model):
-            return self._from_trees(prompts)
-        return self._padded(prompts)
+        refills = self.layout == "prefix-tree" and takes_cache
+        refills &= "tree-decoding" in in_use(self.model)
+        lengths = [len(prompt) + self.max_new_tokens for prompt in prompts]
+        answers: dict[int, list[int]] = {}
 
-    def _from_trees(self, prompts: Sequence[Ids]) -> list[list[int]]:
-        """Reads the prompts as prefix trees, then decodes the rows that have not yet stopped."""
-        device = self.model.device
-        cache, latest = self._read(prompts)
-        positions = torch.tensor([len(prompt) for prompt in prompts], device=device)
-        outputs: list[list[int]] = [[] for _ in prompts]
-        rows = list(range(len(prompts)))
-        while True:
-            for row, token in zip(rows, latest.tolist(), strict=True):
-                outputs[row].append(token)
-            kept = _fill_gaps([outputs[row][-1] not in self.stops for row in rows])
-            if not kept or len(outputs[rows[0]]) == self.max_new_tokens:
-                return outputs
-            if len(kept) < len(rows):
-                cache.batch_select_indices(kept)
-                rows, latest, positions = [rows[i] for i in kept], latest[kept], positions[kept]
-            self.between_passes()
-            distances = torch.arange(cache.get_seq_length(), -1, -1, device=device)
-            logits = self.model(
-                input_ids=latest[:, None],
-                position_ids=positions[:, None],
-                attention_mask=distances <= positions[:, None],
-                cache=cache,
-                use_cache=True,
-            ).logits
-            latest, positions = self.choose(logits[:, -1]), positions + 1
+        def pause(finished: int) -> None:
+            self.between_passes(len(answers) + finished)
 
-    def _read(self, prompts: Sequence[Ids]) -> tuple[Cache, Tensor]:
-        """The prompts' keys and values as a left-padded batch, and each answer's first token."""
-        device, width = self.model.device, max(map(len, prompts))
-        nodes = np.zeros((len(prompts), width + self.max_new_tokens), np.int64)
-        first = torch.empty(len(prompts), dtype=torch.long, device=device)
-        caches, offset = [], 0
-        for tree in forest(prompts, machine.pack_tokens()):
-            self.between_passes()
-            caches.append(DynamicCache())
-            inputs = tree.inputs(self.model) | {"cache": caches[-1], "use_cache": True}
-            ends = torch.tensor([path[-1] for path in tree.paths], device=device)
-            first[tree.members] = self.choose(forward(self.model, inputs, ends).logits[0])
-            for member, path in zip(tree.members, tree.paths, strict=True):
-                nodes[member, width - len(path) : width] = path + offset
-            offset += len(tree.ids)
+        for members, rows in _of_like_length(lengths, _MOST_BATCHES if refills else 1):
+            group = [prompts[member] for member in members]
+            if refills:
+                decoded = _Batch(self, group, rows, pause).run()
+            else:
+                decoded = self._padded(group, pause)
+            answers.update(zip(members, decoded, strict=True))
+        return [answers[index] for index in range(len(prompts))]
 
-        def by_row(states: list[Tensor]) -> Tensor:
-            index = torch.as_tensor(nodes.ravel(), device=device)
-            chosen = torch.cat(states, dim=2)[0].index_select(1, index)
-            return torch.unflatten(chosen, 1, nodes.shape).transpose(0, 1)
-
-        layers = [
-            _Preallocated(by_row([p.keys for p in parts]), by_row([p.values for p in parts]), width)
-            for parts in zip(*(cache.layers for cache in caches), strict=True)
-        ]
-        return Cache(layers=layers), first
-
-    def _padded(self, prompts: Sequence[Ids]) -> list[list[int]]:
+    def _padded(self, prompts: Sequence[Ids], pause: Callable[[int], None]) -> list[list[int]]:
         """transformers' own loop, for the models that cannot take a tree."""
 
         def only_the_chosen(_: Tensor, scores: Tensor) -> Tensor:
-            self.between_passes()
+            pause(0)
             return torch.full_like(scores, -torch.inf).scatter(1, self.choose(scores)[:, None], 0)
 
         width = max(map(len, prompts))
@@ -138,32 +91,101 @@ class Decoder:
         ]
 
 
-class _Preallocated(DynamicLayer):  # type: ignore[misc]
-    """A layer's cache with room for the answers. The stock one copies itself for every token."""
+class _Batch:
+    """Reads prompts as prefix trees, and gives the slot of a row that stops to the next prompt."""
 
-    def __init__(self, keys: Tensor, values: Tensor, filled: int) -> None:
-        super().__init__()
-        self._buffers, self._filled = [keys, values], filled
-        self.is_initialized = True
+    def __init__(
+        self, decoder: Decoder, prompts: Sequence[Ids], rows: int, pause: Callable[[int], None]
+    ) -> None:
+        self._decoder, self._model, self._prompts = decoder, decoder.model, prompts
+        self._pause, self._finished = pause, 0
+        self._answers: list[list[int]] = [[] for _ in prompts]
+        self._rows: list[int | None] = [None] * min(rows, len(prompts))
+        """The row in each slot."""
 
-    def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> list[Tensor]:
-        for buffer, states in zip(self._buffers, (keys, values), strict=True):
-            buffer[:, :, self._filled] = states.squeeze(2)
-        self._filled += 1
-        return [buffer[:, :, : self._filled] for buffer in self._buffers]
+    def run(self) -> list[list[int]]:
+        first, slots = self._prompts[0], None
+        # The last token of a prompt stays out of the trunk, for a tree to give its logits.
+        trunk = min(shared_length(first, prompt[:-1]) for prompt in self._prompts)
+        width = max(map(len, self._prompts)) + self._decoder.max_new_tokens
+        shared = DynamicCache()
+        if trunk:
+            self._read(Tree.of([first[:trunk]], [0]), shared)
+        for tree in forest(self._prompts, machine.pack_tokens()):
+            read = DynamicCache((layer.keys, layer.values) for layer in shared.layers)
+            tokens = self._decoder.choose(self._read(tree, read)).tolist()
+            slots = slots or Slots(read, trunk, len(self._rows), width)
+            members = zip(tree.members, tree.paths, tokens, strict=True)
+            self._seat(
+                {row: path for row, path, token in members if self._goes_on(row, token)},
+                read,
+                slots,
+            )
+        while slots and self._finished < len(self._prompts):
+            self._close_gaps(slots)
+            self._step(slots)
+        return self._answers
 
-    def get_seq_length(self) -> int:
-        return self._filled
+    def _read(self, tree: Tree, cache: Cache) -> Tensor:
+        """The logits after each of its prompts. The nodes that `cache` holds are not read again."""
+        self._pause(self._finished)
+        known = cache.get_seq_length()
+        inputs = tree.inputs(self._model, known) | {"cache": cache, "use_cache": True}
+        ends = machine.upload([path[-1] - known for path in tree.paths], self._model.device)
+        logits: Tensor = forward(self._model, inputs, ends).logits[0]
+        return logits
 
-    def batch_select_indices(self, kept: list[int]) -> None:
-        gaps = [place for place, row in enumerate(kept) if place != row]
-        for buffer in self._buffers:
-            buffer[gaps] = buffer[[kept[gap] for gap in gaps]]
-        self._buffers = [buffer[: len(kept)] for buffer in self._buffers]
+    def _seat(self, waiting: dict[int, Nodes], read: Cache, slots: Slots) -> None:
+        """Gives each row a slot, and decodes for as long as there is none free."""
+        while waiting:
+            while None not in self._rows:
+                self._step(slots)
+            free = (slot for slot, row in enumerate(self._rows) if row is None)
+            seated = dict(zip(free, waiting, strict=False))
+            slots.fill(list(seated), read, [waiting.pop(row) for row in seated.values()])
+            self._rows = [seated.get(slot, row) for slot, row in enumerate(self._rows)]
+
+    def _close_gaps(self, slots: Slots) -> None:
+        """Moves the last rows into the free slots before them."""
+        taken = {slot: row for slot, row in enumerate(self._rows) if row is not None}
+        gaps = (slot for slot in range(len(taken)) if slot not in taken)
+        for gap, (slot, row) in zip(gaps, reversed(taken.items()), strict=False):
+            slots.move(slot, gap, self._cached(row))
+            self._rows[gap], self._rows[slot] = row, None
+
+    def _step(self, slots: Slots) -> None:
+        """One more token for each row. There must be no gaps between their slots."""
+        self._pause(self._finished)
+        rows = [row for row in self._rows if row is not None]
+        latest = machine.upload([self._answers[row][-1:] for row in rows], self._model.device)
+        inputs = slots.inputs([self._cached(row) for row in rows])
+        logits = self._model(input_ids=latest, use_cache=True, **inputs).logits[:, -1]
+        for slot, token in enumerate(self._decoder.choose(logits).tolist()):
+            if not self._goes_on(rows[slot], token):
+                self._rows[slot] = None
+
+    def _goes_on(self, row: int, token: int) -> bool:
+        """Adds the token to the row's answer."""
+        (answer := self._answers[row]).append(token)
+        is_last = token in self._decoder.stops or len(answer) == self._decoder.max_new_tokens
+        self._finished += is_last
+        return not is_last
+
+    def _cached(self, row: int) -> int:
+        """All its tokens but the latest."""
+        return len(self._prompts[row]) + len(self._answers[row]) - 1
 
 
-def _fill_gaps(going: list[bool]) -> list[int]:
-    """The rows that go on, in the order that moves the fewest: the last fill the gaps."""
-    count = sum(going)
-    last = (row for row in range(count, len(going)) if going[row])
-    return [row if going[row] else next(last) for row in range(count)]
+def _of_like_length(lengths: list[int], batches: int) -> Iterator[tuple[list[int], int]]:
+    """Groups of up to `batches` batches, each with its batch size.
+
+    The longest come first, so that a lack of memory shows at once. Past its first batch, a group
+    takes only rows of over half its longest's length.
+    """
+    waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+    while waiting:
+        longest = lengths[waiting[0]]
+        rows = max(1, min(_MOST_ROWS, DECODED_TOKENS // longest))
+        size = max(rows, sum(2 * lengths[i] > longest for i in waiting[: batches * rows]))
+        yield waiting[:size], rows
+        del waiting[:size]

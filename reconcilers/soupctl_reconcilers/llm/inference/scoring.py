@@ -1,7 +1,6 @@
 """What a model, with or without an adapter, answers and how likely it finds the right answers."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -18,7 +17,7 @@ from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
 from soupctl_reconcilers.llm.data.collator import Layout, collate, token_losses
 from soupctl_reconcilers.llm.data.encoder import Prompt, encode_rows, encoder_for, name_rows
-from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, greedy
+from soupctl_reconcilers.llm.inference.decoding import Decoder, greedy
 from soupctl_reconcilers.llm.inference.parsing import parser_for
 from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Scoring
@@ -144,7 +143,7 @@ class Scorer:
 
         limit = max(1, min(limit, self._context - len(prompt.ids)))
         layout = self._layout([(1, len(prompt.ids) + limit)])
-        Decoder(self.model, layout, limit, stops, lambda: None, choose).decode([prompt.ids])
+        Decoder(self.model, layout, limit, stops, choose=choose).decode([prompt.ids])
         flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
         return answer
 
@@ -171,14 +170,14 @@ class Scorer:
         self, rows: Sequence[Row], prompts: list[tuple[int, Prompt]], limit: int, progress: Progress
     ) -> list[Answer]:
         layout = self._layout([(number, len(prompt.ids) + limit) for number, prompt in prompts])
-        stop_if_asked = partial(_stop_if_asked, progress)
-        decoder = Decoder(self.model, layout, limit, self._encoder.stops, stop_if_asked)
-        ids = [prompt.ids for _, prompt in prompts]
-        outputs: dict[int, list[int]] = {}
-        progress.advance("generate", 0, len(rows))
-        for batch in batches([len(prompt) + limit for prompt in ids]):
-            outputs.update(zip(batch, decoder.decode([ids[i] for i in batch]), strict=True))
-            progress.advance("generate", len(outputs), len(rows))
+
+        def report(finished: int) -> None:
+            _stop_if_asked(progress)
+            progress.advance("generate", finished, len(rows))
+
+        decoder = Decoder(self.model, layout, limit, self._encoder.stops, report)
+        outputs = decoder.decode([prompt.ids for _, prompt in prompts])
+        progress.advance("generate", len(rows), len(rows))
         parser = parser_for(self._base)
         return [
             parser.parse(record, outputs[i], thinking=prompts[i][1].thinking)

@@ -53,18 +53,24 @@ def use_flex(model: PreTrainedModel) -> bool:
     return head in _FLEX_HEADS and use_blocks(model)
 
 
-def tree_mask(model: PreTrainedModel, last_descendant: Tensor) -> Tensor | BlockMask:
-    """A node attends to itself and its ancestors, in the form that the model's attention takes."""
+def tree_mask(model: PreTrainedModel, last_descendant: Tensor, known: int) -> Tensor | BlockMask:
+    """A node attends to itself and its ancestors, in the form that the model's attention takes.
+
+    The first `known` nodes are keys, but no queries.
+    """
+    keys, device = len(last_descendant), last_descendant.device
+    queries = keys - known
+    first = torch.full((), known, device=device)  # For each new number, flex would compile again.
 
     def related(_: object, __: object, query: Tensor, key: Tensor) -> Tensor:
-        return (key <= query) & (query <= last_descendant[key])
+        node = first + query
+        return (key <= node) & (node <= last_descendant[key])
 
-    size, device = len(last_descendant), last_descendant.device
     if "flex-attention" in in_use(model):
-        return create_block_mask(related, None, None, size, size, device)
-    nodes = torch.arange(size, device=device)
-    mask = torch.full((size, size), torch.finfo(model.dtype).min, dtype=model.dtype, device=device)
-    return mask.masked_fill_(related(0, 0, nodes[:, None], nodes), 0)[None, None]
+        return create_block_mask(related, None, None, queries, keys, device)
+    nodes = torch.arange(keys, device=device)
+    mask = nodes.new_full((queries, keys), torch.finfo(model.dtype).min, dtype=model.dtype)
+    return mask.masked_fill_(related(0, 0, nodes[:queries, None], nodes), 0)[None, None]
 
 
 def _attention(

@@ -107,8 +107,9 @@ def decoding(model: PreTrainedModel) -> list[Tensor]:
         seen.append(logits.float())
         return torch.full_like(logits[:, 0], len(seen), dtype=torch.long)
 
-    prompts = sorted((row.ids[-12 - i :] for i, row in enumerate(_rows())), key=np.ndarray.tobytes)
-    Decoder(model, "prefix-tree", 3, [0], lambda: None, choose).decode(prompts)
+    rows = sorted((row.ids for row in _rows()), key=np.ndarray.tobytes)
+    prompts = [rows[0][:16], rows[1][:14]]  # A tree and a padded batch keep them in this order.
+    Decoder(model, "prefix-tree", 3, [0], choose=choose).decode(prompts)
     return seen
 
 

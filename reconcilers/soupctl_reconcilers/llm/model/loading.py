@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
+from weakref import WeakSet
 
 import torch
 import transformers
@@ -30,6 +31,7 @@ from soupctl_reconcilers.llm.kernels.catalog import install_kernels
 from soupctl_reconcilers.llm.model.offload import device_map, stream
 
 _held: dict[tuple[str, machine.Precision], PreTrainedModel] = {}
+_alive = WeakSet[PreTrainedModel]()
 
 
 def load_tokenizer(base: Base) -> PreTrainedTokenizerBase:
@@ -87,8 +89,9 @@ def load_model(
     key = (base.digest, precision)
     if quantization or offload != "none" or key not in _held:
         _held.clear()
-        gc.collect()
-        loaded = _load(base, precision, quantization, offload)
+        if _alive:  # A model's kernels refer back to it, so only a collection frees its weights.
+            gc.collect()
+        _alive.add(loaded := _load(base, precision, quantization, offload))
         machine.keep_freed_memory()
         if is_quantized(loaded) or offload != "none":  # Its weights change places as it runs.
             return loaded

@@ -178,9 +178,10 @@ def load_checked(model: PreTrainedModel, folder: Path) -> PeftModel:
     before = model(input_ids=ids, use_cache=False).logits
     loaded = load(model, folder)
     # Such an adapter waits for tokens of its own, and rows of an embedding for theirs.
-    waits = loaded.active_peft_config.alora_invocation_tokens or any(
-        "lm_head" not in name and "embed" in name for name in _weights(loaded)
-    )
+    with safetensors.safe_open(folder / WEIGHTS, "pt") as saved:
+        waits = loaded.active_peft_config.alora_invocation_tokens or any(
+            "lm_head" not in name and "embed" in name for name in saved.offset_keys()
+        )
     if not waits and torch.equal(before, loaded(input_ids=ids, use_cache=False).logits):
         raise SoupError("the adapter changes nothing in the model's output", _REBUILD)
     return loaded

@@ -9,7 +9,7 @@ from torch import Tensor
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.llm.data.encoder import Encoder
 from soupctl_reconcilers.llm.data.sequence import Example, Tokens, trained_tokens
-from soupctl_reconcilers.llm.inference.decoding import Decoder, batches, sampler
+from soupctl_reconcilers.llm.inference.decoding import Decoder, sampler
 from soupctl_reconcilers.llm.inference.parsing import parser_for
 from soupctl_reconcilers.llm.machine import upload
 from soupctl_reconcilers.llm.train.objective import Objective
@@ -60,15 +60,12 @@ class GRPO(Objective):
             self.layout,
             spec.max_new_tokens,
             self.encoder.stops,
-            between_passes=lambda: None,
             choose=sampler(spec.temperature),
         )
-        outputs: dict[int, list[int]] = {}
         with self.evaluating():
-            for rows in batches([len(prompt) + spec.max_new_tokens for prompt in prompts]):
-                outputs.update(zip(rows, decoder.decode([prompts[i] for i in rows]), strict=True))
-        sequences = [Tokens.of(prompt, outputs[i]) for i, prompt in enumerate(prompts)]
-        sampled = (outputs[i] for i in range(len(asked)))
+            outputs = decoder.decode(prompts)
+        sequences = [Tokens.of(*pair) for pair in zip(prompts, outputs, strict=True)]
+        sampled = iter(outputs)
         rewards = [self._rewards(each, list(islice(sampled, spec.generations))) for each in batch]
         return sequences, torch.tensor(rewards, dtype=torch.float64).view(-1, spec.generations)
 

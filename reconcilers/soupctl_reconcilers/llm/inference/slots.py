@@ -1,0 +1,75 @@
+"""The keys and values of a batch whose rows come and go."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from transformers import Cache, DynamicLayer
+
+from soupctl_reconcilers.llm.data.prefix_tree import Nodes
+from soupctl_reconcilers.llm.machine import upload
+
+
+class Slots:
+    """Room for `count` rows of `width` tokens. The stock cache copies itself for every token.
+
+    A token's place is its position, so what all rows share is written once, for every row to come.
+    """
+
+    def __init__(self, read: Cache, trunk: int, count: int, width: int) -> None:
+        """`read` is the cache of a tree, whose first `trunk` nodes every row begins with."""
+        self._trunk, self._buffers = trunk, list[Tensor]()
+        for states in _states(read):
+            buffer = states.new_zeros(count, len(states), width, states.shape[-1])
+            buffer[:, :, :trunk] = states[:, :trunk]
+            self._buffers.append(buffer)
+        self._device = self._buffers[0].device
+
+    def fill(self, slots: Sequence[int], read: Cache, paths: Sequence[Nodes]) -> None:
+        """Copies a path through a tree into each of the slots."""
+        own = [path[self._trunk :] for path in paths]
+        rows = upload(np.repeat(slots, list(map(len, own))), self._device)
+        nodes = upload(np.concatenate(own), self._device)
+        places = np.concatenate([np.arange(self._trunk, len(path)) for path in paths])
+        positions = upload(places, self._device)
+        for buffer, states in zip(self._buffers, _states(read), strict=True):
+            buffer[rows, :, positions] = states[:, nodes].transpose(0, 1)
+
+    def move(self, source: int, target: int, length: int) -> None:
+        for buffer in self._buffers:
+            buffer[target, :, self._trunk : length] = buffer[source, :, self._trunk : length]
+
+    def inputs(self, lengths: list[int]) -> dict[str, Tensor | Cache]:
+        """The model's arguments for one more token in each of the first slots."""
+        positions, longest = upload(lengths, self._device), max(lengths)
+        rows = torch.arange(len(lengths), device=self._device)
+        views = [buffer[: len(lengths), :, : longest + 1] for buffer in self._buffers]
+        layers = [_Step(views[at : at + 2], rows, positions) for at in range(0, len(views), 2)]
+        return {
+            "position_ids": positions[:, None],
+            "attention_mask": torch.arange(longest + 1, device=self._device) <= positions[:, None],
+            "cache": Cache(layers=layers),
+        }
+
+
+class _Step(DynamicLayer):  # type: ignore[misc]
+    """A layer's cache for one pass, which writes each row's token at that row's position."""
+
+    def __init__(self, buffers: list[Tensor], rows: Tensor, positions: Tensor) -> None:
+        super().__init__()
+        self._buffers, self._places = buffers, (rows, slice(None), positions)
+        self.is_initialized = True
+
+    def update(self, keys: Tensor, values: Tensor, *_: object, **__: object) -> list[Tensor]:
+        for buffer, states in zip(self._buffers, (keys, values), strict=True):
+            buffer[self._places] = states.squeeze(2)
+        return self._buffers
+
+    def get_seq_length(self) -> int:
+        return self._buffers[0].shape[2] - 1
+
+
+def _states(cache: Cache) -> list[Tensor]:
+    """Each layer's keys and values, as (heads, nodes, width)."""
+    return [states[0] for layer in cache.layers for states in (layer.keys, layer.values)]
