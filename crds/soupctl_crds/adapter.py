@@ -6,6 +6,7 @@ from typing import Self
 from pydantic import model_validator
 
 from soupctl_crds.address import Address
+from soupctl_crds.execution import Execution
 from soupctl_crds.fields import (
     FieldError,
     Name,
@@ -18,7 +19,7 @@ from soupctl_crds.fields import (
 )
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.merging import Import, Merge
-from soupctl_crds.training import ALL_LINEAR, Execution, Lora, Train
+from soupctl_crds.training import ALL_LINEAR, Lora, Train
 
 __all__ = ["ALL_LINEAR", "AdapterSpec", "Execution", "Lora", "Train"]
 

@@ -50,7 +50,7 @@ def record_for(method, index, text, answer):
 
 def train(base, folder, settings, processes=1, progress=None, **execution):
     """Nine rows in fours: each epoch ends with a batch of one, and so does the validation."""
-    from soupctl_crds.training import Execution
+    from soupctl_crds.execution import Execution
     from soupctl_reconcilers.llm.train import run
     from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
     from soupctl_reconcilers.records.sample import choose

@@ -9,7 +9,8 @@ from math import ceil
 from typing import TYPE_CHECKING
 
 from soupctl_crds.diagnostics import SoupError, count
-from soupctl_crds.training import Execution, Lora, Train
+from soupctl_crds.execution import Execution
+from soupctl_crds.training import Lora, Train
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import base_at, model_folder

@@ -7,8 +7,8 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.execution import Execution
 from soupctl_crds.gate import Check, GateSpec
-from soupctl_crds.training import Execution
 from soupctl_reconcilers.contract import Catalog, Node, Persistence, grouped
 from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.gate import baseline

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from transformers import AutoModelForCausalLM
 
-from soupctl_crds.training import Offload, Quantization
+from soupctl_crds.execution import Offload
+from soupctl_crds.training import Quantization
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.kernels import catalog, trials

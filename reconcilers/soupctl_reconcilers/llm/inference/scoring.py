@@ -9,7 +9,7 @@ import torch
 from transformers import PreTrainedModel
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_crds.training import Execution, Offload
+from soupctl_crds.execution import Execution, Offload
 from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm import machine

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_crds.training import Execution, Lora, Offload, Train
+from soupctl_crds.execution import Execution, Offload
+from soupctl_crds.training import Lora, Train
 from soupctl_reconcilers.hardware import capacity, host
 from soupctl_reconcilers.llm.memory.dimensions import Dimensions
 from soupctl_reconcilers.llm.methods import METHODS

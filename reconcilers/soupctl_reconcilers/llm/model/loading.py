@@ -23,7 +23,8 @@ from transformers import (
 )
 
 from soupctl_crds.diagnostics import SoupError, some
-from soupctl_crds.training import Offload, Quantization
+from soupctl_crds.execution import Offload
+from soupctl_crds.training import Quantization
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory, quiet

@@ -21,7 +21,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import GradientCheckpointingLayer, PreTrainedModel
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_crds.training import Offload
+from soupctl_crds.execution import Offload
 from soupctl_reconcilers.llm import machine
 
 
