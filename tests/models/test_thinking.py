@@ -76,7 +76,7 @@ def test_reasoning_is_trained_and_left_out_of_scores_and_must_end(workspace):
     assert "ended while still thinking" in workspace.ok("show", GATE).out
 
 
-def test_calls_are_scored_in_the_templates_own_syntax(workspace):
+def test_calls_are_scored_and_taught_in_the_templates_own_syntax(workspace):
     thinker(workspace, "deepseekv3_v3", "billing", 200)
     turn = calling("Rome")["messages"][-1]
     rows = [{"messages": [{"role": "user", "content": q}, turn]} for q, _ in routing_rows(16)]
@@ -85,6 +85,14 @@ def test_calls_are_scored_in_the_templates_own_syntax(workspace):
     set_checks(workspace, {"name": "calls", "metric": "toolCall", "min": 1, "maxNewTokens": 64})
     workspace.apply("--no-release")
     assert results(workspace)["calls"]["baseValue"] == 0
+
+    asked = {"messages": rows[0]["messages"][:1], "tools": calling()["tools"]}
+    declare_rows(workspace, "asked", [asked])
+    generate = {"prompts": "asked", "teacher": {"adapter": "router"}, "maxNewTokens": 64}
+    workspace.declare("dataset/taught", {"generate": generate})
+    workspace.apply("--no-release")
+    taught = json.loads(workspace.blob(workspace.show("dataset/taught")["digest"]).read_text())
+    assert taught["messages"][-1]["tool_calls"] == turn["tool_calls"]
 
 
 def test_an_inline_template_and_a_named_stop_token_are_trained_and_gated(declared):
