@@ -30,16 +30,21 @@ def derived_from(
 ) -> Derived:
     store, snapshot, builds = inventory.store, _expand(given, inventory), dict(_builds(inventory))
     used = {record: list(_datasets(build.all_inputs())) for record, build in builds.items()}
-    known = [*_datasets(e.outputs for e in locked), *(d for each in used.values() for d in each)]
+    current = list(_datasets(entry.outputs for entry in locked))
+    known = [*current, *(data for each in used.values() for data in each)]
     # Another snapshot may have the same training rows, and so have lent this one its builds.
-    tainted = {snapshot, *(d.train.digest for d in known if d.digest == snapshot)}
+    trained = {data.train.digest for data in known if data.digest == snapshot}
+    # If a locked one has them, what had to go was only held out, and no adapter learnt it.
+    staying = {d.train.digest for d in current if d.digest not in {snapshot, *store.purged}}
+    tainted = {snapshot, *trained - staying}
     files = {name for dataset in known if dataset.digest == snapshot for name in dataset.files}
     erased, spared = {snapshot}, set[str]()
-    for record, build in builds.items():
+    for record, build in sorted(builds.items(), key=lambda pair: not _answers(pair[1])):
         blobs = {record, *build.outputs["files"].values()}
-        if answers := build.provenance.details.get("answers"):
+        if answers := _answers(build):
             blobs |= {build.outputs["digest"], *store.listed(ANSWERS, answers)}
-        is_made_of_it = any({data.digest, data.train.digest} & tainted for data in used[record])
+        read = (d for d in used[record] if answers or d.digest != snapshot or trained - staying)
+        is_made_of_it = any({data.digest, data.train.digest} & tainted for data in read)
         if is_made_of_it or (answers and build.outputs["digest"] == snapshot):
             tainted.add(build.outputs["digest"])
             erased |= blobs
@@ -61,6 +66,11 @@ def derived_from(
     if snapshot in spared:
         raise SoupError(f"`{given}` is not a dataset's snapshot", _REMEDY)
     return Derived(erased - spared, tainted, affected)
+
+
+def _answers(build: Build) -> str | None:
+    """A teacher is asked held-out rows too, and what it says is trained on."""
+    return build.provenance.details.get("answers")
 
 
 def _builds(inventory: Inventory) -> Iterator[tuple[str, Build]]:

@@ -119,3 +119,15 @@ def test_an_unverified_import_has_only_the_licence_that_is_declared(applied):
     assert "set its `license`" in ours.apply(expect=4).text
     ours.edit(TAKEN, {"import.license": "apache-2.0"})
     ours.apply()
+
+
+def test_a_version_that_only_corrects_a_licence_is_imported_anew(applied):
+    ours = downstream(applied, "ours", licensed(applied, "mit"))
+    ours.edit(RELEASE, {"use": {"commercial": True}})
+    ours.apply()
+    applied.edit("dataset/tickets", {"license": "cc-by-nc-4.0"})
+    applied.edit(RELEASE, {"version": "2.0.1"})
+    applied.apply()
+    ours.edit(TAKEN, {"import.source": str(applied / "dist/router/2.0.1")})
+    ours.edit(RELEASE, {"version": "1.0.1"})
+    assert "cc-by-nc-4.0" in ours.apply(expect=4).text.lower()

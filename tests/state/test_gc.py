@@ -4,6 +4,7 @@ import shutil
 
 from soupctl.engine.config.workspace import Workspace
 from soupctl_reconcilers.events import Progress
+from tests.releases.test_trace import question
 from tests.tiny import routing_rows
 
 NOW = ("gc", "--keep-days", "0", "--auto-approve")
@@ -96,6 +97,19 @@ def test_a_purged_build_is_trained_anew_even_if_its_training_rows_remain(applied
     applied.ok("gc", "--purge", applied.show("dataset/tickets")["digest"], "--auto-approve")
     applied.edit("dataset/tickets", {"keep": ["queue"]})
     assert applied.apply().work["adapter/router"] == "train"
+    assert applied.drift().code == 0
+
+
+def test_purging_a_row_that_was_only_held_out_leaves_the_adapter(applied):
+    held_out, snapshot = question(applied, "held out"), applied.show("dataset/tickets")["digest"]
+    lines = (applied / "data/tickets.csv").read_text().splitlines(keepends=True)
+    applied.write("data/tickets.csv", "".join(line for line in lines if held_out not in line))
+    applied.edit("release/router", {"version": "1.1.0"})
+    assert "adapter/router" not in applied.apply().work
+    applied.ok("gc", "--purge", snapshot, "--auto-approve")
+    blobs = (path for path in (applied / ".soupctl").rglob("*") if path.is_file())
+    assert not any(held_out.encode() in path.read_bytes() for path in blobs)
+    assert applied.is_settled()
     assert applied.drift().code == 0
 
 

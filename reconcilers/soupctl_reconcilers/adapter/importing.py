@@ -11,6 +11,7 @@ from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.merging import Import
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
+from soupctl_reconcilers.artifacts.withdrawals import Withdrawals
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
 from soupctl_reconcilers.formats.limits import vocabulary_layers
 from soupctl_reconcilers.inputs.bases import open_base
@@ -28,6 +29,8 @@ class Facts:
     pin: str | None
     trust: str | None
     """The digest of what `verify` demands."""
+    attested: str | None
+    """The digest of what its signer says of it, since two versions may have the same files."""
     found: str | None = None
     """The digest of the source as it is now, if it was looked at."""
     fetched: "Fetched | None" = None
@@ -50,7 +53,8 @@ class Importing(Recipe[Facts]):
             prior = None
         expected = origins.expectations(spec.verify, context.root)
         trust = origins.digest_of(expected) if spec.verify else None
-        facts = Facts(prior.inputs["source"] if prior else None, trust)
+        pinned = prior.inputs if prior else {}
+        facts = Facts(pinned.get("source"), trust, pinned.get("attested") if trust else None)
         if context.purpose is Purpose.OFFLINE and not (context.validating and spec.is_local):
             return facts
         taken = prior.outputs if prior else None
@@ -65,12 +69,14 @@ class Importing(Recipe[Facts]):
             facts = replace(
                 facts, found=_digest(fetched.folder, resource, context), fetched=fetched
             )
+            if trust and fetched.release:
+                facts = replace(facts, attested=digest_json(fetched.release.plain()))
             if model is None or facts.pin not in (None, facts.found):
                 return facts
             if fetched.build and (base := _base_of(fetched.build)).digest != model.digest:
                 sight = f"{base.public_name} ({short(base.digest)}), not {short(model.digest)}"
                 raise origins.refusal(spec, f"it was made for another base model: {sight}")
-            return _adopted(facts, model, context)
+            return _adopted(resource, facts, model, context)
         except DriftError:
             raise
         except SoupError as error:
@@ -93,7 +99,8 @@ class Importing(Recipe[Facts]):
     def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
         model = resource.known("model", ModelOutputs)
         inputs = {"model": model.digest if model else None, "source": facts.pin or facts.found}
-        return inputs | ({"verify": facts.trust} if facts.trust else {})
+        verified = {"verify": facts.trust, "attested": facts.attested}
+        return inputs | {name: digest for name, digest in verified.items() if digest}
 
     def observe(self, resource: Adapter, facts: Facts) -> Iterable[Finding]:
         if facts.pin and facts.found and facts.pin != facts.found:
@@ -157,7 +164,7 @@ def _base_of(build: Build) -> ModelOutputs:
     return ModelOutputs.model_validate(build.provenance.materials["model"].outputs)
 
 
-def _adopted(facts: Facts, model: ModelOutputs, context: Context) -> Facts:
+def _adopted(resource: Adapter, facts: Facts, model: ModelOutputs, context: Context) -> Facts:
     from soupctl_reconcilers.formats.peft import read_adapter
     from soupctl_reconcilers.inputs.load_check import require_loadable
 
@@ -177,7 +184,7 @@ def _adopted(facts: Facts, model: ModelOutputs, context: Context) -> Facts:
         commit=facts.fetched.commit,
         release=facts.fetched.release,
     )
-    marks = (
-        mark.explain(None, None) for mark in context.store.withdrawn if mark.weights == weights
-    )
-    return replace(facts, config=config, outputs=outputs, withdrawn=next(marks, None))
+    known = Withdrawals(resource.node, resource.peers.values(), context.store)
+    found = known.covering(None, None, weights)
+    withdrawn = found.explain(None, None) if found else None
+    return replace(facts, config=config, outputs=outputs, withdrawn=withdrawn)

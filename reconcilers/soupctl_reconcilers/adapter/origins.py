@@ -128,6 +128,7 @@ def _unverified(spec: Import, reference: Reference, context: Context) -> Fetched
         remedy = pickled if "adapter_model.bin" in listing else "name a peft adapter"
         raise SoupError(f"{spec.source} has no {absent[0]}", remedy)
     with Copy(listing) as copy:
+        require_no_notice(reference.home, None, copy.digests([WEIGHTS]).get(WEIGHTS), ())
         if layout.SIGNATURE not in listing:
             return Fetched(_folder(copy, context))
         build = _as_it_claims(copy)
@@ -138,8 +139,7 @@ def _unverified(spec: Import, reference: Reference, context: Context) -> Fetched
 def _as_it_claims(copy: Copy) -> Build | None:
     """Holds the files to the list in their signature. Returns the build that they tell of."""
     try:
-        resources = claimed(read(copy, layout.SIGNATURE))["predicate"]["resources"]
-        listed = {each["name"]: f"{each['algorithm']}:{each['digest']}" for each in resources}
+        listed = layout.files_in(claimed(read(copy, layout.SIGNATURE)))
         found = copy.digests(listed)
         judged = {name: found[name] for name in {*listed, CONFIG, WEIGHTS} & found.keys()}
         if faults := list(differences(listed, judged)):

@@ -52,8 +52,13 @@ class AdapterReconciler(
                 require_mergeable(spec.merge, index, _declared_variant(parent))
         bases = (parent.inputs["model"] for parent in parents if parent.model != spec.model)
         inputs = spec.inputs | grouped("base", bases)
+        node = Node(address, spec, inputs, persistence=Persistence.REUSABLE)
+        if spec.import_:
+            from soupctl_reconcilers.artifacts import withdrawals
+
+            node = withdrawals.aware(node, address.name, catalog)
         return [
-            Node(address, spec, inputs, persistence=Persistence.REUSABLE),
+            node,
             *WholeModelReconciler().expand(address, spec, catalog),
         ]
 

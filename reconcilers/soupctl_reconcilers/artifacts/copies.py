@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.artifacts.destinations.copy import Copy, differences
 from soupctl_reconcilers.artifacts.destinations.destination import Destination, Presence
 from soupctl_reconcilers.contract import Context, Finding, Purpose, State
 from soupctl_reconcilers.outputs import Seal
-from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.outputs.release import Signer, holds_weights
 from soupctl_reconcilers.store.cache import Cache
 
 if TYPE_CHECKING:
@@ -84,6 +85,17 @@ def signed_seal(destination: Destination, version: str, signer: Signer) -> Seal 
         found = attested(copy, signer) if copy.listing else None
     is_it = found and (found.seal.name, found.seal.version) == (destination.name, version)
     return found.seal if found and is_it else None
+
+
+def listed_weights(copy: Copy) -> dict[str, str]:
+    """The weight files that its signature lists, unchecked. Empty if that cannot be read."""
+    from soupctl_reconcilers.artifacts.verification.statements import RejectedError, read
+
+    try:
+        listed = layout.files_in(layout.claimed(read(copy, layout.SIGNATURE)))
+        return {name: digest for name, digest in listed.items() if holds_weights(name)}
+    except (RejectedError, LookupError, TypeError, ValueError, AttributeError, RecursionError):
+        return {}
 
 
 def drift(detail: str) -> Finding:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.release import is_version
-from soupctl_reconcilers.artifacts import copies, withdrawals
+from soupctl_reconcilers.artifacts import copies, seals, withdrawals
 from soupctl_reconcilers.artifacts.destinations.destination import (
     Destination,
     Package,
@@ -31,6 +31,7 @@ def copy(
     presence = Presence.NOTHING if mend else destination.presence(seal, cache)
     if presence is Presence.OTHER:
         raise destination.refusal(seal.version)
+    seals.note_destination(context.store, seal, destination.url)
     if presence is Presence.INTACT:
         return
     with cache.scratch() as folder:

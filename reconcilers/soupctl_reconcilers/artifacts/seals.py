@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_json, hex_of
 from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.store.builds import Build
@@ -32,6 +33,15 @@ def register(store: Store, seal: Seal) -> Seal:
         message = f"version {seal.version} was already released with other content"
         raise SoupError(message, "raise `version`", field=("spec", "version"))
     return first
+
+
+def note_destination(store: Store, seal: Seal, url: str) -> None:
+    """So that a withdrawal can tell of a copy long after its destination has left `publish`."""
+    store.name(f"copies/{seal.name}/{seal.version}/{hex_of(digest_json(url))}", url)
+
+
+def destinations(store: Store, name: str, version: str) -> Iterator[str]:
+    return filter(None, map(store.named, store.names(f"copies/{name}/{version}")))
 
 
 def find(store: Store, name: str, version: str, recorded: Iterable[Outputs | None]) -> Seal | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from soupctl_crds.address import Address
@@ -16,18 +17,24 @@ from soupctl_reconcilers.store.store import Store
 _GROUP = "withdrawn/"
 
 
-def aware(node: Node[Any], release: ReleaseSpec, catalog: Catalog) -> Node[Any]:
-    """The node, reading also what any Release of the same adapter declares as withdrawn."""
-    referrers = catalog.referrers(Address.of("adapter", release.adapter))
-    specs = {r.name: catalog.spec(r, ReleaseSpec) for r in referrers if r.kind == "release"}
+def aware(node: Node[Any], adapter: str, catalog: Catalog) -> Node[Any]:
+    """The node, reading also every withdrawal in the lock, and those declared for the adapter."""
+    specs = _withdrawing(catalog)
     entries = [Address.of("release", n, w.version) for n, s in specs.items() for w in s.withdrawn]
     if not entries:
         return node
+    own = {_GROUP + name: spec for name, spec in specs.items() if spec.adapter == adapter}
     return replace(
         node,
-        manifests={**node.manifests, **{_GROUP + e.name: specs[e.name] for e in entries}},
+        manifests={**node.manifests, **own},
         peers={**node.peers, **{_GROUP + entry.short: entry for entry in entries}},
     )
+
+
+@lru_cache(1)
+def _withdrawing(catalog: Catalog) -> dict[str, ReleaseSpec]:
+    releases = catalog.specs("release", ReleaseSpec)
+    return {address.name: spec for address, spec in releases.items() if spec.withdrawn}
 
 
 class Withdrawals:
@@ -41,7 +48,9 @@ class Withdrawals:
             *store.withdrawn,
         ]
 
-    def covering(self, name: str, version: str | None, weights: str | None) -> Withdrawal | None:
+    def covering(
+        self, name: str | None, version: str | None, weights: str | None
+    ) -> Withdrawal | None:
         found = [each for each in self._known if each.covers(name, version, weights)]
         return min(found, key=lambda w: (w.name, w.version) != (name, version), default=None)
 

@@ -53,7 +53,7 @@ def nodes_of(address: Address, spec: ChannelSpec, catalog: Catalog) -> Iterator[
             peers=peers,
             manifests=manifests,
         )
-        yield withdrawals.aware(node, release, catalog)
+        yield withdrawals.aware(node, release.adapter, catalog)
 
 
 def pinned_version(node: Node[ChannelSpec]) -> str | None:

@@ -4,22 +4,23 @@ from collections.abc import Collection
 from pathlib import Path
 
 from soupctl_reconcilers.artifacts import seals
-from soupctl_reconcilers.outputs import WEIGHTS, Seal
+from soupctl_reconcilers.outputs import WEIGHTS, Seal, Withdrawal
 from soupctl_reconcilers.outputs.release import holds_weights
+from soupctl_reconcilers.store.builds import Build
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS, Cache
 from soupctl_reconcilers.store.files import remove
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
 from soupctl_reconcilers.store.store import Store
 
 
-def relatives(seal: Seal, store: Store) -> tuple[list[Seal], list[Seal]]:
+def relatives(notice: Withdrawal, store: Store) -> tuple[list[Seal], list[Seal]]:
     """The other versions that have the same weights, and those that were built on them."""
     siblings, descendants = [], []
     for other in seals.every(store):
-        if other.weights == seal.weights:
-            siblings += [other] * ((other.name, other.version) != (seal.name, seal.version))
+        if other.weights == notice.weights:
+            siblings += [other] * ((other.name, other.version) != (notice.name, notice.version))
         elif (build := seals.build_of(store, other)) and any(
-            made_from.get("files", {}).get(WEIGHTS) == seal.weights
+            made_from.get("files", {}).get(WEIGHTS) == notice.weights
             for made_from in build.all_inputs()
         ):
             descendants.append(other)
@@ -33,13 +34,13 @@ def cached_copies(blobs: Collection[str], cache: Cache) -> list[Path]:
     return [file for file in files if cache.digest_if_file(file) in blobs]
 
 
-def erase_stored(blobs: Collection[str], seal: Seal | None, store: Store) -> None:
+def erase_stored(blobs: Collection[str], build: Build | None, store: Store) -> None:
     """From the store and this machine's cache, with the checkpoints of any run that made them."""
     for blob in blobs:
         store.erase(blob)
     for file in cached_copies(blobs, store.cache):
         file.unlink(missing_ok=True)
-    if seal and (build := seals.build_of(store, seal)):
+    if build:
         store.erase(build.identity)
         for inputs in store.cache.folder.glob(f"checkpoints/*/{CHECKPOINT_INPUTS}"):
             if build.identity in inputs.read_text():

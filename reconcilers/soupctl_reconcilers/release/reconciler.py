@@ -102,7 +102,7 @@ class ReleaseReconciler(
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
         node = Node(address, spec, inputs, ("adapter",) if spec.require_clean_tree else ())
         return [
-            withdrawals.aware(node, spec, catalog),
+            withdrawals.aware(node, spec.adapter, catalog),
             *WithdrawalReconciler().expand(address, spec, catalog),
         ]
 

@@ -1,7 +1,7 @@
 """One release on all of a Server's replicas: what is amiss with it, and how that is put right."""
 
 import posixpath
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from soupctl_crds.diagnostics import Diagnostic, RefusedError, SoupError
 from soupctl_crds.identity import canonical
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
-from soupctl_reconcilers.artifacts import copies, publishing
+from soupctl_reconcilers.artifacts import copies, publishing, withdrawals
 from soupctl_reconcilers.artifacts.destinations.copy import Copy
+from soupctl_reconcilers.artifacts.destinations.destination import Destination
 from soupctl_reconcilers.artifacts.destinations.folder import list_folder
 from soupctl_reconcilers.artifacts.destinations.schemes import open_destinations
 from soupctl_reconcilers.contract import Context, Purpose
@@ -29,6 +30,13 @@ TYPES: dict[str, type[Replica]] = {"llamacpp": LlamaCpp, "vllm": Vllm, "sglang":
 
 def versioned(seal: Seal) -> str:
     return f"{seal.name}@{seal.version}"
+
+
+def _notices(places: Iterable[Destination], seal: Seal) -> Iterator[str]:
+    """For a checkout that is older than a withdrawal. A place that is away stops no rollback."""
+    for place in places:
+        with suppress(SoupError):
+            yield from filter(None, [withdrawals.noticed(place, seal.version, seal.weights)])
 
 
 class Deployment:
@@ -73,8 +81,10 @@ class Deployment:
         if not self.shelf.faults(seal, self.context.cache, reread=True):
             self._verify(folder, seal)
             return False
+        places = list(open_destinations(release.publish, seal.name, self.context.root))
+        if notice := next(_notices(places, seal), None):
+            raise RefusedError(notice, "put another version in its channel")
         if not all(map(store.is_at_hand, seal.files.values())):
-            places = open_destinations(release.publish, seal.name, self.context.root)
             publishing.take_in(places, seal, seal.signer, self.context)
         with staging(self.shelf.path) as staged:
             store.export(seal.files, staged)

@@ -59,7 +59,7 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
             },
             manifests={**specs, "release": release, "adapter": adapter},
         )
-        yield withdrawals.aware(node, release, catalog)
+        yield withdrawals.aware(node, release.adapter, catalog)
     if len(models) > 1:
         message = f"a server has one base, and these releases have {some(sorted(models))}"
         raise SoupError(

@@ -3,7 +3,7 @@
 store.json                   the format version and the store's id
 blobs/sha256/ab/abcd...      artifacts, and the JSON records that describe them
 lists/LIST/KEY/abcd...       membership: the builds of an identity, the scores of a measurement
-names/NAME                   a digest, given once: a sealed release's version
+names/NAME                   a value, given once: a sealed version's digest, or where it was copied
 withdrawn/NAME/VERSION       that a version is withdrawn, for good
 journal/ADDRESS/00000001     what a channel has held, and when
 checkpoints/RUN/             the newest checkpoint of a Job or a CI runner

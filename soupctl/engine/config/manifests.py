@@ -79,6 +79,9 @@ class Manifests:
             raise BrokenManifestError
         return spec
 
+    def specs(self, kind: str, schema: type[SpecT]) -> dict[Address, SpecT]:
+        return {a: self.spec(a, schema) for a in self.valid if a.kind == kind}
+
     def referrers(self, address: Address) -> list[Address]:
         return [referrer for referrer in self._referrers[address] if referrer in self.valid]
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,9 +74,20 @@ def examine(copy: Copy, signer: Signer) -> Attested:
         raise RejectedError("its statements are signed, but malformed") from None
 
 
+def signed_build(copy: Copy, trusted: Sequence[Signer], subject: str) -> Build | None:
+    """The build of a copy that one of them signed as `NAME@VERSION`. Its weights may be gone."""
+    for signer in trusted:
+        with suppress(RejectedError, LookupError):
+            statement, provenance = file_signature(copy, signer), read(copy, layout.PROVENANCE)
+            is_listed = layout.files_in(statement)[layout.PROVENANCE] == digest_bytes(provenance)
+            if is_listed and statement["subject"][0]["name"] == subject:
+                record = carried_record(layout.claimed(provenance)["predicate"])
+                return Build.model_validate_json(record)
+    return None
+
+
 def _signed_files(copy: Copy, statement: dict[str, Any]) -> dict[str, str]:
-    resources = statement["predicate"]["resources"]
-    signed = {each["name"]: f"{each['algorithm']}:{each['digest']}" for each in resources}
+    signed = layout.files_in(statement)
     if strays := [name for name in signed if not is_file_name(name)]:
         raise RejectedError(*(f"`{name}` cannot be a file of a release" for name in strays))
     found = copy.digests(signed)
