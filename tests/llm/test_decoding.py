@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from transformers import Phi3Config, Phi3ForCausalLM
 
 from soupctl_reconcilers.llm.inference.decoding import Decoder
 from soupctl_reconcilers.llm.kernels import catalog, trials
+from soupctl_reconcilers.llm.model.fallback import why_padded
 
 STOPS, LIMIT = list(range(0, 512, 5)), 9
 
@@ -67,3 +69,15 @@ def test_what_all_prompts_share_is_read_once(models):
     read = [tokens for _, tokens in shapes if tokens > 1]
     assert len(read) > 3
     assert sum(read) <= 300 + 20 * 100
+
+
+def test_rows_past_the_point_where_positions_are_rescaled_take_no_tree():
+    factors = {"short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    rope = {"rope_type": "longrope", "original_max_position_embeddings": 32, **factors}
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1}
+    config = Phi3Config(
+        intermediate_size=16, original_max_position_embeddings=32, rope_parameters=rope, **sizes
+    )
+    model = Phi3ForCausalLM(config).eval()
+    assert why_padded(model, 32) is None
+    assert "rescales its positions past 32" in why_padded(model, 33)

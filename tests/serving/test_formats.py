@@ -186,3 +186,23 @@ def test_a_change_to_tied_embeddings_cannot_be_merged(declared):
 def test_a_sealed_version_keeps_its_format(applied):
     applied.edit(RELEASE, {"format": "gguf"})
     assert "was released as `peft`" in applied.apply(expect=4).text
+
+
+def test_a_continuation_is_judged_by_the_shape_that_it_inherits(declared):
+    parent = {"train.lora": {"useDora": True}, "train.maxSteps": 1, "gates": None}
+    declared.duplicate("adapter/router", "adapter/parent", parent)
+    declared.edit("adapter/router", {"train.from": "parent"})
+    declared.edit(RELEASE, {"format": "gguf"})
+    assert "cannot express an adapter with DoRA" in declared.apply(expect=4).text
+    assert not (declared / "dist").exists()
+
+
+def test_a_server_is_not_given_an_import_whose_scales_it_would_ignore(declared):
+    imported(declared, "llama", True, UNEVEN)
+    declared.declare("channel/prod", {"follow": ["router"]})
+    declared.apply()
+    for type, ignored in (("vllm", 2), ("sglang", 3)):
+        server = {"channel": "prod", "type": type, "urls": ["http://127.0.0.1:1"], "dir": "served"}
+        declared.declare("server/prod", server)
+        planned = declared.run("plan")
+        assert (planned.code, planned.text.count(f"`{type}` ignores")) == (4, ignored)

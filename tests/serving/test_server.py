@@ -1,10 +1,18 @@
 import shutil
 
 import pytest
+from safetensors.numpy import load_file, save_file
 
+from soupctl.engine.config.scope import Scope
+from soupctl.engine.state.lockfile import Lock
+from soupctl.operations.live import Applied
+from soupctl.operations.load import load
 from tests.harness import flip_a_byte
 from tests.releases.channels import pin
+from tests.releases.test_reach import without_its_store
 from tests.releases.test_withdrawal import withdraw
+from tests.serving.conftest import base_of
+from tests.serving.gguf_base import write_gguf_base
 from tests.serving.llama import ask, likeliest, names
 
 SERVER = "server/prod/router"
@@ -242,3 +250,82 @@ def test_a_gguf_of_another_model_is_refused_by_the_plan(serve):
     workspace, _ = serve("llamacpp")
     workspace.edit("server/prod", {"base": "dist/router/1.0.0/adapter.gguf"})
     assert "is not a model in GGUF" in workspace.apply(expect=4).text
+
+
+def test_a_replica_that_was_away_at_a_withdrawal_unloads_it_later(serve):
+    workspace, [replica] = serve("vllm")
+    workspace.apply()
+    pin(workspace, "1.1.0")
+    workspace.apply()
+    withdraw(workspace, "1.0.0")
+    replica.interfere = lambda *_: (503, "")
+    workspace.apply(expect=4)
+    replica.interfere = lambda *_: None
+    assert is_mended(workspace, "still serves router@1.0.0")
+    assert names(replica) == ["router", "router@1.1.0"]
+
+
+def test_a_checkout_from_before_a_withdrawal_does_not_put_it_back(serve, tmp_path):
+    workspace, [replica] = serve("vllm")
+    workspace.edit("release/router", {"publish": [str(tmp_path / "shared")]})
+    workspace.edit("server/prod", {"dir": str(tmp_path / "served")})
+    workspace.apply()
+    stale = without_its_store(workspace)
+    withdraw(workspace, "1.0.0")
+    workspace.apply(expect=4)
+    [tried] = Applied(load(stale.root), Lock.read(stale.root)).restore(Scope())
+    assert ("withdrawn" in tried.failure, names(replica)) == (True, [])
+
+
+def test_an_erasure_names_a_suspended_server(serve):
+    workspace, _ = serve("vllm")
+    workspace.apply()
+    workspace.edit("server/prod", {"suspend": True})
+    pin(workspace, "1.1.0")
+    withdraw(workspace, "1.0.0", erase=True)
+    assert "may survive on server/prod, which is suspended" in workspace.ok("plan").text
+
+
+def test_a_replica_that_is_away_holds_up_no_repair_behind_routes(serve):
+    workspace, [restarted, away] = serve("sglang", 2)
+    workspace.edit("server/prod", {"routes": {"type": "litellm", "path": "routes.yaml"}})
+    workspace.apply()
+    restarted.restart()
+    away.interfere = lambda *_: (503, "")
+    assert away.url in workspace.run("apply", "--auto-approve").text
+    assert names(restarted) == ["router", "router@1.0.0"]
+
+
+def test_a_reply_without_log_probabilities_is_unchecked(serve):
+    workspace, [replica] = serve("vllm")
+    workspace.apply()
+    reply = {"choices": [{"message": {"content": "billing"}}]}
+    replica.interfere = lambda path, _: "chat" in path and (200, reply)
+    found = workspace.drift()
+    assert (found.code != 3, "gives no log-probabilities" in found.text) == (True, True)
+
+
+def test_two_servers_cannot_keep_one_release_in_one_folder(serve):
+    workspace, _ = serve("vllm")
+    workspace.duplicate("server/prod", "server/staging", {"dir": "./served/"})
+    assert "give each Server a `dir` of its own" in workspace.run("plan").text
+
+
+def test_llamacpp_tries_a_new_base_first_and_then_moves_every_name_to_it(serve):
+    workspace, [router] = serve("llamacpp")
+    workspace.apply()
+    presets = workspace / "served/presets.ini"
+    before, other = presets.read_text(), shutil.copytree(base_of(workspace), workspace / "other")
+    weights = load_file(other / "model.safetensors")
+    save_file({name: w[::-1].copy() for name, w in weights.items()}, other / "model.safetensors")
+    write_gguf_base(other, workspace / "other.gguf")
+    workspace.edit("server/prod", {"base": "other.gguf"})
+    workspace.apply(expect=4)
+    assert presets.read_text().split() == before.split()
+
+    (workspace / "base.gguf").rename(workspace / "moved.gguf")
+    workspace.edit("server/prod", {"base": "moved.gguf"})
+    workspace.apply()
+    assert "base.gguf" not in presets.read_text()
+    assert names(router) == ["router", "router@1.0.0"]
+    assert workspace.drift().code == 0

@@ -13,7 +13,7 @@ from soupctl_crds.merging import Import
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.artifacts.withdrawals import Withdrawals
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
-from soupctl_reconcilers.formats.limits import vocabulary_layers
+from soupctl_reconcilers.formats.limits import scaling, vocabulary_layers
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.store.builds import UPSTREAM, Build, Material
@@ -181,6 +181,7 @@ def _adopted(resource: Adapter, facts: Facts, model: ModelOutputs, context: Cont
         rank=saved.rank,
         variant=saved.variant,
         vocabulary_layers=vocabulary_layers([*saved.updates, *saved.others]) or None,
+        scaling=scaling(saved.config) or None,
         commit=facts.fetched.commit,
         release=facts.fetched.release,
     )

@@ -12,6 +12,7 @@ from soupctl_crds.identity import canonical, digest_json, identity
 from soupctl_crds.training import Lora, Train
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
+from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.llm.methods import METHODS
@@ -134,7 +135,7 @@ class Training(Recipe[Facts]):
                 base_revision=model.commit,
                 progress=context.progress,
             )
-            has_experts = json.loads((folder / CONFIG).read_bytes()).get("target_parameters")
+            config = json.loads((folder / CONFIG).read_bytes())
             files = {name: context.store.put_file(folder / name) for name in (CONFIG, WEIGHTS)}
         _estimator(resource, context).note_rate(trained)
         validated = trained.validation_curve
@@ -142,13 +143,15 @@ class Training(Recipe[Facts]):
             digest=digest_json(files),
             files=files,
             rank=parent.rank if parent else spec.lora.rank,
-            variant=parent.variant if parent else _variant(spec.lora, bool(has_experts)),
+            variant=parent.variant if parent else _variant(spec.lora, config),
             steps=trained.steps,
             rows=trained.rows,
             dropped_rows=trained.dropped,
             loss=round(trained.final_loss, 6),
             validation_loss=round(validated[-1][1], 6) if validated else None,
         )
+        if parent:
+            outputs = outputs.model_copy(update=_inherited(parent, config))
         details = {"environment": pin.plain(), **_details(trained)}
         return Built(outputs, details, checkpoints.folder)
 
@@ -195,10 +198,19 @@ def _parent(resource: Adapter) -> AdapterOutputs | None:
     return resource.known("from", AdapterOutputs) if _train(resource).parent else None
 
 
-def _variant(lora: Lora, has_experts: bool) -> str | None:
+def _variant(lora: Lora, config: dict[str, Any]) -> str | None:
     if lora.use_dora or lora.modules_to_save:
-        return "DoRA" if lora.use_dora else "modules trained whole"
-    return "adapted experts" if has_experts else None
+        return limits.DORA if lora.use_dora else limits.TRAINED_WHOLE
+    return "adapted experts" if config.get("target_parameters") else None
+
+
+def _inherited(parent: AdapterOutputs, config: dict[str, Any]) -> dict[str, list[str] | None]:
+    """What formats and servers must know of a shape that the spec does not give."""
+    changed = [*(parent.vocabulary_layers or ()), *(config.get("modules_to_save") or ())]
+    return {
+        "vocabulary_layers": limits.vocabulary_layers(changed) or None,
+        "scaling": limits.scaling(config) or None,
+    }
 
 
 def _require_a_row_for_each_process(resource: Adapter) -> None:

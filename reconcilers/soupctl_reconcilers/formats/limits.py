@@ -9,6 +9,8 @@ from soupctl_crds.release import Format
 from soupctl_reconcilers.outputs import AdapterOutputs
 
 DORA, WHOLE_MODULES = "DoRA", "weights besides its updates"
+TRAINED_WHOLE = "modules trained whole"
+"""How a training's outputs spell `WHOLE_MODULES`."""
 FAMILIES = {
     **dict.fromkeys(("llama", "mistral"), "llama"),
     **{same: same for same in ("granite", "olmo", "olmo2", "smollm3", "qwen2", "qwen3", "phi3")},
@@ -17,6 +19,8 @@ FAMILIES = {
     "gemma3_text": "gemma3",
 }
 """Each `model_type` whose layers llama.cpp and mlx-lm keep one for one, with llama.cpp's name."""
+RSLORA = "use_rslora"
+_SCALING = (RSLORA, "rank_pattern", "alpha_pattern")
 _VOCABULARY = {"lm_head", "embed_out", "embed_tokens", "embed_in", "wte"}
 
 
@@ -27,16 +31,16 @@ class Shape:
     modules: tuple[str, ...] = ()
     """Those that it is known to change, by full name or by the last part of that."""
     rank: int | None = None
-    is_rank_stabilised: bool = False
+    scaling: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, spec: AdapterSpec, outputs: AdapterOutputs | None) -> Self:
-        if spec.train is None:
-            return (
-                cls(outputs.variant, tuple(outputs.vocabulary_layers or ()), outputs.rank)
-                if outputs
-                else cls()
-            )
+        if spec.train is None or spec.train.parent:
+            if outputs is None:
+                return cls()
+            variant = WHOLE_MODULES if outputs.variant == TRAINED_WHOLE else outputs.variant
+            layers, scaling = outputs.vocabulary_layers or (), outputs.scaling or ()
+            return cls(variant, tuple(layers), outputs.rank, tuple(scaling))
         lora = spec.train.lora
         variants = {
             "`target_parameters`": lora.target_parameters,
@@ -45,7 +49,12 @@ class Shape:
         }
         variant = next((name for name, is_set in variants.items() if is_set), None)
         rank = outputs.rank if outputs and outputs.rank else lora.rank
-        return cls(variant, (*lora.target_modules, *lora.modules_to_save), rank, lora.use_rslora)
+        return cls(
+            variant,
+            (*lora.target_modules, *lora.modules_to_save),
+            rank,
+            (RSLORA,) * lora.use_rslora,
+        )
 
 
 def objections(format: Format, shape: Shape, config: Mapping[str, Any] | None) -> Iterator[str]:
@@ -70,3 +79,8 @@ def objections(format: Format, shape: Shape, config: Mapping[str, Any] | None) -
 def vocabulary_layers(names: Iterable[str]) -> list[str]:
     """The embeddings and the output layer, as far as these modules or tensors are of them."""
     return sorted(_VOCABULARY.intersection(part for name in names for part in name.split(".")))
+
+
+def scaling(config: Mapping[str, Any]) -> list[str]:
+    """Of peft's config, as `AdapterOutputs.scaling`."""
+    return [key for key in _SCALING if config.get(key)]

@@ -24,9 +24,11 @@ class AdapterOutputs(Outputs):
     rank: int | None = None
     """The largest of any layer."""
     variant: str | None = None
-    """For an import, whatever keeps it from being merged."""
+    """Whatever keeps it from being merged."""
     vocabulary_layers: list[str] | None = None
-    """For an import, those of the embeddings and the output layer that it changes."""
+    """For an import or a continuation, those of the embeddings and the output layer it changes."""
+    scaling: list[str] | None = None
+    """For the same, the keys of peft's config by which a scale is not `lora_alpha / r`."""
     commit: str | None = None
     """For an import from the Hub."""
     release: Signed | None = None

@@ -37,6 +37,9 @@ def files_of(release: AnyResource, context: Context) -> dict[str, str]:
 
     write, read = (gguf.write, gguf.read) if format == "gguf" else (mlx.write, mlx.read)
     saved = read_adapter(context.store.checkout(adapter.files))
+    if saved.variant:
+        message = f"`{format}` cannot express an adapter with {saved.variant}"
+        raise SoupError(message, "release it as `peft`", field=("spec", "format"))
     config = bases.read_json(release.input("model", ModelOutputs), "config.json", context)
     with context.cache.scratch() as folder:
         folder.mkdir()

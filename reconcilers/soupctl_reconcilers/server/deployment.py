@@ -20,7 +20,7 @@ from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.server import probe
 from soupctl_reconcilers.server.replicas.llamacpp import LlamaCpp
-from soupctl_reconcilers.server.replicas.replica import Replica
+from soupctl_reconcilers.server.replicas.replica import Replica, ReplicaError
 from soupctl_reconcilers.server.replicas.vllm import Sglang, Vllm
 from soupctl_reconcilers.server.shelf import Shelf
 from soupctl_reconcilers.store.files import remove, staging, write_atomically
@@ -58,13 +58,24 @@ class Deployment:
             return f"{replica.url} does not list {name}"
         if posixpath.normpath(listed[name] or "") != self.shelf.mounted(seal):
             return f"{replica.url} has loaded {name} from elsewhere"
-        record, found = self._record(seal), None
+        if replica.has_another_base(name):
+            return f"{replica.url} has {name} on another base"
+        if (record := self._record(seal)) is None:
+            return None
         for _ in range(2):
-            if not (
-                record and (found := record.fault(probe.read(replica, replica.model(name), seal)))
-            ):
+            reading = probe.read(replica, replica.model(name), seal)
+            if any(record.base):
+                probe.require_some(replica, reading)
+            if not (found := record.fault(reading)):
                 return None
         return f"{replica.url}: {name} {found}"
+
+    def model(self, replica: Replica, name: str) -> str:
+        """What to ask it for. If it is away, another replica may know."""
+        for each in (replica, *self.replicas):
+            with suppress(ReplicaError):
+                return each.model(name)
+        return replica.model(name)
 
     def own(self, replica: Replica) -> dict[str, str]:
         """The names that soupctl has loaded there, each with the digest of its folder."""
@@ -97,6 +108,12 @@ class Deployment:
         """Unless `anew`, it leaves alone a name that answers rightly already."""
         if not anew and self._record(seal) and not self.fault(replica, name, seal):
             return
+        trial = f"{self.name}@_trial"  # A new base must pass before it answers to a live name.
+        if self._record(seal) is None and name != trial and replica.has_another_base(name):
+            try:
+                self.serve(replica, trial, seal)
+            finally:
+                replica.unload(trial)
         self.context.progress.note(f"loading {name} on {replica.url}")
         replica.load(name, seal)
         if self._record(seal) is None:

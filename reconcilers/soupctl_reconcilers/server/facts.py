@@ -1,19 +1,19 @@
 """What a Server is to serve of a release, and what its replicas are found to serve."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import Diagnostic
-from soupctl_crds.release import ReleaseSpec
+from soupctl_crds.release import ReleaseSpec, is_version
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.artifacts import seals
 from soupctl_reconcilers.artifacts.channels.journal import Journal
 from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.artifacts.withdrawals import Withdrawals
 from soupctl_reconcilers.contract import Context, Purpose, Resource
-from soupctl_reconcilers.formats.limits import Shape
+from soupctl_reconcilers.formats.limits import RSLORA, Shape
 from soupctl_reconcilers.inputs.bases import config_if_at_hand
 from soupctl_reconcilers.outputs import (
     AdapterOutputs,
@@ -80,16 +80,20 @@ def gather_facts(server: Server, context: Context) -> Facts:
     if context.purpose is Purpose.OFFLINE or node.spec.suspend:
         return facts
     deployment = Deployment(node.spec, name, context)
+
+    def is_withdrawn(version: str) -> bool:
+        sealed = seals.sealed(store, name, version) if is_version(version) else None
+        return bool(withdrawals.covering(name, version, sealed.weights if sealed else None))
+
     for folder, version in deployment.shelf.versions().items():
-        sealed = seals.sealed(store, name, version) if version else None
-        if withdrawals.covering(name, version, sealed.weights if sealed else None):
+        if is_withdrawn(version):
             facts.withdrawn.add(folder.name)
             facts.faults.append(f"{node.spec.dir} has {version}, which is withdrawn")
     facts.withdrawn |= {
         deployment.shelf.folder(s).name for s in (was.seal, was.canary) if s and withdrawals.of(s)
     }
     if prior:
-        _examine(deployment, prior.spec.urls, facts)
+        _examine(deployment, prior.spec.urls, facts, is_withdrawn)
         if node.spec.routes and node.spec == prior.spec and not facts.unreachable:
             file = RouteFile(node.spec.routes, node.address.name, deployment)
             if not (file.says(facts.locked) or file.says(wanted)):
@@ -123,7 +127,12 @@ def names_of(served: ServerOutputs) -> dict[str, Seal]:
     return named | ({served.seal.name: served.seal} if served.seal else {})
 
 
-def _examine(deployment: Deployment, deployed: Collection[str], facts: Facts) -> None:
+def _examine(
+    deployment: Deployment,
+    deployed: Collection[str],
+    facts: Facts,
+    is_withdrawn: Callable[[str], bool],
+) -> None:
     """A replica that has just been added is a pending change, and has nothing to answer for."""
     seal, names = facts.locked.seal, names_of(facts.locked)
     damage = [
@@ -133,6 +142,8 @@ def _examine(deployment: Deployment, deployed: Collection[str], facts: Facts) ->
 
     def examine(replica: Replica) -> None:
         own = deployment.own(replica)
+        # One that was away at the withdrawal holds on to a version whose folder is long gone.
+        facts.withdrawn |= {own[name] for name in own if is_withdrawn(name.partition("@")[2])}
         gone = (
             n
             for n, digest in own.items()
@@ -163,8 +174,10 @@ def _refusals(server: Server, seal: Seal | None, context: Context) -> Iterator[s
         yield f"`{kind}` cannot load an adapter with {shape.variant}"
     if kind == "vllm" and (shape.rank or 0) > _MOST_RANK:
         yield f"`vllm` cannot load an adapter with a rank over {_MOST_RANK}"
-    if kind == "sglang" and shape.is_rank_stabilised:
-        yield "`sglang` ignores `useRslora`, and so would answer otherwise than was gated"
+    for key in shape.scaling if kind != "llamacpp" else ():
+        if key != RSLORA or kind == "sglang":
+            setting = "useRslora" if key == RSLORA else key
+            yield f"`{kind}` ignores `{setting}`, and so would answer otherwise than was gated"
     if server.spec.base and (base := context.root / server.spec.base).is_file():
         from soupctl_reconcilers.formats.gguf import misfit
 

@@ -1,6 +1,7 @@
 """A Server has a resource for each release that it serves. This finds what each one reads."""
 
 from collections.abc import Iterator
+from posixpath import normpath
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
@@ -19,12 +20,19 @@ CHANNEL, CANARY, MONITOR = "channel", "canary", "monitor"
 
 def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[Node[ServerSpec]]:
     channel = catalog.spec(Address.of("channel", spec.channel), ChannelSpec)
-    held, models = releases_of(channel, catalog), set()
-    wanted = selected(spec.releases, catalog) if spec.releases else list(held)
-    if spec.releases and not any(name in held for name in wanted):
-        message = f"{spec.channel} holds none of these releases"
+    served, models = _served(spec, catalog), set()
+    if spec.releases and not served:
+        message, held = (
+            f"{spec.channel} holds none of these releases",
+            releases_of(channel, catalog),
+        )
         raise SoupError(message, f"it holds {some(held) or 'nothing'}", field=("spec", "releases"))
-    for name in (name for name in wanted if name in held):
+    for other, its in catalog.specs("server", ServerSpec).items():
+        is_beside = other != address and normpath(its.dir) == normpath(spec.dir)
+        if is_beside and (both := sorted({*served} & {*_served(its, catalog)})):
+            message = f"{other} keeps {some(both)} in this folder too, and each would clear it"
+            raise SoupError(message, "give each Server a `dir` of its own", field=("spec", "dir"))
+    for name in served:
         released = Address.of("release", name)
         release = catalog.spec(released, ReleaseSpec)
         adapter = catalog.spec(Address.of("adapter", release.adapter), AdapterSpec)
@@ -65,6 +73,12 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
         raise SoupError(
             message, "list those of one base under `releases`", field=("spec", "channel")
         )
+
+
+def _served(spec: ServerSpec, catalog: Catalog) -> list[str]:
+    held = releases_of(catalog.spec(Address.of("channel", spec.channel), ChannelSpec), catalog)
+    wanted = selected(spec.releases, catalog) if spec.releases else held
+    return [name for name in wanted if name in held]
 
 
 def named_version(node: Node[Any], role: str = CHANNEL) -> str | None:

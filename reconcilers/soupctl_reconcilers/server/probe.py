@@ -74,12 +74,16 @@ def read(replica: Replica, model: str, seal: Seal, at_once: int = 1) -> Reading:
         return list(pool.map(partial(replica.first_token, model), requests))
 
 
+def require_some(replica: Replica, reading: Reading) -> None:
+    if not any(reading):
+        raise replica.error("gives no log-probabilities", "allow `top_logprobs` up to 10")
+
+
 def first_record(replica: Replica, name: str, seal: Seal, context: Context) -> Record:
     """Fails unless what answers differs from the base, and answers as the gates saw it do."""
     model = replica.model(name)
     reading = read(replica, model, seal)
-    if not any(reading):
-        raise replica.error("gives no log-probabilities", "allow `top_logprobs` up to 10")
+    require_some(replica, reading)
     with replica.bare() as bare:
         base = read(replica, bare, seal)
     # Requests that share a batch are summed in another order, as they will be under load.
@@ -99,6 +103,8 @@ def _require_the_gates_answers(replica: Replica, name: str, seal: Seal, context:
     except BlobError:
         context.progress.note("its gates' answers are not in this store, and were not compared")
         return
+    if not rows:
+        context.progress.note("its gates recorded no plain answers, so none were compared")
     serving, model = _serving(replica, seal), replica.model(name)
     given = (
         replica.answer(model, _request(prompt, serving), _TOKENS).strip() for prompt, _ in rows
@@ -127,6 +133,7 @@ def _gated_answers(
             turns = record.get("messages", [])
             prompt = turns[:-1] if turns and turns[-1]["role"] == "assistant" else turns
             is_plain = not ({"reasoning", "unfinished"} & row.keys() or "tools" in record)
+            is_plain &= "stopped" in row  # Else the output was chosen from a list, not generated.
             if is_plain and prompt and answer and "\N{REPLACEMENT CHARACTER}" not in answer:
                 yield [{"role": t["role"], "content": t["content"]} for t in prompt], answer
 

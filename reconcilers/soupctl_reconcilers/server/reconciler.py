@@ -31,7 +31,7 @@ from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.server.deployment import Deployment, versioned
 from soupctl_reconcilers.server.facts import Facts, Server, gather_facts, names_of
 from soupctl_reconcilers.server.nodes import CANARY, CHANNEL, named_version, nodes_of
-from soupctl_reconcilers.server.replicas.replica import Replica
+from soupctl_reconcilers.server.replicas.replica import Replica, ReplicaError
 from soupctl_reconcilers.server.routes import RouteFile
 
 
@@ -158,8 +158,12 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         release = resource.node.manifest("release", ReleaseSpec)
         is_stopped = facts.wanted.percent == 0 and facts.wanted.canary == facts.locked.canary
         routed = facts.locked.model_copy(update={"percent": 0}) if is_stopped else facts.locked
-        _route(resource.node.address, deployment, routed)
-        failures = deployment.clear(facts.withdrawn.__contains__, stable=not names)
+        failures: list[Diagnostic] = []
+        try:
+            _route(resource.node.address, deployment, routed)
+        except ReplicaError as error:  # With every replica away, withdrawn files must still go.
+            failures += error.diagnostics
+        failures += deployment.clear(facts.withdrawn.__contains__, stable=not names)
         damaged = [seal for seal in names.values() if deployment.stage(seal, release)]
 
         def mend(replica: Replica) -> None:

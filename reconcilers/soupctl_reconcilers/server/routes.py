@@ -74,7 +74,7 @@ class RouteFile:
                 {
                     "model_name": name,
                     "litellm_params": {
-                        "model": f"openai/{replica.model(arm)}",
+                        "model": f"openai/{self._deployment.model(replica, arm)}",
                         "api_base": f"{replica.url}/v1",
                         "api_key": f"os.environ/{variable}" if variable else "none",
                         "weight": weight,
@@ -87,7 +87,8 @@ class RouteFile:
         rule = {
             "matches": [{"model": {"type": "Exact", "value": name}}],
             "targets": [
-                {"modelRewrite": replicas[0].model(a), "weight": w} for a, w in arms.items()
+                {"modelRewrite": self._deployment.model(replicas[0], a), "weight": w}
+                for a, w in arms.items()
             ],
         }
         rewrite = {

@@ -34,6 +34,12 @@ def why_config_pads(model: PreTrainedModel, longest: int) -> str | None:
     for setting in ("sliding_window", "attention_chunk_size"):
         if (window := getattr(config, setting, None)) and window < longest:
             return f"the model's attention window ({window:,} tokens) is shorter than the rows"
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") in ("longrope", "dynamic"):
+        # A pass picks its frequencies by its last position, and a shared prefix must get one kind.
+        switch = rope.get("original_max_position_embeddings", config.max_position_embeddings)
+        if switch < longest:
+            return f"the model rescales its positions past {switch:,} tokens, as the rows reach"
     if not model.is_backend_compatible():
         return "the model does not use transformers' common attention, so may bias by position"
     return None

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -27,14 +28,12 @@ class LlamaCpp(Replica):
     """The probabilities are those before the grammar, which keeps half a character from failing."""
 
     def listed(self) -> dict[str, str | None]:
-        with self.reading():
-            arguments = {card["id"]: card["status"]["args"] for card in self.cards()}
-            return {
-                name: posixpath.dirname(given[given.index("--lora") + 1])
-                if "--lora" in given
-                else None
-                for name, given in arguments.items()
-            }
+        return {
+            name: path and posixpath.dirname(path) for name, path in self._given("--lora").items()
+        }
+
+    def has_another_base(self, name: str) -> bool:
+        return self._given("--model").get(name) not in (None, self._base)
 
     def load(self, name: str, seal: Seal) -> None:
         """A section that changes has its process restarted. Any other is stopped by name."""
@@ -64,6 +63,18 @@ class LlamaCpp(Replica):
         finally:
             self._set(name, None)
 
+    @property
+    def _base(self) -> str:
+        return self.shelf.root.joinpath(str(self.shelf.spec.base)).absolute().as_posix()
+
+    def _given(self, option: str) -> dict[str, str | None]:
+        """For each name, the value of one of its process's options."""
+        with self.reading():
+            return {
+                card["id"]: dict(pairwise(card["status"]["args"])).get(option)
+                for card in self.cards()
+            }
+
     def _stop(self, name: str) -> None:
         """The next request starts it again."""
         with suppress(ReplicaError):  # It is not running.
@@ -76,9 +87,8 @@ class LlamaCpp(Replica):
                 time.sleep(0.05)
 
     def _set(self, name: str, settings: Mapping[str, str] | None) -> None:
-        base = self.shelf.root.joinpath(str(self.shelf.spec.base)).absolute().as_posix()
         presets = self.shelf.path.parent / PRESETS
-        set_section(presets, name, None if settings is None else {"model": base, **settings})
+        set_section(presets, name, None if settings is None else {"model": self._base, **settings})
         self.cards("?reload=1")
 
 

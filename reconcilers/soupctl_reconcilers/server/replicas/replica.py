@@ -45,6 +45,10 @@ class Replica(ABC):
     def bare(self) -> AbstractContextManager[str]:
         """The model to ask for, to be answered with no adapter."""
 
+    def has_another_base(self, name: str) -> bool:
+        """Whether the name is set up with another base than the manifest's."""
+        return False
+
     def model(self, name: str) -> str:
         return name
 
