@@ -1,11 +1,13 @@
 """`blame`: the training rows most behind a check's wrong answers.
 
 As in TracIn, a row is behind a failure as far as a step on it would favour the wrong answer over
-the right one, which is the product of their gradients. That is weighted by the row's own loss,
-since a correct row that resembles a failure has a like gradient, and a small loss.
+the right one. As in RelatIF, that goes by the cosine of their gradients: by their product, rows
+that are merely hard would lead. It is weighted by the adapter's doubt of the row's answer, since a
+correct row that resembles a failure has a like gradient, and leaves little doubt.
 """
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -74,7 +76,7 @@ def scored(
     """Every training row. Its score goes by the few failures that it explains best."""
     import numpy as np
 
-    from soupctl_reconcilers.llm.inference.influence import Gradients
+    from soupctl_reconcilers.llm.inference.influence import Gradients, unit
 
     datasets, done = datasets_of(adapter.build), 0
     total = sum(data.train.rows for data in datasets.values()) + len(failures)
@@ -89,17 +91,17 @@ def scored(
         rows = read_rows(context.store.path(data.digest), "train", data.holdout_share)
         while batch := list(islice(rows, _AT_ONCE)):
             sketches, losses = gradients.of(batch)
-            for (number, record), loss, products in zip(
-                batch, losses, sketches @ towards.T, strict=True
+            for (number, record), loss, cosines in zip(
+                batch, losses, unit(sketches) @ towards.T, strict=True
             ):
-                best = np.argsort(-products)[:_EXPLAINED]
-                explained = [_shown(failures[i]) for i in best if products[i] > 0]
+                best = np.argsort(-cosines)[:_EXPLAINED]
+                explained = [_shown(failures[i]) for i in best if cosines[i] > 0]
                 prompt, answer = _last(record, "user"), _last(record, "assistant")
                 yield (
                     Blamed(
                         name,
                         number,
-                        float(products[best].mean()) * loss,
+                        float(cosines[best].mean()) * math.sqrt(1 - math.exp(-loss)),
                         loss,
                         prompt,
                         answer,

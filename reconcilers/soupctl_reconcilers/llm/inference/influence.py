@@ -29,6 +29,10 @@ _SKETCH = 16
 """Each layer's outputs, and its rank if that is larger, are projected down to this many."""
 
 
+def unit(sketches: NDArray[np.float32]) -> NDArray[np.float32]:
+    return np.asarray(sketches / np.linalg.norm(sketches, axis=1, keepdims=True).clip(1e-12))
+
+
 class Gradients:
     @quiet()
     def __init__(self, base: Base, adapter: Path) -> None:
@@ -52,8 +56,7 @@ class Gradients:
 
     def directions(self, wrong: Sequence[Row], right: Sequence[Row]) -> NDArray[np.float32]:
         """For each pair, of length 1: the gradient of a step that favours the wrong answer."""
-        apart = self.of(wrong)[0] - self.of(right)[0]
-        return np.asarray(apart / np.linalg.norm(apart, axis=1, keepdims=True).clip(1e-12))
+        return unit(self.of(wrong)[0] - self.of(right)[0])
 
     @quiet()
     def of(self, rows: Sequence[Row]) -> tuple[NDArray[np.float32], list[float]]:
