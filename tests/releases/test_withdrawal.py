@@ -195,7 +195,9 @@ def test_it_reaches_every_kind_of_destination(applied, remote, erase):
     assert verify(applied, remote.current).code in (1, 3)
     assert applied.apply(expect=4).work in ({}, {PROD: "none"})
     if erase and remote.destination.startswith("hf://"):
-        assert "history" in applied.show("release/router/1.0.0")["survivors"][0]
+        earlier, history = applied.show("release/router/1.0.0")["survivors"]
+        assert "dist, which has left `publish`" in earlier
+        assert "history" in history
     release_anew(applied, "1.1.0")
     applied.apply()
     assert held(applied, at=remote.current) == "1.1.0"
