@@ -145,7 +145,7 @@ def necessary_flops(model: Path, rows: list[Conversation], batch_size: int) -> f
     for start in range(batch_size, len(rows), batch_size):
         batch = rows[start : start + batch_size]
         sequences = [s for row in batch for s in encoder_for(base).sequences({"messages": row})]
-        (tree,) = forest([sequence.ids for sequence in sequences], sys.maxsize)
+        (tree,) = forest([sequence.context for sequence in sequences], sys.maxsize)
         labels = sum(sequence.trained.sum() for sequence in sequences)
         output = 4 * modules.lm_head.weight.numel() * labels
         steps.append((4 * frozen + 6 * adapter) * len(tree.ids) + output)

@@ -39,7 +39,7 @@ def collate(
     model: PreTrainedModel, sequences: Sequence[Tokens], layout: Layout, budget: int
 ) -> Iterator[MicroBatch]:
     if layout == "prefix-tree":
-        for tree in forest([sequence.ids for sequence in sequences], budget):
+        for tree in forest([sequence.context for sequence in sequences], budget):
             inputs = tree.inputs(model)
             yield _micro_batch(inputs, sequences, tree.members, tree.paths)
     else:
@@ -132,7 +132,7 @@ def _groups_in_trees(groups: Sequence[Sequences], budget: int) -> Iterator[list[
     members: list[int] = []
     size = trunk = 0
     for index in sorted(range(len(groups)), key=lambda i: groups[i][0].ids.tobytes()):
-        ids = [sequence.ids for sequence in groups[index]]
+        ids = [sequence.context for sequence in groups[index]]
         nodes, stem = distinct_tokens(ids), min(shared_length(ids[0], other) for other in ids)
         if members:
             shared = shared_length(groups[members[-1]][0].ids, ids[0])

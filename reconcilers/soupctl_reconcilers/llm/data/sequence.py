@@ -24,6 +24,11 @@ class Tokens:
         ids = np.concatenate([prompt, answer], dtype=np.int32)
         return cls(ids, np.arange(len(ids)) >= len(prompt))
 
+    @property
+    def context(self) -> Ids:
+        """What the model has to read: nothing is predicted from the last token."""
+        return self.ids[:-1]
+
     def __len__(self) -> int:
         return len(self.ids)
 

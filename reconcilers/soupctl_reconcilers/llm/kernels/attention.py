@@ -5,7 +5,9 @@ unrelated. Here each block of queries meets only the keys that one of them may s
 flex attention, and on a CPU by gathering those keys.
 """
 
+import math
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,7 +24,9 @@ from transformers.masking_utils import sdpa_mask
 from soupctl_reconcilers.llm.kernels import in_use
 
 _NAME = "soupctl_sdpa"
-_LEAST_BLOCK = 64
+_LEAST_BLOCK = 32
+_KEY_STEP = 32
+"""A block's keys are padded to a multiple of this, so that many blocks have one shape."""
 _BLOCKS_PER_PATH = 8
 _FLEX_HEADS = (64, 128)
 """With wider heads, its backward pass needs more shared memory than some GPUs have."""
@@ -92,9 +96,7 @@ def _attention(
         if query.shape[2] == 1:
             return _for_one_token(query, key, value, mask, scale), None
         if query.is_cpu and len(mask) == len(query) == 1 and mask.is_floating_point():
-            if mask not in _blocks:
-                _blocks[mask] = _Block.all_of(mask[0, 0], query.shape[1] // key.shape[1])
-            return _ByBlocks.apply(query, key, value, _blocks[mask], scale), None
+            return _by_blocks(query, key, value, mask, scale), None
     return sdpa_attention_forward(module, query, key, value, mask, **options)
 
 
@@ -108,34 +110,45 @@ def _for_one_token(
     return outputs.reshape(rows, 1, heads, width)
 
 
-@dataclass(frozen=True)
-class _Block:
-    """Its tensors are fp32, in which a CPU's attention is faster than in fewer bits."""
+def _by_blocks(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float | None
+) -> Tensor:
+    heads = key.shape[1]
+    if mask not in _blocks:
+        _blocks[mask] = _Blocks.all_of(mask[0, 0], heads, query.shape[1] // heads)
+    rows = (_rows(states, heads) for states in (query, key, value))
+    outputs: Tensor = _ByBlocks.apply(*rows, _blocks[mask], scale)
+    return outputs.view_as(query.transpose(1, 2))
 
-    queries: slice
+
+@dataclass(frozen=True)
+class _Blocks:
+    """Blocks of one shape. As one batch, they keep more threads busy than a model's heads can."""
+
+    queries: Tensor
+    """Rows of `_rows`, as (blocks, heads of keys, tokens)."""
     keys: Tensor
     mask: Tensor
     """With each query's row once for every head that shares a key."""
 
     @classmethod
-    def all_of(cls, mask: Tensor, group: int) -> list[Self]:
+    def all_of(cls, mask: Tensor, heads: int, group: int) -> list[Self]:
         visible = mask > torch.finfo(mask.dtype).min
         # Each block copies its keys, so long paths get long blocks to keep the copies few.
         size = max(_LEAST_BLOCK, int(visible.sum(1).max()) // _BLOCKS_PER_PATH)
-        spans = [slice(start, start + size) for start in range(0, len(mask), size)]
-        keys = [visible[span].any(0).nonzero().flatten() for span in spans]
-        return [
-            cls(span, seen, mask[span, seen].float().repeat_interleave(group, 0))
-            for span, seen in zip(spans, keys, strict=True)
-        ]
+        alike = defaultdict[tuple[int, int], list[tuple[Tensor, Tensor]]](list)
+        for queries in torch.arange(len(mask)).split(size):
+            seen = visible[queries].any(0)
+            width = math.ceil(seen.sum() / _KEY_STEP) * _KEY_STEP
+            keys = seen.argsort(descending=True, stable=True)[:width]  # Unseen ones pad it.
+            alike[len(queries), len(keys)].append((queries, keys))
 
-    def of_queries(self, states: Tensor) -> Tensor:
-        """From (heads of keys, tokens, group, width)."""
-        return states[:, self.queries].flatten(1, 2).float()[None]
+        def batch(queries: Tensor, keys: Tensor) -> Self:
+            masks = mask[queries[:, :, None], keys[:, None]].float().repeat_interleave(group, 1)
+            rows = torch.arange(mask.shape[1] * heads).view(-1, heads)
+            return cls(rows[queries].mT.contiguous(), rows[keys].mT.contiguous(), masks[:, None])
 
-    def of_keys(self, states: Tensor) -> Tensor:
-        """From (tokens, heads, width)."""
-        return states.index_select(0, self.keys).float().transpose(0, 1)[None]
+        return [batch(*map(torch.stack, zip(*each, strict=True))) for each in alike.values()]
 
 
 _blocks = WeakTensorKeyDictionary()
@@ -143,27 +156,38 @@ _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
 
 
-def _grouped(states: Tensor, key: Tensor) -> Tensor:
-    """A view of (1, tokens, heads, width) as (heads of keys, tokens, group, width)."""
-    return torch.unflatten(states[0], 1, (key.shape[1], -1)).transpose(0, 1)
+def _rows(states: Tensor, heads: int) -> Tensor:
+    """From (1, heads, tokens, width) to (tokens * heads of keys, heads that share a key, width)."""
+    return states.transpose(1, 2).reshape(states.shape[2] * heads, -1, states.shape[3])
+
+
+def _gathered(rows: Tensor, places: Tensor) -> Tensor:
+    """In fp32, in which a CPU's attention is faster than in fewer bits."""
+    return rows.index_select(0, places.flatten()).view(*places.shape[:2], -1, rows.shape[2]).float()
+
+
+def _as_rows(gathered: Tensor, rows: Tensor) -> Tensor:
+    return gathered.reshape(-1, *rows.shape[1:]).to(rows.dtype)
 
 
 class _ByBlocks(torch.autograd.Function):
-    """It gathers the keys again for the gradient, rather than keep every block's copy."""
+    """Over `_rows`. It gathers the keys again for the gradient, rather than keep their copies."""
 
     @staticmethod
     def forward(
-        ctx: Any, query: Tensor, key: Tensor, value: Tensor, blocks: list[_Block], scale: float
+        ctx: Any, query: Tensor, key: Tensor, value: Tensor, batches: list[_Blocks], scale: float
     ) -> Tensor:
-        query, key, value = query.transpose(1, 2), key[0].transpose(0, 1), value[0].transpose(0, 1)
         output, totals = query.new_empty(query.shape), []
-        queries, outputs = _grouped(query, key), _grouped(output, key)
-        for block in blocks:
-            given = block.of_queries(queries), block.of_keys(key), block.of_keys(value)
-            attended, total = _flash(*given, attn_mask=block.mask, scale=scale)
-            outputs[:, block.queries] = attended[0].unflatten(1, (-1, queries.shape[2]))
+        for blocks in batches:
+            attended, total = _flash(
+                _gathered(query, blocks.queries),
+                *(_gathered(rows, blocks.keys) for rows in (key, value)),
+                attn_mask=blocks.mask,
+                scale=scale,
+            )
+            output.index_copy_(0, blocks.queries.flatten(), _as_rows(attended, output))
             totals.append(total)
-        ctx.blocks, ctx.scale = blocks, scale
+        ctx.batches, ctx.scale = batches, scale
         ctx.save_for_backward(query, key, value, output, *totals)
         return output
 
@@ -172,20 +196,18 @@ class _ByBlocks(torch.autograd.Function):
         query, key, value, output, *totals = ctx.saved_tensors
         of_query = query.new_empty(query.shape)
         of_key, of_value = torch.zeros(2, *key.shape)
-        gradients, queries, outputs, of_queries = (
-            _grouped(states, key) for states in (gradient, query, output, of_query)
-        )
-        for block, total in zip(ctx.blocks, totals, strict=True):
-            given = block.of_queries(queries), block.of_keys(key), block.of_keys(value)
+        for blocks, total in zip(ctx.batches, totals, strict=True):
             asked, keyed, valued = _flash_backward(
-                *(block.of_queries(gradients), *given, block.of_queries(outputs), total),
+                *(_gathered(rows, blocks.queries) for rows in (gradient, query)),
+                *(_gathered(rows, blocks.keys) for rows in (key, value)),
+                _gathered(output, blocks.queries),
+                total,
                 dropout_p=0.0,
                 is_causal=False,
-                attn_mask=block.mask,
+                attn_mask=blocks.mask,
                 scale=ctx.scale,
             )
-            of_queries[:, block.queries] = asked[0].unflatten(1, (-1, queries.shape[2]))
-            of_key.index_add_(0, block.keys, keyed[0].transpose(0, 1))
-            of_value.index_add_(0, block.keys, valued[0].transpose(0, 1))
-        of_all = of_query, of_key[None], of_value[None]
-        return *(each.transpose(1, 2).to(query.dtype) for each in of_all), None, None
+            of_query.index_copy_(0, blocks.queries.flatten(), _as_rows(asked, of_query))
+            of_key.index_add_(0, blocks.keys.flatten(), _as_rows(keyed, of_key))
+            of_value.index_add_(0, blocks.keys.flatten(), _as_rows(valued, of_value))
+        return of_query, of_key.to(key.dtype), of_value.to(value.dtype), None, None
