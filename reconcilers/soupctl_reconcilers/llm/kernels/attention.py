@@ -142,13 +142,14 @@ class _Blocks:
             width = math.ceil(seen.sum() / _KEY_STEP) * _KEY_STEP
             keys = seen.argsort(descending=True, stable=True)[:width]  # Unseen ones pad it.
             alike[len(queries), len(keys)].append((queries, keys))
+        return [cls._of(blocks, mask, heads, group) for blocks in alike.values()]
 
-        def batch(queries: Tensor, keys: Tensor) -> Self:
-            masks = mask[queries[:, :, None], keys[:, None]].float().repeat_interleave(group, 1)
-            rows = torch.arange(mask.shape[1] * heads).view(-1, heads)
-            return cls(rows[queries].mT.contiguous(), rows[keys].mT.contiguous(), masks[:, None])
-
-        return [batch(*map(torch.stack, zip(*each, strict=True))) for each in alike.values()]
+    @classmethod
+    def _of(cls, blocks: list[tuple[Tensor, Tensor]], mask: Tensor, heads: int, group: int) -> Self:
+        queries, keys = map(torch.stack, zip(*blocks, strict=True))
+        masks = mask[queries[:, :, None], keys[:, None]].float().repeat_interleave(group, 1)
+        rows = torch.arange(mask.shape[1] * heads).view(-1, heads)
+        return cls(rows[queries].mT.contiguous(), rows[keys].mT.contiguous(), masks[:, None])
 
 
 _blocks = WeakTensorKeyDictionary()
