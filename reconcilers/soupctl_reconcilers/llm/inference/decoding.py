@@ -140,8 +140,10 @@ class _Batch:
         while waiting:
             while None not in self._rows:
                 self._step(slots)
-            free = (slot for slot, row in enumerate(self._rows) if row is None)
-            seated = dict(zip(free, waiting, strict=False))
+            free = [slot for slot, row in enumerate(self._rows) if row is None]
+            # Where all fit they keep their order, in which a sampler draws for them.
+            all_fit = len(self._rows) == len(self._prompts)
+            seated = dict(zip(waiting if all_fit else free, waiting, strict=False))
             slots.fill(list(seated), read, [waiting.pop(row) for row in seated.values()])
             self._rows = [seated.get(slot, row) for slot, row in enumerate(self._rows)]
 
