@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test test-slow lint bench models workflows gateway fuzz soak docs install programs
+.PHONY: demo demo-serve test test-slow kernels lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -40,6 +40,11 @@ test: install programs
 
 test-slow: install programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
+
+# The GPU's attention kernel, in Triton's interpreter. Apart, since torch imports any that it finds.
+kernels: install
+	test -d build/triton || $(BIN)/python -m pip install --quiet --no-deps --target build/triton triton==3.7.1
+	TRITON_INTERPRET=1 PYTHONPATH=build/triton $(BIN)/pytest tests/llm/test_triton_attention.py
 
 lint: install
 	$(BIN)/ruff check .

@@ -45,12 +45,12 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="*", default=[16], help="the loop's")
     parser.add_argument("--adapter", type=Path, help="omitted: one is trained for 30 steps")
     parser.add_argument("--rounds", type=int, default=3, help="in which the contenders take turns")
+    parser.add_argument("--model", type=Path, help="a folder; omitted: SmolLM2-135M-Instruct")
     options = parser.parse_args()
     rows = banking("test.csv")[: options.rows]
 
     with TemporaryDirectory() as scratch, quiet():
-        model = Path(scratch, "model")
-        write_fp32_model(model)
+        model = options.model or write_fp32_model(Path(scratch, "model"))
         adapter = options.adapter or trained_adapter(model, Path(scratch))
         for _ in range(options.rounds):
             compare(model, adapter, rows, options.batch_sizes)
@@ -97,9 +97,8 @@ def soupctl(model: Path, adapter: Path, rows: list[Conversation]) -> list[str]:
 @torch.inference_mode()
 def plain(model: Path, adapter: Path, rows: list[Conversation], batch_size: int) -> list[str]:
     tokenizer = AutoTokenizer.from_pretrained(model, padding_side="left")
-    adapted = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(model), adapter).to(
-        device()
-    )
+    base = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32).to(device())
+    adapted = PeftModel.from_pretrained(base, adapter)
     answers = []
     for start in range(0, len(rows), batch_size):
         inputs = tokenizer.apply_chat_template(

@@ -42,7 +42,7 @@ class Result:
 
     def __str__(self) -> str:
         return (
-            f"{self.seconds:6.2f} s a step {self.gigabytes:6.2f} GB"
+            f"{self.seconds:7.3f} s a step {self.gigabytes:6.2f} GB"
             f"   (other programs used {self.other_cores:.2f} cores)"
         )
 
@@ -50,11 +50,12 @@ class Result:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     on_gpu = DEVICE == "cuda"
-    parser.add_argument("--steps", type=int, default=30 if on_gpu else 3, help="after a first")
+    parser.add_argument("--steps", type=int, default=100 if on_gpu else 3, help="after a first")
     parser.add_argument("--rounds", type=int, default=3, help="in which the contenders take turns")
     parser.add_argument("--precision", choices=["fp32", "bf16"], default=machine.precision("auto"))
     parser.add_argument("--workloads", nargs="+", default=["routing", "maths", "dpo", "grpo"])
     parser.add_argument("--contenders", nargs="+", default=list(CONTENDERS), choices=CONTENDERS)
+    parser.add_argument("--model", type=Path, help="a folder; omitted: SmolLM2-135M-Instruct")
     options = parser.parse_args()
     workloads = {name: workload(name) for name in options.workloads}
     for peer, variable in _OWN_PYTHON.items():
@@ -63,8 +64,7 @@ def main() -> None:
             options.contenders.remove(peer)
 
     with TemporaryDirectory() as scratch, quiet():
-        model = Path(scratch, "model")
-        write_fp32_model(model)
+        model = options.model.absolute() if options.model else write_fp32_model(Path(scratch))
         ceiling = matmul_ceiling(machine.DTYPES[options.precision])
         print(f"{device_name()}, {options.precision}: {ceiling / 1e9:.0f} GFLOP/s at best")
         for name, work in workloads.items():
@@ -95,6 +95,8 @@ def run(contender: str, job: Job) -> Result:
             "HF_HUB_OFFLINE": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "SOUP_TELEMETRY": "0",
+            "UNSLOTH_DISABLE_STATISTICS": "1",
+            "TRITON_HOME": os.environ.get("TRITON_HOME", str(Path.home())),
         }
         command = [_python_of(contender), "-m", "tests.benchmarks.training_contenders", contender]
         done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
@@ -107,7 +109,7 @@ def summarise(name: str, rounds: dict[str, list[Result]], floor: float) -> None:
     ours = rounds.pop("soupctl")
     if floor:
         share = floor / median(result.seconds for result in ours)
-        print(f"{name:8} the floor is {floor:.2f} s, so {share:.0%} of the ceiling")
+        print(f"{name:8} the floor is {floor:.3g} s, so {share:.0%} of the ceiling")
     for peer, results in rounds.items():
         pairs = list(zip(ours, results, strict=True))
         speeds = sorted(theirs.seconds / own.seconds for own, theirs in pairs)

@@ -124,12 +124,14 @@ def _by_trl(job: Job, model: object, **given: object) -> None:
             "max_completion_length": NEW_TOKENS,
             "shuffle_dataset": False,
         }
-    arguments = getattr(trl, f"{job.method.upper()}Config")(
+    config = getattr(trl, f"{job.method.upper()}Config")
+    is_renamed = hasattr(config, "activation_checkpointing")  # Unsloth needs an older transformers.
+    settings["activation_checkpointing" if is_renamed else "gradient_checkpointing"] = False
+    arguments = config(
         output_dir="output",
         num_train_epochs=1,
         learning_rate=LEARNING_RATE,
         train_sampling_strategy="sequential",
-        activation_checkpointing=False,
         bf16=job.precision == "bf16",
         use_cpu=DEVICE == "cpu",
         save_strategy="no",

@@ -69,12 +69,13 @@ def numbered(conversations: list[Conversation]) -> list[Any]:
     return [(i, {"messages": messages}) for i, messages in enumerate(conversations, 1)]
 
 
-def write_fp32_model(folder: Path) -> None:
+def write_fp32_model(folder: Path) -> Path:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).save_pretrained(folder)
     AutoTokenizer.from_pretrained(MODEL).save_pretrained(folder)
+    return folder
 
 
 def _exchange(question: str, answer: str) -> Conversation:

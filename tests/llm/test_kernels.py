@@ -4,17 +4,13 @@ import json
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
 import pytest
 import torch
-from torch.nn.attention.flex_attention import create_mask
-from transformers import DynamicCache
 
 from soupctl_crds.training import Lora
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.data.prefix_tree import Tree, forest
-from soupctl_reconcilers.llm.kernels import catalog, in_use, norm, trials
+from soupctl_reconcilers.llm.kernels import catalog, in_use, norm
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.loading import load_model
 from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
@@ -72,30 +68,6 @@ def test_trying_the_kernels_draws_none_of_the_runs_random_numbers(afresh):
     assert torch.equal(torch.get_rng_state(), before)
 
 
-@torch.no_grad()
-@torch.compiler.set_stance("force_eager")
-@pytest.mark.filterwarnings("ignore")
-def test_flex_attention_sees_what_the_dense_mask_shows_and_skips_blocks():
-    """A CPU runs flex attention forwards only."""
-    model = trials.tiny_base()
-    ids = np.random.default_rng(0).integers(512, size=(4, 150), dtype=np.int32)
-    ids[:, :20] = ids[0, :20]
-    (tree,) = forest(list(ids), 1000)
-    dense = tree.inputs(model)
-    expected = model(**dense).logits
-    catalog.install(model, [KERNELS["flex-attention"]])
-    sparse = tree.inputs(model)
-    mask, size = sparse["attention_mask"], len(tree.ids)
-    shown = create_mask(mask.mask_mod, 1, 1, size, size, "cpu")
-    assert torch.equal(shown, dense["attention_mask"] == 0)
-    assert mask.to_dense().sum() < 15  # The blocks on and below the diagonal of five by five.
-    torch.testing.assert_close(model(**sparse).logits, expected, atol=1e-4, rtol=1e-4)
-    trunk = DynamicCache()
-    model(**Tree.of([ids[0, :20]], [0]).inputs(model), cache=trunk, use_cache=True)
-    rest = model(**tree.inputs(model, known=20), cache=trunk, use_cache=True).logits
-    torch.testing.assert_close(rest, expected[:, 20:], atol=1e-4, rtol=1e-4)
-
-
 @pytest.mark.parametrize("method", ["sft", "dpo", "orpo", "kto"])
 def test_a_step_reads_nothing_back_and_leaves_no_tensor_on_the_host(base, method, monkeypatch):
     """A tensor on the meta device has no values to wait for, and mixes with no other."""
@@ -113,7 +85,8 @@ def test_a_step_reads_nothing_back_and_leaves_no_tensor_on_the_host(base, method
     assert "fused-loss" in in_use(model)
 
 
-def test_a_gpu_gets_flex_attention_and_nothing_that_is_for_a_cpu():
+def test_a_gpu_gets_nothing_that_is_for_a_cpu(monkeypatch):
+    monkeypatch.setattr(machine, "precision", lambda _: "bf16")
     chosen = {kernel.name for kernel in catalog.KERNELS if kernel.suits("cuda", torch.bfloat16)}
     assert KERNELS.keys() - chosen == {"onednn", "block-attention"}
 

@@ -114,7 +114,7 @@ class _Batch:
         for tree in forest(self._prompts, machine.pack_tokens()):
             read = DynamicCache((layer.keys, layer.values) for layer in shared.layers)
             tokens = self._decoder.choose(self._read(tree, read)).tolist()
-            slots = slots or Slots(read, trunk, len(self._rows), width)
+            slots = slots or Slots(self._model, read, trunk, len(self._rows), width)
             members = zip(tree.members, tree.paths, tokens, strict=True)
             self._seat(
                 {row: path for row, path, token in members if self._goes_on(row, token)},
@@ -159,9 +159,7 @@ class _Batch:
         """One more token for each row. There must be no gaps between their slots."""
         self._pause(self._finished)
         rows = [row for row in self._rows if row is not None]
-        latest = machine.upload([self._answers[row][-1:] for row in rows], self._model.device)
-        inputs = slots.inputs([self._cached(row) for row in rows])
-        logits = self._model(input_ids=latest, use_cache=True, **inputs).logits[:, -1]
+        logits = slots.step([self._answers[row][-1] for row in rows], list(map(self._cached, rows)))
         for slot, token in enumerate(self._decoder.choose(logits).tolist()):
             if not self._goes_on(rows[slot], token):
                 self._rows[slot] = None

@@ -1,13 +1,16 @@
 """The keys and values of a batch whose rows come and go."""
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import torch
 from torch import Tensor
-from transformers import Cache, DynamicLayer
+from transformers import Cache, DynamicLayer, PreTrainedModel
 
 from soupctl_reconcilers.llm.data.prefix_tree import Nodes
+from soupctl_reconcilers.llm.kernels import graphs, in_use, withdraw
+from soupctl_reconcilers.llm.kernels.attention import additive
 from soupctl_reconcilers.llm.machine import upload
 
 
@@ -17,14 +20,19 @@ class Slots:
     A token's place is its position, so what all rows share is written once, for every row to come.
     """
 
-    def __init__(self, read: Cache, trunk: int, count: int, width: int) -> None:
+    def __init__(
+        self, model: PreTrainedModel, read: Cache, trunk: int, count: int, width: int
+    ) -> None:
         """`read` is the cache of a tree, whose first `trunk` nodes every row begins with."""
-        self._trunk, self._buffers = trunk, list[Tensor]()
+        self._model, self._trunk, self._count, self._width = model, trunk, count, width
+        self._buffers: list[Tensor] = []
         for states in _states(read):
             buffer = states.new_zeros(count, len(states), width, states.shape[-1])
             buffer[:, :, :trunk] = states[:, :trunk]
             self._buffers.append(buffer)
         self._device = self._buffers[0].device
+        self._latest = upload([[0] * count, [width - 1] * count], self._device)
+        """The tokens and positions that a recorded step reads. No row reaches the last position."""
 
     def fill(self, slots: Sequence[int], read: Cache, paths: Sequence[Nodes]) -> None:
         """Copies a path through a tree into each of the slots."""
@@ -40,17 +48,38 @@ class Slots:
         for buffer in self._buffers:
             buffer[target, :, self._trunk : length] = buffer[source, :, self._trunk : length]
 
-    def inputs(self, lengths: list[int]) -> dict[str, Tensor | Cache]:
-        """The model's arguments for one more token in each of the first slots."""
-        positions, longest = upload(lengths, self._device), max(lengths)
-        rows = torch.arange(len(lengths), device=self._device)
-        views = [buffer[: len(lengths), :, : longest + 1] for buffer in self._buffers]
+    def step(self, tokens: list[int], lengths: list[int]) -> Tensor:
+        """Adds a token to each of the first slots, which hold `lengths`. Returns their logits."""
+        if "graphed-decoding" in in_use(self._model) and (recording := self._recording):
+            idle = self._count - len(tokens)  # They write where the next row to come will.
+            padded = [tokens + [0] * idle, lengths + [self._trunk] * idle]
+            self._latest.copy_(upload(padded, self._device))
+            return recording.replay()[: len(tokens)].clone()
+        return self._logits(upload([tokens, lengths], self._device), max(lengths) + 1)
+
+    @cached_property
+    def _recording(self) -> graphs.Recording | None:
+        """Of a step in all the slots, over their whole width."""
+        work = partial(self._logits, self._latest, self._width)
+        if graphs.rehearse(work):
+            return graphs.Recording(work)
+        withdraw(self._model, "graphed-decoding")
+        return None
+
+    def _logits(self, latest: Tensor, width: int) -> Tensor:
+        tokens, positions = latest
+        rows = torch.arange(len(tokens), device=self._device)
+        views = [buffer[: len(tokens), :, :width] for buffer in self._buffers]
         layers = [_Step(views[at : at + 2], rows, positions) for at in range(0, len(views), 2)]
-        return {
-            "position_ids": positions[:, None],
-            "attention_mask": torch.arange(longest + 1, device=self._device) <= positions[:, None],
-            "cache": Cache(layers=layers),
-        }
+        visible = torch.arange(width, device=self._device) <= positions[:, None, None, None]
+        logits: Tensor = self._model(
+            input_ids=tokens[:, None],
+            position_ids=positions[:, None],
+            attention_mask=additive(visible, self._model.dtype),
+            cache=Cache(layers=layers),
+            use_cache=True,
+        ).logits
+        return logits[:, -1]
 
 
 class _Step(DynamicLayer):  # type: ignore[misc]

@@ -10,6 +10,11 @@ def in_use(model: nn.Module) -> tuple[str, ...]:
     return getattr(model, "soupctl_kernels", ())
 
 
+def withdraw(model: nn.Module, kernel: str) -> None:
+    """For one that finds only at work that it does not suit the model."""
+    model.soupctl_kernels = tuple(name for name in in_use(model) if name != kernel)  # type: ignore[assignment]
+
+
 def modules_like(model: nn.Module, original: type[nn.Module]) -> Iterator[nn.Module]:
     """Those whose `forward` is the original's code, which transformers copies between models."""
 

@@ -10,7 +10,16 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from soupctl_reconcilers.llm import machine
-from soupctl_reconcilers.llm.kernels import attention, in_use, linear, mlp, norm, trials
+from soupctl_reconcilers.llm.kernels import (
+    attention,
+    graphed_training,
+    graphs,
+    in_use,
+    linear,
+    mlp,
+    norm,
+    trials,
+)
 from soupctl_reconcilers.llm.kernels.trials import Trial, Verdict
 
 
@@ -34,15 +43,26 @@ def _mkl_is_slow(device: str, dtype: torch.dtype) -> bool:
     return (device, dtype) == ("cpu", torch.float32) and is_held_back
 
 
+def _on_gpu(device: str, _: torch.dtype) -> bool:
+    return device == "cuda"
+
+
+def _on_tensor_cores(device: str, dtype: torch.dtype) -> bool:
+    """They would round fp32 to 10 bits, and Triton uses none from before bf16."""
+    return device == "cuda" and dtype != torch.float32 and machine.precision("auto") == "bf16"
+
+
 KERNELS = (
     Kernel("onednn", linear.use_onednn, suits=_mkl_is_slow),
     Kernel("fused-lora", linear.fuse_lora),
     Kernel("fused-mlp", mlp.fuse_mlps),
     Kernel("fused-norm", norm.fuse_norms),
     Kernel("fused-loss"),
-    Kernel("block-attention", attention.use_blocks, trials.tree, lambda on, _: on == "cpu"),
-    Kernel("flex-attention", attention.use_flex, trials.tree, lambda on, _: on == "cuda"),
+    Kernel("block-attention", attention.take_over, trials.tree, lambda on, _: on == "cpu"),
+    Kernel("triton-attention", attention.take_over, trials.tree, _on_tensor_cores),
+    Kernel("graphed-training", graphed_training.replay_passes, trials.trees, _on_tensor_cores),
     Kernel("tree-decoding", trial=trials.decoding),
+    Kernel("graphed-decoding", graphs.stays_in_place, trials.decoding, _on_gpu),
     Kernel("fused-adamw", trial=trials.optimizing),
 )
 """Each is tried together with those before it that agreed."""
@@ -71,9 +91,10 @@ def verdicts(dtype: torch.dtype) -> dict[Kernel, Verdict]:
     def tried(kernel: Kernel) -> list[Tensor]:
         model = copy.deepcopy(stock)
         install(model, [*(earlier for earlier in found if found[earlier].agrees), kernel])
+        results = kernel.trial(model)
         if kernel.name not in in_use(model):
-            raise LookupError("it finds no layer of the kind that it was written for")
-        return kernel.trial(model)
+            raise LookupError("it declined the kind of model that it was written for")
+        return results
 
     for kernel in KERNELS:
         if kernel.suits(device, dtype):

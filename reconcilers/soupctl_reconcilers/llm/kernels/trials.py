@@ -91,11 +91,21 @@ def adapt(model: PreTrainedModel) -> PreTrainedModel:
 
 
 def padded(model: PreTrainedModel) -> list[Tensor]:
-    return _losses_and_gradients(model, "padded")
+    return _losses_and_gradients(model, "padded", _rows())
 
 
 def tree(model: PreTrainedModel) -> list[Tensor]:
-    return _losses_and_gradients(model, "prefix-tree")
+    return _losses_and_gradients(model, "prefix-tree", _rows())
+
+
+def trees(model: PreTrainedModel) -> list[Tensor]:
+    """Of several sizes, in the order in which a training might meet them."""
+    first, second = _rows()
+    batches = [first], [first, second], [second], [second, first]
+    with _training(model):
+        return [
+            each for rows in batches for each in _losses_and_gradients(model, "prefix-tree", rows)
+        ]
 
 
 @torch.no_grad()
@@ -131,8 +141,17 @@ def _rows() -> list[Tokens]:
     return [Tokens.of(row[:60], row[60 : 76 - index]) for index, row in enumerate(ids)]
 
 
-def _losses_and_gradients(model: PreTrainedModel, layout: Layout) -> list[Tensor]:
-    (micro,) = collate(model, _rows(), layout, 1000)
+@contextmanager
+def _training(model: PreTrainedModel) -> Iterator[None]:
+    model.train()
+    yield
+    model.eval()
+
+
+def _losses_and_gradients(
+    model: PreTrainedModel, layout: Layout, rows: list[Tokens]
+) -> list[Tensor]:
+    (micro,) = collate(model, rows, layout, 1000)
     chunk = 16 * _VOCABULARY if "fused-loss" in in_use(model) else None
     losses = token_nll(model, micro.inputs, micro, most_logits=chunk)[0]
     losses = losses[np.argsort(micro.owners, kind="stable")]

@@ -48,10 +48,10 @@ class Validation:
     @torch.no_grad()
     def loss(self) -> float:
         objective, size = self.objective, self.objective.spec.batch_size
-        objective.model.eval()
         torch.manual_seed(objective.spec.seed + objective.group.rank)
         batches = [self.examples[at : at + size] for at in range(0, len(self.examples), size)]
-        means = [objective.group.sum(sum(map(float, objective.losses(batch)))) for batch in batches]
+        with objective.evaluating():
+            means = [objective.group.sum(sum(map(float, objective.losses(b)))) for b in batches]
         return fmean(means, [objective.weight(batch) for batch in batches])
 
 
@@ -70,6 +70,7 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         steps = spec.steps(spec.epoch_rows(sizes))
         self._objective, self._validation, self._checkpoints = objective, validation, checkpoints
         self._lessons = [example for examples in datasets for example in examples]
+        self._weights = lora.trainable(objective.model)
         self._scaler = torch.amp.GradScaler(machine.device(), enabled=spec.precision == "fp16")
         self._order = _EpochOrder(self, sizes, spec)
         interval = execution.validation_steps or self._order.steps
@@ -93,6 +94,7 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         folder = None if resume_from is None else self._checkpoints.path(resume_from)
         if folder and self._scaler.is_enabled():
             self._scaler.load_state_dict(json.loads((folder / _SCALER).read_bytes()))
+        self.model.train()
         self.train(folder and str(folder))
         if self.state.global_step < self.state.max_steps:
             raise Cancelled
@@ -105,7 +107,6 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
 
     def training_step(self, model: PeftModel, inputs: dict[str, Any], *_: object) -> torch.Tensor:
         """In fp16, a step whose gradient overflows is made again at a lower scale."""
-        model.train()
         while True:
             loss, scale = self._accumulate(inputs["examples"]), self._scaler.get_scale()
             self._scaler.unscale_(self.optimizer)
@@ -124,8 +125,11 @@ class Trainer(SFTTrainer):  # type: ignore[misc]
         for loss in self._objective.losses(batch):
             torch.autograd.backward(loss, scale)
             total += loss.detach()
-        group.all_reduce_gradients(lora.trainable(self.model))
+        group.all_reduce_gradients(self._weights)
         return group.all_reduce(total)
+
+    def _clip_grad_norm(self, _: PeftModel) -> torch.Tensor:
+        return torch.nn.utils.clip_grad_norm_(self._weights, self.args.max_grad_norm)
 
     def _collate(self, batch: list[dict[str, int]]) -> dict[str, Any]:
         return {"examples": [self._lessons[row["example"]] for row in batch]}

@@ -1,0 +1,67 @@
+"""CUDA graphs: a pass is recorded once, and then replayed with one call.
+
+Python takes longer to launch a pass's thousands of kernels than a fast GPU takes to run them,
+unless the model has billions of weights and the pass thousands of tokens.
+"""
+
+import gc
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel
+
+from soupctl_reconcilers.llm import machine
+
+_WAITED = "called a synchronizing CUDA operation"
+
+
+def stays_in_place(model: PreTrainedModel) -> bool:
+    """A graph holds addresses, which the layers of an offloaded or sharded base do not keep."""
+    return not hasattr(model, "soupctl_stream")
+
+
+def rehearse(work: Callable[[], object]) -> bool:
+    """Runs it, so that all is compiled and set up. False if it waits for the device.
+
+    Such work cannot be recorded, and a recording that fails leaves CUDA in no state to go on.
+    """
+    torch.cuda.synchronize()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        with torch.cuda.stream(_stream()), machine.same_random_state():
+            work()
+    except RuntimeError as error:
+        if _WAITED not in str(error):
+            raise
+        return False
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+        torch.cuda.synchronize()
+    return True
+
+
+class Recording:
+    def __init__(self, work: Callable[[], Tensor], beside: "Recording | None" = None) -> None:
+        """Recordings that are `beside` each other share memory, so each undoes the others' work."""
+        self._graph: Any = torch.cuda.CUDAGraph()
+        pool = beside._graph.pool() if beside else None
+        gc.disable()  # Collecting an older graph would break the recording.
+        try:
+            with torch.cuda.graph(self._graph, pool, _stream(), capture_error_mode="thread_local"):
+                self.result = work()
+        finally:
+            gc.enable()
+
+    def replay(self) -> Tensor:
+        """On whatever the work's tensors hold by now. The next replay overwrites the result."""
+        self._graph.replay()
+        return self.result
+
+
+@cache
+def _stream() -> torch.cuda.Stream:
+    """The default one cannot be recorded."""
+    return torch.cuda.Stream()
