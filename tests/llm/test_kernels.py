@@ -76,7 +76,7 @@ def test_a_step_reads_nothing_back_and_leaves_no_tensor_on_the_host(base, method
     records = [record_for(method, i, *row) for i, row in enumerate(uneven_rows(4))]
     model = lora.attach(load_model(base, "fp32"), Lora(), 0)
     settings = preprocessor.spec, preprocessor.encoder, preprocessor.limit, "prefix-tree", 1000
-    objective = preprocessor.objective(model, *settings, model.disable_adapter)
+    objective = preprocessor.objective(model, *settings, lora.switch_off(model))
     for device in ("cpu", "meta"):  # The first pass finds out how the model scales its logits.
         model.to(device).zero_grad()
         for loss in objective.losses([preprocessor.example(record) for record in records]):

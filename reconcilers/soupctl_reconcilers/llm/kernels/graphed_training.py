@@ -106,7 +106,8 @@ class _Pass:
         self._differentiate(states, torch.zeros_like(states))
 
     def record(self, beside: "_Pass | None") -> None:
-        self._forward: graphs.Recording = graphs.Recording(self._states, beside and beside._forward)
+        other = beside._forward if beside else None
+        self._forward: graphs.Recording = graphs.Recording(self._states, other)
         states, self._of_states = self._forward.result, torch.zeros_like(self._forward.result)
         work = partial(self._differentiate, states, self._of_states)
         self._backward = graphs.Recording(work, self._forward)

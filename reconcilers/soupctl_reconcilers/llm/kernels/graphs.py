@@ -5,7 +5,8 @@ unless the model has billions of weights and the pass thousands of tokens.
 """
 
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -48,17 +49,31 @@ class Recording:
         """Recordings that are `beside` each other share memory, so each undoes the others' work."""
         self._graph: Any = torch.cuda.CUDAGraph()
         pool = beside._graph.pool() if beside else None
-        gc.disable()  # Collecting an older graph would break the recording.
-        try:
-            with torch.cuda.graph(self._graph, pool, _stream(), capture_error_mode="thread_local"):
-                self.result = work()
-        finally:
-            gc.enable()
+        with (
+            _apart_from_other_graphs(),
+            torch.cuda.graph(self._graph, pool, _stream(), "thread_local"),
+        ):
+            self.result = work()
 
     def replay(self) -> Tensor:
         """On whatever the work's tensors hold by now. The next replay overwrites the result."""
         self._graph.replay()
         return self.result
+
+
+@contextmanager
+def _apart_from_other_graphs() -> Iterator[None]:
+    """The graph gets a cuBLAS workspace of its own, and no other graph is collected meanwhile.
+
+    Deleting a graph frees its stream's workspace, though others may use it (pytorch#193402).
+    """
+    gc.disable()
+    torch._C._cuda_clearCublasWorkspaces()
+    try:
+        yield
+    finally:
+        torch._C._cuda_clearCublasWorkspaces()
+        gc.enable()
 
 
 @cache

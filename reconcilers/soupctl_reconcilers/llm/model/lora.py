@@ -11,7 +11,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
 from peft.tuners.lora import ParamWrapper
 from peft.tuners.tuners_utils import BaseTunerLayer
-from peft.utils import ModulesToSaveWrapper
+from peft.utils import AuxiliaryTrainingWrapper, ModulesToSaveWrapper
 from transformers import PreTrainedModel
 
 from soupctl_crds.adapter import Lora
@@ -27,6 +27,7 @@ from soupctl_reconcilers.llm.targets import adapted, fusion_notices, is_called
 CONFIG = "adapter_config.json"
 WEIGHTS = "adapter_model.safetensors"
 
+_SWITCHED = (BaseTunerLayer, AuxiliaryTrainingWrapper)
 _REBUILD = "build the adapter again with `soupctl apply --replace`"
 _SAVED = ("spec", "train", "lora", "modulesToSave")
 
@@ -134,6 +135,26 @@ def snapshot(model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
             swap()
 
     return earlier
+
+
+def switch_off(model: PeftModel) -> Callable[[], AbstractContextManager[None]]:
+    """A way back to the base, for passes without gradients.
+
+    peft's `disable_adapter` surveys the model anew each time, for longer than a GPU's whole step.
+    """
+    layers: list[Any] = [m for m in model.modules() if isinstance(m, _SWITCHED)]
+
+    @contextmanager
+    def base() -> Iterator[None]:
+        for layer in layers:
+            layer._disable_adapters = True
+        try:
+            yield
+        finally:
+            for layer in layers:
+                layer._disable_adapters = False
+
+    return base
 
 
 def weights_file(model: PeftModel) -> bytes:

@@ -267,7 +267,7 @@ def _objective(
     else:
         adapted = lora.attach(model, spec.lora, spec.seed)
     follows_parent = has_reference and data.parent
-    reference = lora.snapshot(adapted) if follows_parent else adapted.disable_adapter
+    reference = lora.snapshot(adapted) if follows_parent else lora.switch_off(adapted)
     return preprocessor.objective(
         adapted,
         spec,
