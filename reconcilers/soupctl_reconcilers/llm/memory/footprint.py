@@ -138,7 +138,8 @@ class Footprint:
         return next((fit for fit in self.candidates(execution) if fit.peak <= most), None)
 
     def _peak(self, execution: Execution, budget: int, checkpointing: bool) -> int:
-        working = max(self._activations(budget, checkpointing), self._sampling())
+        phases = self._activations(budget, checkpointing), self._sampling()
+        working = max(phases) if self.device.is_cpu else sum(phases)  # A graph keeps its memory.
         training = self._adapter() + _SLACK * working
         mapped = self._loading(execution)
         stay_mapped = not (self._converts or execution.spreads_the_base)
@@ -179,9 +180,11 @@ class Footprint:
     def _adapter(self) -> float:
         """In fp32: the weights, their gradients, and AdamW's two moments.
 
-        A parent is kept as the reference, and processes add up their gradients in a copy.
+        A parent is kept as the reference, and processes add up their gradients in a copy. A
+        GPU's graphs have the gradients twice more: one by one, and end to end.
         """
         copies = 4 + bool(self.spec.parent) + (self.device.processes > 1)
+        copies += 0 if self.device.is_cpu else 2
         return 4 * self.dims.trainable(self.lora) * copies
 
     def _activations(self, budget: int, checkpointing: bool) -> float:

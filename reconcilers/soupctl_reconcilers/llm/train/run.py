@@ -1,5 +1,6 @@
 """Training a LoRA adapter by any method, and the checks that come before it."""
 
+import gc
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -191,6 +192,8 @@ def train(
     validation_rows = len(validation.examples) if validation else 0
     kernels = in_use(model)
     del model, objective, validation, trainer  # A quantized base is about to be loaded again.
+    if "graphed-training" in kernels:
+        gc.collect()  # The graphs hold their memory for as long as the model lives.
     write_files(candidate := checkpoints.folder / "candidate", files)
     reloaded = load_model(base, precision, spec.quantization, offload)
     _check_effect(reloaded, candidate, data.parent, datasets[0][0], spec)
