@@ -311,6 +311,12 @@ def test_two_servers_cannot_keep_one_release_in_one_folder(serve):
     assert "give each Server a `dir` of its own" in workspace.run("plan").text
 
 
+def test_two_servers_cannot_load_one_release_on_one_replica(serve):
+    workspace, _ = serve("vllm")
+    workspace.duplicate("server/prod", "server/staging", {"dir": "staged"})
+    assert "give each Server replicas of its own" in workspace.run("validate").text
+
+
 def test_llamacpp_tries_a_new_base_first_and_then_moves_every_name_to_it(serve):
     workspace, [router] = serve("llamacpp")
     workspace.apply()

@@ -27,11 +27,7 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
             releases_of(channel, catalog),
         )
         raise SoupError(message, f"it holds {some(held) or 'nothing'}", field=("spec", "releases"))
-    for other, its in catalog.specs("server", ServerSpec).items():
-        is_beside = other != address and normpath(its.dir) == normpath(spec.dir)
-        if is_beside and (both := sorted({*served} & {*_served(its, catalog)})):
-            message = f"{other} keeps {some(both)} in this folder too, and each would clear it"
-            raise SoupError(message, "give each Server a `dir` of its own", field=("spec", "dir"))
+    _refuse_rivals(address, spec, catalog)
     for name in served:
         released = Address.of("release", name)
         release = catalog.spec(released, ReleaseSpec)
@@ -73,6 +69,25 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
         raise SoupError(
             message, "list those of one base under `releases`", field=("spec", "channel")
         )
+
+
+def _refuse_rivals(address: Address, spec: ServerSpec, catalog: Catalog) -> None:
+    """Two Servers may share a folder or a replica, but not for the same release."""
+    for other, its in catalog.specs("server", ServerSpec).items():
+        is_beside = normpath(its.dir) == normpath(spec.dir)
+        replicas = sorted({*its.urls} & {*spec.urls})
+        if other == address or not (is_beside or replicas):
+            continue
+        both = sorted({*_served(spec, catalog)} & {*_served(its, catalog)})
+        if both and is_beside:
+            message = f"{other} keeps {some(both)} in this folder too, and each would clear it"
+            raise SoupError(message, "give each Server a `dir` of its own", field=("spec", "dir"))
+        if both:
+            raise SoupError(
+                f"{other} loads {some(both)} on {some(replicas)} too, and each would replace it",
+                "give each Server replicas of its own, or try a second version with `canary`",
+                field=("spec", "urls"),
+            )
 
 
 def _served(spec: ServerSpec, catalog: Catalog) -> list[str]:
