@@ -27,7 +27,7 @@ class Recording(TorchDispatchMode):
         for operation, arguments, keywords, results in self.operations:
             new = operation(*arguments, **keywords)
             for old, value in zip(tree_leaves(results), tree_leaves(new), strict=True):
-                if old is not None:
+                if isinstance(old, torch.Tensor):
                     old.copy_(value)
         return self.result
 

@@ -10,7 +10,7 @@ from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.inference.decoding import Decoder
 from soupctl_reconcilers.llm.kernels import attention, catalog, graphs, in_use, trials
-from soupctl_reconcilers.llm.kernels.graphed_training import padded_size
+from soupctl_reconcilers.llm.memory.footprint import padded_size
 from soupctl_reconcilers.llm.model import loading
 from tests.llm import graphs as doubles
 from tests.llm.runs import Watcher, files, run
@@ -26,7 +26,6 @@ def offer(monkeypatch):
         monkeypatch.setattr(graphs, "Recording", doubles.Recording)
         monkeypatch.setattr(graphs, "rehearse", doubles.rehearse)
     monkeypatch.setattr(attention, "_WIDEST_HEAD", 0)
-    monkeypatch.setattr("soupctl_reconcilers.llm.kernels.block_attention.attend", _densely)
     wanted = {"fused-lora", "fused-mlp", "triton-attention", "tree-decoding"}
     kernels = [replace(kernel, suits=lambda *_: True) for kernel in catalog.KERNELS]
 
@@ -40,15 +39,11 @@ def offer(monkeypatch):
     catalog.verdicts.cache_clear()
 
 
-def _densely(query, key, value, mask, scale):
-    attend = torch.nn.functional.scaled_dot_product_attention
-    return attend(query, key, value, mask, scale=scale, enable_gqa=True).transpose(1, 2)
-
-
-@pytest.mark.parametrize("method", ["sft", "grpo"])
-def test_a_training_of_many_packs_has_the_losses_of_a_plain_one(base, tmp_path, offer, method):
+@pytest.mark.parametrize(("method", "bits"), [("sft", None), ("sft", "4bit"), ("grpo", None)])
+def test_a_run_of_many_packs_has_the_losses_of_a_plain_one(base, tmp_path, offer, method, bits):
     sampling = {"rewards": [{"builtin": "exactMatch"}], "generations": 4, "maxNewTokens": 4}
     settings = {"rows": 40, "batchSize": 12, "execution": {"packTokens": 100}, "method": method}
+    settings |= {"quantization": bits, "precision": "fp32"}
     if method == "grpo":
         settings |= sampling | {"reward": lambda answer, _: len(answer.text)}
     replayed = run(base, tmp_path / "replayed", **settings)
@@ -86,6 +81,35 @@ def test_a_model_that_waits_for_the_device_does_without(offer, monkeypatch):
     torch.testing.assert_close(trials.tree(model.train()), expected)
     assert len(trials.decoding(model.eval())) == 3
     assert not {*in_use(model)} & GRAPHED
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: setattr(model, "quantization_method", "gptq"),
+        lambda model: setattr(model.config, "layerdrop", 0.1),
+        lambda model: setattr(model, "__class__", type("Remote", (type(model),), {})),
+    ],
+)
+def test_a_model_whose_code_a_graph_might_not_repeat_gets_none(offer, change):
+    with trials.apart():
+        change(model := trials.adapt(trials.tiny_base().to(machine.device())))
+        catalog.install_kernels(model)
+    assert "fused-lora" in in_use(model)
+    assert not {*in_use(model)} & GRAPHED
+
+
+def test_a_weight_that_no_pass_reaches_gets_no_gradient(offer):
+    with trials.apart():
+        model = trials.adapt(trials.tiny_base().to(machine.device()))
+        spare = model.get_decoder().spare = torch.nn.Parameter(model.lm_head.weight[0].clone())
+        catalog.install_kernels(model)
+    nodes = torch.arange(9, device=model.device)[None]
+    tree = {"input_ids": nodes, "position_ids": nodes, "attention_mask": nodes[None, None] * 0 + 8}
+    model.train().get_decoder()(**tree, use_cache=False).last_hidden_state.sum().backward()
+    assert "graphed-training" in in_use(model)
+    without = [w for w in model.parameters() if w.requires_grad and w.grad is None]
+    assert [*map(id, without)] == [id(spare)]
 
 
 @torch.inference_mode()

@@ -46,6 +46,16 @@ def test_a_kernel_that_disagrees_is_reported_and_left_out(declared, afresh, monk
     assert {"fused-norm", "fused-mlp"} & {*details(declared)["kernels"]} == {"fused-mlp"}
 
 
+def test_kernels_can_be_switched_off_by_name(declared, afresh, monkeypatch):
+    monkeypatch.setattr("soupctl_reconcilers.llm.model.loading._held", {})
+    monkeypatch.setenv("SOUPCTL_WITHOUT_KERNELS", "fused-norm,fussed-mlp")
+    assert "names no kernel `fussed-mlp`" in declared.run("doctor").text
+    monkeypatch.setenv("SOUPCTL_WITHOUT_KERNELS", "fused-norm, Fused-MLP")
+    declared.apply()
+    kernels = {*details(declared)["kernels"]}
+    assert {"fused-norm", "fused-mlp", "fused-lora"} & kernels == {"fused-lora"}
+
+
 def test_a_kernel_that_cannot_run_is_no_pass(afresh, monkeypatch):
     def fail(_):
         raise RuntimeError("no compiler\nand more")

@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 from torch import nn
 
+WITHOUT = "SOUPCTL_WITHOUT_KERNELS"
+"""The environment variable that names kernels which are not even to be tried."""
+
 
 def in_use(model: nn.Module) -> tuple[str, ...]:
     """The names of the kernels that the model has been given."""

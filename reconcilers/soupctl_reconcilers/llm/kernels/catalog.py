@@ -1,6 +1,7 @@
 """The kernels, and which of them compute on this machine what the stock model does."""
 
 import copy
+import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
@@ -9,8 +10,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.kernels import (
+    WITHOUT,
     attention,
     graphed_training,
     graphs,
@@ -62,7 +65,7 @@ KERNELS = (
     Kernel("triton-attention", attention.take_over, trials.tree, _on_tensor_cores),
     Kernel("graphed-training", graphed_training.replay_passes, trials.trees, _on_tensor_cores),
     Kernel("tree-decoding", trial=trials.decoding),
-    Kernel("graphed-decoding", graphs.stays_in_place, trials.decoding, _on_gpu),
+    Kernel("graphed-decoding", graphs.suits, trials.decoding, _on_gpu),
     Kernel("fused-adamw", trial=trials.optimizing),
 )
 """Each is tried together with those before it that agreed."""
@@ -96,8 +99,16 @@ def verdicts(dtype: torch.dtype) -> dict[Kernel, Verdict]:
             raise LookupError("it declined the kind of model that it was written for")
         return results
 
-    for kernel in KERNELS:
+    for kernel in _allowed():
         if kernel.suits(device, dtype):
             expected = partial(plain, kernel.trial)
             found[kernel] = Verdict.of(partial(tried, kernel), expected, machine.TOLERANCE[dtype])
     return found
+
+
+def _allowed() -> list[Kernel]:
+    names = [kernel.name for kernel in KERNELS]
+    without = os.environ.get(WITHOUT, "").lower().replace(",", " ").split()
+    if unknown := [name for name in without if name not in names]:
+        raise SoupError(f"{WITHOUT} names no kernel `{unknown[0]}`", f"use {', '.join(names)}")
+    return [kernel for kernel in KERNELS if kernel.name not in without]

@@ -3,8 +3,9 @@
 A graph has one shape, so a tree is padded to the next of a few sizes with nodes that no other sees.
 """
 
+import math
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -14,23 +15,17 @@ from transformers import PreTrainedModel
 
 from soupctl_reconcilers.llm.kernels import graphs, withdraw
 from soupctl_reconcilers.llm.kernels.attention import is_compact
+from soupctl_reconcilers.llm.memory.footprint import padded_size
 
 _TREE = ("input_ids", "position_ids", "attention_mask")
-_LEAST_STEP = 64
-_SIZES_PER_DOUBLING = 8
 
 
 def replay_passes(model: PreTrainedModel) -> bool:
     decoder = model.get_decoder()
-    suits = hasattr(model, "peft_config") and decoder is not model and graphs.stays_in_place(model)
+    suits = hasattr(model, "peft_config") and decoder is not model and graphs.suits(model)
     if suits:
         decoder.forward = _Passes(model, decoder.forward)
     return suits
-
-
-def padded_size(nodes: int) -> int:
-    step = max(_LEAST_STEP, 2 ** (nodes.bit_length() - 1) // _SIZES_PER_DOUBLING)
-    return nodes + -nodes % step
 
 
 class _Passes:
@@ -72,7 +67,7 @@ class _Passes:
             new = _Pass(self._decoder, self.weights, self.gradients, size, inputs)
             if not (self._recorded or self._can_record(new)):
                 return None
-            new.record(beside=next(iter(self._recorded.values()), None))
+            new.record(largest=next(iter(self._recorded.values()), None))
             self._recorded[size] = new
         return self._recorded[size]
 
@@ -103,25 +98,34 @@ class _Pass:
 
     def run(self) -> None:
         states = self._states()
-        self._differentiate(states, torch.zeros_like(states))
+        self._edge = torch.zeros_like(states)
+        """Holds the states after a forward pass, and their gradient before a backward one."""
+        self._differentiate(states)
 
-    def record(self, beside: "_Pass | None") -> None:
-        other = beside._forward if beside else None
-        self._forward: graphs.Recording = graphs.Recording(self._states, other)
-        states, self._of_states = self._forward.result, torch.zeros_like(self._forward.result)
-        work = partial(self._differentiate, states, self._of_states)
-        self._backward = graphs.Recording(work, self._forward)
+    def record(self, largest: "_Pass | None") -> None:
+        """The largest has been `run`. The others use its memory."""
+        if largest:
+            self._edge = largest._edge[:, : self._tree.shape[1]]
+        states: list[Tensor] = []
+
+        def forward() -> Tensor:
+            states.append(self._states())
+            return self._edge.copy_(states[0].detach())
+
+        beside = largest._forward if largest else None
+        self._forward: graphs.Recording = graphs.Recording(forward, beside)
+        self._backward = graphs.Recording(lambda: self._differentiate(states.pop()), self._forward)
 
     def forward(self, tree: Tensor) -> Tensor:
         nodes = tree.shape[1]
         torch.cat([tree, self._padding[:, nodes:]], 1, out=self._tree)
         return self._forward.replay()[:, :nodes].clone()
 
-    def backward(self, of_states: Tensor) -> list[Tensor]:
-        self._of_states.zero_()[:, : of_states.shape[1]] = of_states
-        weights = self._weights.values()
-        pieces = self._backward.replay().clone().split([weight.numel() for weight in weights])
-        return [piece.view_as(weight) for piece, weight in zip(pieces, weights, strict=True)]
+    def backward(self, of_states: Tensor) -> list[Tensor | None]:
+        self._edge.zero_()[:, : of_states.shape[1]] = of_states
+        sizes = [math.prod(shape) for shape in self._shapes if shape is not None]
+        pieces = iter(self._backward.replay().clone().split(sizes))
+        return [None if shape is None else next(pieces).view(shape) for shape in self._shapes]
 
     def _states(self) -> Tensor:
         ids, depths, ends = self._tree
@@ -132,10 +136,13 @@ class _Pass:
         states: Tensor = outputs.last_hidden_state
         return states
 
-    def _differentiate(self, states: Tensor, of_states: Tensor) -> Tensor:
+    def _differentiate(self, states: Tensor) -> Tensor:
+        """A weight that the pass does not reach gets no gradient, so that it does not decay."""
         weights = list(self._weights.values())
-        each = torch.autograd.grad(states, weights, of_states, materialize_grads=True)
-        return torch.cat([gradient.flatten() for gradient in each], out=self._gradients)
+        each = torch.autograd.grad(states, weights, self._edge, allow_unused=True)
+        self._shapes = [None if gradient is None else gradient.shape for gradient in each]
+        reached = [gradient.flatten() for gradient in each if gradient is not None]
+        return torch.cat(reached, out=self._gradients[: sum(map(len, reached))])
 
 
 class _Replayed(torch.autograd.Function):

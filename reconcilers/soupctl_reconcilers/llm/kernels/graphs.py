@@ -14,14 +14,23 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
+from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm import machine
+from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory
+from soupctl_reconcilers.llm.kernels import WITHOUT
 
 _WAITED = "called a synchronizing CUDA operation"
 
 
-def stays_in_place(model: PreTrainedModel) -> bool:
-    """A graph holds addresses, which the layers of an offloaded or sharded base do not keep."""
-    return not hasattr(model, "soupctl_stream")
+def suits(model: PreTrainedModel) -> bool:
+    """A graph repeats the kernels of one stream, at fixed addresses, and no choice of Python's.
+
+    Offloaded and sharded layers move, others' code may use any stream, and `layerdrop` draws lots.
+    """
+    quantizer = getattr(model, "quantization_method", "bitsandbytes")
+    is_known = type(model).__module__.startswith("transformers.") and quantizer == "bitsandbytes"
+    skips_layers = getattr(model.config.get_text_config(), "layerdrop", 0)
+    return is_known and not (skips_layers or hasattr(model, "soupctl_stream"))
 
 
 def rehearse(work: Callable[[], object]) -> bool:
@@ -49,11 +58,20 @@ class Recording:
         """Recordings that are `beside` each other share memory, so each undoes the others' work."""
         self._graph: Any = torch.cuda.CUDAGraph()
         pool = beside._graph.pool() if beside else None
-        with (
-            _apart_from_other_graphs(),
-            torch.cuda.graph(self._graph, pool, _stream(), "thread_local"),
-        ):
-            self.result = work()
+        try:
+            with (
+                _apart_from_other_graphs(),
+                torch.cuda.stream(_stream()),  # `graph` stays on it if the recording fails.
+                torch.cuda.graph(self._graph, pool, _stream(), "thread_local"),
+            ):
+                self.result = work()
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            raise SoupError(
+                f"CUDA could not record a pass: {first_line(error)}",
+                f"set {WITHOUT}=graphed-training,graphed-decoding",
+            ) from error
 
     def replay(self) -> Tensor:
         """On whatever the work's tensors hold by now. The next replay overwrites the result."""

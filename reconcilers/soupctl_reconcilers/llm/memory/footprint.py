@@ -181,10 +181,10 @@ class Footprint:
         """In fp32: the weights, their gradients, and AdamW's two moments.
 
         A parent is kept as the reference, and processes add up their gradients in a copy. A
-        GPU's graphs have the gradients twice more: one by one, and end to end.
+        GPU's graphs have the gradients three times more: one by one, end to end, and handed out.
         """
         copies = 4 + bool(self.spec.parent) + (self.device.processes > 1)
-        copies += 0 if self.device.is_cpu else 2
+        copies += 0 if self.device.is_cpu else 3
         return 4 * self.dims.trainable(self.lora) * copies
 
     def _activations(self, budget: int, checkpointing: bool) -> float:
@@ -222,7 +222,8 @@ class Footprint:
         units = max(1, min(units, budget // max(1, shortest - trunk)))
         branches = max(longest - trunk, min(budget, units * (longest - trunk)))
         trained = min(units * lengths.most_trained, branches + units * lengths.shared_trained)
-        return trunk + branches, trained
+        nodes = trunk + branches
+        return nodes if self.device.is_cpu else padded_size(nodes), trained
 
     def _sampling(self) -> float:
         if not METHODS[self.spec.method].samples:
@@ -297,6 +298,12 @@ def _held(dims: Dimensions, offload: Offload, device: Device) -> float:
 def pack_tokens(on_cpu: bool) -> int:
     """Enough tokens in one pass to keep the device's matrix units busy."""
     return 512 if on_cpu else 2048
+
+
+def padded_size(nodes: int) -> int:
+    """Of the CUDA graph that takes a tree. There are at most eight sizes to a doubling."""
+    step = max(64, 2 ** (nodes.bit_length() - 1) // 8)
+    return nodes + -nodes % step
 
 
 def gigabytes(size: float) -> str:
