@@ -39,7 +39,7 @@ spec:
   train:
     dataset: train
     lora: {rank: 32, alpha: 64}
-    epochs: 1
+    epochs: 3
     batchSize: 16
     learningRate: 1e-3
 ---
