@@ -17,7 +17,7 @@ from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.kernels import catalog, trials
 from soupctl_reconcilers.llm.kernels.trials import Verdict
-from soupctl_reconcilers.llm.model.loading import load_model, quantizing
+from soupctl_reconcilers.llm.model.loading import keep_unpacked, load_model, quantizing
 
 _QUANTIZED_TOLERANCE = 0.1
 """In 8 bits the activations are rounded too, which magnifies the least difference."""
@@ -57,6 +57,7 @@ def _findings(base: Base, precision: machine.Precision) -> Iterator[Finding]:
     def plain(bits: Quantization | None) -> list[Tensor]:
         placement = quantizing(bits, dtype) if bits else {"device_map": machine.device()}
         stock = AutoModelForCausalLM.from_pretrained(base.folder, dtype=dtype, **placement)
+        keep_unpacked(stock)
         return trials.padded(trials.adapt(stock))
 
     def tried(

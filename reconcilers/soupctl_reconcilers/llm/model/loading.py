@@ -137,10 +137,7 @@ def _load(
             places = device_map(empty_model(base))
             model = _read(base, dtype, device_map=places, offload_folder=scratch)
             stream(model, offload, scratch)
-    for layer in model.modules():
-        # On such a CPU, one pass without gradients would repack the weights for inference only.
-        if getattr(layer, "support_avx512bf16_for_cpu", False):
-            layer.support_avx512bf16_for_cpu = False
+    keep_unpacked(model)
     install_kernels(model if is_quantized(model) else model.to(machine.device()))
     return model.eval()
 
@@ -173,6 +170,17 @@ def quantizing(quantization: Quantization, dtype: torch.dtype) -> dict[str, Any]
         bnb_4bit_compute_dtype=dtype,
     )
     return {"quantization_config": config, "device_map": {"": machine.device()}}
+
+
+def keep_unpacked(model: PreTrainedModel) -> None:
+    """Stop bitsandbytes from repacking 4-bit weights on a CPU that has AVX512-BF16.
+
+    It does so on the first pass in eval mode whose input needs no gradient. The kernel that reads
+    packed weights is for inference only, and rounds to bf16 whatever precision was asked for.
+    """
+    for layer in model.modules():
+        if getattr(layer, "support_avx512bf16_for_cpu", False):
+            layer.support_avx512bf16_for_cpu = False
 
 
 def _local(base: Base) -> dict[str, bool]:
