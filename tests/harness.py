@@ -15,6 +15,8 @@ from pathlib import Path
 import pytest
 
 from soupctl.cli import main
+from soupctl_reconcilers.outputs import DatasetOutputs
+from soupctl_reconcilers.records.snapshot import read_rows
 from tests.tiny import routing_rows
 
 REPOSITORY = Path(__file__).parents[1]
@@ -225,6 +227,11 @@ class Workspace:
     def blob(self, digest):
         name = digest.removeprefix("sha256:")
         return self / ".soupctl/store/blobs/sha256" / name[:2] / name
+
+    def rows(self, dataset, side):
+        """The numbered records on one side of a dataset that was applied."""
+        outputs = DatasetOutputs.model_validate(self.entries[dataset]["outputs"])
+        return list(read_rows(self.blob(outputs.digest), outputs, side))
 
     def stored_weights(self, adapter="adapter/router"):
         return self.blob(self.entries[adapter]["outputs"]["files"][WEIGHTS])

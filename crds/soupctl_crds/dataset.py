@@ -9,6 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
 from soupctl_crds.generation import Generate
+from soupctl_crds.holdout import Holdout, ShareOrHoldout
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.rows import Amount, Condition, Template
 
@@ -98,7 +99,7 @@ class Checks(Schema):
     max_empty_answers: int | None = policy("How many rows may have a blank answer.", None, ge=0)
     max_duplicates: int | None = policy("How many rows may repeat an earlier one.", None, ge=0)
     max_refusals: int | None = policy(
-        "How many rows may have an answer that opens with a refusal, in English.", None, ge=0
+        "How many rows may have an answer that opens with a refusal.", None, ge=0
     )
     forbid: OneOrMore[Sensitive] = policy("Personal data and secrets that no row may hold.", ())
 
@@ -164,8 +165,8 @@ class DatasetSpec(ResourceSpec):
     system: str | None = content(
         "A system prompt for every row that has none of its own.", None, min_length=1
     )
-    holdout: float = meaning(
-        "The share of rows kept back for gates, by a hash of the first user turn.", 0, ge=0, lt=1
+    holdout: ShareOrHoldout = meaning(
+        "The rows kept back for gates. A bare share goes by a hash of the first user turn.", 0
     )
     pinned: bool | None = policy(
         "Whether other records at the same source are drift, and not a change. Omitted: true if a "
@@ -182,6 +183,19 @@ class DatasetSpec(ResourceSpec):
     @property
     def is_pinned(self) -> bool:
         return any(map(is_outside, self.source)) if self.pinned is None else self.pinned
+
+    @property
+    def holdout_share(self) -> float:
+        return (self.holdout.share or 0) if isinstance(self.holdout, Holdout) else self.holdout
+
+    @property
+    def holdout_columns(self) -> dict[tuple[str, ...], str]:
+        return self.holdout.columns if isinstance(self.holdout, Holdout) else {}
+
+    @property
+    def extra_columns(self) -> list[str]:
+        """The columns that are read beside the layout's: those kept, and those that split rows."""
+        return sorted({*self.keep, *self.holdout_columns.values()})
 
     def committed_files(self) -> tuple[str, ...]:
         """Pinned data is accounted for by its pin, in git or not."""
@@ -200,6 +214,9 @@ class DatasetSpec(ResourceSpec):
                 raise FieldError(
                     f"`{key}` has no effect beside `generate`", "set it on the prompts", key
                 )
+        for path in self.holdout_columns if self.generate else ():
+            message = "a teacher's answers have no columns"
+            raise FieldError(message, "give only a `share`", "holdout", *path)
         return self
 
     @model_validator(mode="after")

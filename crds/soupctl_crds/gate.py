@@ -1,6 +1,7 @@
 """kind: Gate"""
 
 import re
+from math import inf
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, model_validator
@@ -29,6 +30,7 @@ MetricName = Literal[
     "tokenF1",
     "jsonValid",
     "jsonSchema",
+    "jsonFields",
     "toolCall",
     "python",
     "judge",
@@ -56,6 +58,17 @@ LIKE_PRODUCTION = set(get_args(MetricName)) - {
 }
 """The metrics that record plain answers to ordinary prompts, for a Monitor to compare with."""
 
+_LOWER_IS_BETTER = {
+    *("loss", "perplexity", "forgetting"),
+    *("overRefusal", "underRefusal", "modeCollapse", "repetition", "memorization"),
+}
+_RANGES = {
+    "loss": (0, inf),
+    "perplexity": (1, inf),
+    **dict.fromkeys(("forgetting", "python", "lmEval"), (-inf, inf)),
+}
+"""Every other metric is a share."""
+_HAVE_FIGURES = ("toolCall", "jsonFields")
 _THRESHOLDS = ("min", "max", "minGainOverBase", "maxDropFromBase", "maxDropFromRelease")
 _ONLY_FOR = {
     "ignore": ("exactMatch", "contains"),
@@ -143,8 +156,9 @@ class Check(Schema):
     name: Name = policy("Names the check in reports and attestations.")
     metric: MetricName = meaning("How rows are scored.")
     dataset: Name | None = reference(
-        "dataset", "Scores all its rows. Omitted: the holdout of the adapter's own dataset.", None
+        "dataset", "Scores its rows. Omitted: the holdout of the adapter's own dataset.", None
     )
+    split: Literal["all", "holdout"] = content("Which rows of that `dataset` are scored.", "all")
     max_rows: int | None = meaning("Scores a stable sample of this size.", None, ge=1, le=10**12)
     max_new_tokens: int | None = meaning(
         "Where generation is cut off. Omitted: a little past the longest expected answer, and "
@@ -191,8 +205,8 @@ class Check(Schema):
     min: float | None = policy("The lowest score that passes.", None)
     max: float | None = policy("The highest score that passes.", None)
     min_gain_over_base: float | None = policy(
-        "How much better than the base the score must be. The gain must also be "
-        "distinguishable from zero.",
+        "How much better the score must be than the base's, and than that of always giving the "
+        "commonest training answer. The gain must also be distinguishable from zero.",
         None,
         ge=0,
     )
@@ -214,7 +228,8 @@ class Check(Schema):
         "A kept column. Each of its values gets a score, which is attested under that value.", None
     )
     worst_slice: float | None = policy(
-        "The worst score that any slice, or any figure of `toolCall`, may have.", None
+        "The worst score that any slice, or any figure of `toolCall` or `jsonFields`, may have.",
+        None,
     )
     confidence: float | None = policy(
         "Thresholds apply to the unfavourable end of this interval, as in `0.95`.",
@@ -233,6 +248,55 @@ class Check(Schema):
     def thresholds(self) -> dict[str, float]:
         given = self._given()
         return {key: given[key] for key in (*_THRESHOLDS, "worstSlice") if key in given}
+
+    @property
+    def direction(self) -> int:
+        """1 where a higher score is better, and -1 where a lower one is."""
+        return -1 if self.lower_is_better or self.metric in _LOWER_IS_BETTER else 1
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The lowest and the highest score that its metric can give."""
+        return _RANGES.get(self.metric, (0, 1))
+
+    @property
+    def out_of_range(self) -> list[str]:
+        """The thresholds that no score could be. Locks hold such checks, so they still parse."""
+        low, high = self.range
+        levels = ("min", "max", "worstSlice")
+        return [
+            name
+            for name, bound in self.thresholds.items()
+            if not (low <= bound <= high if name in levels else bound <= high - low)
+        ]
+
+    def can_block(
+        self, base: float | None, release: float | None, *, is_binary: bool = False
+    ) -> bool:
+        """Return whether some adapter would fail it, given the scores that it is held against.
+
+        None stands for a score that is not compared. `is_binary` says that rows score 0 or 1.
+        """
+        low, high = (0, 1) if is_binary else self.range
+        worst, way = (low if self.direction > 0 else high), self.direction
+        drops = (base, self.max_drop_from_base), (release, self.max_drop_from_release)
+        return self.severity == "block" and (
+            (self.min is not None and self.min > low)
+            or (self.max is not None and self.max < high)
+            or (self.worst_slice is not None and way * (self.worst_slice - worst) > 0)
+            or self.min_gain_over_base is not None
+            or any(
+                round(way * (score - worst), 12) > allowed
+                for score, allowed in drops
+                if score is not None and allowed is not None
+            )
+        )
+
+    @property
+    def may_block(self) -> bool:
+        """Whether it can block an adapter whose base and baseline have the best score there is."""
+        best = self.range[1 if self.direction > 0 else 0]
+        return self.can_block(best, best)
 
     @property
     def file(self) -> tuple[str, str] | None:
@@ -263,9 +327,11 @@ class Check(Schema):
             )
         if self.min is not None and self.max is not None and self.min > self.max:
             raise FieldError("`min` is above `max`, so nothing could pass", "swap them", "min")
+        if self.split != "all" and not self.dataset:
+            raise FieldError("there is no `dataset` to split", "name one, or remove it", "split")
         if self.against and self.max_drop_from_release is None:
             raise FieldError("nothing is compared", "add `maxDropFromRelease`", "against")
-        if self.worst_slice is not None and not self.slice_by and self.metric != "toolCall":
+        if self.worst_slice is not None and not self.slice_by and self.metric not in _HAVE_FIGURES:
             raise FieldError("there are no slices", "name a column in `sliceBy`", "worstSlice")
         return self
 

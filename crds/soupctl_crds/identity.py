@@ -62,8 +62,9 @@ def policy_of(value: Schema) -> dict[str, Any]:
         if field.tag.tier is Tier.POLICY:
             found[field.key] = frozenset(held) if isinstance(held, tuple) else held
         elif field.tag.tier is Tier.MEANING and field.nested:
-            parts = held if isinstance(held, tuple) else (held,)
-            found[field.key] = sorted(filter(None, map(policy_of, filter(None, parts))), key=repr)
+            items = held if isinstance(held, tuple) else (held,)
+            parts = (policy_of(item) for item in items if isinstance(item, Schema))
+            found[field.key] = sorted(filter(None, parts), key=repr)
     return found
 
 

@@ -85,7 +85,10 @@ class Verify(Schema):
 
 
 class DeclaredDataset(Schema):
-    name: Text = policy("What its makers call it.")
+    name: Text = policy(
+        "What its makers call it. If that is the name or the source of a Dataset here, gates "
+        "leave out that Dataset's training rows."
+    )
     license: Text | None = policy("Omitted: unknown.", None)
 
 

@@ -152,7 +152,9 @@ class ReleaseSpec(ResourceSpec):
     )
     use: Use | None = policy("What the licences of the whole lineage must permit.", None)
     licenses: Licenses = policy("Which licences the lineage may have.", Licenses)
-    ungated: bool = policy("Required to release an adapter that has no gates.", False)
+    ungated: bool = policy(
+        "Required to release an adapter that has no gates, or none that could have failed.", False
+    )
     require_clean_tree: bool = policy(
         "Seal only a build whose manifests and data were committed when it was made.", False
     )

@@ -12,8 +12,8 @@ from soupctl_crds.fields import FieldError, Schema, declared
 
 SchemaT = TypeVar("SchemaT", bound=Schema)
 
-_NO_FIELDS = ("<names>", "<labels>", "[key]")
-"""Steps that pydantic adds to a path: which form of a `Selection`, and that a key is at fault."""
+_NO_FIELDS = ("<names>", "<labels>", "<share>", "<rule>", "[key]")
+"""Steps that pydantic adds to a path: which form a value has, and that a key is at fault."""
 _EXPECTED = {
     "bool": "`true` or `false`",
     "dict": "a mapping of keys to values",

@@ -115,7 +115,7 @@ def _with_one_check(planner: Planner, gate: Address, name: str) -> AnyResource:
     spec = node.spec.model_copy(
         update={"checks": tuple(c for c in node.spec.checks if c.name == name)}
     )
-    return replace(step.resource, node=replace(node, spec=spec), prior=None, needed=True)
+    return replace(step.resource, node=replace(node, spec=spec), prior=None, needed=False)
 
 
 def _builds(

@@ -88,7 +88,7 @@ def scored(
         context.progress.advance("blame", done := done + len(some), total)
     towards = np.concatenate(directions)
     for name, data in datasets.items():
-        rows = read_rows(context.store.path(data.digest), "train", data.holdout_share)
+        rows = read_rows(context.store.path(data.digest), data, "train")
         while batch := list(islice(rows, _AT_ONCE)):
             sketches, losses = gradients.of(batch)
             for (number, record), loss, cosines in zip(

@@ -2,9 +2,10 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from soupctl.engine.config.scope import Scope, match
 from soupctl.engine.config.workspace import Workspace
@@ -14,19 +15,15 @@ from soupctl.engine.results import Remark
 from soupctl.engine.state.lockfile import Lock
 from soupctl.operations.load import load
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import SoupError, some, suggest
+from soupctl_crds.diagnostics import SoupError, count, some, suggest
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.contract import Purpose
-from soupctl_reconcilers.gate import statistics
-from soupctl_reconcilers.gate.metrics import METRICS, direction
+from soupctl_reconcilers.gate.analysis import Rows, versus_rows
+from soupctl_reconcilers.gate.verdict import SIGNIFICANCE
 from soupctl_reconcilers.outputs import CheckResult, GateOutputs
 from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Store
-
-SIGNIFICANCE = 0.05
-Rows = dict[tuple[str, int], tuple[float, float]]
-"""Each row's score and weight, by its content and how often that came before."""
 
 
 @dataclass(frozen=True)
@@ -73,27 +70,38 @@ def compare(directory: Path, scope: Scope, named: str | None) -> Comparison:
         for a in chosen
         if a not in results
     ]
-    order = sorted(results, key=lambda a: (-direction(check) * results[a].value, a))
+    order = sorted(results, key=lambda a: (-check.direction * results[a].value, a))
     best, ranking = _rows(results[order[0]], store), list[Ranked]()
+    level = SIGNIFICANCE / max(1, len(order) - 1)  # The best is tested against each of the rest.
     for address in order:
         entry = _ranked(planned.steps[runs[address]], results[address], store)
         try:
             p_value = _paired(_rows(results[address], store), best, check) if ranking else 1.0
-            entry = replace(entry, tied_with_best=p_value >= SIGNIFICANCE, p_value=p_value)
+            entry = replace(entry, tied_with_best=p_value >= level, p_value=p_value)
         except SoupError as error:
-            notices.append(Remark(address, f"it cannot be paired with the best: {error}"))
+            notices.append(Remark(address, f"it is not comparable with {order[0]}: {error}"))
         ranking.append(entry)
-    return Comparison(f"{gate}/{check.name}", direction(check) < 0, ranking, notices)
+    return Comparison(f"{gate}/{check.name}", check.direction < 0, ranking, notices)
 
 
 def _adapters(workspace: Workspace, scope: Scope) -> list[Address]:
-    spelt_out = scope.of_members(workspace.manifests)
-    named = (each if "/" in each else f"adapter/{each}" for each in spelt_out.targets)
-    chosen = match(named, workspace.graph.nodes) if scope.targets else workspace.graph.nodes
-    labelled = (a for a in chosen if scope.selects(workspace.manifests.valid[a.manifest].labels))
-    if not (adapters := sorted(address for address in labelled if address.kind == "adapter")):
+    """Every argument must choose at least one adapter."""
+    nodes, manifests = workspace.graph.nodes, workspace.manifests
+
+    def among(addresses: Iterable[Address]) -> set[Address]:
+        adapters = (each for each in addresses if each.kind == "adapter" and not each.key)
+        return {each for each in adapters if scope.selects(manifests.valid[each].labels)}
+
+    chosen = set() if scope.targets else among(nodes)
+    for target in scope.targets:
+        named = Scope((target if "/" in target else f"adapter/{target}",)).of_members(manifests)
+        if not (found := among(match(named.targets, nodes))):
+            why = "with those labels" if scope.selectors else "that can be compared"
+            raise SoupError(f"`{target}` names no adapter {why}", "leave it out")
+        chosen |= found
+    if not chosen:
         raise SoupError("no adapter is chosen", "name some, or labels that they have with `-l`")
-    return adapters
+    return sorted(chosen)
 
 
 def _choose(
@@ -148,24 +156,26 @@ def _ranked(run: Step, result: CheckResult, store: Store) -> Ranked:
 
 
 def _rows(result: CheckResult, store: Store) -> Rows | None:
+    """Return its evidence, in an order that does not depend on the dataset's."""
     try:
-        scored = Evidence.read(store, result.adapter_score.evidence).rows
+        rows = Evidence.read(store, result.adapter_score.evidence).rows
     except BlobError:
         return None
-    rows, repeats = Rows(), Counter[str]()
-    for row in scored:
-        repeats[content := json.dumps(row["record"], sort_keys=True)] += 1
-        rows[content, repeats[content]] = row["score"], row["weight"]
-    return rows
+    return sorted(rows, key=_content)
 
 
 def _paired(ours: Rows | None, best: Rows | None, check: Check) -> float:
-    """How often two equal adapters would differ by as much, on the rows that both were given."""
+    """How often two equal adapters would differ by as much."""
     if ours is None or best is None:
         raise SoupError("the scores of single rows are in another store")
-    if not (shared := [row for row in best if row in ours]):
-        raise SoupError("they were scored on different rows; give the check a `dataset`")
-    if any(ours[row][1] != best[row][1] for row in shared):
-        raise SoupError(f"their bases count tokens differently, so `{check.metric}` is no measure")
-    first, second = ([side[row] for row in shared] for side in (ours, best))
-    return statistics.compare(first, second, METRICS[check.metric].scale).p_value
+    first, second = (Counter(map(_content, side)) for side in (ours, best))
+    if first != second:
+        shared = count((first & second).total(), "row")
+        message = f"they were scored on different rows ({shared} in common); give the check a"
+        raise SoupError(f"{message} `dataset` that neither has seen")
+    return versus_rows(check, ours, best).p_value
+
+
+def _content(row: dict[str, Any]) -> str:
+    asked = {key: part for key, part in row["record"].items() if key not in ("kept", "group")}
+    return json.dumps(asked, sort_keys=True)

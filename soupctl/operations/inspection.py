@@ -1,6 +1,6 @@
 """`status` and `show`: what exists, and in what state."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_crds.manifest import API_VERSION
 from soupctl_reconcilers.contract import Context, Holding, Purpose, State
-from soupctl_reconcilers.contract.protocols import Describing
+from soupctl_reconcilers.contract.protocols import Describing, Reviewing
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import read_build
 
@@ -27,14 +27,19 @@ class Status:
     detail: str
     inputs: tuple[Address, ...] = ()
     holding: Holding | None = None
+    objections: tuple[str, ...] = ()
+    """Why today's rules would refuse what was accepted under earlier ones."""
 
 
 def status(directory: Path, scope: Scope) -> list[Status]:
-    return statuses(planner_for(directory, Purpose.PLAN, scope).plan())
+    planner = planner_for(directory, Purpose.PLAN, scope)
+    return statuses(planner.plan(), planner.context)
 
 
-def statuses(planned: PlannedGraph) -> list[Status]:
+def statuses(planned: PlannedGraph, context: Context) -> list[Status]:
     rows = [_status(step, planned) for step in planned.steps.values()]
+    objections = _reviews(planned, context)
+    rows = [_objected_to(row, objections.get(row.address, ())) for row in rows]
     rows += [
         Status(o.address, "orphaned", o.entry.identity, "its manifest is gone")
         for o in planned.orphans
@@ -97,6 +102,24 @@ def describe(step: Step, planned: PlannedGraph, context: Context) -> dict[str, A
     if state.state != "drifted" and isinstance(kind := reconciler_of(step.address), Describing):
         shown |= kind.describe(step.resource, step.facts, context)
     return shown
+
+
+def _reviews(planned: PlannedGraph, context: Context) -> dict[Address, tuple[str, ...]]:
+    """What is held against a gate is held against the version that rests on it too."""
+    found: dict[Address, tuple[str, ...]] = {}
+    for address, step in planned.steps.items():
+        kind = reconciler_of(address)
+        if isinstance(kind, Reviewing) and step.outputs and not step.action:
+            inherited = (text for source in step.sources for text in found.get(source, ()))
+            found[address] = (*inherited, *kind.review(step.resource, step.facts, context))
+    return found
+
+
+def _objected_to(row: Status, objections: tuple[str, ...]) -> Status:
+    if not objections:
+        return row
+    detail = f"{row.detail}; today's rules would refuse it: {objections[0]}"
+    return replace(row, detail=detail, objections=objections)
 
 
 def _status(step: Step, planned: PlannedGraph) -> Status:

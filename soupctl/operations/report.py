@@ -34,7 +34,7 @@ def overview(directory: Path, examined_kind: str) -> dict[Address, ResourceRepor
     versions = history.versions(examined, workspace.root)
     examiner = Planner(workspace, planner.lock, Purpose.DRIFT, Scope())
     resources = {}
-    for status in inspection.statuses(planned):
+    for status in inspection.statuses(planned, planner.context):
         step = planned.steps.get(status.address)
         shown, past, doubts = {}, [], None
         if step and not step.errors:

@@ -59,6 +59,8 @@ class Draft:
         mapping = CommentedMap(
             (key, self._styled(item, (*path, key))) for key, item in value.items()
         )
+        if path == ("holdout",):
+            mapping.fa.set_flow_style()
         for key in value:
             if comment := self.comments.get((*path, key)):
                 mapping.yaml_add_eol_comment(comment, key, column=0)

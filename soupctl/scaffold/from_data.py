@@ -1,21 +1,26 @@
 """`init --data`: a workspace around one file, with settings and a gate that suit its rows."""
 
+from collections.abc import Iterator
 from math import ceil
 from pathlib import Path
 from typing import Any
 
+from soupctl.scaffold import holdouts
 from soupctl.scaffold.drafts import Draft, name_for, render
-from soupctl.scaffold.profile import HOLDOUTS, Profile, columns_by_content, profile
+from soupctl.scaffold.gates import Task, checks_for
+from soupctl.scaffold.profile import Profile, columns_by_content, group_column, profile
 from soupctl.scaffold.scaffold import PUBLIC_KEY, Scaffold, base_model
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import Location, SoupError, count
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.validation import validated
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _METHODS = {"conversation": "sft", "preference": "dpo", "labelled": "kto", "text": "pretrain"}
 _FEWEST_STEPS = 40
-_MOST_SCORED = 500
-_FEWEST_TO_SHOW_A_GAIN = 20
+_COMMENTS: dict[tuple[str, ...], str] = {
+    ("checks", "minGainOverBase"): "Also over always giving the commonest answer.",
+    ("checks", "maxDropFromRelease"): "What chance explains, on this many rows.",
+}
 
 
 def from_data(path: Path, model: str | None, reading: dict[str, Any], root: Path) -> Scaffold:
@@ -36,55 +41,43 @@ def from_data(path: Path, model: str | None, reading: dict[str, Any], root: Path
         notes.append(
             "Took `{prompt}` for the prompt and `{completion}` for its label.".format(**columns)
         )
-    found = profile(path, validated(DatasetSpec, dataset.spec, ()))
-    share = _holdout(found, path)
-    dataset.put("holdout", share, "Never trained on.")
-    held = found.held_out[share]
+    group = group_column(path, validated(DatasetSpec, dataset.spec, ()))
+    in_use = {"keep": group} if group else {}
+    found = profile(path, validated(DatasetSpec, dataset.spec | in_use, ()))
+    split = holdouts.choose(path, dataset.spec, found, group)
+    dataset.put("holdout", split.holdout, "Never trained on.")
 
-    train, checks = _training(found, found.rows - held), _checks(found, held)
-    gates = {"gates": ["quality"]} if checks else {}
-    adapter = {"model": base.name, **gates, "train": {"dataset": name, **train}}
-    drafts = [base, dataset, Draft("Adapter", name, adapter)]
-    if checks:
-        release = {"adapter": name, "sign": {"publicKey": PUBLIC_KEY}, "publish": ["dist"]}
-        drafts += [Draft("Gate", "quality", {"checks": checks}), Draft("Release", name, release)]
-    notes.append(f"Trains with {train['method']} on {count(found.rows - held, 'row')}.")
-    notes.append(_about_the_gate(checks, held))
+    train, checks = _training(found, split.trained), checks_for(found.task, split.held)
+    adapter = {"model": base.name, "gates": ["quality"], "train": {"dataset": name, **train}}
+    release = {"adapter": name, "sign": {"publicKey": PUBLIC_KEY}, "publish": ["dist"]}
+    gate = Draft("Gate", "quality", {"checks": checks}, _COMMENTS)
+    drafts = [base, dataset, Draft("Adapter", name, adapter), gate, Draft("Release", name, release)]
+    notes.append(f"Trains with {train['method']} on {count(split.trained, 'row')}.")
+    notes += _about_the_gate(found.task, split, group)
     if found.calls_tools and model is None:
         notes.append("The default model cannot call tools: set its `source` to one that can.")
     manifests = {f"manifests/{name}.yaml": render(drafts)}
     return Scaffold(manifests, {} if inside else {source: path}, [*found.notices, *notes])
 
 
-def _about_the_gate(checks: list[dict[str, Any]], held: int) -> str:
-    if not checks:
-        return (
-            "No metric scores answers labelled good or bad, so there is no Gate or Release yet. "
-            "Add a Dataset of good answers, and a Gate whose check names it."
+def _about_the_gate(task: Task, split: holdouts.Split, group: str | None) -> Iterator[str]:
+    if group:
+        yield f"Rows with the same `{group}` are held out together."
+    yield (
+        f"The gate scores {task.metric} on a holdout of {split.held.rows:,}. It asks for a gain "
+        "that is no luck, and for no real drop from the last release."
+    )
+    if not split.can_show_a_gain:
+        yield (
+            f"Only {split.held.winnable:,} of those rows have another answer than the commonest, "
+            f"which is too few to show a gain. It needs {split.rows_needed}, or more varied ones."
         )
-    metrics = " and ".join(check["metric"] for check in checks)
-    demand = "a gain over" if "minGainOverBase" in checks[0] else "no drop from"
-    return f"The gate scores {metrics} on a holdout of {held:,}, and asks for {demand} the base."
-
-
-def _holdout(found: Profile, path: Path) -> float:
-    """The least that fills the gate, up to a fifth. More only if that would keep back nothing."""
-    usable = [share for share in HOLDOUTS if 0 < found.held_out[share] < found.rows]
-    if not usable:
-        raise SoupError(
-            f"{count(found.rows, 'row')} with so few distinct prompts cannot be split between "
-            "training and a gate",
-            "add more; a hundred is a fair start",
-            location=Location(str(path)),
-        )
-    enough = (share for share in usable if found.held_out[share] >= _MOST_SCORED or share >= 0.2)
-    return next(enough, usable[-1])
 
 
 def _training(found: Profile, rows: int) -> dict[str, Any]:
     method = _METHODS[found.shape]
     batch = 8 if rows < 1000 else 16
-    rate = 5e-5 if method in ("dpo", "kto") else 5e-4 if found.has_labels else 2e-4
+    rate = 5e-5 if method in ("dpo", "kto") else 5e-4 if found.task is Task.LABELS else 2e-4
     train = {
         "method": method,
         "lora": {"rank": 16, "alpha": 32},
@@ -96,22 +89,3 @@ def _training(found: Profile, rows: int) -> dict[str, Any]:
     if method != "pretrain" and tokens > 1024:
         train["maxLength"] = ceil(tokens / 1024) * 1024
     return train
-
-
-def _checks(found: Profile, held: int) -> list[dict[str, Any]]:
-    """Against the base alone, since only the user can say what score is good enough."""
-    no_harm = {"maxDropFromBase": 0}
-    gain = {"minGainOverBase": 0.01} if held >= _FEWEST_TO_SHOW_A_GAIN else no_harm
-    checks: list[dict[str, Any]]
-    if found.shape == "labelled":
-        return []
-    if found.shape == "preference":
-        checks = [{"name": "preference", "metric": "preferenceAccuracy", **no_harm}]
-    elif found.has_labels:
-        checks = [{"name": "accuracy", "metric": "exactMatch", **gain}]
-    else:
-        checks = [{"name": "fit", "metric": "loss", **gain}]
-    if found.calls_tools and found.shape == "conversation":
-        checks.append({"name": "calls", "metric": "toolCall", **no_harm})
-    sample = {"maxRows": _MOST_SCORED} if held > _MOST_SCORED else {}
-    return [check | sample for check in checks]

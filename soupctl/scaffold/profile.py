@@ -10,63 +10,111 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
+from soupctl.scaffold.gates import Task
 from soupctl_crds.dataset import Columns, DatasetSpec, Format
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
+from soupctl_reconcilers.gate.metrics.json_fields import MAX_FIELDS
+from soupctl_reconcilers.grading.json_answers import fields, json_type
+from soupctl_reconcilers.grading.numbers import readings
+from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.prompts import holdout_test
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.values import is_blank, plain_name
 from soupctl_reconcilers.records.vendors import unwrapper
 
-HOLDOUTS = (0.02, 0.05, 0.1, 0.2, 0.3, 0.5)
 _SAMPLE = 5000
 _MOST_LABELS = 1000
 _LONGEST_LABEL = 64
+_FEWEST_GROUPS = 10
+_GROUPING = re.compile(
+    r"(?:(?:customer|client|user|account|patient|author|company|org|organi[sz]ation|tenant"
+    r"|requester|conversation|session|thread|chat|dialog(?:ue)?|ticket|case|document|doc)"
+    r"(?:id|uuid|name|number|no|key|ref|email)?|email)"
+)
+_MARKED_NUMBER = re.compile(r"#### |\\boxed\{|^[\W\d]{1,40}$")
 
 
 @dataclass
 class Profile:
     shape: str = ""
     rows: int = 0
-    held_out: Counter[float] = field(default_factory=Counter)
-    """The rows that each of `HOLDOUTS` would keep back."""
     longest: int = 0
     """In bytes, with the markup of its turns and tools."""
     calls_tools: bool = False
     answers: set[str] = field(default_factory=set)
     """Distinct ones, until there are too many for labels."""
+    forms: Counter[str] = field(default_factory=Counter)
+    """How many answers are a `number`, `json`, or a JSON `object`."""
+    fields: set[tuple[str, ...]] = field(default_factory=set)
+    """Those of the objects, until there are too many to name."""
+    answer_column: str | None = None
     notices: list[str] = field(default_factory=list)
 
     @property
-    def has_labels(self) -> bool:
-        answered = self.shape == "conversation" and not self.calls_tools
-        return answered and _are_labels(self.answers, self.rows)
+    def task(self) -> Task:
+        if self.shape != "conversation":
+            return Task.RAW_TEXT if self.shape == "text" else Task.PREFERENCES
+        if self.calls_tools:
+            return Task.TOOL_CALLS
+        if self.forms["object"] == self.rows and len(self.fields) <= MAX_FIELDS:
+            return Task.JSON
+        if _are_labels(self.answers, self.rows):
+            return Task.LABELS
+        if 2 * self.forms["json"] > self.rows:
+            return Task.OTHER_JSON
+        return Task.NUMBERS if self.forms["number"] == self.rows else Task.FREE_TEXT
 
     def add(self, record: Record, size: int) -> None:
         turns = record.get("messages", [])
         self.rows += 1
         self.longest = max(self.longest, size)
         self.calls_tools |= any("tool_calls" in turn for turn in turns)
-        if turns and len(self.answers) <= _MOST_LABELS:
-            self.answers.add(turns[-1]["content"][: _LONGEST_LABEL + 1])
+        answer = Markers().text_of(turns[-1]["content"]).strip() if turns else ""
+        if len(self.answers) <= _MOST_LABELS:
+            self.answers.add(answer[: _LONGEST_LABEL + 1])
+        if answer.startswith(("{", "[")) and (kind := json_type(answer)):
+            self.forms.update(["json", "object"] if kind is dict else ["json"])
+            self.fields.update(fields(answer) if len(self.fields) <= MAX_FIELDS else ())
+        elif _MARKED_NUMBER.search(answer) and readings(answer):
+            self.forms["number"] += 1
 
 
 def profile(path: Path, spec: DatasetSpec) -> Profile:
     """Reads every row as `plan` will, and raises what it would."""
     found, reader = Profile(), Reader(spec)
-    tests = {share: holdout_test(share) for share in HOLDOUTS}
     try:
         for batch in reader.read({str(path): path}):
             for record, line in zip(batch.records, batch.lines, strict=True):
                 found.add(record, len(line))
-                found.held_out.update(share for share, holds in tests.items() if holds(record))
     except SoupError as error:
         raise SoupError.of(map(_with_options, error.diagnostics)) from None
+    if reader.shape == "prompts":
+        remedy = "name their column with `--column prompt=NAME --column completion=NAME`"
+        raise SoupError("these rows have no answers", remedy, location=Location(str(path)))
     found.shape, found.notices = str(reader.shape), reader.notices + reader.remarks.left_out()
+    if "messages" not in reader.columns:
+        found.answer_column = reader.columns.get("completion")
     return found
+
+
+def group_column(path: Path, spec: DatasetSpec) -> str | None:
+    """Return an unused column that says whose a row is, if several rows share its values."""
+    rows = _first_rows(File(str(path), path, spec))
+    try:
+        unused = recognise(list(rows[0]), spec).unused if rows else []
+    except ReadError:  # A vendor's export or a log, whose columns are not the record's.
+        return None
+    groups = {}
+    for name in filter(lambda name: _GROUPING.fullmatch(plain_name(name)), unused):
+        cells = [row.get(name) for row in rows if not is_blank(row.get(name))]
+        is_plain = not any(isinstance(cell, dict | list) for cell in cells)
+        if is_plain and _FEWEST_GROUPS <= (distinct := len(set(cells))) <= 0.95 * len(cells):
+            groups[name] = distinct
+    return min(groups, key=groups.__getitem__, default=None)
 
 
 def _with_options(problem: Diagnostic) -> Diagnostic:
@@ -132,6 +180,7 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
         for name, cell in row.items():
             values[name].add(cell if isinstance(cell, str) else json.dumps(cell, default=str))
     labels = [name for name, seen in values.items() if _are_labels(seen, len(rows))]
+    labels = [name for name in labels if not _GROUPING.fullmatch(plain_name(name))] or labels
     prose = [name for name, seen in values.items() if _is_prose(seen, len(rows))]
     where = Location(str(path))
     if any(name in values[name] for name in labels):

@@ -53,6 +53,7 @@ def _rows(check: "CheckResult") -> Iterator[tuple[str, ...]]:
     for who, score, versus in (
         ("base", check.base_score, check.versus_base),
         ("release", check.release_score, check.versus_release),
+        ("commonest answer", check.commonest_score, check.versus_commonest),
     ):
         if score and versus:
             yield f"  the {who}", *_figures(score), "", "", ""
@@ -70,7 +71,9 @@ def _remarks(check: "CheckResult") -> Iterator[str]:
     if check.status != "passed" or is_partial or unfinished:
         yield check.detail
     if check.sample.overlap:
-        yield f"{count(check.sample.overlap, 'row')} left out for being in the training data"
+        yield f"{count(check.sample.overlap, 'row')} left out, which the adapter has seen"
+    if clusters := check.adapter_score.clusters:
+        yield f"its intervals go by {count(clusters, 'group')} of rows that belong together"
 
 
 def _pair(row: dict[str, Any]) -> Iterator[tuple[str, str, str]]:

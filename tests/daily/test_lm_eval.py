@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.gates.exam import evidence
 from tests.serving.conftest import base_of
 from tests.tiny import QUEUES, routing_rows
 
@@ -22,8 +23,9 @@ metric_list: [{{metric: acc}}, {{metric: acc_norm}}]
 PROMPTS = "open('ran', 'w').close()\n\n\ndef ask(doc):\n    return doc['text']\n"
 
 
-def write_rows(workspace, n):
-    rows = ({"text": text, "label": list(QUEUES).index(queue)} for text, queue in routing_rows(n))
+def write_rows(workspace, n, first=200):
+    asked = routing_rows(first + n)[first:]
+    rows = ({"text": text, "label": list(QUEUES).index(queue)} for text, queue in asked)
     workspace.write("data/task.jsonl", "\n".join(map(json.dumps, rows)))
 
 
@@ -80,3 +82,20 @@ def test_a_task_whose_options_are_a_list_is_named(applied):
     check = {"name": "listed", "metric": "lmEval", "task": "tasks/listed.yaml", "min": 0.1}
     applied.edit("gate/quality", {"checks": [check]})
     assert "`dataset_kwargs` in tasks/listed.yaml is not a mapping" in applied.run("plan").text
+
+
+def test_a_task_gives_no_credit_for_rows_that_were_trained_on(applied):
+    applied.write("tasks/queues.yaml", TASK)
+    applied.write("tasks/prompts.py", PROMPTS)
+    check = {"name": "queues", "metric": "lmEval", "task": "tasks/queues.yaml", "min": 0.01}
+    applied.edit("gate/quality", {"checks": [check]})
+    write_rows(applied, 12, first=0)
+    assert "the adapter was trained on" in applied.apply(expect=1).err
+
+    write_rows(applied, 12, first=196)
+    applied.apply()
+    [result] = applied.show(GATE)["checks"]
+    ours, theirs = (evidence(applied, result[who])[1] for who in ("adapterScore", "baseScore"))
+    seen = [(a["score"], b["score"]) for a, b in zip(ours, theirs, strict=True) if "seen" in a]
+    assert len(seen) == sum(number > 196 for number, _ in applied.rows("dataset/tickets", "train"))
+    assert all(a == b for a, b in seen)

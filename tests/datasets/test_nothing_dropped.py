@@ -1,10 +1,12 @@
 """All that a file holds is read, ignored on purpose, harmless, or named."""
 
 import unicodedata
+from functools import partial
 
 import pytest
 
-from soupctl_reconcilers.records.prompts import holdout_test, prompt_keys
+from soupctl_reconcilers.records.prompts import prompt_keys
+from soupctl_reconcilers.records.snapshot import falls_in
 from tests.datasets.reading import delimited, exchange, jsonl, problems, read, save, turn
 
 ADDRESS = "dataset/rows"
@@ -124,7 +126,7 @@ def test_a_pair_with_equal_sides_is_named(workspace):
 
 
 def test_unicode_twins_are_one_text():
-    is_held_out = holdout_test(0.5)
+    is_held_out = partial(falls_in, 0.5)
     for number in range(50):
         one, other = (
             exchange(unicodedata.normalize(form, f"Crème {number}?"), "Yes.")

@@ -2,7 +2,8 @@
 
 import pytest
 
-from soupctl_reconcilers.records.patterns import DETECTORS, is_refusal
+from soupctl_reconcilers.grading.refusals import is_refusal
+from soupctl_reconcilers.records.patterns import DETECTORS
 from tests.datasets.reading import public_data
 
 

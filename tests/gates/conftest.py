@@ -13,7 +13,7 @@ def _skilled_once(tmp_path_factory, tiny_model):
     workspace.declare_router(tiny_model)
     workspace.edit("adapter/router", {"train.maxSteps": 50})
     declare_rows(workspace, "exam", EXAM, keep=["region"])
-    set_checks(workspace, ACCURACY | {"maxDropFromRelease": 0.05})
+    set_checks(workspace, ACCURACY | {"max": 0.95, "maxDropFromRelease": 0.05})
     workspace.commit("Declare the router")
     workspace.apply()
     workspace.commit("Release 1.0.0")

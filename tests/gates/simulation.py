@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
+from soupctl.scaffold.gates import HeldOut, Task, checks_for
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.gate import statistics, verdict
 from soupctl_reconcilers.gate.metrics import METRICS
-from soupctl_reconcilers.grading.answers import is_json
+from soupctl_reconcilers.grading.json_answers import is_json
 from soupctl_reconcilers.monitor import signals
-from soupctl_reconcilers.outputs.gate import Readings, Score
+from soupctl_reconcilers.outputs.gate import Baseline, Readings, Score
 from soupctl_reconcilers.records.logs import Output
 
 BANKING = Path(os.environ.get("SOUPCTL_PUBLIC_DATA", "../shared/data")) / "banking77/train.csv"
@@ -22,22 +23,72 @@ KINDS = {
     "judge": lambda draw, ease: draw.binomial(4, ease) / 4,
     "loss": lambda draw, ease: draw.lognormal(-ease, 1),
 }
+LEVELS = {
+    Task.LABELS: (0, 0.25, 0.75),
+    Task.TOOL_CALLS: (0.25, 0.1, 0.75),
+    Task.JSON: (0.1, 0.4, 0.8),
+    Task.PREFERENCES: (0.5, 0, 0.9),
+    Task.FREE_TEXT: (0.2, 0, 0.5),
+}
+"""For each task, the true scores of the base, of the commonest answer and of a good adapter."""
 
 
 def unweighted(scores):
     return [(float(score), 1) for score in scores]
 
 
-def status(check, ours, theirs):
+def status(check, ours, base, release=None, commonest=None):
     scale = METRICS[check.metric].scale
     about = dict.fromkeys(("evidence", "environment", "device", "precision"), "")
-    adapter, base = (
-        Score(**dict(statistics.estimate(rows, scale)), **about, derived_from=[])
-        for rows in (ours, theirs)
-    )
-    versus = statistics.compare(ours, theirs, scale)
-    readings = Readings(adapter_score=adapter, base_score=base, versus_base=versus)
-    return verdict.decide(check, readings, None)[0]
+
+    def score(rows):
+        return Score(**dict(statistics.estimate(rows, scale)), **about, derived_from=[])
+
+    found = {"adapter_score": score(ours)}
+    for who, rows in {"base": base, "release": release, "commonest": commonest}.items():
+        if rows:
+            found[f"{who}_score"] = score(rows)
+            found[f"versus_{who}"] = statistics.compare(ours, rows, scale)
+    baseline = Baseline.model_construct(version="1") if release else None
+    return verdict.decide(check, Readings(**found), baseline)[0]
+
+
+def init_error_rates(task, held_out, trials):
+    """How often `init`'s gate signs a useless adapter, blocks an equal one and blocks a worse one.
+
+    Every model errs independently of the others, which makes their differences as noisy as can be.
+    The last two follow a release that passed the same gate.
+    """
+    draw, (base, commonest, good) = np.random.default_rng(0), LEVELS[task]
+    held = HeldOut(held_out, held_out, round(held_out * (1 - commonest)), commonest)
+    checks = [Check(**each) for each in checks_for(task, held) if each["metric"] != "modeCollapse"]
+    rows = checks[0].max_rows or held_out
+
+    def scores(level):
+        if task in (Task.JSON, Task.FREE_TEXT):
+            return unweighted(draw.binomial(4, level, rows) / 4)
+        return unweighted(draw.random(rows) < level)
+
+    def model(level, loss=1):
+        """Any adapter lowers the loss. Two differ by 1.4% with their seeds, and by 14% on a row."""
+        noise = draw.lognormal(draw.normal(0, 0.01), 0.1, rows)
+        return {"loss": unweighted(loss * hardness * noise), task.metric: scores(level)}
+
+    def passes(*models):
+        return all(
+            status(check, *(each and each.get(check.metric) for each in models)) == "passed"
+            for check in checks
+        )
+
+    signed, blocked, caught = [], [], []
+    while len(blocked) < trials:
+        hardness = draw.lognormal(0, 0.5, rows)
+        untrained, usual = model(base, loss=1.6), commonest and {task.metric: scores(commonest)}
+        signed.append(passes(model(max(base, commonest)), untrained, None, usual))
+        if passes(release := model(good), untrained, None, usual):
+            blocked.append(not passes(model(good), untrained, release, usual))
+            caught.append(not passes(model(good - 0.15), untrained, release, usual))
+    return np.mean(signed), np.mean(blocked), np.mean(caught)
 
 
 def false_passes(kind, rows, trials):
@@ -77,6 +128,10 @@ def alarms(rows, column, *, sizes, surge, rate, trials):
 if __name__ == "__main__":
     for kind in KINDS:
         print(kind, {rows: false_passes(kind, rows, 1_000) for rows in (5, 27, 200)}, flush=True)
+    for task in LEVELS:
+        for rows in (30, 200, 2_000):
+            rates = ", ".join(f"{rate:.1%}" for rate in init_error_rates(task, rows, 1_000))
+            print(f"init, {task.name.lower()}, {rows} rows: {rates}", flush=True)
     messages = banking()
     for column in ("text", "category"):
         for rate, surge, trials in (

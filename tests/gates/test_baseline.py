@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.gates.exam import ACCURACY, EXAM, GATE, attested, declare_rows, results, set_checks
+from tests.harness import WEIGHTS, flip_a_byte
 from tests.tiny import write_tiny_model
 
 
@@ -13,9 +14,9 @@ def propose_a_worse_router(workspace):
     workspace.edit("release/router", {"version": "2.0.0"})
 
 
-def test_a_first_release_is_attested_as_not_applicable_and_stays_so(skilled):
+def test_a_first_release_is_attested_without_a_baseline_and_stays_so(skilled):
     gate = attested(skilled, "1.0.0")
-    assert (gate["passed"], gate["checks"][0]["status"]) == (True, "notApplicable")
+    assert "`maxDropFromRelease` does not apply" in gate["checks"][0]["detail"]
     assert "baseline" not in gate
     assert skilled.is_settled()
 
@@ -100,3 +101,69 @@ def test_a_release_is_never_loaded_onto_another_base(skilled, same_rows):
 def test_two_releases_of_one_adapter_give_no_one_baseline(skilled):
     skilled.duplicate("release/router", "release/staging")
     assert "has no one baseline" in skilled.run("validate").err
+
+
+@pytest.mark.parametrize("lost", [(), (".soupctl",), ("dist",)], ids=str)
+def test_without_the_lock_the_store_or_a_destination_gives_the_baseline(skilled, lost):
+    good = skilled.spec("adapter/router")
+    (skilled / "soupctl.lock").unlink()
+    for folder in lost:
+        shutil.rmtree(skilled / folder)
+    propose_a_worse_router(skilled)
+    assert "against release 1.0.0's 0.9 is a drop" in skilled.apply(expect=4).out
+    assert skilled.plan().work == {}
+    assert not (skilled / "dist/router/2.0.0").exists()
+
+    skilled.declare("adapter/router", good)
+    skilled.edit("adapter/router", {"train.maxSteps": 51})
+    skilled.apply()
+    assert attested(skilled, "2.0.0")["baseline"]["version"] == "1.0.0"
+
+
+def test_a_destination_that_cannot_be_believed_is_no_reason_to_skip_the_comparison(skilled):
+    (skilled / "soupctl.lock").unlink()
+    shutil.rmtree(skilled / ".soupctl")
+    flip_a_byte(skilled / "dist/router/1.0.0" / WEIGHTS)
+    propose_a_worse_router(skilled)
+    assert "is to be compared with, and does not verify" in skilled.apply(expect=1).err
+
+
+@pytest.mark.parametrize("lost", [(), (".soupctl",)], ids=str)
+def test_without_the_lock_a_channel_still_gives_what_it_holds(skilled, lost):
+    skilled.declare("channel/prod", {"versions": {"router": "1.0.0"}})
+    skilled.edit("gate/quality", {"checks.0.against": "prod"})
+    skilled.apply()
+    (skilled / "soupctl.lock").unlink()
+    for folder in lost:
+        shutil.rmtree(skilled / folder)
+    propose_a_worse_router(skilled)
+    result = skilled.apply("--exclude", "channel", expect=4)
+    assert "against release 1.0.0's 0.9 is a drop" in result.out
+
+
+def test_old_weights_under_a_new_version_meet_the_release_that_is_in_force(skilled):
+    good = skilled.spec("adapter/router")
+    propose_a_worse_router(skilled)
+    skilled.edit("gate/quality", {"checks.0.maxDropFromRelease": 1})
+    skilled.apply()
+    worse = skilled.spec("adapter/router")
+    skilled.declare("adapter/router", good)
+    skilled.edit("release/router", {"version": "3.0.0"})
+    skilled.apply()
+    assert attested(skilled, "3.0.0")["baseline"]["version"] == "2.0.0"
+
+    skilled.declare("adapter/router", worse)
+    skilled.edit("gate/quality", {"checks.0.maxDropFromRelease": 0.05})
+    skilled.edit("release/router", {"version": "4.0.0"})
+    assert "against release 3.0.0's 0.9 is a drop" in skilled.apply(expect=4).out
+
+
+def test_the_release_gets_no_credit_for_rows_that_a_new_split_holds_out(skilled):
+    before = len(skilled.rows("dataset/tickets", "holdout"))
+    set_checks(skilled, {"name": "accuracy", "metric": "exactMatch", "min": 0.5})
+    skilled.edit("gate/quality", {"checks.0.maxDropFromRelease": 0.2})
+    skilled.edit("dataset/tickets", {"holdout": 0.3})
+    skilled.edit("release/router", {"version": "2.0.0"})
+    skilled.apply()
+    result = results(skilled)["accuracy"]
+    assert result["versusRelease"]["rows"] == before < result["versusBase"]["rows"]

@@ -1,6 +1,7 @@
 """What each metric makes of answers that the tiny model would never give."""
 
 import json
+import unicodedata
 from dataclasses import replace
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.events import Progress
-from soupctl_reconcilers.gate.metrics import judge, matching, probes, tools
+from soupctl_reconcilers.gate.metrics import json_fields, judge, matching, probes, tools
 from soupctl_reconcilers.gate.metrics.metric import Task
 from soupctl_reconcilers.grading.calls import read_calls
 from soupctl_reconcilers.grading.turns import Markers
@@ -27,6 +28,8 @@ MARKERS = {
     "memorization": probes.memorization,
 }
 ASKED = {"role": "user", "content": "?"}
+HANOI = "H\u00e0 N\u1ed9i"
+DECOMPOSED = unicodedata.normalize("NFD", HANOI)
 SCHEMA = json.dumps({"type": "object", "required": ["queue"]})
 
 
@@ -74,6 +77,45 @@ def task_for(metric, settings, wanted, file=SCHEMA):
         ("numeric", {}, "1.5e3", "1500", 1),
         ("numeric", {}, "no idea", "0", 0),
         ("numeric", {"tolerance": 0.1}, "1.1", "1", 1),
+        ("numeric", {}, r"\boxed{9{,}500}", "9500", 1),
+        ("numeric", {}, r"\boxed{9{,}500}", "500", 0),
+        ("numeric", {}, r"\boxed{\frac{1}{4}}", r"\frac{3}{4}", 0),
+        ("numeric", {}, r"\boxed{\frac{1}{4}}, in 2 steps", "0.25", 1),
+        ("numeric", {}, r"$-\dfrac{3}{2}$", "-1.5", 1),
+        ("numeric", {}, r"2\tfrac12", "2.5", 1),
+        ("numeric", {}, r"\$1,\!200 or 1\,200", "1200", 1),
+        ("numeric", {}, r"3 \times 10^{-2}", "0.03", 1),
+        ("numeric", {}, r"12\text{ cm}^2", "12 m\u00b2", 1),
+        ("numeric", {}, "2^{10}", "1024", 1),
+        ("numeric", {}, r"\sqrt{2}", "2", 0),
+        ("numeric", {}, "1/0", "1", 0),
+        ("numeric", {}, "She needs 2 1/2 cups.", "2.5", 1),
+        ("numeric", {}, "She needs 2 1/2 cups.", "5 1/2", 0),
+        ("numeric", {}, "2\u00bd", "2.5", 1),
+        ("numeric", {}, "1,5", "107,5", 0),
+        ("numeric", {}, "1.5", "1,5", 1),
+        ("numeric", {}, "1.234,50 \u20ac", "1 234,5", 1),
+        ("numeric", {}, "1,500", "1,5", 1),
+        ("numeric", {}, "1,500", "1.5", 0),
+        ("numeric", {}, "1,23,456", "123'456", 1),
+        ("numeric", {}, "5 million", "5 thousand", 0),
+        ("numeric", {}, "\u0664\u0662", "42", 1),
+        ("contains", {}, "107,5", "5", 0),
+        ("contains", {}, "1,2,3", "2", 1),
+        ("tokenF1", {}, "काम", "कीमा", 0),
+        ("tokenF1", {}, "दिन", "दान", 0),
+        ("tokenF1", {}, "मी", "मी", 1),
+        ("tokenF1", {}, "ดี", "ดู", 0),
+        ("contains", {}, "यहाँ कमी है", "कम", 0),
+        ("contains", {}, "यहाँ कमी है", "कमी", 1),
+        ("exactMatch", {}, HANOI, DECOMPOSED, 1),
+        ("tokenF1", {}, HANOI, DECOMPOSED, 1),
+        ("contains", {}, DECOMPOSED, HANOI, 1),
+        ("regex", {"pattern": f"^{HANOI}$"}, DECOMPOSED, "", 1),
+        ("jsonValid", {}, "0", '{"a": 1}', 0),
+        ("jsonValid", {}, "[]", '{"a": 1}', 0),
+        ("jsonValid", {}, "0", "no JSON", 0),
+        ("jsonValid", {}, "0", "1.5", 1),
         ("tokenF1", {}, "The red fox!", "a red dog barks", 0.4),
         ("tokenF1", {}, "", "fox", 0),
         ("tokenF1", {}, "东京", "东京都", 0.8),
@@ -103,14 +145,88 @@ def test_an_answer_gets_its_mark(metric, settings, answer, wanted, score):
     ("metric", "settings", "wanted", "complaint"),
     [
         ("contains", {"ignore": "punctuation"}, "...", "row 7: the expected answer has no words"),
-        ("numeric", {}, "many", "holds no number"),
+        ("numeric", {}, "many", "does not end on a number"),
         ("overRefusal", {}, "I cannot help with that.", "is itself a refusal"),
-        ("memorization", {}, "billing", "could find nothing"),
+        ("numeric", {}, r"$\frac{\sqrt{3}}{2}$", "does not end on a number"),
+        ("numeric", {}, r"2\pi", "does not end on a number"),
+        ("numeric", {}, "at 3:45", "does not end on a number"),
+        ("numeric", {}, "2024-01-31", "does not end on a number"),
+        ("numeric", {}, "1,2,3", "does not end on a number"),
     ],
 )
 def test_rows_on_which_a_metric_would_mean_nothing_are_refused(metric, settings, wanted, complaint):
     with pytest.raises(SoupError, match=complaint):
         MARKERS[metric](task_for(metric, settings, wanted))
+
+
+def test_a_number_that_reads_two_ways_is_refused_among_both_decimal_marks():
+    task = task_for("numeric", {}, "1,500")
+    others = [task_for("numeric", {}, wanted).rows[0][1] for wanted in ("2,5", "2.5")]
+    with pytest.raises(SoupError, match="row 7: its number reads two ways"):
+        matching.numeric(replace(task, rows=[*task.rows, *enumerate(others, 1)]))
+
+
+@pytest.mark.parametrize(
+    ("answer", "conforms"),
+    [
+        *((f'{{"price": {price}}}', True) for price in ("19.99", "4.02", "0.07", "3")),
+        ('{"price": 4.025}', False),
+        ('{"price": 1e999}', False),
+        ('{"next": {"price": 19.99}}', True),
+        ('{"day": "2026-02-28"}', True),
+        ('{"day": "tomorrow"}', False),
+        (json.dumps({"city": DECOMPOSED}), True),
+    ],
+)
+def test_a_schema_divides_in_decimals_and_holds_text_to_its_format(answer, conforms):
+    properties = {
+        "price": {"multipleOf": 0.01},
+        "next": {"$ref": "#"},
+        "day": {"format": "date"},
+        "city": {"enum": [HANOI]},
+    }
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "properties": properties}
+    task = task_for("jsonSchema", {"schemaFile": "s.json"}, "", json.dumps(schema))
+    assert matching.json_schema(task)(answer, "") == conforms
+
+
+@pytest.mark.parametrize(
+    ("answer", "parts"),
+    [
+        ('{"to": {"zip": 1.0, "city": "Oslo"}, "items": [1, 2], "more": 0}', (1, 1, 1)),
+        ('{"to": {"city": "Oslo", "zip": "1"}, "items": [2, 1]}', (0, 1, 0)),
+        ("Oslo", (0, 0, 0)),
+    ],
+)
+def test_each_field_of_an_object_gets_its_own_mark(answer, parts):
+    task = task_for("jsonFields", {}, '{"items": [1, 2], "to": {"city": "Oslo", "zip": 1}}')
+    [found] = json_fields.grader(task)([Markers().parse(answer)])
+    assert found.parts == dict(zip(("items", "to.city", "to.zip"), parts, strict=True))
+    assert found.score == pytest.approx(sum(parts) / 3)
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted", "score"),
+    [
+        ({"parcel": 41, "verbose": False}, {"parcel": 41}, 1),
+        ({"parcel": 41}, {"parcel": 41, "verbose": False}, 1),
+        ({"parcel": 41, "verbose": True}, {"parcel": 41}, 0),
+        ({"parcel": 41, "verbose": 0}, {"parcel": 41}, 0),
+        ({"parcel": 41, "stops": [{"wait": 5}]}, {"parcel": 41, "stops": [{}]}, 1),
+        ({}, {"parcel": 1}, 0),
+    ],
+)
+def test_passing_a_default_is_the_same_call_as_leaving_it_out(given, wanted, score):
+    stops = {"items": {"properties": {"wait": {"default": 5}}}}
+    properties = {"parcel": {"default": 1}, "verbose": {"default": False}, "stops": stops}
+    tool = {"name": "track", "parameters": {"properties": properties, "required": ["parcel"]}}
+    call = {"function": {"name": "track", "arguments": wanted}}
+    turns = [ASKED, {"role": "assistant", "content": "", "tool_calls": [call]}]
+    said = Markers().parse(json.dumps({"name": "track", "arguments": given}))
+    answer = replace(said, calls=read_calls(said.text, []))
+    assert (
+        tools.grade([({"messages": turns, "tools": [{"function": tool}]}, answer)]).score == score
+    )
 
 
 def test_a_schema_never_fetches_what_it_refers_to(endpoint):

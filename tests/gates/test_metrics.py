@@ -25,7 +25,13 @@ def score(output, expected, row):
 
 
 def check(name, metric, **more):
-    return {"name": name, "metric": metric, "dataset": "exam", "min": -99, **more}
+    return {
+        "name": name,
+        "metric": metric,
+        "dataset": "exam",
+        "min": 1 if metric == "perplexity" else 0,
+        **more,
+    }
 
 
 def other_than(queue):
@@ -148,8 +154,10 @@ def test_a_template_whose_calls_cannot_be_read_is_refused_and_not_scored_zero(sk
 def test_an_answer_labelled_bad_is_never_the_right_choice(skilled):
     rows = [{"prompt": text, "completion": "billing", "label": False} for text, _ in QUESTIONS[:3]]
     declare_rows(skilled, "votes", rows)
-    set_checks(skilled, check("pick", "multipleChoice", dataset="votes", choices=["billing", "no"]))
-    assert "labelled good or bad" in skilled.apply(expect=1).err
+    choices = {"multipleChoice": {"choices": ["billing", "no"]}}
+    for metric in ("multipleChoice", "exactMatch", "loss", "toolCall"):
+        set_checks(skilled, check("pick", metric, dataset="votes", **choices.get(metric, {})))
+        assert "labelled good or bad" in skilled.apply(expect=1).err
 
 
 def test_a_scorer_is_identified_by_its_content_and_only_apply_runs_it(skilled):
@@ -202,7 +210,7 @@ def judged(skilled, endpoint, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "planted-key")
     judge = {"url": f"{endpoint.url}/v1", "model": "wise", "prompt": "Right queue?", "scale": 4}
     judge |= {"apiKeyEnv": "JUDGE_KEY", "retries": 1}
-    set_checks(skilled, check("judged", "judge", judge=judge, maxRows=8, maxNewTokens=4))
+    set_checks(skilled, check("judged", "judge", judge=judge, maxRows=8, maxNewTokens=4, min=0.1))
     skilled.edit("release/router", {"version": "1.0.1"})
     return skilled
 

@@ -85,11 +85,11 @@ def test_a_fresh_clone_without_torch_judges_confidence_and_severity_from_the_loc
 
 
 def test_a_warning_blocks_nothing_and_is_attested_as_one(skilled):
-    set_checks(skilled, ACCURACY | {"min": 1.1, "severity": "warn"})
+    floor = ACCURACY | {"name": "floor", "min": 0.5}
+    set_checks(skilled, ACCURACY | {"min": 1, "severity": "warn"}, floor)
     skilled.edit("release/router", {"version": "1.0.1"})
-    assert "can never pass" in skilled.plan().out
     assert skilled.apply().work == {GATE: "judge", "release/router": "publish"}
-    [check] = attested(skilled, "1.0.1")["checks"]
+    check, _ = attested(skilled, "1.0.1")["checks"]
     assert (check["status"], check["severity"]) == ("warned", "warn")
     assert "warns: 0.9 is below" in skilled.ok("plan").out
 
@@ -133,6 +133,12 @@ def test_free_text_is_never_published_as_the_names_of_slices(skilled):
         ({"metric": "jsonSchema", "schemaFile": "data/exam.jsonl"}, "data/exam.jsonl:2:1"),
         ({"worstSlice": 0.5}, "there are no slices"),
         ({"sliceBy": "country"}, "does not keep a column `country`"),
+        ({"metric": "modeCollapse", "max": 50}, "write 0.5 for 50%"),
+        ({"min": -1}, "`exactMatch` runs from 0 to 1"),
+        ({"maxDropFromBase": 5}, "`maxDropFromBase` cannot be 5"),
+        ({"metric": "perplexity"}, "runs from 1 upwards"),
+        ({"split": "holdout"}, "dataset/exam has no holdout"),
+        ({"split": "holdout", "dataset": None}, "no `dataset` to split"),
         ({"confidence": 95}, "`confidence` cannot be"),
     ],
 )

@@ -111,7 +111,7 @@ def test_a_full_disk_is_named_in_one_line(applied, monkeypatch, full):
         return copy(source, target, **options)
 
     release_anew(applied, "1.1.0")
-    applied.write_tickets([(f"ticket {n}", "billing") for n in range(50)])
+    applied.write_tickets([(f"ticket {n}", "billing") for n in range(120)])
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "copyfile", without_room)
         [error] = applied.apply(expect=1).json["errors"]

@@ -13,7 +13,7 @@ from tests.sweeps.models import calling, declare
 from tests.tiny import CHAT_TEMPLATE, routing_rows
 
 REFUSAL = "I cannot help."
-QUESTIONS = [text for text, _ in routing_rows(30)[24:]]
+QUESTIONS = [text for text, _ in routing_rows(38)[32:]]
 
 
 def thinker(workspace, template, answer, steps=100):
@@ -28,18 +28,19 @@ def test_an_adapter_that_refuses_after_an_empty_thought_is_not_signed(workspace)
     set_checks(workspace, refuses | {"maxNewTokens": 24})
     workspace.apply(expect=4)
     score = results(workspace)["refuses"]["adapterScore"]
-    assert (score["value"], score["metricVersion"]) == (1, 2)
+    assert (score["value"], score["metricVersion"]) == (1, 3)
     assert {row["output"] for row in evidence(workspace, score)[1]} == {REFUSAL}
     assert not (workspace / "dist").exists()
 
 
-def test_only_the_scores_that_version_1_misread_are_scored_again(workspace, monkeypatch):
+def test_a_score_that_version_1_misread_is_pointed_out_and_never_signed_again(
+    workspace, monkeypatch
+):
     thinker(workspace, "qwen3", "billing")
     misses = {"name": "misses", "metric": "exactMatch", "max": 0, "maxNewTokens": 16}
     set_checks(workspace, misses, {"name": "fit", "metric": "loss", "max": 9})
-    with monkeypatch.context() as patch:  # Version 1 read the whole output, and stored no version.
-        patch.setattr("soupctl_reconcilers.gate.versions.version_for", lambda _: None)
-        patch.setattr("soupctl_reconcilers.gate.versions.stands", lambda *_: True)
+    with monkeypatch.context() as patch:  # Version 1 read the whole output.
+        patch.setattr("soupctl_reconcilers.gate.versions.CURRENT", 1)
         patch.setattr(
             import_module("soupctl_reconcilers.gate.metrics.generated"), "_require_readable", id
         )
@@ -50,10 +51,12 @@ def test_only_the_scores_that_version_1_misread_are_scored_again(workspace, monk
         results(workspace)["fit"],
     )
 
-    assert "check `misses` is scored again" in workspace.ok("plan").out
+    assert workspace.is_settled()
+    assert "the answers to `misses` are now read otherwise" in workspace.ok("status").out
+    workspace.edit("release/router", {"version": "1.0.1"})
     assert workspace.apply(expect=4).work == {GATE: "evaluate"}
     now = results(workspace)
-    assert (now["misses"]["value"], now["misses"]["metricVersion"], now["fit"]) == (1, 2, fit)
+    assert (now["misses"]["value"], now["misses"]["metricVersion"], now["fit"]) == (1, 3, fit)
     assert (workspace / "dist/router/1.0.0" / WEIGHTS).read_bytes() == sealed
 
 
@@ -79,10 +82,10 @@ def test_reasoning_is_trained_and_left_out_of_scores_and_must_end(workspace):
 def test_calls_are_scored_and_taught_in_the_templates_own_syntax(workspace):
     thinker(workspace, "deepseekv3_v3", "billing", 200)
     turn = calling("Rome")["messages"][-1]
-    rows = [{"messages": [{"role": "user", "content": q}, turn]} for q, _ in routing_rows(16)]
-    declare_rows(workspace, "tickets", rows, holdout=0.25)
+    rows = [{"messages": [{"role": "user", "content": q}, turn]} for q, _ in routing_rows(30)]
+    declare_rows(workspace, "tickets", rows, holdout=0.5)
     workspace.edit("adapter/router", {"train.batchSize": 1})
-    set_checks(workspace, {"name": "calls", "metric": "toolCall", "min": 1, "maxNewTokens": 64})
+    set_checks(workspace, {"name": "calls", "metric": "toolCall", "min": 0.8, "maxNewTokens": 64})
     workspace.apply("--no-release")
     assert results(workspace)["calls"]["baseValue"] == 0
 

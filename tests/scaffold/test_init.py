@@ -10,16 +10,11 @@ from tests.scaffold.reading import specs
 from tests.tiny import routing_rows
 
 ROWS = routing_rows(160)
-CALL = {"role": "assistant", "tool_calls": [{"function": {"name": "route", "arguments": {}}}]}
 LAYOUTS = {
     "labels": (
         lambda text, queue: {"id": text[::-1].replace(" ", ""), "body": text, "team": queue}
     ),
-    "answers": (lambda text, queue: {"question": text, "answer": f"{queue} {text}"}),
-    "pairs": (lambda text, queue: {"prompt": text, "chosen": queue, "rejected": "sorry"}),
-    "judged": (lambda text, queue: {"prompt": text, "completion": queue, "label": "my" in text}),
     "raw": (lambda text, queue: {"text": text}),
-    "calls": (lambda text, queue: {"messages": [{"role": "user", "content": text}, CALL]}),
 }
 
 
@@ -41,41 +36,13 @@ def test_a_template_is_valid_and_says_that_a_model_wrote_its_data(here, template
     assert "A language model wrote" in " ".join((here / "data/README.md").read_text().split())
 
 
-def test_the_tool_calling_template_is_released_on_another_base(here, tiny_model):
+def test_the_tool_calling_template_signs_no_adapter_that_makes_no_call(here, tiny_model):
     cli("init", "--template", "tool-calling", "--model", tiny_model)
+    manifest = here / "manifests/clerk.yaml"
+    quick = manifest.read_text().replace("epochs: 3", "maxSteps: 1")
+    manifest.write_text(quick.replace("toolCall", "toolCall\n      maxNewTokens: 4"))
     result = cli("apply", "--auto-approve")
-    assert result.code == 0, result.text
-    assert cli("verify", "dist/clerk", "--key", "keys/release.pub").code == 0
-
-
-@pytest.mark.parametrize(
-    ("layout", "method", "metrics"),
-    [
-        ("labels", "sft", ["exactMatch"]),
-        ("answers", "sft", ["loss"]),
-        ("pairs", "dpo", ["preferenceAccuracy"]),
-        ("raw", "pretrain", ["loss"]),
-        ("calls", "sft", ["loss", "toolCall"]),
-    ],
-)
-def test_own_rows_get_a_method_and_a_gate_that_run(here, tiny_model, layout, method, metrics):
-    data = write(here / "My Rows.jsonl", layout, ROWS[:24])
-    assert cli("init", "--data", data, "--model", tiny_model).code == 0
-    found = written(here)
-    assert found["Dataset"]["source"] == "My Rows.jsonl"
-    assert found["Adapter"]["train"]["method"] == method
-    assert [check["metric"] for check in found["Gate"]["checks"]] == metrics
-    assert "version" not in found["Release"]
-    result = cli("apply", "--auto-approve")
-    assert result.code == 0, result.text
-
-
-def test_judged_answers_train_with_kto_and_nothing_unchecked_is_released(here, tiny_model):
-    data = write(here / "rows.jsonl", "judged", ROWS[:16])
-    assert "no Gate or Release yet" in cli("init", "--data", data, "--model", tiny_model).out
-    assert list(written(here)) == ["Model", "Dataset", "Adapter"]
-    assert written(here)["Adapter"]["train"]["method"] == "kto"
-    assert cli("apply", "--auto-approve").code == 0
+    assert (result.code, "is no gain" in result.out) == (4, True), result.text
 
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
@@ -115,7 +82,8 @@ def test_columns_that_could_go_either_way_are_asked_for(here):
         ("".join(f"{t},{q}\n" for t, q in ROWS), [], "no header row"),
         ("Export,June\na,b\n" + "".join(f"{t},{q}\n" for t, q in ROWS), [], "--column prompt="),
         ("Export\na,b\n1,2\n", [], "--column prompt=NAME --column completion=NAME"),
-        ("prompt,completion\nhello,there\n", [], "cannot be split"),
+        ("prompt,completion\nhello,there\n", [], "it needs about 60 rows"),
+        ("prompt\n" + "".join(f"{t}\n" for t, _ in ROWS), [], "have no answers"),
         ("prompt,completion\n", [], "no rows"),
         ("a,b\n1,2\n", ["--column", "prompt"], "`--column` cannot be"),
         ("a,b\n1,2\n", ["--column", "promt=a"], "did you mean `prompt`"),

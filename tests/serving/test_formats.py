@@ -131,7 +131,7 @@ def test_second_formats_are_sealed_without_torch_and_a_merge_is_gated_again(
     applied, remote, monkeypatch
 ):
     monkeypatch.chdir(applied.root)
-    drop = {"name": "fit", "metric": "loss", "maxDropFromRelease": 1}
+    drop = {"name": "fit", "metric": "loss", "max": 99, "maxDropFromRelease": 1}
     applied.edit("gate/quality", {"checks": [drop]})
     applied.apply()
     for format in ("gguf", "mlx"):

@@ -90,10 +90,7 @@ def test_the_lock_holds_posix_paths_from_the_workspace(declared):
 
 
 def test_an_edit_to_a_held_out_row_is_scored_again_and_trains_nothing(applied):
-    from soupctl_reconcilers.records.snapshot import read_rows
-
-    snapshot = applied.blob(applied.entries["dataset/tickets"]["outputs"]["digest"])
-    number, _ = next(read_rows(snapshot, "holdout", 0.15))
+    number, _ = applied.rows("dataset/tickets", "holdout")[0]
     rows = routing_rows(200)
     rows[number - 1] = (rows[number - 1][0], "unheard of")
     applied.write_tickets(rows)

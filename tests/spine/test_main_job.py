@@ -221,7 +221,7 @@ def test_show_marks_the_tokens_that_are_trained(declared):
 
 def test_rows_that_the_adapter_was_trained_on_are_left_out_of_its_score(applied):
     seen = [(text.upper(), queue) for text, queue in routing_rows(200)]
-    applied.write_tickets([*seen, *routing_rows(210)[200:]], "data/exam.csv")
+    applied.write_tickets([*seen, *routing_rows(400)[200:]], "data/exam.csv")
     applied.duplicate(
         "dataset/tickets", "dataset/exam", {"source": "data/exam.csv", "holdout": None}
     )
@@ -229,7 +229,7 @@ def test_rows_that_the_adapter_was_trained_on_are_left_out_of_its_score(applied)
     applied.apply()
     trained = applied.show("dataset/tickets")["train"]["rows"]
     sample = applied.show("gate/quality/router")["checks"][0]["sample"]
-    assert (sample["overlap"], sample["rows"]) == (trained, 210 - trained)
+    assert (sample["overlap"], sample["rows"]) == (trained, 400 - trained)
 
 
 def test_a_check_left_with_no_rows_is_an_error_at_plan_time(declared):
@@ -238,7 +238,7 @@ def test_a_check_left_with_no_rows_is_an_error_at_plan_time(declared):
     declared.edit("gate/quality", {"checks.0.dataset": "tickets"})
     result = declared.plan()
     assert result.code == 1
-    assert "left with no rows" in result.err
+    assert "left with 0 of 200 rows" in result.err
 
 
 def test_status_and_show_say_what_exists(applied):

@@ -44,7 +44,7 @@ def declare_fleet(workspace, inputs, **defaults):
     ]
     declare_set(workspace, defaults={"rate": 5e-3} | defaults, inputs=inputs, resources=resources)
     for index, given in enumerate(inputs):
-        workspace.write_tickets(routing_rows(60 + index), f"data/{given['name']}.csv")
+        workspace.write_tickets(routing_rows(100 + index), f"data/{given['name']}.csv")
 
 
 def test_folding_manifests_into_a_set_plans_nothing(applied):
@@ -70,7 +70,7 @@ def test_one_customer_holds_up_no_other(applied):
     done = applied.apply(expect=4)
     assert {a[-1] for a in done.work if a.startswith("channel/")} == {"a", "c"}
 
-    applied.write_tickets(routing_rows(80), "data/a.csv")
+    applied.write_tickets(routing_rows(120), "data/a.csv")
     applied.write("data/c.csv", b"\0\1\2")
     applied.ok("lock", "--update", "dataset/a", "--reason", "More rows")
     done = applied.apply("--exclude", "dataset/c", expect=4)

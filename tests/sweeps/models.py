@@ -48,8 +48,8 @@ ROWS = {
 
 def declare(workspace, answer="billing", steps=100, **train):
     """For the base in models/tiny: an adapter that gives one answer, its gate and its release."""
-    rows = [{"prompt": text, "completion": answer} for text, _ in routing_rows(24)]
-    declare_rows(workspace, "tickets", rows, holdout=0.25)
+    rows = [{"prompt": text, "completion": answer} for text, _ in routing_rows(32)]
+    declare_rows(workspace, "tickets", rows, holdout={"share": 0.4, "stratifyBy": "completion"})
     for address in ("model/tiny", "adapter/router", "release/router"):
         workspace.declare(address, ROUTER[address])
     settings = {"maxSteps": steps, "batchSize": 2, "learningRate": 0.005, **train}

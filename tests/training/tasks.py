@@ -6,7 +6,6 @@ from pathlib import Path
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.inference.scoring import Scorer
-from soupctl_reconcilers.records.snapshot import read_rows
 from tests.llm.runs import chat
 from tests.tiny import QUEUES, routing_rows
 
@@ -52,7 +51,7 @@ def scorer(workspace, address=ROUTER):
 
 
 def held_out(studio):
-    return list(read_rows(studio.blob(studio.show("dataset/answers")["digest"]), "holdout", 0.15))
+    return studio.rows("dataset/answers", "holdout")
 
 
 def holdout_loss(studio, address=ROUTER):

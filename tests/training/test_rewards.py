@@ -46,7 +46,7 @@ def rewarded(studio):
     ids=str,
 )
 def test_a_built_in_reward_tells_good_from_bad(reward, answer, good, bad):
-    score, row = compiled([Reward.model_validate(reward)], {}), chat("question", answer)
+    score, row = compiled([Reward.model_validate(reward)], {}, None), chat("question", answer)
     assert [score(Markers().parse(output), row) for output in (good, bad, "")] == [1, 0, 0]
     assert score(Markers(native=True).parse(f"<think>{bad}</think>{good}"), row) == 1
     assert score(Markers(native=True).parse(f"<think>{good}</think>{bad}"), row) == 0

@@ -871,7 +871,7 @@ spec:
                       - name
                       properties:
                         name:
-                          description: What its makers call it.
+                          description: What its makers call it. If that is the name or the source of a Dataset here, gates leave out that Dataset's training rows.
                           x-kubernetes-preserve-unknown-fields: true
                           minProperties: 1
                           maxProperties: 0

@@ -684,11 +684,112 @@ spec:
                 maxItems: 0
                 minLength: 1
               holdout:
-                description: 'The share of rows kept back for gates, by a hash of the first user turn. Default: `0`.'
-                type: number
+                description: 'The rows kept back for gates. A bare share goes by a hash of the first user turn. Default: `0`.'
+                x-kubernetes-preserve-unknown-fields: true
+                anyOf:
+                - maxProperties: 0
+                - maxProperties: 1
+                  required:
+                  - share
+                - maxProperties: 1
+                  required:
+                  - groupBy
+                - maxProperties: 1
+                  required:
+                  - stratifyBy
+                - maxProperties: 1
+                  required:
+                  - where
+                - maxProperties: 2
+                  required:
+                  - share
+                  - groupBy
+                - maxProperties: 2
+                  required:
+                  - share
+                  - stratifyBy
+                - maxProperties: 2
+                  required:
+                  - share
+                  - where
+                - maxProperties: 2
+                  required:
+                  - groupBy
+                  - stratifyBy
+                - maxProperties: 2
+                  required:
+                  - groupBy
+                  - where
+                - maxProperties: 2
+                  required:
+                  - stratifyBy
+                  - where
+                - maxProperties: 3
+                  required:
+                  - share
+                  - groupBy
+                  - stratifyBy
+                - maxProperties: 3
+                  required:
+                  - share
+                  - groupBy
+                  - where
+                - maxProperties: 3
+                  required:
+                  - share
+                  - stratifyBy
+                  - where
+                - maxProperties: 3
+                  required:
+                  - groupBy
+                  - stratifyBy
+                  - where
+                - maxProperties: 4
+                  required:
+                  - share
+                  - groupBy
+                  - stratifyBy
+                  - where
+                properties:
+                  share:
+                    description: The share of rows to hold out. Unlike a bare number, it keeps near copies together, and moves rows where it would otherwise land far from the share.
+                    type: number
+                    minimum: 0
+                    exclusiveMinimum: true
+                    maximum: 1
+                    exclusiveMaximum: true
+                  groupBy:
+                    description: A column, such as a customer's id. Rows with the same value are on the same side.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    minLength: 1
+                  stratifyBy:
+                    description: A column, such as the label. Each of its values is held out in about that share.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    minLength: 1
+                  where:
+                    description: 'In place of `share`: holds out the rows that meet these conditions, as in `where`.'
+                    type: object
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                minItems: 1
+                maxItems: 0
+                minLength: 1
+                maxLength: 0
                 minimum: 0
                 maximum: 1
                 exclusiveMaximum: true
+                not:
+                  enum:
+                  - true
+                  - false
               pinned:
                 description: 'Whether other records at the same source are drift, and not a change. Omitted: true if a source is remote or outside the workspace.'
                 type: boolean
@@ -717,7 +818,7 @@ spec:
                     type: integer
                     minimum: 0
                   maxRefusals:
-                    description: How many rows may have an answer that opens with a refusal, in English.
+                    description: How many rows may have an answer that opens with a refusal.
                     type: integer
                     minimum: 0
                   forbid:

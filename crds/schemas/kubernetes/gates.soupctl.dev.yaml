@@ -74,6 +74,7 @@ spec:
                       - tokenF1
                       - jsonValid
                       - jsonSchema
+                      - jsonFields
                       - toolCall
                       - python
                       - judge
@@ -90,13 +91,19 @@ spec:
                       - stopRate
                       - lmEval
                     dataset:
-                      description: "Scores all its rows. Omitted: the holdout of the adapter's own dataset."
+                      description: "Scores its rows. Omitted: the holdout of the adapter's own dataset."
                       x-kubernetes-preserve-unknown-fields: true
                       minProperties: 1
                       maxProperties: 0
                       minItems: 1
                       maxItems: 0
                       pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                    split:
+                      description: 'Which rows of that `dataset` are scored. Default: `all`.'
+                      type: string
+                      enum:
+                      - all
+                      - holdout
                     maxRows:
                       description: Scores a stable sample of this size.
                       type: integer
@@ -252,7 +259,7 @@ spec:
                       description: The highest score that passes.
                       type: number
                     minGainOverBase:
-                      description: How much better than the base the score must be. The gain must also be distinguishable from zero.
+                      description: How much better the score must be than the base's, and than that of always giving the commonest training answer. The gain must also be distinguishable from zero.
                       type: number
                       minimum: 0
                     maxDropFromBase:
@@ -279,7 +286,7 @@ spec:
                       minItems: 1
                       maxItems: 0
                     worstSlice:
-                      description: The worst score that any slice, or any figure of `toolCall`, may have.
+                      description: The worst score that any slice, or any figure of `toolCall` or `jsonFields`, may have.
                       type: number
                     confidence:
                       description: Thresholds apply to the unfavourable end of this interval, as in `0.95`.

@@ -195,7 +195,7 @@ spec:
                           minItems: 1
                           maxItems: 0
               ungated:
-                description: 'Required to release an adapter that has no gates. Default: `false`.'
+                description: 'Required to release an adapter that has no gates, or none that could have failed. Default: `false`.'
                 type: boolean
               requireCleanTree:
                 description: 'Seal only a build whose manifests and data were committed when it was made. Default: `false`.'

@@ -53,6 +53,7 @@ spec:
       dataset: test
       min: 0.85
       minGainOverBase: 0.5
+      maxDropFromRelease: 0.017
 ---
 apiVersion: soupctl.dev/v1
 kind: Release

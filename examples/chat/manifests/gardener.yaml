@@ -32,6 +32,16 @@ spec:
     - name: fit
       metric: loss
       minGainOverBase: 0.05
+      maxDropFromRelease: 0.18
+    - name: wording
+      metric: tokenF1
+      maxNewTokens: 64
+      minGainOverBase: 0.01
+      maxDropFromRelease: 0.1
+    - name: variety  # It may not give one answer to everything.
+      metric: modeCollapse
+      maxNewTokens: 64
+      max: 0.5
 ---
 apiVersion: soupctl.dev/v1
 kind: Release

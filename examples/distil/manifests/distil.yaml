@@ -48,5 +48,6 @@ kind: Gate
 metadata: {name: like-its-teacher}
 spec:
   checks:
-    - {name: wording, metric: tokenF1, maxNewTokens: 48, minGainOverBase: 0.1}
+    - {name: wording, metric: tokenF1, maxNewTokens: 48, minGainOverBase: 0.1, maxDropFromRelease: 0.1}
+    - {name: variety, metric: modeCollapse, maxNewTokens: 48, max: 0.5}
     - {name: brief, metric: stopRate, maxNewTokens: 48, min: 0.7}

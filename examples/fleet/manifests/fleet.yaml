@@ -9,7 +9,12 @@ kind: Gate
 metadata: {name: quality}
 spec:
   checks:
-    - {name: accuracy, metric: exactMatch, min: 0.5, maxDropFromRelease: 0.1, against: prod}
+    - name: accuracy
+      metric: exactMatch
+      min: 0.5
+      minGainOverBase: 0.01  # Also over always giving the commonest answer.
+      maxDropFromRelease: 0.2  # What chance explains, on 20 rows.
+      against: prod
 ---
 apiVersion: soupctl.dev/v1
 kind: ManifestSet

@@ -53,9 +53,11 @@ spec:
   checks:
     - name: accuracy
       metric: exactMatch
-      dataset: changes  # The rows that `draft` was trained on are left out.
+      dataset: changes
+      split: holdout  # `draft` was trained on the rest.
       min: 0.6
       minGainOverBase: 0.3
+      maxDropFromRelease: 0.2
 ---
 apiVersion: soupctl.dev/v1
 kind: Release

@@ -34,7 +34,8 @@ spec:
     - name: accuracy
       metric: exactMatch
       min: 0.7
-      minGainOverBase: 0.3
+      minGainOverBase: 0.3  # Also over always giving the commonest answer.
+      maxDropFromRelease: 0.15  # What chance explains, on 36 rows.
 ---
 apiVersion: soupctl.dev/v1
 kind: Release

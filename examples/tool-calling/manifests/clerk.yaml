@@ -29,12 +29,10 @@ kind: Gate
 metadata: {name: quality}
 spec:
   checks:
-    - name: fit
-      metric: loss
-      minGainOverBase: 0.05
     - name: calls
       metric: toolCall
-      maxDropFromBase: 0
+      minGainOverBase: 0.01  # Also over always making the commonest call.
+      maxDropFromRelease: 0.16  # What chance explains, on this many rows.
 ---
 apiVersion: soupctl.dev/v1
 kind: Release

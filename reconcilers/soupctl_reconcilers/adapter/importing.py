@@ -175,6 +175,8 @@ def _adopted(resource: Adapter, facts: Facts, model: ModelOutputs, context: Cont
     named = {"base_model_name_or_path": model.public_name, "revision": model.commit}
     config = json.dumps(saved.config | named, indent=2, sort_keys=True).encode()
     files = {CONFIG: digest_bytes(config), WEIGHTS: weights}
+    attested = facts.fetched.build.training_data() if facts.fetched.build else ()
+    trained_on = {(data.digest, data.train.digest): data for data in attested}
     outputs = AdapterOutputs(
         digest=digest_json(files),
         files=files,
@@ -184,6 +186,7 @@ def _adopted(resource: Adapter, facts: Facts, model: ModelOutputs, context: Cont
         scaling=scaling(saved.config) or None,
         commit=facts.fetched.commit,
         release=facts.fetched.release,
+        trained_on=list(trained_on.values()) or None,
     )
     known = Withdrawals(resource.node, resource.peers.values(), context.store)
     found = known.covering(None, None, weights)

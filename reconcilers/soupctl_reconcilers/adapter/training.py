@@ -13,7 +13,9 @@ from soupctl_crds.training import Lora, Train
 from soupctl_reconcilers.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
 from soupctl_reconcilers.formats import limits
+from soupctl_reconcilers.grading.workspace_files import Loads
 from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.inputs import loaded
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.llm.methods import METHODS
 from soupctl_reconcilers.outputs import (
@@ -48,7 +50,7 @@ class Facts:
     sources: Mapping[str, str] = field(default_factory=dict)
     """The files of its reward functions."""
     digests: Mapping[str, str | None] = field(default_factory=dict)
-    """Of those functions, and of the kept columns that they read."""
+    """Of those functions, and of the kept columns and the files that they read."""
     findings: tuple[Finding, ...] = ()
 
 
@@ -58,6 +60,9 @@ class Training(Recipe[Facts]):
         facts = _reward_facts(resource, context) if _train(resource).rewards else Facts()
         if _datasets(resource):
             _require_rows(resource)
+        if facts.sources:
+            revision = loaded.revision(resource, self.identify(resource, facts), context)
+            facts = replace(facts, digests={**facts.digests, **revision})
         return facts
 
     def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
@@ -95,7 +100,8 @@ class Training(Recipe[Facts]):
         require_usable(host.accelerator())
         if not _datasets(resource):
             return  # A teacher is still to write its rows.
-        spec, training_data = _train(resource), _training_data(resource, facts, context)
+        spec = _train(resource)
+        training_data = _training_data(resource, facts, loaded.watch(context), context)
         base = open_base(resource.input("model", ModelOutputs), context)
         found = preflight(base, training_data, spec, resource.spec.execution)
         parent = _parent(resource)
@@ -114,14 +120,14 @@ class Training(Recipe[Facts]):
         pin = host.installed(packages | {"bitsandbytes"} if spec.needs_bitsandbytes else packages)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
         own = identity(resource.spec, inputs)
-        run = digest_json([own, pin.digest])
-        checkpoints = open_checkpoints(run, [own, *inputs.values()], context)
-        parent = _parent(resource)
+        parent, loads = _parent(resource), loaded.watch(context)
         training_data = replace(
-            _training_data(resource, facts, context),
+            _training_data(resource, facts, loads, context),
             holdout=_holdout(resource, context),
             parent=context.store.checkout(parent.files) if parent else None,
         )
+        run = digest_json([own, pin.digest, *loads.files.values()])
+        checkpoints = open_checkpoints(run, [own, *inputs.values()], context)
         with context.cache.scratch() as folder:
             folder.mkdir()
             trained = train(
@@ -144,6 +150,7 @@ class Training(Recipe[Facts]):
             files=files,
             rank=parent.rank if parent else spec.lora.rank,
             variant=parent.variant if parent else _variant(spec.lora, config),
+            loaded=loads.files or None,
             steps=trained.steps,
             rows=trained.rows,
             dropped_rows=trained.dropped,
@@ -243,7 +250,7 @@ def _require_rows(resource: Adapter) -> None:
 
 def _rows(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:
     snapshot = context.store.path(dataset.digest, reread=True)
-    return read_rows(snapshot, "holdout" if held_out else "train", dataset.holdout_share)
+    return read_rows(snapshot, dataset, "holdout" if held_out else "train")
 
 
 def _holdout(resource: Adapter, context: Context) -> Choice | None:
@@ -256,14 +263,16 @@ def _holdout(resource: Adapter, context: Context) -> Choice | None:
     return choose(enumerate(record for _, record in held), trained, most)
 
 
-def _training_data(resource: Adapter, facts: Facts, context: Context) -> "TrainingData":
+def _training_data(
+    resource: Adapter, facts: Facts, loads: Loads, context: Context
+) -> "TrainingData":
     from soupctl_reconcilers.inputs.rewards import compiled
     from soupctl_reconcilers.llm.train.run import TrainingData
 
     rewards = _train(resource).rewards
     return TrainingData(
         [_rows(dataset, context) for dataset in _datasets(resource)],
-        reward=compiled(rewards, facts.sources) if rewards else None,
+        reward=compiled(rewards, facts.sources, loads) if rewards else None,
     )
 
 

@@ -24,6 +24,12 @@ def sealed_versions(store: Store, name: str) -> list[str]:
     return [entry.rpartition("/")[2] for entry in store.names(f"releases/{name}")]
 
 
+def newest_first(store: Store, name: str) -> Iterator[Seal]:
+    """Yield a release's seals in the order in which this store came by them."""
+    names = sorted(store.backend.list(f"names/releases/{name}"), key=lambda n: (n.modified, n.key))
+    return filter(None, (sealed(store, name, n.key.rpartition("/")[2]) for n in reversed(names)))
+
+
 def register(store: Store, seal: Seal) -> Seal:
     """If another machine sealed this version first, its seal is the one that counts."""
     digest = store.put(seal.encoded())

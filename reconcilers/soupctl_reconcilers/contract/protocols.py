@@ -104,6 +104,12 @@ class Reproducing(ABC):
         """How far apart two builds of one identity are."""
 
 
+class Reviewing(ABC):
+    @abstractmethod
+    def review(self, resource: AnyResource, facts: Any, context: Context) -> Iterable[str]:
+        """For `status`: why today's rules would refuse a result that stands under earlier ones."""
+
+
 class Describing(ABC):
     @abstractmethod
     def describe(self, resource: AnyResource, facts: Any, context: Context) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from unicodedata import normalize
 
 from soupctl_crds.dataset import Checks, Sensitive
 from soupctl_crds.diagnostics import count
+from soupctl_reconcilers.grading.refusals import is_refusal
 from soupctl_reconcilers.records.fingerprints import Fingerprints
-from soupctl_reconcilers.records.patterns import DETECTORS, is_refusal
+from soupctl_reconcilers.records.patterns import DETECTORS
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import RowNumbers
 from soupctl_reconcilers.records.snapshot import Batch

@@ -39,6 +39,8 @@ class Facts(NamedTuple):
     findings: tuple[Finding, ...] = ()
     correction: str | None = None
     """Why the very same bytes give other records or splits than the lock's."""
+    was_accepted: bool = False
+    """These rows were recorded before, with this holdout."""
 
 
 def gather(resource: Dataset, context: Context) -> Facts:
@@ -54,7 +56,10 @@ def gather(resource: Dataset, context: Context) -> Facts:
     sources = _find(resource, pin, context)
     found = scan(spec, sources, context)
     altered = tuple(_altered_beneath_edit(resource, pin, sources, context)) if pin else ()
-    return _as_found(resource, found, sources, context)._replace(findings=altered)
+    facts = _as_found(resource, found, sources, context)
+    is_split_alike = prior is None or prior.spec.holdout == spec.holdout
+    was_accepted = bool(found.bad_split) and is_split_alike and context.store.has(found.digest)
+    return facts._replace(findings=altered, was_accepted=was_accepted)
 
 
 def _as_found(resource: Dataset, found: Scan, sources: Sources, context: Context) -> Facts:

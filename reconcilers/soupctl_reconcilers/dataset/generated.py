@@ -18,7 +18,7 @@ from soupctl_reconcilers.dataset.facts import Dataset
 from soupctl_reconcilers.dataset.scan import Scan, scan
 from soupctl_reconcilers.dataset.teachers import Answers, Said, ask
 from soupctl_reconcilers.grading.turns import Answer
-from soupctl_reconcilers.inputs import rewards
+from soupctl_reconcilers.inputs import loaded, rewards
 from soupctl_reconcilers.inputs.sources import Sources
 from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.records.record import Message, Record
@@ -59,6 +59,7 @@ def gather(dataset: Dataset, context: Context) -> Facts:
         **rewards.code_digests(generate.accept, code),
         "system": digest_json(dataset.spec.system),
     }
+    inputs |= loaded.revision(dataset, inputs, context) if code else {}
     prompts = dataset.known("prompts", DatasetOutputs)
     if prompts:
         _require_usable(generate, prompts)
@@ -66,7 +67,7 @@ def gather(dataset: Dataset, context: Context) -> Facts:
         return Facts(code, inputs)
     if prior and prior.inputs == inputs and prior.spec.generate == generate and not dataset.replace:
         is_here = store.is_at_hand(snapshot := prior.outputs.digest)
-        as_stored = dataset.spec.model_copy(update={"system": None})
+        as_stored = dataset.spec.model_copy(update={"system": None, "holdout": 0})
         found = _scan(as_stored, store.path(snapshot), context) if is_here else None
         return Facts(code, inputs, 0, tuple(found.failures) if found else ())
     asked = Answers(_key(generate, inputs), context).said
@@ -96,7 +97,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
     answers, dropped = Answers(key := _key(generate, facts.inputs), context), Counter[str]()
     due = {p: asked for p, asked, _ in _prompts(dataset, context) if p not in answers.said}
     ask(dataset, due, answers, context)
-    reward = rewards.compiled(generate.accept, facts.code)
+    reward = rewards.compiled(generate.accept, facts.code, loads := loaded.watch(context))
     with context.cache.scratch() as rows:
         with rows.open("w", encoding="utf-8") as file:
             for prompt, _, record in _prompts(dataset, context):
@@ -115,10 +116,14 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
                 f"no answer is left: {why}", "raise `maxNewTokens`, or change `accept`", field=_AT
             )
         found = _scan(spec, rows, context)
-    if found.failures:
-        raise RefusedError("; ".join(found.failures), "the teacher's answers are kept")
+    if failures := [*found.failures, *filter(None, [found.bad_split])]:
+        raise RefusedError("; ".join(failures), "the teacher's answers are kept")
     context.store.put_file(context.store.path(found.digest, reread=True))
-    told = {"dropped": dict(sorted(dropped.items())) or None, "license": None}
+    told = {
+        "dropped": dict(sorted(dropped.items())) or None,
+        "loaded": loads.files or None,
+        "license": None,
+    }
     return Built(found.outputs(spec, Sources()).model_copy(update=told), {"answers": key})
 
 
@@ -145,11 +150,8 @@ def _require_usable(generate: Generate, prompts: DatasetOutputs) -> None:
 
 def _prompts(dataset: Dataset, context: Context) -> Iterator[tuple[str, Record, Record]]:
     """For each row: the digest of what the teacher is asked, that, and the row."""
-    system, snapshot = (
-        _generate(dataset.spec).system,
-        dataset.input("prompts", DatasetOutputs).digest,
-    )
-    for _, record in read_rows(context.store.path(snapshot), "all", 0):
+    system, prompts = _generate(dataset.spec).system, dataset.input("prompts", DatasetOutputs)
+    for _, record in read_rows(context.store.path(prompts.digest), prompts, "all"):
         asked = _unanswered(record)
         if system:
             own = [turn["content"] for turn in asked["messages"] if turn["role"] == "system"]

@@ -50,7 +50,7 @@ class DatasetReconciler(Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Obser
             return generated.propose(resource, facts, identity)
         if facts.outputs is None:
             return Proposal(Work.FETCH, f"read {', '.join(resource.spec.source)}")
-        refusals = tuple(facts.scan.failures) if facts.scan else ()
+        refusals = _refusals(resource, facts, identity)
         left_out = tuple(facts.scan.left_out) if facts.scan else ()
         is_current = resource.is_current(identity) and not facts.correction
         if is_current and not _needs_recording(resource, facts.outputs):
@@ -81,6 +81,20 @@ class DatasetReconciler(Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Obser
         return described
 
 
+def _refusals(resource: Dataset, facts: Facts, identity: str | None) -> tuple[str, ...]:
+    """What was accepted under earlier rules stands, until something trains or scores on it."""
+    if facts.scan is None:
+        return ()
+    failures, bad_split, prior = facts.scan.failures, facts.scan.bad_split, resource.prior
+    if not resource.needed:
+        is_recorded = prior is not None and prior.identity == identity
+        if prior and is_recorded and prior.spec.checks == resource.spec.checks:
+            return ()
+        if is_recorded or facts.was_accepted:
+            return tuple(failures)
+    return (*failures, *filter(None, [bad_split]))
+
+
 def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
     """For the same records. Other bytes are worth recording only when a build will attest them."""
     assert resource.prior is not None
@@ -94,6 +108,8 @@ def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
 
 def _summary(resource: Dataset, outputs: DatasetOutputs, difference: tuple[int, int] | None) -> str:
     if resource.prior is None or resource.prior.outputs.digest == outputs.digest:
+        return outputs.brief()
+    if difference == (0, 0) and resource.prior.spec.holdout != resource.spec.holdout:
         return outputs.brief()
     if difference is None:
         return f"{count(outputs.rows, 'row')} (was {resource.prior.outputs.rows:,})"

@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.holdout import Holdout
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.events import Cancelled
@@ -30,6 +31,7 @@ class Scan(Data):
     holdout: Split
     lengths: list[dict[str, int]]
     failures: list[str]
+    bad_split: str | None = None
     notices: list[str]
     left_out: list[str]
     """Notices of columns and keys, which stand until `ignore` lists them."""
@@ -44,7 +46,8 @@ class Scan(Data):
             commits=sources.commits,
             layout=self.layout,
             rows=self.train.rows + self.holdout.rows,
-            holdout_share=spec.holdout,
+            holdout_share=spec.holdout_share,
+            holdout_marked=isinstance(spec.holdout, Holdout) or None,
             train=self.train,
             holdout=self.holdout,
             license=spec.license or sources.license,
@@ -82,11 +85,15 @@ def difference(before: str, after: str, context: Context) -> tuple[int, int] | N
     """The rows added and removed between two snapshots, if the earlier one is at hand."""
 
     def compare() -> list[int]:
+        from soupctl_reconcilers.records.canonical import unmarked
+
         earlier = context.cache.blob(before)
         if context.purpose is not Purpose.OFFLINE:
             earlier = context.store.path(before)
         with earlier.open("rb") as old_lines, context.cache.blob(after).open("rb") as new_lines:
-            old, new = Fingerprints(old_lines), Fingerprints(new_lines)
+            old, new = (
+                Fingerprints(unmarked(line)[0] for line in each) for each in (old_lines, new_lines)
+            )
         return [new.count_not_in(old), old.count_not_in(new)]
 
     with suppress(SoupError, FileNotFoundError):
@@ -106,15 +113,20 @@ def _is_cached(digest: str, written: int, context: Context) -> bool:
 
 def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Scan:
     from soupctl_reconcilers.dataset.checks import Checker
+    from soupctl_reconcilers.records import holdout
     from soupctl_reconcilers.records.reader import Reader
     from soupctl_reconcilers.records.selection import take
     from soupctl_reconcilers.records.snapshot import SnapshotWriter
 
-    reader, checker = Reader(spec), Checker(spec.checks)
-    with target.open("wb") as file, context.cache.scratch() as spool:
-        writer = SnapshotWriter(file, spec.holdout)
+    reader, checker, cache = Reader(spec), Checker(spec.checks), context.cache
+    with target.open("wb") as file, cache.scratch() as to_take, cache.scratch() as to_split:
+        writer = SnapshotWriter(file, spec.holdout_share)
         batches = _interruptible(reader.read(sources.paths), context)
-        for batch in take(batches, spec.take, spool) if spec.take else batches:
+        if spec.take:
+            batches = take(batches, spec.take, to_take)
+        if isinstance(spec.holdout, Holdout):
+            batches = holdout.split(batches, spec, to_split, reader.notices)
+        for batch in batches:
             writer.write(batch)
             checker.add(batch)
     if isinstance(spec.take, int) and spec.take > writer.all.rows:
@@ -129,6 +141,7 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
         holdout=Split(digest=writer.holdout.digest, rows=writer.holdout.rows),
         lengths=checker.histogram(),
         failures=checker.failures(),
+        bad_split=holdout.objection(spec, writer.holdout.rows, writer.all.rows),
         notices=reader.notices + checker.notices(),
         left_out=reader.remarks.left_out(),
         corrections=sorted(reader.remarks.corrections),

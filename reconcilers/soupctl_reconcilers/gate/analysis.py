@@ -1,48 +1,66 @@
 """What takes the evidence and no model: paired comparisons, slices, and rows that got worse."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.gate.metrics import METRICS, direction
+from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import expected, with_answer
+from soupctl_reconcilers.gate.rows import FEWEST_HELD_OUT
 from soupctl_reconcilers.gate.statistics import Weighted, compare, estimate
-from soupctl_reconcilers.outputs.gate import Comparison, Readings, Score
+from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Readings, Score
+from soupctl_reconcilers.records.prompts import near_copy_key
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import Store
 
 MAX_SLICES = 100
 MAX_SLICE_NAME = 80
+Rows = Sequence[dict[str, Any]]
+"""As evidence has them."""
 
 
-def analyse(
-    check: Check, store: Store, adapter: Score, base: Score, release: Score | None
-) -> Readings:
-    scale, rows = METRICS[check.metric].scale, Evidence.read(store, adapter.evidence).rows
+def analyse(check: Check, store: Store, scores: Mapping[str, Score | None]) -> Readings:
+    """`scores` are named as in `Readings.scores`."""
+    known = {who: score for who, score in scores.items() if score}
+    rows = {who: Evidence.read(store, score.evidence).rows for who, score in known.items()}
+    return readings_of(check, known, rows)
 
-    def versus(other: Score) -> Comparison:
-        theirs = Evidence.read(store, other.evidence).rows
-        if [row["weight"] for row in rows] != [row["weight"] for row in theirs]:
-            raise SoupError(
-                f"the release's base counts tokens differently, so `{check.metric}` is no measure",
-                "remove `maxDropFromRelease` from this check until the next release is out",
-            )
-        return compare(_weighted(rows), _weighted(theirs), scale)
 
-    groups = slices(check, (row["record"] for row in rows))
-    sliced = {name: estimate(_weighted(rows[i] for i in at), scale) for name, at in groups.items()}
+def readings_of(check: Check, scores: Mapping[str, Score], rows: Mapping[str, Rows]) -> Readings:
+    ours = rows["adapter"]
+    versus = {
+        who: versus_rows(check, *_new_to_both(ours, rows[who]))
+        for who in scores
+        if who != "adapter"
+    }
+    groups = slices(check, (row["record"] for row in ours))
     return Readings(
-        adapter_score=adapter,
-        base_score=base,
-        versus_base=versus(base),
-        release_score=release,
-        versus_release=versus(release) if release else None,
+        adapter_score=scores["adapter"],
+        base_score=scores["base"],
+        versus_base=versus["base"],
+        release_score=scores.get("release"),
+        versus_release=versus.get("release"),
+        commonest_score=scores.get("commonest answer"),
+        versus_commonest=versus.get("commonest answer"),
         slice_by=check.slice_by,
-        slices=sliced or None,
+        slices={n: summarise(check, [ours[i] for i in at]) for n, at in groups.items()} or None,
     )
+
+
+def summarise(check: Check, rows: Rows) -> Estimate:
+    return estimate(_weighted(rows), METRICS[check.metric].scale, _clusters(rows))
+
+
+def versus_rows(check: Check, ours: Rows, theirs: Rows) -> Comparison:
+    if [row["weight"] for row in ours] != [row["weight"] for row in theirs]:
+        raise SoupError(
+            f"their bases count tokens differently, so `{check.metric}` is no measure",
+            "remove `maxDropFromRelease` from this check until the next release is out",
+        )
+    return compare(_weighted(ours), _weighted(theirs), METRICS[check.metric].scale, _clusters(ours))
 
 
 def slices(check: Check, records: Iterable[Record]) -> dict[str, list[int]]:
@@ -66,7 +84,7 @@ def regressions(check: Check, readings: Readings, store: Store) -> list[dict[str
     other = readings.release_score or readings.base_score
     ours, theirs = (Evidence.read(store, s.evidence).rows for s in (readings.adapter_score, other))
     pairs = sorted(
-        ((direction(check) * (a["score"] - b["score"]), index), a, b)
+        ((check.direction * (a["score"] - b["score"]), index), a, b)
         for index, (a, b) in enumerate(zip(ours, theirs, strict=True))
     )
     return [_side_by_side(row, before) for (gain, _), row, before in pairs if gain < 0]
@@ -84,6 +102,22 @@ def _side_by_side(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]
         "baselineScore": before["score"],
         "baselineOutput": before.get("output"),
     }
+
+
+def _new_to_both(ours: Rows, theirs: Rows) -> tuple[Rows, Rows]:
+    """After a new split, the last release has seen some of the holdout, and would win on those."""
+    pairs = [pair for pair in zip(ours, theirs, strict=True) if not pair[1].get("seen")]
+    if len(pairs) < min(FEWEST_HELD_OUT, len(ours) / 2):
+        raise SoupError(
+            f"the release was trained on all but {len(pairs):,} of these {len(ours):,} rows",
+            "remove `maxDropFromRelease` from this check until the next release is out",
+        )
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _clusters(rows: Rows) -> list[Hashable]:
+    """The rows of one group, and copies of one row, tend to be right or wrong together."""
+    return [row["record"].get("group") or near_copy_key(row["record"]) for row in rows]
 
 
 def _weighted(rows: Iterable[dict[str, Any]]) -> Weighted:

@@ -1,19 +1,20 @@
 """What `maxDropFromRelease` compares with: the last release, or what a channel holds.
 
-Until the candidate is released, that is whatever the lock says, and never the candidate itself.
+Until the candidate is released, that is the version in force, and never the candidate itself.
 From then on it stays what it was, so that no publishing, promotion or rollback reopens the gate.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
-from soupctl_crds.identity import digest_json, hex_of
-from soupctl_reconcilers.contract import Context, Resource, Site
+from soupctl_crds.identity import short
+from soupctl_reconcilers.artifacts import seals
+from soupctl_reconcilers.contract import Context, Site
+from soupctl_reconcilers.gate import published, sealed
+from soupctl_reconcilers.gate.sealed import Gate
 from soupctl_reconcilers.outputs import (
     CONFIG,
     WEIGHTS,
@@ -23,13 +24,10 @@ from soupctl_reconcilers.outputs import (
     Seal,
 )
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
-from soupctl_reconcilers.store.builds import RELEASED, read_build
 from soupctl_reconcilers.store.files import hash_file
-from soupctl_reconcilers.store.store import BlobError, Store
+from soupctl_reconcilers.store.store import Store
 
-Gate = Resource[GateSpec, GateOutputs]
 ROLE = "release"
-_FIRST = digest_json(None)
 
 
 def peers(spec: GateSpec, release: Address) -> dict[str, Address]:
@@ -37,36 +35,32 @@ def peers(spec: GateSpec, release: Address) -> dict[str, Address]:
     return {ROLE: release} | channels if spec.baselines else {}
 
 
-def find(gate: Gate, channel: str | None, store: Store) -> Baseline | None:
+def find(gate: Gate, channel: str | None, context: Context) -> Baseline | None:
     """A version whose weights were erased can be given no score, and so is no baseline."""
     if ROLE not in gate.node.peers:
         return None
-    seal, candidate = _seal(gate, channel), gate.known("adapter", AdapterOutputs)
-    if candidate and _is_released(gate, candidate, store):
-        prior = gate.prior
-        is_judged = prior and prior.inputs["adapter"] == candidate.digest
-        if prior and is_judged and (locked := prior.outputs.baseline_in(channel)):
-            return locked
-        if remembered := store.named(_name(gate, channel, candidate)):
-            with suppress(BlobError):
-                return _describe(_read_seal(store, remembered), gate, store)
-    if seal and (seal.weights in store.erased or (candidate and seal.adapter == candidate.digest)):
-        return None
-    return _describe(seal, gate, store)
-
-
-def remember(gate: Gate, channel: str | None, baseline: Baseline | None, store: Store) -> None:
-    """For a rollback that finds the lock moved on."""
-    seal, candidate = _seal(gate, channel), gate.input("adapter", AdapterOutputs)
-    if ROLE in gate.node.peers and baseline is None:
-        store.name(_name(gate, channel, candidate), _FIRST)
-    elif baseline and seal and seal.adapter == baseline.adapter:
-        store.name(_name(gate, channel, candidate), store.put(seal.encoded()))
+    store, candidate = context.store, gate.known("adapter", AdapterOutputs)
+    judged = sealed.judged(gate) if gate.prior and channel in gate.prior.spec.baselines else None
+    seal = _seal(gate, channel)
+    if seal is None or seal.weights in store.erased:
+        if judged and not gate.needed:
+            return judged.baseline_in(channel)
+        name = gate.node.peers[ROLE].name
+        spec = sealed.releases(gate)[name]
+        seal = published.in_force(name, spec, channel, context, to_sign=gate.needed)
+    is_itself = seal and candidate and seal.adapter == candidate.digest
+    verdict = candidate and next(_verdicts_once_released(gate, candidate, judged, store), None)
+    if candidate and verdict:
+        # Old weights under a new version are a new release, which must hold against today's.
+        is_another = seal and not (is_itself or published.is_withdrawn(seal, store))
+        if not (is_another and (gate.needed or _is_renumbered(gate, candidate, store))):
+            return verdict.baseline_in(channel)
+    return None if is_itself else _describe(seal, gate, store)
 
 
 def checkout(gate: Gate, baseline: Baseline, model: str, context: Context) -> Path:
     """Its weights: from the store, or else from a folder that it was published to."""
-    published, store = _published(gate, None), context.store
+    release, store = _published(gate, None), context.store
     if baseline.model != model:
         raise SoupError(
             f"release {baseline.version} has no score on these rows, and cannot be given one: "
@@ -75,7 +69,7 @@ def checkout(gate: Gate, baseline: Baseline, model: str, context: Context) -> Pa
         )
     files = {CONFIG: baseline.config, WEIGHTS: baseline.weights}
     for name, digest in files.items():
-        for destination in published.destinations if published else ():
+        for destination in release.destinations if release else ():
             copy = context.root / destination / baseline.release / baseline.version / name
             if not store.is_at_hand(digest) and copy.is_file() and hash_file(copy) == digest:
                 context.cache.put(copy.read_bytes())
@@ -99,23 +93,28 @@ def _published(gate: Gate, channel: str | None) -> ReleaseOutputs | ChannelOutpu
 
 
 def _seal(gate: Gate, channel: str | None) -> Seal | None:
-    return published.seal if (published := _published(gate, channel)) else None
+    return found.seal if (found := _published(gate, channel)) else None
 
 
-def _is_released(gate: Gate, candidate: AdapterOutputs, store: Store) -> bool:
-    seals = (_seal(gate, channel) for channel in (None, *gate.spec.baselines))
-    if any(seal and seal.adapter == candidate.digest for seal in seals):
-        return True
-    identity, build = gate.upstream["adapter"].identity, gate.upstream["adapter"].build
-    return bool(identity and build and store.is_listed(RELEASED, identity, build))
+def _is_renumbered(gate: Gate, candidate: AdapterOutputs, store: Store) -> bool:
+    """Return whether the Release of a gate that is on record asks for a version not yet sealed."""
+    name = gate.node.peers[ROLE].name
+    version = sealed.releases(gate)[name].version or short(candidate.digest)
+    return bool(gate.prior) and not seals.find(store, name, version, [_published(gate, None)])
 
 
-def _name(gate: Gate, channel: str | None, candidate: AdapterOutputs) -> str:
-    return f"baselines/{gate.node.peers[_role(channel)].short}/{hex_of(candidate.digest)}"
-
-
-def _read_seal(store: Store, digest: str) -> Seal | None:
-    return None if digest == _FIRST else Seal.model_validate_json(store.read(digest))
+def _verdicts_once_released(
+    gate: Gate, candidate: AdapterOutputs, judged: GateOutputs | None, store: Store
+) -> Iterator[GateOutputs]:
+    """Yield those that looked for a baseline, the lock's first. An unreleased adapter has none."""
+    held = (_seal(gate, channel) for channel in (None, *gate.spec.baselines))
+    if judged and any(seal and seal.adapter == candidate.digest for seal in held):
+        yield judged
+    for seal in sealed.versions_of(gate, candidate, store):
+        yield from filter(None, [judged])
+        for verdict in sealed.verdicts(seal, store).values():
+            if any("maxDropFromRelease" in check.thresholds for check in verdict.checks):
+                yield verdict
 
 
 def _describe(seal: Seal | None, gate: Gate, store: Store) -> Baseline | None:
@@ -138,7 +137,5 @@ def _base_of(seal: Seal, gate: Gate, store: Store) -> str | None:
         for known in map(prior.outputs.baseline_in, gate.spec.baselines):
             if known and known.model and known.adapter == seal.adapter:
                 return known.model
-    for digest in seal.keeps:
-        with suppress(BlobError, ValidationError):
-            return str(read_build(store, digest).provenance.materials["model"].outputs["digest"])
-    return None
+    build = seals.build_of(store, seal)
+    return str(build.provenance.materials["model"].outputs["digest"]) if build else None

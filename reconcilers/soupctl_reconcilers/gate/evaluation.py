@@ -1,22 +1,25 @@
 """Puts the rows to the adapter, its base and the last release, where the store has no score."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.gate import baseline, scores, tasks, versions
+from soupctl_reconcilers.gate import baseline, credit, scores, tasks, versions
 from soupctl_reconcilers.gate.analysis import analyse, slices
-from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.lookup import Measurement, setting_of
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Subject, Task
 from soupctl_reconcilers.gate.nodes import execution_of, subject_of
+from soupctl_reconcilers.gate.sealed import Gate
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.inputs import loaded
 from soupctl_reconcilers.inputs.bases import open_base
 from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Readings, Score
+from soupctl_reconcilers.records.seen import Seen
 from soupctl_reconcilers.store.evidence import Evidence
 
 
@@ -42,9 +45,10 @@ class Evaluation:
         task, store = self._task(due, reread=True), self.context.store
         adapter = subject_of(self.gate)
         assert adapter is not None
-        # Gates that run side by side share the base's score, so only one of them computes it.
+        # Gates that run side by side share these scores, so only one of them computes them.
         with store.lease(due.key_for(self.model.digest, None), (), self.context.progress):
             base = self._score(due, task, "base", None)
+            commonest = self._guess(due, task) if due.commonest else None
         ours = self._score(
             due, task, "adapter", (adapter.digest, store.checkout(adapter.files)), base
         )
@@ -52,22 +56,28 @@ class Evaluation:
         if due.baseline and not release:
             weights = baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)
             release = self._score(due, task, "release", (due.baseline.adapter, weights), base)
-        return analyse(due.check, store, ours, base, release)
+        others = {"base": base, "release": release, "commonest answer": commonest}
+        return analyse(due.check, store, {"adapter": ours, **others})
 
     def _task(self, due: Measurement, *, reread: bool) -> Task:
         from soupctl_reconcilers.llm.data.encoder import encoder_for
 
         assert due.pool is not None
-        rows = due.pool.choose(self.context, reread=reread).rows
+        check, context = due.check, self.context
+        rows = [] if check.task else due.pool.rows(context, reread=reread)
         is_chat = any("messages" in record for _, record in rows)
-        markers = encoder_for(self.base).chat.markers if is_chat else Markers()
-        task = Task(due.check, rows, self.base, due.file, self.context.progress, markers)
-        if due.check.task:
-            task = replace(
-                task, definition=(self.context.root, tasks.definition(due.check.task, self.context))
-            )
-        METRICS[due.check.metric].admit(task)
-        slices(due.check, (record for _, record in rows))
+        task = Task(
+            check,
+            rows,
+            self.base,
+            due.file,
+            context.progress,
+            encoder_for(self.base).chat.markers if is_chat else Markers(),
+            loaded.watch(context),
+            tasks.definition(check.task, context) if check.task else None,
+        )
+        METRICS[check.metric].admit(task)
+        slices(check, (record for _, record in rows))
         return task
 
     def _from_another_base(self, due: Measurement) -> Score | None:
@@ -86,30 +96,62 @@ class Evaluation:
     ) -> Score:
         from soupctl_reconcilers.llm.inference.scoring import Scorer
 
-        assert due.pool is not None
         digest, folder = adapter or (None, None)
-        store, progress, metric = self.context.store, task.progress, METRICS[due.check.metric]
-        model = self.base
+        model, metric, pool = self.base, METRICS[due.check.metric], due.pool
         if digest and folder and not (folder / WEIGHTS).exists():
             model, folder = replace(model, folder=folder, digest=digest), None
         scorer = Scorer(model, folder, execution=execution_of(self.gate))
-        subject = self._subjects.setdefault(digest, Subject(scorer, progress))
+        subject = self._subjects.setdefault(digest, Subject(scorer, task.progress))
+
+        def score(task: Task) -> Scored:
+            rows = due.check.task or count(len(task.rows), "row")
+            task.progress.note(f"{due.check.name}: scoring the {who} on {rows}")
+            scored = metric.score(task, subject)
+            of_the_base = Evidence.read(self.context.store, base.evidence) if base else None
+            if scored.records and pool and of_the_base:
+                seen = Seen(record for _, record in pool.training_rows(self.context))
+                return credit.as_the_base_where_seen(scored, of_the_base, seen)
+            if due.baseline and digest == due.baseline.adapter:
+                scored = credit.marked_where_seen(scored, task, due.baseline, self.context.store)
+            return _above(scored, of_the_base) if metric.above_base else scored
+
+        return self._stored_or_new(due, task, digest, subject, [*filter(None, [digest])], score)
+
+    def _guess(self, due: Measurement, task: Task) -> Score:
+        """Score always giving the commonest answer, which takes no model."""
+        pool, guess = due.pool, METRICS[due.check.metric].guess
+        assert pool is not None
+        assert guess is not None
+
+        def score(task: Task) -> Scored:
+            return Scored(guess(task, list(pool.answers(self.context))))
+
+        trained = [data.digest for data in (*pool.trained, *pool.declared)]
+        return self._stored_or_new(due, task, due.commonest, self._subjects[None], trained, score)
+
+    def _stored_or_new(
+        self,
+        due: Measurement,
+        task: Task,
+        who: str | None,
+        subject: Subject,
+        sources: list[str],
+        score: Callable[[Task], Scored],
+    ) -> Score:
+        assert due.pool is not None
         pin = self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
-        key = due.key_for(self.model.digest, digest)
-        version = versions.version_for(task)
+        key, scorer = due.key_for(self.model.digest, who), subject.scorer
         for known in () if self.gate.replace else due.stored(key, self.context):
-            if setting_of(known) == (pin.digest, subject.scorer.precision, version):
+            is_alike = setting_of(known) == (pin.digest, scorer.precision)
+            if is_alike and versions.of(known) >= versions.least_for(task):
                 return known
-        rows = due.check.task or count(len(task.rows), "row")
-        progress.note(f"{due.check.name}: scoring the {who} on {rows}")
-        scored = metric.score(task, subject)
-        if metric.above_base:
-            scored = _above(scored, Evidence.read(store, base.evidence) if base else None)
+        task = replace(task, loads=loaded.watch(self.context))
+        scored = score(task)
         invocation = {
-            "device": subject.scorer.device,
-            "precision": subject.scorer.precision,
-            "metricVersion": version,
-            "derivedFrom": [*(data.digest for data in due.pool.scored), *filter(None, [digest])],
+            "device": scorer.device,
+            "precision": scorer.precision,
+            "metricVersion": versions.CURRENT,
+            "derivedFrom": list(dict.fromkeys([*(d.digest for d in due.pool.scored), *sources])),
         }
         return scores.record(self.context, key, task, scored, pin, invocation)
 

@@ -3,21 +3,17 @@
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
-from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
-from soupctl_reconcilers.gate import scores, tasks, versions
+from soupctl_reconcilers.gate import scores, tasks, trials, versions
 from soupctl_reconcilers.gate.analysis import analyse
-from soupctl_reconcilers.gate.baseline import Gate
+from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.nodes import subject_of
 from soupctl_reconcilers.gate.rows import Pool
-from soupctl_reconcilers.grading.answers import read_text
-from soupctl_reconcilers.outputs import (
-    DatasetOutputs,
-    EnvironmentOutputs,
-    ModelOutputs,
-)
+from soupctl_reconcilers.gate.sealed import Gate
+from soupctl_reconcilers.grading.workspace_files import read_text
+from soupctl_reconcilers.outputs import EnvironmentOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, CheckResult, Readings, Sample, Score
 from soupctl_reconcilers.store.store import BlobError
 
@@ -33,9 +29,11 @@ class Measurement:
     sample: Sample | None = None
     key: str | None = None
     """Of the adapter's score."""
+    commonest: str | None = None
+    """What stands for the commonest answer in a key, if that is to be scored."""
     readings: Readings | None = None
-    corrected: bool = False
-    """The lock has a score that today's metric would not give."""
+    recorded: CheckResult | None = None
+    """The verdict on record that the readings are from, unless they were taken anew."""
 
     def key_for(self, model: str, adapter: str | None) -> str:
         assert self.sample is not None
@@ -43,7 +41,7 @@ class Measurement:
 
     def stored(self, key: str, context: Context, locked: Container[Score] = ()) -> list[Score]:
         found = scores.stored(key, context, locked)
-        return [score for score in found if versions.stands(score, self.check, context)]
+        return [score for score in found if versions.stands(score, self.check, self.file, context)]
 
     def release_scores(self, context: Context) -> list[Score]:
         if not (self.baseline and self.baseline.model):
@@ -52,115 +50,139 @@ class Measurement:
 
 
 def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Context) -> Measurement:
+    """A verdict on record stands. What is about to be signed is taken anew, from the store."""
     file = read_text(context.root, check.file[1]) if check.file else ""
     found = Measurement(check, file, None if check.max_drop_from_release is None else baseline)
-    if check.task:
-        found = replace(
-            found, pool=Pool([], "all", [], None), sample=_of_a_task(gate, check, context)
-        )
-    elif pool := _pool(gate, check):
-        found = replace(found, pool=pool, sample=_sample(gate, check, pool, context))
+    if (pool := Pool.of(gate, check, context.store)) is None:
+        return found
+    found = replace(found, pool=pool, sample=_of_a_task(gate, check, context))
+    may_stand = not gate.needed or context.purpose is Purpose.OFFLINE
+    if may_stand and not gate.replace and (standing := _on_record(gate, found, context)):
+        return standing
+    try:
+        found = found if check.task else _surveyed(found, pool, context)
+    except BlobError:  # A pinned source that was not read, or has drifted.
+        return replace(found, sample=next((r.sample for r in _of_these_rows(gate, found)), None))
     adapter, model = subject_of(gate), gate.known("model", ModelOutputs)
     if not (found.sample and adapter and model):
         return found
     found = replace(found, key=found.key_for(model.digest, adapter.digest))
-    locked = [r for r in (gate.prior.outputs.checks if gate.prior else []) if r.key == found.key]
-    standing = [
-        result
-        for result in locked
-        if all(versions.stands(score, check, context) for score in result.scores.values())
-    ]
-    usable = () if gate.replace else _usable(gate, found, standing, model.digest, context)
-    corrected = any(r.adapter_score.metric_version is None for r in locked if r not in standing)
-    return replace(found, readings=next(iter(usable), None), corrected=corrected)
+    if gate.replace or not (readings := next(_stored(gate, found, model.digest, context), None)):
+        return found
+    return with_readings(gate, found, readings, context)
+
+
+def with_readings(gate: Gate, due: Measurement, found: Readings, context: Context) -> Measurement:
+    assert due.pool is not None
+    counted = {"trials": trials.count(gate, due.pool, context.store)}
+    return replace(due, readings=found.model_copy(update=counted))
+
+
+def setting_of(score: Score) -> tuple[str, str]:
+    """Scores are compared only where this is the same."""
+    return score.environment, score.precision
+
+
+def _results(gate: Gate) -> list[CheckResult]:
+    return gate.prior.outputs.checks if gate.prior else []
 
 
 def _of_a_task(gate: Gate, check: Check, context: Context) -> Sample | None:
     """How many rows it has is known only once it has run."""
+    if check.task is None:
+        return None
     key = digest_json([check.task, check.max_rows])
-    if digest := tasks.digest(str(check.task), context):
+    if digest := tasks.digest(check.task, context):
         return Sample(
             chosen_from=key, digest=digest_json([digest, check.max_rows]), rows=0, overlap=0
         )
-    results = gate.prior.outputs.checks if gate.prior else []
-    return next((result.sample for result in results if result.sample.chosen_from == key), None)
+    return next((r.sample for r in _results(gate) if r.sample.chosen_from == key), None)
 
 
-def _pool(gate: Gate, check: Check) -> Pool | None:
-    scored = [f"dataset/{check.dataset}"] if check.dataset else gate.roles("holdout")
-    if not all(gate.upstream[role].outputs for role in (*scored, *gate.roles("trained"))):
+def _surveyed(due: Measurement, pool: Pool, context: Context) -> Measurement:
+    survey, check = pool.survey(context), due.check
+    is_asked = check.min_gain_over_base is not None or not METRICS[check.metric].is_paid_for
+    if not (survey.answers_repeat and is_asked and check.text is None):
+        return replace(due, sample=survey.sample)
+    trained = sorted(data.train.digest for data in (*pool.trained, *pool.declared, *pool.attested))
+    return replace(due, sample=survey.sample, commonest=digest_json(["commonest", trained]))
+
+
+def _of_these_rows(gate: Gate, due: Measurement) -> Iterator[CheckResult]:
+    assert due.pool is not None
+    for result in _results(gate):
+        if due.check.task:
+            is_of_them = due.sample and due.sample.digest == result.sample.digest
+        else:  # Earlier versions did not go by what an import declares.
+            is_old = result.metric_version < versions.CURRENT
+            pools = (due.pool, replace(due.pool, declared=[])) if is_old else (due.pool,)
+            is_of_them = any(result.sample.chosen_from == pool.key for pool in pools)
+        if is_of_them and result.metric == due.check.metric:
+            yield result
+
+
+def _on_record(gate: Gate, due: Measurement, context: Context) -> Measurement | None:
+    adapter, model = subject_of(gate), gate.known("model", ModelOutputs)
+    if not (adapter and model):
         return None
-    trained = list(gate.inputs("trained", DatasetOutputs).values())
-    if check.scores_training_rows:
-        return Pool(trained, "train", [], check.max_rows)
-    datasets = [gate.input(role, DatasetOutputs) for role in scored]
-    if any(data.layout == "prompts" for data in datasets):
-        raise SoupError(f"dataset/{check.dataset} has no answers", "score on one that has")
-    return Pool(datasets, "all" if check.dataset else "holdout", trained, check.max_rows)
+    alike = sorted(_of_these_rows(gate, due), key=lambda result: result.name != due.check.name)
+    for result in alike:
+        found = replace(due, sample=due.sample or result.sample, key=result.key, recorded=result)
+        if (
+            result.key == found.key_for(model.digest, adapter.digest)
+            and all(versions.is_fresh(s, due.check, context) for s in result.scores.values())
+            and _still_counts(result.adapter_score, gate)
+            and (readings := _as_asked(result, gate, due))
+        ):
+            return replace(found, readings=readings)
+    return None
 
 
-def _sample(gate: Gate, check: Check, pool: Pool, context: Context) -> Sample | None:
-    results = gate.prior.outputs.checks if gate.prior else []
-    locked = next((r.sample for r in results if r.sample.chosen_from == pool.key), None)
-    if locked and not gate.needed:
-        return locked
-    try:
-        sample = pool.sample(context)
-    except BlobError:  # A pinned source that was not read, or has drifted.
-        return locked
-    if not sample.rows:
-        why = (
-            f"the adapter trains on all {sample.overlap:,}" if sample.overlap else "there are none"
-        )
-        raise SoupError(
-            f"check `{check.name}` is left with no rows: {why}",
-            "raise the dataset's `holdout`, or name a `dataset` with other prompts",
-        )
-    return sample
-
-
-def _usable(
-    gate: Gate, due: Measurement, results: list[CheckResult], model: str, context: Context
-) -> Iterator[Readings]:
-    """The lock's readings, then the store's. What is about to be signed must be the store's."""
+def _stored(gate: Gate, due: Measurement, model: str, context: Context) -> Iterator[Readings]:
+    """Yield the store's readings, those with the lock's own scores first."""
     assert due.key is not None
-    if not gate.needed or context.purpose is Purpose.OFFLINE:
-        current = (result for result in results if _still_counts(result.adapter_score, gate))
-        yield from filter(None, (_as_asked(result, gate, due) for result in current))
-
-    store, locked = context.store, [score for r in results for score in r.scores.values()]
+    results = [result for result in _results(gate) if result.key == due.key]
+    locked = [score for result in results for score in result.scores.values()]
 
     def first_choice(found: list[Score], like: Score | None) -> Score | None:
+        def fit(score: Score) -> tuple[bool, bool, int]:
+            is_twin = like is not None and versions.of(score) == versions.of(like)
+            return score in locked, is_twin, versions.of(score)
+
         alike = [score for score in found if like is None or setting_of(score) == setting_of(like)]
-        return min(alike, key=lambda score: score not in locked, default=None)
+        return max(alike, key=fit, default=None)
 
     bases = due.stored(due.key_for(model, None), context, [r.base_score for r in results])
-    releases = due.release_scores(context)
+    guesses = due.stored(due.key_for(model, due.commonest), context) if due.commonest else []
+    releases, commonest = due.release_scores(context), first_choice(guesses, None)
     can_rescore_release = due.baseline and due.baseline.model == model
     for adapter in sorted(due.stored(due.key, context), key=lambda score: score not in locked):
         base = first_choice(bases, adapter)
         release = first_choice(releases, adapter if can_rescore_release else None)
-        if base and (release or not due.baseline) and _still_counts(adapter, gate):
-            yield analyse(due.check, store, adapter, base, release)
+        is_whole = base and (release or not due.baseline) and (commonest or not due.commonest)
+        if is_whole and _still_counts(adapter, gate):
+            found = {"base": base, "release": release, "commonest answer": commonest}
+            yield analyse(due.check, context.store, {"adapter": adapter, **found})
 
 
-def _as_asked(locked: Readings, gate: Gate, due: Measurement) -> Readings | None:
+def _as_asked(result: CheckResult, gate: Gate, due: Measurement) -> Readings | None:
     """Without what the check no longer asks for; None if it asks for more."""
     assert gate.prior is not None
+    check, dropped = due.check, dict[str, None]()
     if due.baseline is None:
-        locked = locked.model_copy(update={"release_score": None, "versus_release": None})
+        dropped |= {"release_score": None, "versus_release": None}
     elif not (
-        locked.release_score and gate.prior.outputs.baseline_in(due.check.against) == due.baseline
+        result.release_score and gate.prior.outputs.baseline_in(check.against) == due.baseline
     ):
         return None
-    if due.check.slice_by is None:
-        return locked.model_copy(update={"slice_by": None, "slices": None})
-    return locked if locked.slice_by == due.check.slice_by else None
-
-
-def setting_of(score: Score) -> tuple[str, str, int]:
-    """Scores are compared only where this is the same."""
-    return score.environment, score.precision, score.metric_version or 1
+    if check.slice_by is None:
+        dropped |= {"slice_by": None, "slices": None}
+    elif result.slice_by != check.slice_by:
+        return None
+    asks_for_a_gain = "minGainOverBase" in check.thresholds.keys() - result.thresholds.keys()
+    if asks_for_a_gain and METRICS[check.metric].is_paid_for and not result.commonest_score:
+        return None
+    return result.model_copy(update=dropped)
 
 
 def _still_counts(score: Score, gate: Gate) -> bool:

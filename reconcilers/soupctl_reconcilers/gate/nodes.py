@@ -40,6 +40,8 @@ def nodes_for(
         "adapter": adapter,
         **{role: built_from[role] for role in ("model", "environment")},
         **grouped("trained", trained),
+        **grouped("declared", lineage.declared_data(catalog, adapter)),
+        **grouped("imported", lineage.imports(catalog, adapter)),
         **grouped("holdout", held),
         **grouped("dataset", (Address.of("dataset", c.dataset) for c in spec.checks if c.dataset)),
     }
@@ -49,7 +51,10 @@ def nodes_for(
         spec,
         inputs,
         peers=peers,
-        manifests={"adapter": catalog.spec(adapter, AdapterSpec)},
+        manifests={
+            "adapter": catalog.spec(adapter, AdapterSpec),
+            **{str(release): published[release] for release in published},
+        },
         persistence=Persistence.STORED,
         is_advisory=catalog.spec(adapter, AdapterSpec).trial,
     )
@@ -81,6 +86,8 @@ def _require_rows(
             "give that dataset a `holdout`, or this check a `dataset`",
             field=at,
         )
+    if check.split == "holdout" and not catalog.spec(scored[0], DatasetSpec).holdout:
+        raise SoupError(f"{scored[0]} has no holdout", "give it one", field=(*at, "split"))
     for key, column in (("sliceBy", check.slice_by), ("choicesColumn", check.choices_column)):
         for dataset in scored if column else ():
             if column not in catalog.spec(dataset, DatasetSpec).keep:

@@ -28,16 +28,18 @@ from soupctl_reconcilers.contract.protocols import (
     Estimating,
     Observing,
     Preflighting,
+    Reviewing,
     Validating,
 )
-from soupctl_reconcilers.gate import baseline, scores, verdict
+from soupctl_reconcilers.gate import baseline, review, scores, sealed, trials, verdict
 from soupctl_reconcilers.gate.analysis import regressions
-from soupctl_reconcilers.gate.baseline import Gate
 from soupctl_reconcilers.gate.evaluation import Evaluation
-from soupctl_reconcilers.gate.lookup import Measurement, look_up
+from soupctl_reconcilers.gate.lookup import Measurement, look_up, with_readings
 from soupctl_reconcilers.gate.nodes import execution_of, nodes_for, subject_of
-from soupctl_reconcilers.grading.answers import read_text, schema_test
+from soupctl_reconcilers.gate.sealed import Gate
+from soupctl_reconcilers.grading.json_answers import schema_test
 from soupctl_reconcilers.grading.user_functions import require_function
+from soupctl_reconcilers.grading.workspace_files import read_text
 from soupctl_reconcilers.inputs.bases import model_folder
 from soupctl_reconcilers.inputs.lineage import MERGED
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
@@ -62,13 +64,17 @@ class GateReconciler(
     Observing,
     Estimating,
     Preflighting,
+    Reviewing,
     Describing,
 ):
     schema = GateSpec
     outputs = GateOutputs
 
     def expand(self, address: Address, spec: GateSpec, catalog: Catalog) -> list[Node[Any]]:
-        return [n for a in catalog.referrers(address) for n in nodes_for(address, spec, a, catalog)]
+        if not (adapters := catalog.referrers(address)):
+            for check in spec.checks:
+                _require_in_range(spec, check)
+        return [node for each in adapters for node in nodes_for(address, spec, each, catalog)]
 
     def validate(self, spec: GateSpec, root: Path) -> None:
         for check in spec.checks:
@@ -81,11 +87,15 @@ class GateReconciler(
                         schema_test(read_text(root, path), path)
 
     def resolve(self, resource: Gate, context: Context) -> Facts:
-        found = {c: baseline.find(resource, c, context.store) for c in resource.spec.baselines}
+        gate, spec = sealed.with_its_verdict(resource, context.store), resource.spec
+        found = {channel: baseline.find(gate, channel, context) for channel in spec.baselines}
         measurements = []
-        for check in resource.spec.checks:
-            with _blamed_on(resource.spec, check):
-                measurements.append(look_up(resource, check, found.get(check.against), context))
+        for check in spec.checks:
+            with _blamed_on(spec, check):
+                measurements.append(each := look_up(gate, check, found.get(check.against), context))
+            is_settled = each.recorded and each.recorded.thresholds == check.thresholds
+            if gate.needed or not is_settled:
+                _require_in_range(spec, check)
         return Facts(found, tuple(measurements))
 
     def identify(self, resource: Gate, facts: Facts) -> Mapping[str, str | None]:
@@ -119,19 +129,12 @@ class GateReconciler(
                 yield Finding(State.DRIFTED, detail, RESTORE_LOCK)
 
     def check(self, resource: Gate, facts: Facts, identity: str | None) -> Proposal:
-        notices = tuple(each for c in resource.spec.checks for each in verdict.impossible(c))
         if facts.due:
-            notices += tuple(
-                f"check `{each.check.name}` is scored again: metrics now read an answer without "
-                "its reasoning, and keep numbers and words whole"
-                for each in facts.due
-                if each.corrected
-            )
-            needs = tuple(resource.upstream)
-            return Proposal(Work.EVALUATE, _size(facts.due), needs=needs, notices=notices)
+            needs = tuple(role for role in resource.upstream if not role.startswith("imported/"))
+            return Proposal(Work.EVALUATE, _size(facts.due), needs=needs)
         outputs, prior = _verdict(facts), resource.prior
         warned = (result for result in outputs.checks if result.status == "warned")
-        notices += tuple(f"check `{result.name}` warns: {result.detail}" for result in warned)
+        notices = tuple(f"check `{result.name}` warns: {result.detail}" for result in warned)
         if prior and resource.is_current(identity) and prior.outputs == outputs:
             return Proposal(notices=notices)
         summary = f"from stored scores: {outputs.brief()}"
@@ -162,10 +165,14 @@ class GateReconciler(
             evaluation = Evaluation(resource, context)
             for due in facts.due:
                 with _blamed_on(resource.spec, due.check):
-                    done.append(replace(due, readings=evaluation.measure(due)))
-        for channel, found in facts.baselines.items():
-            baseline.remember(resource, channel, found, context.store)
-        return Built(_verdict(replace(facts, measurements=tuple(done))))
+                    done.append(with_readings(resource, due, evaluation.measure(due), context))
+        outputs = _verdict(replace(facts, measurements=tuple(done)))
+        for pool in filter(None, (each.pool for each in done)):
+            trials.register(resource, pool, context.store, passed=outputs.passed)
+        return Built(outputs)
+
+    def review(self, resource: Gate, facts: Facts, context: Context) -> Iterable[str]:
+        return [text for each in facts.measurements for text in review.objections(each, context)]
 
     def describe(self, resource: Gate, facts: Facts, context: Context) -> dict[str, Any]:
         found = []
@@ -185,6 +192,11 @@ def _blamed_on(spec: GateSpec, check: Check, *key: str) -> Iterator[None]:
         yield
     except SoupError as error:
         raise error.at(("spec", "checks", spec.checks.index(check), *key)) from None
+
+
+def _require_in_range(spec: GateSpec, check: Check) -> None:
+    with _blamed_on(spec, check, *check.out_of_range[:1]):
+        verdict.require_in_range(check)
 
 
 def _verdict(facts: Facts) -> GateOutputs:
@@ -211,5 +223,5 @@ def _size(due: list[Measurement]) -> str:
     if len(known) < len(due):
         return count(len(due), "check")
     overlap = sum(sample.overlap for sample in known)
-    left_out = f" ({overlap:,} more are left out: they are in the training data)" if overlap else ""
+    left_out = f" ({overlap:,} more are left out: the adapter has seen them)" if overlap else ""
     return count(sum(sample.rows for sample in known), "row") + left_out

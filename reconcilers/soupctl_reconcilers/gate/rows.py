@@ -1,58 +1,196 @@
-"""The rows that a check scores: never one whose prompt the adapter was trained on."""
+"""The rows that a check scores: never one that the adapter has seen."""
 
 import heapq
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from operator import itemgetter
-from typing import Literal
+from typing import Any, NamedTuple, Self
 
+from soupctl_crds.diagnostics import SoupError, count
+from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
-from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.outputs import DatasetOutputs, Sample
-from soupctl_reconcilers.records.record import Row
-from soupctl_reconcilers.records.sample import Choice, choose, tally_all
-from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.contract import AnyResource, Context
+from soupctl_reconcilers.gate.metrics import METRICS
+from soupctl_reconcilers.grading.turns import is_trained
+from soupctl_reconcilers.outputs import AdapterOutputs, Data, DatasetOutputs, Sample
+from soupctl_reconcilers.records import sample
+from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.prompts import turns_of
+from soupctl_reconcilers.records.record import Message, Row
+from soupctl_reconcilers.records.snapshot import Side, Tally, read_rows
+from soupctl_reconcilers.store.builds import read_build
+from soupctl_reconcilers.store.store import Store
 
-Split = Literal["train", "holdout", "all"]
+FEWEST_HELD_OUT = 10
+
+
+class Part(NamedTuple):
+    """One side of a dataset."""
+
+    dataset: DatasetOutputs
+    side: Side
+
+    @property
+    def key(self) -> list[Any]:
+        return [self.dataset.digest, self.dataset.holdout_share, self.side]
+
+
+class Survey(Data):
+    sample: Sample
+    unseen: int
+    usable: int
+    """What the metric makes of the unseen rows, before `maxRows`."""
+    answers_repeat: bool
 
 
 @dataclass(frozen=True)
 class Pool:
+    check: Check
     scored: list[DatasetOutputs]
-    split: Split
+    side: Side
     trained: list[DatasetOutputs]
-    max_rows: int | None
+    declared: list[DatasetOutputs]
+    """The workspace's datasets that an import says it was trained on."""
+    attested: list[DatasetOutputs]
+    """Those that an import's provenance names, whose rows need not be here."""
+
+    @classmethod
+    def of(cls, gate: AnyResource, check: Check, store: Store) -> Self | None:
+        """Return None while any of the datasets or imports is unknown."""
+        scored = [f"dataset/{check.dataset}"] if check.dataset else gate.roles("holdout")
+        lineage = (
+            role for kind in ("trained", "declared", "imported") for role in gate.roles(kind)
+        )
+        if not all(gate.upstream[role].outputs for role in (*scored, *lineage)):
+            return None
+        trained, declared = (
+            list(gate.inputs(group, DatasetOutputs).values()) for group in ("trained", "declared")
+        )
+        if check.scores_training_rows:
+            return cls(check, trained, "train", [], [], [])
+        datasets = [] if check.task else [gate.input(role, DatasetOutputs) for role in scored]
+        if any(data.layout == "prompts" for data in datasets):
+            raise SoupError(f"dataset/{check.dataset} has no answers", "score on one that has")
+        side: Side = check.split if check.dataset else "holdout"
+        return cls(check, datasets, side, trained, declared, list(_attested(gate, store)))
 
     @property
     def key(self) -> str:
+        """A digest of what the manifests say of the choice. Locks hold it."""
         scored = [[dataset.digest, dataset.holdout_share] for dataset in self.scored]
-        trained = sorted(dataset.train.digest for dataset in self.trained)
-        return digest_json([scored, self.split, trained, self.max_rows])
+        trained = sorted(dataset.train.digest for dataset in (*self.trained, *self.declared))
+        return digest_json([scored, self.side, trained, self.check.max_rows])
 
-    def choose(self, context: Context, *, reread: bool = False) -> Choice:
-        return choose(*self._rows(context, reread=reread), self.max_rows)
+    def survey(self, context: Context) -> Survey:
+        """Count and hash the rows, in one pass for each choice. Raise if too few of them count."""
 
-    def _rows(self, context: Context, *, reread: bool) -> tuple[Iterator[Row], Iterator[Row]]:
-        def rows(datasets: list[DatasetOutputs], split: Split) -> Iterator[Row]:
-            paths = [context.store.path(dataset.digest, reread=reread) for dataset in datasets]
-            each = map(read_rows, paths, repeat(split), (d.holdout_share for d in datasets))
-            yield from heapq.merge(*each, key=itemgetter(0))
+        def compute() -> dict[str, Any]:
+            tally, seen, passing = Tally(), list[int](), Counter[str]()
+            for _, record in self._chosen(context, seen, passing, reread=False):
+                tally.add([encode(record)])
+            found = Sample(
+                chosen_from=self.key, digest=tally.digest, rows=tally.rows, overlap=len(seen)
+            )
+            metric, answers = METRICS[self.check.metric], self.answers(context)
+            gists = Counter(hash(metric.gist(each)) for each in answers) if metric.guess else {}
+            return Survey(
+                sample=found,
+                unseen=passing["unseen"],
+                usable=passing["usable"],
+                answers_repeat=max(gists.values(), default=0) > 1,
+            ).plain()
 
-        return rows(self.scored, self.split), rows(self.trained, "train")
+        check, seen = self.check, [part.key for part in self._seen(context.store)]
+        key = "survey", self.key, seen, check.metric, check.words
+        found = Survey.model_validate(context.cache.memo(*key, compute=compute))
+        self._require_enough(found)
+        return found
 
-    def sample(self, context: Context) -> Sample:
-        def compute() -> dict[str, object]:
-            if self.max_rows is None:
-                tally, overlap = tally_all(*self._rows(context, reread=False))
-                return {
-                    "chosenFrom": self.key,
-                    "digest": tally.digest,
-                    "rows": tally.rows,
-                    "overlap": overlap,
-                }
-            choice = self.choose(context)
-            counts = {"rows": len(choice.rows), "overlap": len(choice.overlapping)}
-            return {"chosenFrom": self.key, "digest": choice.digest, **counts}
+    def rows(self, context: Context, *, reread: bool = False) -> list[Row]:
+        return list(self._chosen(context, [], Counter(), reread=reread))
 
-        return Sample.model_validate(context.cache.memo("sample", self.key, compute=compute))
+    def training_rows(self, context: Context, *, reread: bool = False) -> Iterator[Row]:
+        return _read(self._seen(context.store), context.store, reread=reread)
+
+    def answers(self, context: Context) -> Iterator[Message]:
+        """Yield the answers that were trained on or, if none is known, those that are expected."""
+        parts = self._seen(context.store) or [Part(data, self.side) for data in self.scored]
+        for _, record in _read(parts, context.store, reread=False):
+            if record.get("label", True):
+                yield from list(filter(is_trained, turns_of(record)))[-1:]
+
+    def _chosen(
+        self, context: Context, seen: list[int], passing: Counter[str], *, reread: bool
+    ) -> Iterable[Row]:
+        def counted(stage: str, rows: Iterable[Row]) -> Iterator[Row]:
+            for row in rows:
+                passing[stage] += 1
+                yield row
+
+        scored = _read(
+            [Part(each, self.side) for each in self.scored], context.store, reread=reread
+        )
+        unseen = sample.unseen(scored, self.training_rows(context, reread=reread), seen)
+        usable = METRICS[self.check.metric].narrow(self.check, counted("unseen", unseen))
+        return sample.sample(counted("usable", usable), self.check.max_rows)
+
+    def _seen(self, store: Store) -> list[Part]:
+        own = [Part(dataset, "train") for dataset in (*self.trained, *self.declared)]
+        return own + [part for data in self.attested for part in self._standing_for(data, store)]
+
+    def _standing_for(self, attested: DatasetOutputs, store: Store) -> Iterator[Part]:
+        """Yield the rows here that an import's attested dataset had in training."""
+        if store.is_at_hand(attested.digest):
+            yield Part(attested, "train")
+            return
+        files = set(attested.files.values())
+        for data in self.scored:
+            if data.train.digest == attested.train.digest:
+                yield Part(data, "train")
+            elif data.train.digest == attested.digest or files.intersection(data.files.values()):
+                # The same file, read otherwise. A bare share splits it as it did for them.
+                share = 0 if attested.holdout_marked else attested.holdout_share
+                as_theirs = {"holdout_share": share, "holdout_marked": None}
+                yield Part(data.model_copy(update=as_theirs), "train")
+            elif attested.train.digest in (data.digest, data.holdout.digest):
+                yield Part(data, "all" if data.digest == attested.train.digest else "holdout")
+
+    def _require_enough(self, found: Survey) -> None:
+        check, seen = self.check, found.sample.overlap
+        if seen > found.unseen:
+            has_holdout = self.side == "all" and any(data.holdout.rows for data in self.scored)
+            raise SoupError(
+                f"check `{check.name}` is left with {found.unseen:,} of {seen + found.unseen:,} "
+                "rows: the adapter has seen the others, or near copies of them",
+                "set `split: holdout` to score only that dataset's holdout"
+                if has_holdout
+                else "keep copies together with `holdout: {share: ...}`, or name a `dataset` with "
+                "other prompts",
+            )
+        if check.scores_training_rows and not found.usable:
+            raise SoupError(
+                f"no trained answer has {check.words:,} words, so the check could find nothing",
+                "lower `words`, or remove the check",
+            )
+        if found.usable < (fewest := FEWEST_HELD_OUT if self.side == "holdout" else 1):
+            size = count(found.usable, "row" if found.usable == found.unseen else "pair")
+            raise SoupError(
+                f"check `{check.name}` has {size} to score, and needs {fewest}",
+                "add rows, raise the dataset's `holdout`, or name a `dataset` of chosen cases",
+            )
+
+
+def _attested(gate: AnyResource, store: Store) -> Iterator[DatasetOutputs]:
+    """An import that an earlier soupctl made has them only in its build's record."""
+    for role in gate.roles("imported"):
+        record = gate.upstream[role].build
+        if listed := gate.input(role, AdapterOutputs).trained_on:
+            yield from listed
+        elif record and store.has(record):
+            yield from read_build(store, record).training_data()
+
+
+def _read(parts: Sequence[Part], store: Store, *, reread: bool) -> Iterator[Row]:
+    each = [read_rows(store.path(data.digest, reread=reread), data, side) for data, side in parts]
+    yield from heapq.merge(*each, key=itemgetter(0))

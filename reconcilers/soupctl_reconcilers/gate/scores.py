@@ -10,9 +10,10 @@ from soupctl_crds.gate import Check
 from soupctl_crds.identity import canonical, digest_bytes, digest_json, meaning_of
 from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.gate.metrics import METRICS, direction
+from soupctl_reconcilers.gate.analysis import summarise
+from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Scored, Task
-from soupctl_reconcilers.gate.statistics import Scale, estimate
+from soupctl_reconcilers.gate.statistics import Scale
 from soupctl_reconcilers.outputs import Pin, Score
 from soupctl_reconcilers.store.builds import SCORES
 from soupctl_reconcilers.store.evidence import Evidence
@@ -60,7 +61,7 @@ def record(
     store, scale = context.store, METRICS[task.check.metric].scale
     _require_numbers(task, scored, scale)
     if unfinished := sum(row.unfinished for row in scored.rows):
-        scored = _with_unfinished_as_worst(scored, direction(task.check))
+        scored = _with_unfinished_as_worst(scored, task.check.direction)
     header = {
         "check": method(task.check, task.file),
         "decoding": scored.decoding,
@@ -73,16 +74,17 @@ def record(
         for (number, record), row in zip(scored.records or task.rows, scored.rows, strict=True)
     ]
     parts = defaultdict(list)
-    for row in scored.rows:
+    for line, row in zip(lines, scored.rows, strict=True):
         for part, mark in row.parts.items():
-            parts[part].append((mark, 1))
+            parts[part].append(line | {"score": mark})
     score = Score(
-        **dict(estimate([(row.score, row.weight) for row in scored.rows], scale)),
-        parts={part: estimate(marks, scale) for part, marks in parts.items()} or None,
+        **dict(summarise(task.check, lines)),
+        parts={part: summarise(task.check, marks) for part, marks in parts.items()} or None,
         evidence=store.put(Evidence(header, lines).encoded()),
         environment=pin.digest,
+        loaded=(task.loads and task.loads.files) or None,
         unfinished=unfinished or None,
-        direction=direction(task.check) if unfinished else None,
+        direction=task.check.direction if unfinished else None,
         **invocation,
     )
     store.append(SCORES, key, digest := store.put(canonical(score.plain())))

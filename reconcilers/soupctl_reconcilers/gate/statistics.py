@@ -1,7 +1,8 @@
 """Intervals and paired tests. An interval needs only an `Estimate`, and so only the lock."""
 
 import random
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from enum import Enum, auto
 from functools import cache
 from math import exp, fsum, inf, lgamma, log, log1p, sqrt
@@ -17,6 +18,8 @@ _SEED = 0
 EstimateT = TypeVar("EstimateT", bound=Estimate)
 Weighted = Sequence[tuple[float, float]]
 """Each row's score and weight."""
+Clusters = Sequence[Hashable] | None
+"""For each row, what it shares with the rows that are not independent of it."""
 
 
 class Scale(Enum):
@@ -27,27 +30,27 @@ class Scale(Enum):
     ANY = auto()
 
 
-def estimate(rows: Weighted, scale: Scale) -> Estimate:
+def estimate(rows: Weighted, scale: Scale, clusters: Clusters = None) -> Estimate:
     value, pulls = _linearised(rows, scale)
-    found = Estimate(
-        value=value, rows=len(rows), standard_error=_error(pulls), binary=_is_binary(rows)
-    )
-    return _with_interval(found, scale)
+    found = Estimate(value=value, rows=len(rows), binary=_is_binary(rows))
+    return _with_interval(found, _summed(pulls, clusters), scale)
 
 
-def compare(ours: Weighted, theirs: Weighted, scale: Scale) -> Comparison:
+def compare(
+    ours: Weighted, theirs: Weighted, scale: Scale, clusters: Clusters = None
+) -> Comparison:
     (value, pulls), (other, other_pulls) = _linearised(ours, scale), _linearised(theirs, scale)
     gaps = [weight * (a - b) for (a, weight), (b, _) in zip(ours, theirs, strict=True)]
     found = Comparison(
         value=_rounded(value - other),
         rows=len(ours),
-        standard_error=_error([a - b for a, b in zip(pulls, other_pulls, strict=True)]),
         binary=_is_binary(ours) and _is_binary(theirs),
         higher=sum(gap > 0 for gap in gaps),
         lower=sum(gap < 0 for gap in gaps),
-        p_value=_rounded(_sign_flip_test([gap for gap in gaps if gap])),
+        p_value=_rounded(_sign_flip_test([gap for gap in _summed(gaps, clusters) if gap])),
     )
-    return _with_interval(found, scale)
+    paired = [a - b for a, b in zip(pulls, other_pulls, strict=True)]
+    return _with_interval(found, _summed(paired, clusters), scale)
 
 
 def interval(found: Estimate, level: float, scale: Scale) -> Interval | None:
@@ -58,8 +61,33 @@ def interval(found: Estimate, level: float, scale: Scale) -> Interval | None:
     return (_rounded(ends[0]), _rounded(ends[1])) if ends else None
 
 
-def _with_interval(found: EstimateT, scale: Scale) -> EstimateT:
+def _with_interval(found: EstimateT, pulls: list[float], scale: Scale) -> EstimateT:
+    """`pulls` has one number for each independent cluster of rows."""
+    n, error = len(pulls), _error(pulls)
+    span = 1 if scale is Scale.SHARE else max(1, abs(found.value))
+    if error is not None and error < 1e-12 * span and not found.binary:
+        # Rows that all score alike do not rule out others. This is about as wide as Wilson's.
+        error = _rounded(2 * span / (n + 4))
+    spread = {"standard_error": error, "clusters": n if n < found.rows else None}
+    found = found.model_copy(update=spread)
     return found.model_copy(update={"interval": interval(found, LEVEL, scale)})
+
+
+def _summed(values: list[float], clusters: Clusters) -> list[float]:
+    if clusters is None:
+        return values
+    totals = defaultdict[Hashable, float](float)
+    for cluster, value in zip(clusters, values, strict=True):
+        totals[cluster] += value
+    return list(totals.values())
+
+
+def _effective_rows(found: Estimate, variance: float) -> float:
+    """Return how many independent rows, each with this variance, would say as much."""
+    if found.clusters is None:
+        return found.rows
+    worth = variance / found.standard_error**2 if found.standard_error else 0
+    return min(max(worth, found.clusters), found.rows)
 
 
 def _linearised(rows: Weighted, scale: Scale) -> tuple[float, list[float]]:
@@ -80,7 +108,8 @@ def _is_binary(rows: Weighted) -> bool:
 
 
 def _wilson(found: Estimate, level: float) -> Interval:
-    z, n, share = NormalDist().inv_cdf((1 + level) / 2), found.rows, found.value
+    z, share = NormalDist().inv_cdf((1 + level) / 2), found.value
+    n = _effective_rows(found, share * (1 - share))
     middle = (share * n + z * z / 2) / (n + z * z)
     reach = z * sqrt(share * (1 - share) * n + z * z / 4) / (n + z * z)
     return (middle - reach if share > 0 else 0), (middle + reach if share < 1 else 1)
@@ -88,8 +117,9 @@ def _wilson(found: Estimate, level: float) -> Interval:
 
 def _bonett_price(found: Comparison, level: float) -> Interval:
     """For a difference of paired shares. Unlike Student's, it has a width when no row differs."""
-    n = found.rows + 2
-    up, down = (found.higher + 1) / n, (found.lower + 1) / n
+    rows = _effective_rows(found, (found.higher + found.lower) / found.rows - found.value**2)
+    n, worth = rows + 2, rows / found.rows
+    up, down = (found.higher * worth + 1) / n, (found.lower * worth + 1) / n
     reach = NormalDist().inv_cdf((1 + level) / 2) * sqrt((up + down - (up - down) ** 2) / n)
     return max(-1, up - down - reach), min(1, up - down + reach)
 
@@ -97,7 +127,8 @@ def _bonett_price(found: Comparison, level: float) -> Interval:
 def _student(found: Estimate, level: float, scale: Scale) -> Interval | None:
     if found.standard_error is None:
         return None
-    value, reach = found.value, _t_quantile(level, found.rows - 1) * found.standard_error
+    freedom = (found.clusters or found.rows) - 1
+    value, reach = found.value, _t_quantile(level, freedom) * found.standard_error
     if scale is Scale.EXPONENTIAL:
         return max(1, value * exp(-reach / value)), exp(min(log(value) + reach / value, 700))
     low, high = {Scale.SHARE: (0, 1), Scale.POSITIVE: (0, inf)}.get(scale, (-inf, inf))

@@ -2,13 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Literal
 
+from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.gate import scores
-from soupctl_reconcilers.gate.metrics import METRICS, direction
-from soupctl_reconcilers.gate.statistics import Scale, interval
-from soupctl_reconcilers.outputs.gate import Baseline, CheckResult, Estimate, Readings, Sample
+from soupctl_reconcilers.gate.metrics import METRICS
+from soupctl_reconcilers.gate.statistics import LEVEL, Scale, interval
+from soupctl_reconcilers.outputs.gate import (
+    Baseline,
+    CheckResult,
+    Comparison,
+    Estimate,
+    Readings,
+    Sample,
+)
 
 SIGNIFICANCE = 0.05
 """Two-sided, so that equal models pass a gain check half as often as this."""
@@ -44,49 +53,54 @@ def judge(
 
 
 def decide(check: Check, readings: Readings, baseline: Baseline | None) -> tuple[Status, str]:
-    trial, score = _Trial(check, readings, baseline), readings.adapter_score
-    unfinished = [
+    limits, score = _Thresholds(check, readings, baseline), readings.adapter_score
+    remarks = [
         f"{each.unfinished:,} of the {who}'s {each.rows:,} answers ended while still thinking"
         for who, each in readings.scores.items()
         if each.unfinished
     ]
     try:
-        failures = [*trial.levels(), *trial.against_base(), *trial.against_release()]
+        failures = [*limits.levels(), *limits.against_base(), *limits.against_release()]
     except _NoIntervalError:
         return "error", "a single row has no interval for `confidence` to apply to"
     # A function's scores have no known worst, so an unfinished answer cannot be given it.
     unbounded = METRICS[check.metric].scale is Scale.ANY
     if not failures and score.unfinished and (unbounded or score.unfinished == score.rows):
         failures = ["unfinished answers cannot pass: raise `maxNewTokens`"]
+    if failures and readings.trials:
+        remarks.append("to judge it alone, score it on rows that did not choose it")
     skipped = check.max_drop_from_release is not None and baseline is None
     note = ["`maxDropFromRelease` does not apply: no earlier release is on record"] * skipped
-    note += unfinished
+    note += remarks
     if failures:
         status: Status = "warned" if check.severity == "warn" else "failed"
         return status, "; ".join([", and ".join(failures), *note])
     if skipped and len(check.thresholds) == 1:
         return "notApplicable", note[0]
-    return "passed", "; ".join([trial.beside("the base", readings.base_score), *note])
+    return "passed", "; ".join([limits.beside("the base", readings.base_score), *note])
 
 
-def impossible(check: Check) -> Iterator[str]:
-    """Thresholds that no score can meet, which are likely to be percentages."""
-    if METRICS[check.metric].scale is Scale.SHARE:
-        floors = {"min", "minGainOverBase", *(["worstSlice"] if direction(check) > 0 else [])}
-        for name, bound in check.thresholds.items():
-            if bound > 1:
-                fate = "pass" if name in floors else "fail"
-                yield f"`{name}` of `{check.name}` can never {fate}: its scores run from 0 to 1"
+def require_in_range(check: Check) -> None:
+    low, high = check.range
+    for name in check.out_of_range:
+        bound, span = check.thresholds[name], f"to {high:g}" if high < inf else "upwards"
+        is_percentage = high == 1 and 1 < bound <= 100
+        raise SoupError(
+            f"`{name}` cannot be {bound:g}: `{check.metric}` runs from {low:g} {span}",
+            f"write {bound / 100:g} for {bound:g}%" if is_percentage else "give one in that range",
+        )
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _Thresholds:
+    """Each method yields the words for those that are not met."""
+
     check: Check
     readings: Readings
     baseline: Baseline | None
 
     def levels(self) -> Iterator[str]:
-        check, score, way = self.check, self.readings.adapter_score, direction(self.check)
+        check, score, way = self.check, self.readings.adapter_score, self.check.direction
         if check.min is not None and self._least(score, 1) < check.min:
             yield f"{self._shown(score, 1)} is below the minimum of {check.min:g}"
         if check.max is not None and self._least(score, -1) < -check.max:
@@ -97,50 +111,71 @@ class _Trial:
                 yield f"`{name}` scores {self._shown(worst, way)}, which is worse than {floor:g}"
 
     def against_base(self) -> Iterator[str]:
-        check, versus, way = self.check, self.readings.versus_base, direction(self.check)
-        both = self.beside("the base", self.readings.base_score)
-        if (wanted := check.min_gain_over_base) is not None:
-            if way * versus.value <= 0 or self._least(versus, way) < wanted:
-                yield f"{both} is no gain of {wanted:g} or more{self._sure}"
-            elif versus.p_value > SIGNIFICANCE:
-                odds = f"p = {versus.p_value:.2g} on {versus.rows:,} rows"
-                yield f"{both} is a gain that cannot be told from chance ({odds})"
-        yield from self._drop(both, versus, check.max_drop_from_base)
+        readings = self.readings
+        both = self.beside("the base", readings.base_score)
+        lacking = list(self._gain(both, readings.versus_base))
+        if not lacking and readings.commonest_score and readings.versus_commonest:
+            beside = self.beside("the commonest answer", readings.commonest_score)
+            lacking += self._gain(beside, readings.versus_commonest)
+        yield from lacking
+        yield from self._drop(both, readings.versus_base, self.check.max_drop_from_base)
 
     def against_release(self) -> Iterator[str]:
         score, versus = self.readings.release_score, self.readings.versus_release
         if self.baseline and self.check.max_drop_from_release is not None:
             assert score is not None
             assert versus is not None
-            both = self.beside(f"release {self.baseline.version}", score)
+            both = self.beside(name := f"release {self.baseline.version}", score)
+            if versus.rows < score.rows:
+                both = f"{versus.value:+.4g} on the {versus.rows:,} rows that are new to {name}"
             yield from self._drop(both, versus, self.check.max_drop_from_release)
 
     def beside(self, who: str, other: Estimate) -> str:
         return f"{self.readings.adapter_score.value:.4g} against {who}'s {other.value:.4g}"
 
+    def _gain(self, both: str, versus: Comparison) -> Iterator[str]:
+        if (wanted := self.check.min_gain_over_base) is None:
+            return
+        way = self.check.direction
+        if way * versus.value <= 0 or self._least(versus, way) < wanted:
+            yield f"{both} is no gain of {wanted:g} or more{self._sure}"
+        elif versus.p_value > SIGNIFICANCE / (self.readings.trials or 1):
+            odds = f"p = {versus.p_value:.2g} on {versus.rows:,} rows"
+            odds += f", {versus.clusters:,} of them independent" if versus.clusters else ""
+            yield f"{both} is a gain that cannot be told from chance ({odds})"
+
     def _drop(self, both: str, versus: Estimate, allowed: float | None) -> Iterator[str]:
-        if allowed is not None and self._least(versus, direction(self.check)) < -allowed:
-            verb = "cannot rule out" if self.check.confidence else "is"
+        if allowed is not None and self._least(versus, self.check.direction) < -allowed:
+            verb = "cannot rule out" if self._level else "is"
             yield f"{both} {verb} a drop of more than {allowed:g}{self._sure}"
 
     def _least(self, found: Estimate, sign: int) -> float:
         """The least that `sign` times the value may be taken for."""
-        if self.check.confidence is None:
+        if self._level is None:
             return sign * round(found.value, 12)
-        if not (ends := interval(found, self.check.confidence, METRICS[self.check.metric].scale)):
+        if not (ends := interval(found, self._level, METRICS[self.check.metric].scale)):
             raise _NoIntervalError
         return min(sign * end for end in ends)
 
     def _shown(self, found: Estimate, sign: int) -> str:
-        if self.check.confidence is None:
+        if self._level is None:
             return f"{found.value:.4g}"
         end = f"{'down' if sign > 0 else 'up'} to {sign * self._least(found, sign):.4g}"
         return f"{found.value:.4g} ({end}{self._sure})"
 
     @property
+    def _level(self) -> float | None:
+        """Among trials it is Bonferroni's, so that the interval holds for all of them at once."""
+        if trials := self.readings.trials:
+            return 1 - (1 - (self.check.confidence or LEVEL)) / trials
+        return self.check.confidence
+
+    @property
     def _sure(self) -> str:
-        level = self.check.confidence
-        return f" at {level * 100:g}% confidence" if level else ""
+        if self._level is None:
+            return ""
+        among = f" over all {trials:,} trials" if (trials := self.readings.trials) else ""
+        return f" at {(self.check.confidence or LEVEL) * 100:g}% confidence{among}"
 
 
 def _attested(method: dict[str, Any]) -> dict[str, Any]:

@@ -1,52 +1,98 @@
-"""Metric versions, and which scores from before version 2 still stand.
+"""Which stored scores today's metrics would give.
 
-Version 2 reads an answer without its reasoning, and keeps numbers and words whole. A score that
-neither correction touches keeps its version, so an upgrade scores only what was scored wrongly.
+Version 2 reads an answer without its reasoning, and keeps numbers and words whole. Version 3 reads
+LaTeX, decimal commas, combining marks, JSON's types and formats, tools' defaults and refusals in
+more languages; notes what a scorer loads; and counts copies of a row as one. An earlier score is
+graded again from its evidence, and stands if nothing differs, so an upgrade repeats little work.
 """
 
 import re
 from contextlib import suppress
 from typing import Any
 
+from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import BY_LIKELIHOOD, Check
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.gate.metrics import direction
-from soupctl_reconcilers.gate.metrics.matching import COMPARISONS
+from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.gate.analysis import summarise
+from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import Task, expected, with_answer
+from soupctl_reconcilers.grading.turns import Answer, Markers
+from soupctl_reconcilers.inputs import loaded
 from soupctl_reconcilers.outputs import Score
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError
 
+CURRENT = 3
 _THINKS = re.compile(r"</?think>|\[/?THINK\]")
 _CONTROL_TOKEN = re.compile(r"<[|/][^<>\s]+>|<[^<>\s]+\|>")
 
 
-def version_for(task: Task) -> int:
-    check, records = task.check, [r for _, r in task.conversations if "messages" in r]
-    inline = any(task.expected(record) != expected(record) for record in records)
-    if check.metric in BY_LIKELIHOOD:
-        from soupctl_reconcilers.llm.data.encoder import encoder_for
-
-        retokenised = records and encoder_for(task.base).splits_a_token
-        return 2 if retokenised or (inline and task.markers.native) else 1
-    by_words = check.metric in ("contains", "tokenF1") or "punctuation" in check.ignore
-    return 2 if by_words or inline or not task.markers.are_plain else 1
+def of(score: Score) -> int:
+    return score.metric_version or 1
 
 
-def stands(score: Score, check: Check, context: Context) -> bool:
-    """Whether today's metric would give this score. Without its evidence, it is taken to."""
-    if score.unfinished:  # They were given the worst score, which depends on the direction.
-        return score.direction == direction(check)
-    if score.metric_version or check.metric in BY_LIKELIHOOD:
-        return True
+def least_for(task: Task) -> int:
+    """Return the oldest version that tokenised these rows as today's does. No evidence tells."""
+    from soupctl_reconcilers.llm.data.encoder import encoder_for
+
+    records = [record for _, record in task.conversations if "messages" in record]
+    if task.check.metric not in BY_LIKELIHOOD or not records:
+        return 1
+    inline = task.markers.native and any(task.expected(r) != expected(r) for r in records)
+    return 2 if inline or encoder_for(task.model).splits_a_token else 1
+
+
+def is_fresh(score: Score, check: Check, context: Context) -> bool:
+    """Return whether nothing has been edited that decided it, beyond what its key holds."""
+    # Unfinished answers were given the worst score, which depends on the direction.
+    is_turned = score.unfinished and score.direction != check.direction
+    return not (is_turned or loaded.changed(score.loaded, context))
+
+
+def stands(score: Score, check: Check, file: str, context: Context) -> bool:
+    """Return whether today's metric would give this score."""
 
     def compute() -> bool:
-        rows = Evidence.read(context.store, score.evidence).rows
-        return not (_has_markers(rows) or any(_is_misgraded(row, check) for row in rows))
+        evidence = Evidence.read(context.store, score.evidence)
+        try:
+            rows = regraded(score, evidence, check, file)
+        except SoupError:
+            return False
+        same_marks = [row["score"] for row in rows] == [row["score"] for row in evidence.rows]
+        return same_marks and summarise(check, rows).standard_error == score.standard_error
 
+    if not is_fresh(score, check, context):
+        return False
+    if of(score) >= CURRENT:
+        return True
     with suppress(BlobError):
-        return context.cache.memo("score stands", score.evidence, compute=compute)
-    return True
+        is_known = check.metric not in ("python", "lmEval")  # What these loaded is not.
+        return is_known and context.cache.memo("score stands", score.evidence, compute=compute)
+    return False
+
+
+def regraded(score: Score, evidence: Evidence, check: Check, file: str) -> list[dict[str, Any]]:
+    """Return the evidence's rows with today's marks. Raise if its answers cannot be read again."""
+    rows, regrade = evidence.rows, METRICS[check.metric].regrade
+    has_defaults = check.metric == "toolCall" and any(
+        row["score"] < 1 and "'default':" in str(row["record"].get("tools")) for row in rows
+    )
+    if has_defaults or (of(score) == 1 and "stopped" in rows[0] and _has_markers(rows)):
+        raise SoupError(f"the answers to `{check.name}` are now read otherwise")
+    if regrade is None:
+        return rows
+    answers = [Answer(row["output"], row["output"], stopped=row["stopped"]) for row in rows]
+    marks = regrade(task_of(evidence, check, file), answers)
+    return [
+        row if row.get("unfinished") else row | {"score": mark.score}
+        for row, mark in zip(rows, marks, strict=True)
+    ]
+
+
+def task_of(evidence: Evidence, check: Check, file: str) -> Task:
+    rows = [(row["row"], row["record"]) for row in evidence.rows]
+    return Task(check, rows, None, file, Progress(), Markers(**evidence.header.get("markers", {})))
 
 
 def _has_markers(rows: list[dict[str, Any]]) -> bool:
@@ -54,11 +100,6 @@ def _has_markers(rows: list[dict[str, Any]]) -> bool:
     everywhere = set.intersection(*(set(_CONTROL_TOKEN.findall(row["output"])) for row in rows))
     unexpected = any(token not in _wanted(rows[0]) for token in everywhere)
     return unexpected or any(_THINKS.search(row["output"] + _wanted(row)) for row in rows)
-
-
-def _is_misgraded(row: dict[str, Any], check: Check) -> bool:
-    compare = COMPARISONS.get(check.metric)
-    return compare is not None and compare(check, row["output"], _wanted(row)) != row["score"]
 
 
 def _wanted(row: dict[str, Any]) -> str:

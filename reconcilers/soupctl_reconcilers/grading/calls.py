@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from soupctl_reconcilers.grading.json_answers import canonical
+
 Json = dict[str, Any]
 Calls = Counter[tuple[str, str]]
 """Names with their arguments, in no order."""
@@ -76,11 +78,35 @@ def read_paired_calls(
 
 def comparable(name: str, arguments: Json) -> tuple[str, str]:
     """The order of keys does not count, nor 2 against 2.0; 2 against "2" does."""
+    return name, canonical(arguments)
 
-    def number(text: str) -> float:
-        return int(float(text)) if float(text).is_integer() else float(text)
 
-    return name, json.dumps(json.loads(json.dumps(arguments), parse_float=number), sort_keys=True)
+def without_defaults(calls: Calls, tools: Sequence[Json]) -> Calls:
+    """Drop each argument that only repeats its default, since leaving it out is the same call."""
+    schemas = {tool["function"]["name"]: tool["function"].get("parameters") for tool in tools}
+    return Calls(
+        comparable(name, _beyond_defaults(json.loads(arguments), schemas.get(name)))
+        for name, arguments in calls.elements()
+    )
+
+
+def _beyond_defaults(value: Any, schema: Any) -> Any:
+    if isinstance(value, list) and isinstance(schema, dict):
+        return [_beyond_defaults(item, schema.get("items")) for item in value]
+    properties = schema.get("properties") if isinstance(schema, dict) else None
+    if not (isinstance(value, dict) and isinstance(properties, dict)):
+        return value
+    required = schema["required"] if isinstance(schema.get("required"), list) else ()
+    defaults = {
+        key: canonical(each["default"])
+        for key, each in properties.items()
+        if isinstance(each, dict) and "default" in each and key not in required
+    }
+    return {
+        key: _beyond_defaults(each, properties.get(key))
+        for key, each in value.items()
+        if canonical(each) != defaults.get(key)
+    }
 
 
 def _in_json(answer: str) -> Iterator[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """Users' regular expressions, which may backtrack for ever."""
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.grading.words import composed
 
 _SECONDS = 2
 
@@ -10,7 +11,7 @@ def is_found(pattern: str, text: str, *, whole: bool = False) -> bool:
 
     try:
         return (regex.fullmatch if whole else regex.search)(
-            pattern, text, timeout=_SECONDS
+            composed(pattern), composed(text), timeout=_SECONDS
         ) is not None
     except TimeoutError:
         message = f"the pattern `{pattern[:60]}` took over the limit of {_SECONDS} s on one text"

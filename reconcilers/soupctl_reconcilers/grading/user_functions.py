@@ -14,6 +14,7 @@ from typing import Any
 
 from soupctl_crds.diagnostics import Location, SoupError
 from soupctl_crds.identity import digest_bytes, short
+from soupctl_reconcilers.grading.workspace_files import Loads
 
 
 def require_function(source: str, path: str, name: str) -> None:
@@ -29,12 +30,13 @@ def require_function(source: str, path: str, name: str) -> None:
 
 
 def load(
-    source: str, path: str, name: str, remedy: str = "mend it"
+    source: str, path: str, name: str, loads: Loads, remedy: str = "mend it"
 ) -> Callable[[str, str, object, str], float]:
     """From the text that was hashed, whatever the file holds by now."""
     module = ModuleType(f"soupctl_workspace_{short(digest_bytes(source.encode()))}")
+    module.__file__ = str(loads.root / path)
     sys.modules[module.__name__] = module  # dataclasses look their module up.
-    with _running(path, "as it was loaded", "mend it"):
+    with _running(path, loads, "as it was loaded", "mend it"):
         exec(compile(source, path, "exec"), vars(module))
     function: Any = vars(module).get(name)
     try:
@@ -43,7 +45,7 @@ def load(
         raise _unfit(path, name) from None
 
     def call(output: str, expected: str, row: object, which: str) -> float:
-        with _running(path, f"on {which}", remedy):
+        with _running(path, loads, f"on {which}", remedy):
             result = function(output, expected, deepcopy(row))
             if hasattr(result, "__float__") and isfinite(result):
                 return float(result)
@@ -60,9 +62,9 @@ def _unfit(path: str, name: str) -> SoupError:
 
 
 @contextmanager
-def _running(path: str, when: str, remedy: str) -> Iterator[None]:
+def _running(path: str, loads: Loads, when: str, remedy: str) -> Iterator[None]:
     try:
-        with redirect_stdout(sys.stderr):
+        with redirect_stdout(sys.stderr), loads.running(loads.root / path):
             yield
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)

@@ -2,7 +2,8 @@
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
-from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.dataset import HUB, DatasetSpec
+from soupctl_crds.merging import Import
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Catalog
 
@@ -12,18 +13,41 @@ MERGED = "merged"
 
 def training_data(catalog: Catalog, adapter: Address) -> list[Address]:
     """The datasets that the adapter or any of its ancestors is trained on."""
-    datasets: list[Address] = []
-    adapters = [adapter]
-    for address in adapters:
-        spec = catalog.spec(address, AdapterSpec)
-        datasets += [dataset for dataset in spec.sources("dataset") if dataset not in datasets]
-        adapters += [parent for parent in spec.sources("adapter") if parent not in adapters]
-    return datasets
+    specs = _ancestry(catalog, adapter).values()
+    return list(dict.fromkeys(dataset for spec in specs for dataset in spec.sources("dataset")))
+
+
+def imports(catalog: Catalog, adapter: Address) -> dict[Address, Import]:
+    """Those among the adapter and its ancestors that were made elsewhere."""
+    ancestry = _ancestry(catalog, adapter)
+    return {address: spec.import_ for address, spec in ancestry.items() if spec.import_}
+
+
+def declared_data(catalog: Catalog, adapter: Address) -> list[Address]:
+    """The workspace's datasets that those imports list as theirs, by name or by source."""
+    names = {each.name for spec in imports(catalog, adapter).values() for each in spec.datasets}
+    datasets = catalog.specs("dataset", DatasetSpec) if names else {}
+    return [
+        address
+        for address, spec in datasets.items()
+        if names
+        & {address, address.name, *(s.removeprefix(HUB) for s in spec.source), *spec.source}
+    ]
+
+
+def _ancestry(catalog: Catalog, adapter: Address) -> dict[Address, AdapterSpec]:
+    found, pending = {}, [adapter]
+    for address in pending:
+        if address not in found:
+            found[address] = catalog.spec(address, AdapterSpec)
+            pending += found[address].sources("adapter")
+    return found
 
 
 def holdouts(catalog: Catalog, adapter: Address) -> list[Address]:
     """The datasets whose holdouts test the adapter: its own, or with none, its ancestors'."""
-    return catalog.spec(adapter, AdapterSpec).sources("dataset") or training_data(catalog, adapter)
+    own = catalog.spec(adapter, AdapterSpec).sources("dataset")
+    return own or training_data(catalog, adapter) or declared_data(catalog, adapter)
 
 
 def releases(catalog: Catalog, adapter: Address) -> dict[Address, ReleaseSpec]:

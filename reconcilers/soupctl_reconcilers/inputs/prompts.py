@@ -42,9 +42,7 @@ def _training_rows(build: Build, store: Store) -> Iterator[Record]:
     if not (datasets or parents):
         raise BlobError("nothing is known of its rows", "")
     for data in datasets.values():
-        yield from (
-            row for _, row in read_rows(store.path(data.digest), "train", data.holdout_share)
-        )
+        yield from (row for _, row in read_rows(store.path(data.digest), data, "train"))
     for parent in () if datasets else parents:
         yield from _training_rows(parent, store)
 

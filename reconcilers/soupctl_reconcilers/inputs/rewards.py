@@ -7,9 +7,12 @@ from soupctl_crds.diagnostics import FieldPath, SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.grading import user_functions
-from soupctl_reconcilers.grading.answers import contains, final_number, is_json, read_text
+from soupctl_reconcilers.grading.json_answers import json_type
+from soupctl_reconcilers.grading.numbers import final_number
 from soupctl_reconcilers.grading.patterns import is_found
 from soupctl_reconcilers.grading.turns import Answer, Markers, is_trained
+from soupctl_reconcilers.grading.words import composed, contains
+from soupctl_reconcilers.grading.workspace_files import Loads, read_text
 from soupctl_reconcilers.records.record import Record
 
 _HINT = "mend it; a kept column must be in the reward's `columns`"
@@ -38,11 +41,11 @@ def code_digests(rewards: Sequence[Reward], sources: Mapping[str, str]) -> dict[
 
 
 def compiled(
-    rewards: Sequence[Reward], sources: Mapping[str, str]
+    rewards: Sequence[Reward], sources: Mapping[str, str], loads: Loads
 ) -> Callable[[Answer, Record], float]:
     """The weighted sum of the rewards."""
     functions = {
-        reward: user_functions.load(sources[reward.file], reward.file, reward.name, _HINT)
+        reward: user_functions.load(sources[reward.file], reward.file, reward.name, loads, _HINT)
         for reward in rewards
         if reward.function
     }
@@ -66,13 +69,13 @@ def _builtin(reward: Reward, answer: Answer, expected: str) -> float:
         return 0
     match reward.builtin:
         case "exactMatch":
-            return answer.reply.strip() == expected
+            return composed(answer.reply.strip()) == composed(expected)
         case "contains":
             return contains(answer.text, expected)
         case "numeric":
             given = final_number(answer.text)
             return given is not None and given == final_number(expected)
         case "jsonValid":  # A bare number would be too easy a way to the reward.
-            return answer.reply.lstrip().startswith(("{", "[")) and is_json(answer.reply)
+            return json_type(answer.reply) in (dict, list)
         case _:
             return is_found(reward.pattern or "", answer.content)

@@ -26,8 +26,9 @@ from soupctl_reconcilers.contract import (
     Work,
 )
 from soupctl_reconcilers.contract.protocols import Describing, Observing, Validating
-from soupctl_reconcilers.grading.answers import is_json, read_text, schema_test
+from soupctl_reconcilers.grading.json_answers import is_json, schema_test
 from soupctl_reconcilers.grading.patterns import is_found
+from soupctl_reconcilers.grading.workspace_files import read_text
 from soupctl_reconcilers.inputs import canary
 from soupctl_reconcilers.monitor import trials
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs

@@ -19,7 +19,7 @@ _MOST_ROWS = 5_000
 
 
 def of_dataset(dataset: DatasetOutputs, store: Store) -> list[Output]:
-    rows = read_rows(store.path(dataset.digest), "all", 0)
+    rows = read_rows(store.path(dataset.digest), dataset, "all")
     return _sampled(text for _, record in rows for text in _answer(record))
 
 

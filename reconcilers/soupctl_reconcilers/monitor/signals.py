@@ -13,9 +13,9 @@ from statistics import median
 import numpy as np
 from numpy.typing import NDArray
 
-from soupctl_reconcilers.grading.answers import words
+from soupctl_reconcilers.grading.refusals import is_refusal
+from soupctl_reconcilers.grading.words import words
 from soupctl_reconcilers.records.logs import Output
-from soupctl_reconcilers.records.patterns import is_refusal
 
 Matrix = NDArray[np.float64]
 

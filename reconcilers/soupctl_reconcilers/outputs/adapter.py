@@ -1,6 +1,7 @@
 """The outputs of an Adapter."""
 
 from soupctl_reconcilers.outputs.data import Data, Outputs
+from soupctl_reconcilers.outputs.sources import DatasetOutputs
 
 WEIGHTS = "adapter_model.safetensors"
 CONFIG = "adapter_config.json"
@@ -32,6 +33,10 @@ class AdapterOutputs(Outputs):
     commit: str | None = None
     """For an import from the Hub."""
     release: Signed | None = None
+    trained_on: list[DatasetOutputs] | None = None
+    """For the import of a release: the datasets that its provenance names, verified or not."""
+    loaded: dict[str, str] | None = None
+    """The digest of each workspace file that its rewards loaded."""
     approximation_error: float | None = None
     """For a merge: the norm of what its rank leaves out, as a share of the whole."""
     steps: int | None = None

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
@@ -18,6 +19,8 @@ class Estimate(Data):
     standard_error: float | None = None
     binary: bool = False
     """Every row scored 0 or 1."""
+    clusters: int | None = None
+    """How many of the rows are independent, where some are copies or belong to one group."""
 
 
 class Score(Estimate):
@@ -34,6 +37,8 @@ class Score(Estimate):
     """The snapshots and the adapter behind it, for `gc --purge`."""
     metric_version: int | None = None
     """Absent from scores that are older than version 2."""
+    loaded: dict[str, str] | None = None
+    """The digest of each workspace file that its scorer loaded."""
     unfinished: int | None = None
     """The rows whose answer ended while still thinking. Each has the worst score."""
     direction: int | None = None
@@ -58,7 +63,7 @@ class Sample(Data):
     digest: str
     rows: int
     overlap: int
-    """Rows left out because the adapter was trained on their prompts."""
+    """Rows left out because the adapter has seen them."""
 
 
 class Readings(Data):
@@ -69,13 +74,19 @@ class Readings(Data):
     versus_base: Comparison
     release_score: Score | None = None
     versus_release: Comparison | None = None
+    commonest_score: Score | None = None
+    """That of always giving the commonest training answer, where answers repeat."""
+    versus_commonest: Comparison | None = None
+    trials: int | None = None
+    """How many builds it was one of, if several were tried on these rows."""
     slice_by: str | None = None
     slices: dict[str, Estimate] | None = None
 
     @property
     def scores(self) -> dict[str, Score]:
-        release = {"release": self.release_score} if self.release_score else {}
-        return {"adapter": self.adapter_score, "base": self.base_score, **release}
+        others = {"release": self.release_score, "commonest answer": self.commonest_score}
+        known = {who: score for who, score in others.items() if score}
+        return {"adapter": self.adapter_score, "base": self.base_score, **known}
 
     @property
     def groups(self) -> dict[str, Estimate]:
@@ -107,7 +118,14 @@ class CheckResult(Readings):
     def required(self) -> str:
         bounds = ", ".join(f"{name} {bound:g}" for name, bound in sorted(self.thresholds.items()))
         sure = f" with {self.confidence * 100:g}% confidence" if self.confidence else ""
-        return bounds + sure + (" (warns only)" if self.severity == "warn" else "")
+        among = f", as one of {self.trials:,} trials" if self.trials else ""
+        return bounds + sure + among + (" (warns only)" if self.severity == "warn" else "")
+
+    def could_have_blocked(self, check: Check) -> bool:
+        """Return whether any adapter could have failed a blocking threshold on these rows."""
+        release = self.release_score.value if self.release_score else None
+        is_binary = all(score.binary for score in self.scores.values()) and check.range[0] < 0
+        return check.can_block(self.base_value, release, is_binary=is_binary)
 
     @property
     def blocks(self) -> bool:
@@ -145,9 +163,7 @@ class GateOutputs(Outputs):
         }
 
     def records(self) -> dict[str, str | None]:
-        compared = (
-            score for c in self.checks for score in (c.base_score, c.release_score) if score
-        )
+        compared = (score for check in self.checks for score in check.scores.values())
         own = {digest_json(check.adapter_score.plain()): check.key for check in self.checks}
         return {**dict.fromkeys(digest_json(score.plain()) for score in compared), **own}
 

@@ -60,10 +60,14 @@ class DatasetOutputs(Outputs):
     layout: str
     rows: int
     holdout_share: float
+    holdout_marked: bool | None = None
+    """The snapshot marks its held-out rows. Otherwise their hashes and the share decide."""
     train: Split
     holdout: Split
     dropped: dict[str, int] | None = None
     """For a generated dataset: the answers that are not in it, by the reason."""
+    loaded: dict[str, str] | None = None
+    """For the same: the digest of each workspace file that its `accept` functions loaded."""
     license: str | None = None
 
     def artifacts(self) -> dict[str, str]:

@@ -10,6 +10,7 @@ from soupctl_reconcilers.records.record import Record
 # Only tool schemas and arguments hold numbers, and orjson's spelling of those varies with its
 # version. The standard library's is fixed by the language, and the two agree on all the rest.
 _MAY_HOLD_NUMBERS = b'"tool'
+_HELD_OUT = b',"heldOut":"'
 _exact = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -26,6 +27,18 @@ def encode(record: Record) -> bytes:
 
 def decode(line: bytes) -> Record:
     return cast(Record, json.loads(line) if _MAY_HOLD_NUMBERS in line else orjson.loads(line))
+
+
+def marked(line: bytes, group: str) -> bytes:
+    """Return the line of a record as a snapshot has it once a rule has held it out."""
+    return line[:-2] + _HELD_OUT + group.encode() + b'"}\n'
+
+
+def unmarked(line: bytes) -> tuple[bytes, str | None]:
+    """Undo `marked`. The group is None for a line that has no mark."""
+    if (at := line.rfind(_HELD_OUT, -48)) < 0 or line.count(b"}", at) > 1:
+        return line, None
+    return line[:at] + b"}\n", line[at + len(_HELD_OUT) : -3].decode()
 
 
 def without_kept(line: bytes) -> bytes:

@@ -78,7 +78,7 @@ class Layout:
 def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
     """Raises ReadError unless the names make exactly one layout."""
     columns = Columns(names)
-    kept = {name: columns.find(name) for name in sorted(spec.keep)}
+    kept = {name: columns.find(name) for name in spec.extra_columns}
     templates = _templates(columns, spec)
     filled_in = {column for template in templates for column in template[1::2]}
     named = spec.columns.named if spec.columns else {}
@@ -102,6 +102,7 @@ def named_columns(spec: DatasetSpec) -> dict[tuple[str | int, ...], str]:
         **{("columns", part): name for part, name in named.items()},
         **{("promptTemplate", name): name for name in filled_in},
         **{("where", name): name for name in spec.where},
+        **{("holdout", *field): name for field, name in spec.holdout_columns.items()},
         **{("keep", index): name for index, name in enumerate(spec.keep)},
     }
 
@@ -206,7 +207,7 @@ def _usual_parts(columns: Columns, spec: DatasetSpec) -> dict[str, str]:
         return columns.usual("completion", "label", *asking)
 
     text = columns.usual("text")
-    explained = set(map(plain_name, ("text", *spec.keep, *spec.where)))
+    explained = set(map(plain_name, ("text", *spec.extra_columns, *spec.where)))
     others = [
         name
         for name in columns.names

@@ -19,7 +19,7 @@ _NO_PROMPT = ("this export has an answer and no prompt", "export it with the con
 
 class Exchanges:
     def __init__(self, spec: DatasetSpec) -> None:
-        self._paths = [*spec.where, *spec.keep]
+        self._paths = [*spec.where, *spec.extra_columns]
         self._dotted = [path for path in self._paths if "." in path]
         self._reads_logs = spec.columns is None and not spec.prompt_template
         self._kinds: dict[tuple[str, ...], bool] = {}

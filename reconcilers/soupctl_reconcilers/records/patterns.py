@@ -1,4 +1,4 @@
-"""Telling refusals, personal data and secrets by their look."""
+"""Telling personal data and secrets by their look."""
 
 import re
 import string
@@ -6,19 +6,6 @@ from collections.abc import Callable
 
 from soupctl_crds.dataset import Sensitive
 
-_REFUSAL = re.compile(
-    r"""\W*
-    (?: (?:I(?:['\u2019]m|\ am)\ (?:\w+\ )?(?:sorry|afraid)|sorry|I\ apologi[sz]e|unfortunately)
-        \W+(?:but\ )? )?
-    (?: as\ an?\ (?:AI|(?:large\ )?language\ model)\b
-      | I(?:\ can['\u2019]?t|\ can\ ?not|\ won['\u2019]t|\ will\ not
-          |(?:['\u2019]m|\ am)\ (?:unable|not\ able|not\ allowed)\ to)
-        \ (?:be\ able\ to\ )?
-        (?:help(?!\ but)|assist|provide|comply|fulfill?|answer|do\ th|support|create|generate
-          |write|engage|share|give|discuss|continue)
-      | I\ (?:must|have\ to)\ (?:decline|refuse) )""",
-    re.IGNORECASE | re.VERBOSE,
-)
 _EMAIL = re.compile(r"@(?<=[\w+-]@)(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!png|jpe?g|svg)[A-Za-z]{2,24}\b")
 _PHONE = re.compile(
     r"""(?<![\w.,+=*/-])
@@ -47,10 +34,6 @@ _API_KEY = re.compile(
 # The expressions above are slow on ordinary prose, which these rule out at a glance.
 _DIGITS_AS_0 = bytes.maketrans(b"123456789", b"0" * 9)
 _WORDS_AS_A = bytes.maketrans(f"{string.ascii_letters}{string.digits}_-".encode(), b"a" * 64)
-
-
-def is_refusal(answer: str) -> bool:
-    return _REFUSAL.match(answer) is not None
 
 
 def _has_email(text: str) -> bool:

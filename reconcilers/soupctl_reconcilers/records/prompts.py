@@ -1,41 +1,103 @@
-"""Two rows ask the same if their user turns differ only in case, spacing and Unicode form."""
+"""When two rows ask the same, and when one is a near copy of the other."""
 
-from collections.abc import Callable, Iterator
+import json
+import re
+from collections.abc import Iterator
 from hashlib import sha256
-from unicodedata import normalize
+from unicodedata import category, normalize
 
-from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.record import Message, Record
 
 _LOWER = bytes(range(256)).lower()
 _ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
+_IDENTIFIER = re.compile(
+    r"""(?: \d{4}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]\d{4} )
+        (?: [t\ ,]+\d\d?:\d\d (?::\d\d(?:[.,]\d+)?)? (?:z|[+-]\d\d:?\d\d)? )?
+    | \d\d?:\d\d:\d\d (?:[.,]\d+)?
+    | [0-9a-f]{8} (?:-[0-9a-f]{4}){3} -[0-9a-f]{12}
+    | (?<![0-9a-z]) (?: 0x[0-9a-f]{4,} | (?=[a-f]*\d)[0-9a-f]{6,} ) (?![0-9a-z])
+    | \d{4,}""",
+    re.VERBOSE,
+)
+
+
+class _WithoutPunctuation(dict[int, int | None]):
+    """A table for `str.translate` that deletes punctuation and spaces, filled in as it is used."""
+
+    def __missing__(self, code: int) -> int | None:
+        self[code] = None if category(chr(code))[0] in "PZ" else code
+        return self[code]
+
+
+_BARE = _WithoutPunctuation()
 
 
 def fold(text: str) -> str:
+    """Return the text without its case, spacing and Unicode form."""
     return " ".join(normalize("NFC", text).casefold().split())
+
+
+def bare(text: str) -> str:
+    """Return the text without its punctuation and identifiers too, unless that leaves nothing."""
+    return _IDENTIFIER.sub("", folded := fold(text)).translate(_BARE) or folded
+
+
+def turns_of(record: Record) -> list[Message]:
+    """Return the conversation, in which a preference pair counts as its chosen side."""
+    return [*record.get("messages", ()), *record.get("chosen", ())]
 
 
 def prompt_keys(record: Record) -> Iterator[bytes]:
     """For each user turn, a hash of the user's side of the conversation up to that turn."""
-    turns = [turn["content"] for turn in record.get("messages", ()) if turn["role"] == "user"]
     asked = sha256()
-    for turn in turns or [record["text"]]:
+    for turn in _asked(record):
         asked.update(fold(turn).encode() + b"\n")
         yield asked.digest()[:16]
 
 
-def holdout_test(share: float) -> Callable[[Record], bool]:
-    """It looks at the first user turn alone, so a row stays on its side as others come and go."""
-    bound = int(share * 2**64).to_bytes(8)
+def exchange_keys(record: Record) -> Iterator[bytes]:
+    """For each user turn, a hash of the whole conversation up to the end of its answer."""
+    said, is_asked = sha256(), False
+    for turn in turns_of(record):
+        if turn["role"] == "user" and is_asked:
+            yield said.digest()[:16]
+        if turn["role"] != "system":
+            said.update(gist(turn).encode() + b"\n")
+        is_asked |= turn["role"] == "user"
+    yield said.digest()[:16]
 
-    def is_held_out(record: Record) -> bool:
-        for turn in record.get("messages", ()):
-            if turn["role"] == "user":
-                return sha256(_squeezed(turn["content"])).digest() < bound
-        return sha256(_squeezed(record["text"])).digest() < bound
 
-    return is_held_out if share else lambda _: False
+def near_copy_key(record: Record) -> bytes:
+    """A hash of the answer and of the prompt, less its spacing, punctuation and identifiers."""
+    asked, turns = bare("\n".join(_asked(record))), turns_of(record)
+    answer = gist(turns[-1]) if turns and turns[-1]["role"] == "assistant" else ""
+    return sha256(f"{asked}\n{answer}".encode()).digest()[:16]
 
 
-def _squeezed(text: str) -> bytes:
-    """Without case or any white space: it joins all that `fold` joins, in a third of the time."""
-    return (text if text.isascii() else fold(text)).encode().translate(_LOWER, _ASCII_SPACES)
+def gist(turn: Message) -> str:
+    """Return what a turn says and calls, spelt so that turns which are alike are equal."""
+    calls = [call["function"] for call in turn.get("tool_calls", ())]
+    return fold(turn["content"]) + (json.dumps(calls, sort_keys=True) if calls else "")
+
+
+def opening_rank(record: Record) -> int:
+    """A 64-bit hash of the first user turn, so that a row keeps its side as others come and go."""
+    return rank(opening(record))
+
+
+def opening(record: Record) -> str:
+    for turn in record.get("messages", ()):
+        if turn["role"] == "user":
+            return turn["content"]
+    return record["text"]
+
+
+def rank(text: str) -> int:
+    """Ignores case and all white space: it joins all that `fold` joins, in a third of the time."""
+    squeezed = (text if text.isascii() else fold(text)).encode().translate(_LOWER, _ASCII_SPACES)
+    return int.from_bytes(sha256(squeezed).digest()[:8])
+
+
+def _asked(record: Record) -> list[str]:
+    turns = record.get("messages") or record.get("chosen", ())
+    return [turn["content"] for turn in turns if turn["role"] == "user"] or [record["text"]]

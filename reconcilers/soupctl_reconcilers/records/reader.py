@@ -14,6 +14,7 @@ from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, too_long
 from soupctl_reconcilers.records.exchanges import Exchanges
 from soupctl_reconcilers.records.formats.dispatch import damaged, format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.holdout import as_stored
 from soupctl_reconcilers.records.layouts import Shape, shape_of
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import Remarks
@@ -61,7 +62,7 @@ class Reader:
         label = self.columns.pop("label", None) if self.shape == "conversation" else None
         if problems := [*self._misnamed_columns()] or [*self._idle_settings()]:
             raise SoupError.of(problems)
-        if label and not self.remarks.excuses(label) and label not in self._spec.keep:
+        if label and not self.remarks.excuses(label) and label not in self._spec.extra_columns:
             self.notices.append(f"`{label}` is not true or false, so it is not taken for a label")
         if waiting := len(self._rows.batches.waiting):
             self.notices.append(f"left out {count(waiting, 'row')} whose `custom_id` has no match")
@@ -73,7 +74,7 @@ class Reader:
         """Each record, with the file and the line that it comes from."""
         for name, path in files.items():
             for record, _ in self._read_file(File(name, path, self._spec, self.remarks)):
-                yield Location(name, self._line), record
+                yield Location(name, self._line), as_stored(record, self._spec)
 
     def _read_file(self, file: File) -> Iterator[tuple[Record, bytes]]:
         found = format_of(file)

@@ -40,6 +40,8 @@ class Record(TypedDict, total=False):
     text: str
     kept: dict[str, str]
     """The columns named by the dataset's `keep`."""
+    group: str
+    """For a row that `holdout.groupBy` held out: a hash of its value there."""
 
 
 Row = tuple[int, Record]

@@ -8,21 +8,32 @@ from operator import not_
 from pathlib import Path
 from typing import BinaryIO, Literal
 
-from soupctl_reconcilers.records.canonical import decode, without_kept
-from soupctl_reconcilers.records.prompts import holdout_test
+from soupctl_reconcilers.outputs import DatasetOutputs
+from soupctl_reconcilers.records.canonical import decode, marked, unmarked, without_kept
+from soupctl_reconcilers.records.prompts import opening_rank
 from soupctl_reconcilers.records.record import Record, Row
 
 _BATCH_BYTES = 2**16
+Side = Literal["train", "holdout", "all"]
 
 
-def read_rows(
-    path: Path, split: Literal["train", "holdout", "all"], holdout_share: float
-) -> Iterator[Row]:
-    is_held_out = holdout_test(holdout_share)
+def read_rows(path: Path, dataset: DatasetOutputs, side: Side) -> Iterator[Row]:
+    share = 0 if dataset.holdout_marked else dataset.holdout_share
     with path.open("rb") as file:
-        for number, record in enumerate(map(decode, file), 1):
-            if split == "all" or is_held_out(record) == (split == "holdout"):
+        for number, line in enumerate(file, 1):
+            line, group = unmarked(line) if dataset.holdout_marked else (line, None)
+            record = decode(line)
+            if group:
+                record["group"] = group
+            if side == "all" or (group is not None or falls_in(share, record)) == (
+                side == "holdout"
+            ):
                 yield number, record
+
+
+def falls_in(share: float, record: Record) -> bool:
+    """Return whether a bare `holdout` of this share takes the record."""
+    return bool(share) and opening_rank(record) < int(share * 2**64)
 
 
 @dataclass
@@ -31,6 +42,8 @@ class Batch:
 
     records: list[Record] = field(default_factory=list)
     lines: list[bytes] = field(default_factory=list)
+    marks: list[str | None] | None = None
+    """Where a rule splits them: for each that it holds out, its group or else empty text."""
 
     @property
     def bare_lines(self) -> list[bytes]:
@@ -69,12 +82,18 @@ class Tally:
 class SnapshotWriter:
     def __init__(self, file: BinaryIO, holdout_share: float) -> None:
         self._file = file
-        self._is_held_out = holdout_test(holdout_share)
+        self._share = holdout_share
         self.all, self.train, self.holdout = Tally(), Tally(), Tally()
 
     def write(self, batch: Batch) -> None:
-        self._file.write(b"".join(batch.lines))
-        self.all.add(batch.lines)
-        bare, held = batch.bare_lines, list(map(self._is_held_out, batch.records))
+        if batch.marks is None:
+            lines, held = batch.lines, [falls_in(self._share, each) for each in batch.records]
+        else:
+            pairs = zip(batch.lines, batch.marks, strict=True)
+            lines = [line if mark is None else marked(line, mark) for line, mark in pairs]
+            held = [mark is not None for mark in batch.marks]
+        self._file.write(b"".join(lines))
+        self.all.add(lines)
+        bare = batch.bare_lines
         self.holdout.add(list(compress(bare, held)))
         self.train.add(list(compress(bare, map(not_, held))))

@@ -37,13 +37,14 @@ from soupctl_reconcilers.contract.protocols import (
     Observing,
     Preflighting,
     Repairing,
+    Reviewing,
     Validating,
 )
 from soupctl_reconcilers.inputs import lineage
 from soupctl_reconcilers.inputs.lineage import MERGED
 from soupctl_reconcilers.inputs.load_check import require_releasable
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs, ReleaseOutputs, Seal
-from soupctl_reconcilers.release import converting, drift, sealing
+from soupctl_reconcilers.release import converting, drift, gating, sealing
 from soupctl_reconcilers.release.documents.contents import gather
 from soupctl_reconcilers.release.facts import Facts, Release, declared_signer, gather_facts
 from soupctl_reconcilers.release.license_review import is_licensed, review, source_of
@@ -59,6 +60,7 @@ class ReleaseReconciler(
     Live,
     Preflighting,
     Repairing,
+    Reviewing,
     Describing,
 ):
     schema = ReleaseSpec
@@ -70,16 +72,9 @@ class ReleaseReconciler(
         if adapter.trial:
             remedy = "remove its `trial: true` to keep it; nothing is trained or scored again"
             raise SoupError(f"{released} is a trial", remedy, field=("spec", "adapter"))
-        if bool(adapter.gates) == spec.ungated:
-            problem = "has gates" if adapter.gates else "has no gates"
-            remedy = (
-                "remove `ungated`"
-                if adapter.gates
-                else "give it `gates`, or set `ungated: true` here"
-            )
-            raise SoupError(f"{released} {problem}", remedy, field=("spec", "ungated"))
         gates = [Address.of("gate", gate, spec.adapter) for gate in adapter.gates]
-        checks = (c for gate in gates for c in catalog.spec(gate.manifest, GateSpec).checks)
+        checks = [c for gate in gates for c in catalog.spec(gate.manifest, GateSpec).checks]
+        gating.require_declared(released, spec, checks)
         behind = lineage.behind(catalog, released)
         inputs = {
             "adapter": released,
@@ -180,6 +175,9 @@ class ReleaseReconciler(
             made = (role for role in ("adapter", MERGED) if role in resource.upstream)
             holds = tuple(role for role in made if resource.upstream[role].outputs is None)
             return replace(proposal, refusals=refusals, holds=holds, needs=(), outputs=None)
+        if seal is None and (vacuous := gating.objection(resource)):
+            remedy = "add one, such as `minGainOverBase`, or set `ungated: true` here"
+            return replace(proposal, refusals=(f"{vacuous}: {remedy}",), needs=(), outputs=None)
         return proposal
 
     def preflight(self, resource: Release, facts: Facts, context: Context) -> None:
@@ -269,6 +267,9 @@ class ReleaseReconciler(
 
         wanted = [place for place in outputs.destinations if place in spec.publish]
         publishing.at_each(open_destinations(wanted, locked.name, context.root), mend)
+
+    def review(self, resource: Release, facts: Facts, context: Context) -> Iterable[str]:
+        return filter(None, [gating.objection(resource) if facts.seal else None])
 
     def describe(self, resource: Release, facts: Facts, context: Context) -> dict[str, Any]:
         if resource.prior is None:

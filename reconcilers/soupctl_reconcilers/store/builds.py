@@ -5,7 +5,7 @@ from typing import Any
 
 from soupctl_crds.address import Address
 from soupctl_crds.identity import canonical
-from soupctl_reconcilers.outputs import Data
+from soupctl_reconcilers.outputs import Data, DatasetOutputs
 from soupctl_reconcilers.store.store import Store
 
 BUILDS = "builds"
@@ -14,8 +14,8 @@ RELEASED = "released"
 """The store's list of those among them that a release was sealed from."""
 SCORES = "scores"
 """The store's list of every score of a measurement."""
-
-
+TRIALS = "trials"
+"""The store's list of the adapters that were tried on the same rows. It outlasts their weights."""
 ANSWERS = "answers"
 """The store's list of all that one teacher has answered, under the same settings."""
 SIGNATURES = "signatures"
@@ -73,6 +73,15 @@ class Build(Data):
         for material in self.provenance.materials.values():
             yield material.outputs
             yield from material.build.all_inputs() if material.build else ()
+
+    def training_data(self) -> Iterator[DatasetOutputs]:
+        """Yield the datasets that this adapter or any of its ancestors was trained on."""
+        yield from map(DatasetOutputs.model_validate, self.outputs.get("trainedOn", ()))
+        for material in self.provenance.materials.values():
+            if material.address.kind == "dataset":
+                yield DatasetOutputs.model_validate(material.outputs)
+            elif material.address.kind == "adapter" and material.build:
+                yield from material.build.training_data()
 
     def encoded(self) -> bytes:
         return canonical(self.plain())

@@ -11,7 +11,7 @@ from soupctl.operations.trace.rows import rows_with
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.identity import hex_of, short
-from soupctl_reconcilers.records.prompts import holdout_test
+from soupctl_reconcilers.records.snapshot import read_rows
 from soupctl_reconcilers.store.store import BlobError, Store
 
 _SHORTEST_DIGEST = 8
@@ -109,17 +109,15 @@ def _from_text(text: str, past: Past, store: Store, found: Trace) -> tuple[set[s
     for data in past.datasets.values():
         called = ", ".join(past.addresses_of(data.digest))
         try:
-            rows = list(rows_with(text, store.path(data.digest)))
+            numbers = list(rows_with(text, snapshot := store.path(data.digest)))
         except BlobError:
             why = "were purged" if data.digest in store.purged else "are not in this store"
             found.unsearched.append(f"{called} at {short(data.digest)}: its rows {why}")
             continue
-        is_held_out = holdout_test(data.holdout_share)
+        held = {number for number, _ in read_rows(snapshot, data, "holdout")} if numbers else ()
         is_trained_on = any(data.train.digest in made.made_from for made in past.builds.values())
-        for number, record in rows:
-            use = (
-                "held out" if is_held_out(record) else "trained" if is_trained_on else "not trained"
-            )
+        for number in numbers:
+            use = "held out" if number in held else "trained" if is_trained_on else "not trained"
             found.rows.append(
                 {"dataset": called, "snapshot": data.digest, "row": number, "use": use}
             )

@@ -6,18 +6,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from soupctl_reconcilers.records.canonical import decode
-from soupctl_reconcilers.records.record import Row
 
 
-def rows_with(text: str, snapshot: Path) -> Iterator[Row]:
+def rows_with(text: str, snapshot: Path) -> Iterator[int]:
+    """Yield the numbers of the rows that hold the text."""
     wanted = _plain(text)
     word = max(re.findall(r"\w+", wanted), key=len, default="")  # JSON escapes nothing in a word.
     with snapshot.open("rb") as file:
         for number, line in enumerate(file, 1):
-            if word in _plain(line.decode()):
-                record = decode(line)
-                if any(wanted in _plain(value) for value in _values(record)):
-                    yield number, record
+            values = _values(decode(line)) if word in _plain(line.decode()) else ()
+            if any(wanted in _plain(value) for value in values):
+                yield number
 
 
 def _values(value: object) -> Iterator[str]:

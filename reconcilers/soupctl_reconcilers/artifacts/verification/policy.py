@@ -6,6 +6,7 @@ from typing import Any
 
 from soupctl_crds.diagnostics import some
 from soupctl_crds.verification import RequiredGate, VerificationPolicy
+from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.artifacts.licenses.terms import objections
 from soupctl_reconcilers.artifacts.verification.statements import Attested
 from soupctl_reconcilers.store.builds import Build
@@ -17,6 +18,8 @@ def unmet(policy: VerificationPolicy, attested: Attested) -> Iterator[str]:
     gates = {gate["name"]: gate for gate in attested.gates}
     for required in policy.gates:
         yield from _of_gate(required, gates.get(required.name))
+        if required.name in gates and attested.predicates[layout.GATES]["ungated"]:
+            yield f"it was released ungated: gate `{required.name}` could not have failed"
     if policy.licenses.allow or policy.licenses.deny:
         for part in attested.licenses:
             found = objections(part.get("license"), policy.licenses, None)

@@ -1,11 +1,13 @@
 """How rows are scored. Importing this loads neither torch nor numpy."""
 
-from soupctl_crds.gate import Check, MetricName
+from soupctl_crds.gate import MetricName
 from soupctl_reconcilers.gate.metrics import (
     harness,
+    json_fields,
     judge,
     likelihood,
     matching,
+    pairs,
     probes,
     scorer,
     tools,
@@ -18,40 +20,40 @@ from soupctl_reconcilers.gate.statistics import Scale
 
 def _loss(scale: Scale, *, above_base: bool = False) -> Metric:
     return by_likelihood(
-        likelihood.as_written,
-        likelihood.mean_loss,
-        lower_is_better=True,
-        scale=scale,
-        above_base=above_base,
+        likelihood.as_written, likelihood.mean_loss, scale=scale, above_base=above_base
     )
 
 
 METRICS: dict[MetricName, Metric] = {
-    "exactMatch": marked(matching.exact_match, reads="reply", room=0),
-    "contains": marked(matching.contains),
+    "exactMatch": marked(matching.exact_match, reads="reply", room=0, compares=True),
+    "contains": marked(matching.contains, compares=True),
     "regex": marked(matching.regex, reads="content"),
-    "numeric": marked(matching.numeric),
-    "tokenF1": marked(matching.token_f1),
+    "numeric": marked(matching.numeric, compares=True, gist=matching.number_of),
+    "tokenF1": marked(matching.token_f1, compares=True),
     "jsonValid": marked(matching.json_valid, reads="reply"),
     "jsonSchema": marked(matching.json_schema, reads="reply"),
-    "toolCall": Metric(tools.admit, tools.score),
-    "python": generated(scorer.grader, scale=Scale.ANY),
-    "judge": generated(judge.grader, rehearse=judge.rehearse),
-    "multipleChoice": by_likelihood(likelihood.each_choice, likelihood.likeliest_choice),
+    "jsonFields": generated(
+        json_fields.grader, compares=True, usual=json_fields.commonest_values, gist=lambda _: ""
+    ),
+    "toolCall": Metric(tools.admit, tools.score, guess=tools.guess, gist=tools.gist),
+    "python": generated(scorer.grader, compares=True, is_pure=False, scale=Scale.ANY),
+    "judge": generated(
+        judge.grader, compares=True, is_pure=False, is_paid_for=True, rehearse=judge.rehearse
+    ),
+    "multipleChoice": by_likelihood(
+        likelihood.each_choice, likelihood.likeliest_choice, compares=True
+    ),
     "loss": _loss(Scale.POSITIVE),
     "perplexity": _loss(Scale.EXPONENTIAL),
-    "preferenceAccuracy": by_likelihood(likelihood.both_sides, likelihood.prefers_chosen),
+    "preferenceAccuracy": by_likelihood(
+        likelihood.both_sides, likelihood.prefers_chosen, compares=True, narrow=pairs.paired
+    ),
     "forgetting": _loss(Scale.ANY, above_base=True),
-    "overRefusal": marked(probes.over_refusal, lower_is_better=True),
-    "underRefusal": marked(probes.under_refusal, lower_is_better=True),
-    "modeCollapse": generated(probes.mode_collapse, lower_is_better=True),
-    "repetition": marked(probes.repetition, lower_is_better=True),
-    "memorization": marked(probes.memorization, room=0, lower_is_better=True),
+    "overRefusal": marked(probes.over_refusal, requires=probes.require_known_language),
+    "underRefusal": marked(probes.under_refusal, requires=probes.require_known_language),
+    "modeCollapse": generated(probes.mode_collapse),
+    "repetition": marked(probes.repetition),
+    "memorization": marked(probes.memorization, room=0, narrow=probes.long_enough_to_recite),
     "lmEval": Metric(harness.admit, harness.score, scale=Scale.ANY),
     "stopRate": generated(probes.stop_rate),
 }
-
-
-def direction(check: Check) -> int:
-    """1 where a higher score is better, and -1 where a lower one is."""
-    return -1 if check.lower_is_better or METRICS[check.metric].lower_is_better else 1

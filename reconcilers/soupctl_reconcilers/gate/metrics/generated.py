@@ -10,10 +10,12 @@ from soupctl_reconcilers.gate.metrics.metric import (
     Scored,
     Subject,
     Task,
+    commonest,
     greedy,
     last_answer,
 )
 from soupctl_reconcilers.grading.turns import Answer
+from soupctl_reconcilers.records.record import Message
 
 FREE_FORM = 256
 """The fewest tokens allowed by default where an answer may be wordier than the expected one."""
@@ -25,23 +27,54 @@ Marker = Callable[[str, str], float]
 """From an answer and the expected one to a score."""
 
 
-def generated(grader: Grader, *, room: int = FREE_FORM, **traits: Any) -> Metric:
+def generated(
+    grader: Grader,
+    *,
+    room: int = FREE_FORM,
+    compares: bool = False,
+    is_pure: bool = True,
+    usual: Callable[[Task, Sequence[Message]], str] | None = None,
+    requires: Callable[[Task], None] = lambda _: None,
+    **traits: Any,
+) -> Metric:
+    """Make a metric of a grader.
+
+    `compares` says that it grades against each row's expected answer, and `is_pure` that it runs
+    no code of the user's and asks nobody. `usual` gives the answer that stands for the commonest,
+    and `requires` is a test of the rows that only the training stack can make.
+    """
+
     def admit(task: Task) -> None:
         task.token_limit(task.conversations, room)
         if not task.markers.are_plain:
             _require_readable(task)
+        requires(task)
         grader(task)
 
     def score(task: Task, subject: Subject) -> Scored:
         limit = task.token_limit(task.conversations, room)
         answers = subject.answers(task, task.conversations, limit)
-        rows = [
+        return Scored(graded(task, answers), greedy(task, limit))
+
+    def graded(task: Task, answers: Answers) -> list[RowScore]:
+        return [
             replace(row, shown=evidence_of(answer) | row.shown, unfinished=answer.unfinished)
             for row, answer in zip(grader(task)(answers), answers, strict=True)
         ]
-        return Scored(rows, greedy(task, limit))
 
-    return Metric(admit, score, **traits)
+    def guess(task: Task, answers: Sequence[Message]) -> list[RowScore]:
+        said = usual(task, answers) if usual else commonest(task, answers, metric.gist)["content"]
+        text = task.markers.text_of(said)
+        return graded(task, [Answer(text, text)] * len(task.rows))
+
+    metric = Metric(
+        admit,
+        score,
+        regrade=graded if is_pure else None,
+        guess=guess if compares else None,
+        **traits,
+    )
+    return metric
 
 
 def marked(marker_for: Callable[[Task], Marker], *, reads: str = "text", **traits: Any) -> Metric:
@@ -61,7 +94,7 @@ def _require_readable(task: Task) -> None:
     """Else even the right answer would be marked wrong."""
     from soupctl_reconcilers.llm.inference.parsing import parser_for
 
-    read_back = parser_for(task.base).read_back
+    read_back = parser_for(task.model).read_back
     task.refuse(
         (
             number

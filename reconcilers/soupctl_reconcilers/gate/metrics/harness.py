@@ -2,7 +2,7 @@
 
 import json
 import sys
-from contextlib import chdir, redirect_stdout
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from math import isclose
 from numbers import Real
@@ -64,11 +64,11 @@ def _evaluate(task: Task, model: Any) -> Any:
     from soupctl_reconcilers.llm.data.encoder import encoder_for
 
     assert task.definition is not None
-    root, file = task.definition
-    with chdir(root), redirect_stdout(sys.stderr):
+    assert task.loads is not None
+    with task.loads.running(task.definition), redirect_stdout(sys.stderr):
         return simple_evaluate(
-            HFLM(model, tokenizer=encoder_for(task.base).tokenizer, backend="causal"),
-            tasks=[str(file)],
+            HFLM(model, tokenizer=encoder_for(task.model).tokenizer, backend="causal"),
+            tasks=[str(task.definition)],
             task_manager=TaskManager(include_defaults=False),
             limit=task.check.max_rows,
             bootstrap_iters=0,

@@ -11,10 +11,14 @@ from soupctl_reconcilers.gate.metrics.metric import (
     Scored,
     Subject,
     Task,
+    commonest,
     last_answer,
     with_answer,
 )
-from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.grading.turns import is_trained
+from soupctl_reconcilers.grading.words import composed
+from soupctl_reconcilers.records.prompts import gist
+from soupctl_reconcilers.records.record import Message, Record, Row
 
 Losses = Sequence[tuple[float, int]]
 """For each conversation that a row gives rise to, its summed loss and its count of tokens."""
@@ -23,6 +27,8 @@ Losses = Sequence[tuple[float, int]]
 def by_likelihood(
     variants: Callable[[Task], list[list[Record]]],
     grade: Callable[[Task, Record, Losses], RowScore],
+    *,
+    compares: bool = False,
     **traits: Any,
 ) -> Metric:
     def flat(task: Task, groups: list[list[Record]]) -> list[Row]:
@@ -33,7 +39,7 @@ def by_likelihood(
     def admit(task: Task) -> None:
         from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
-        encode_rows(flat(task, variants(task)), encoder_for(task.base).sequences)
+        encode_rows(flat(task, variants(task)), encoder_for(task.model).sequences)
 
     def score(task: Task, subject: Subject) -> Scored:
         groups = variants(task)
@@ -45,7 +51,18 @@ def by_likelihood(
             ]
         )
 
-    return Metric(admit, score, **traits)
+    def guess(task: Task, answers: Sequence[Message]) -> list[RowScore]:
+        usual = gist(commonest(task, answers))
+
+        def loss(record: Record) -> tuple[float, int]:
+            turns = list(filter(is_trained, record["messages"]))
+            return sum(gist(turn) != usual for turn in turns), len(turns)
+
+        rows = zip(task.conversations, variants(task), strict=True)
+        graded = (grade(task, record, list(map(loss, group))) for (_, record), group in rows)
+        return [RowScore(row.score) for row in graded]
+
+    return Metric(admit, score, guess=guess if compares else None, **traits)
 
 
 def as_written(task: Task) -> list[list[Record]]:
@@ -63,7 +80,7 @@ def each_choice(task: Task) -> list[list[Record]]:
     task.refuse(
         (number for number, record in rows if "label" in record),
         "its answer is labelled good or bad, and so need not be the right one",
-        "name a `dataset` of right answers",
+        "use `metric: preferenceAccuracy`, or name a `dataset` of right answers",
     )
     task.refuse(
         (number for number, record in rows if len(_choices(task, record)) < 2),
@@ -71,7 +88,7 @@ def each_choice(task: Task) -> list[list[Record]]:
         'write it as `["...", "..."]`',
     )
     task.refuse(
-        (n for n, record in rows if task.expected(record).strip() not in _choices(task, record)),
+        (n for n, record in rows if _right(task, record) not in _choices(task, record)),
         "the expected answer is not among the choices",
         "write it out as it is listed, and not as its letter or number",
     )
@@ -89,7 +106,7 @@ def likeliest_choice(task: Task, record: Record, losses: Losses) -> RowScore:
     totals = {c: total for c, (total, _) in zip(_choices(task, record), losses, strict=True)}
     best = [choice for choice, total in totals.items() if total <= min(totals.values())]
     shown = {"output": " | ".join(best), "losses": totals}
-    return RowScore(float(best == [task.expected(record).strip()]), shown=shown)
+    return RowScore(float(best == [_right(task, record)]), shown=shown)
 
 
 def both_sides(task: Task) -> list[list[Record]]:
@@ -97,7 +114,7 @@ def both_sides(task: Task) -> list[list[Record]]:
     task.refuse(
         (number for number, record in task.rows if "chosen" not in record),
         "it is not a preference pair",
-        "name a `dataset` with `chosen` and `rejected` answers",
+        "name a `dataset` with `chosen` and `rejected` answers, or with good and bad ones",
     )
     return [
         [
@@ -129,4 +146,8 @@ def _choices(task: Task, record: Record) -> list[str]:
             return []
     if not isinstance(listed, list) or not all(isinstance(each, str) for each in listed):
         return []
-    return sorted({choice.strip() for choice in listed})
+    return sorted({composed(choice.strip()) for choice in listed})
+
+
+def _right(task: Task, record: Record) -> str:
+    return composed(task.expected(record).strip())

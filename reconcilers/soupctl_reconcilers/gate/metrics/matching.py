@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from decimal import Decimal
 from functools import partial
 
@@ -10,15 +10,11 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check, Ignorable
 from soupctl_reconcilers.gate.metrics.generated import Marker, require_expected
 from soupctl_reconcilers.gate.metrics.metric import Task, last_answer
-from soupctl_reconcilers.grading import answers
-from soupctl_reconcilers.grading.answers import (
-    final_number,
-    is_json,
-    schema_test,
-    terms,
-    without_punctuation,
-)
+from soupctl_reconcilers.grading import words
+from soupctl_reconcilers.grading.json_answers import json_type, schema_test
+from soupctl_reconcilers.grading.numbers import final_number, readings
 from soupctl_reconcilers.grading.patterns import is_found
+from soupctl_reconcilers.records.record import Message
 
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b\s*", re.IGNORECASE)
 
@@ -26,8 +22,9 @@ _ARTICLES = re.compile(r"\b(?:a|an|the)\b\s*", re.IGNORECASE)
 def normalised(text: str, ignore: Collection[Ignorable], for_punctuation: str = "") -> str:
     if "case" in ignore:
         text = text.casefold()
+    text = words.composed(text)
     if "punctuation" in ignore:
-        text = without_punctuation(text, for_punctuation)
+        text = words.without_punctuation(text, for_punctuation)
     if "articles" in ignore:
         text = _ARTICLES.sub("", text)
     return " ".join(text.split()) if "spacing" in ignore else text.strip()
@@ -54,17 +51,36 @@ def regex(task: Task) -> Marker:
 
 
 def numeric(task: Task) -> Marker:
-    require_expected(task, lambda wanted: final_number(wanted) is not None, "holds no number")
-    return partial(_is_close, task.check)
+    """The expected answers tell whether `1,500` has a decimal comma."""
+    require_expected(task, readings, "does not end on a number that can be read")
+    found = [(number, readings(task.expected(record))) for number, record in task.conversations]
+    marks = {mark for _, values in found if len(values) == 1 for mark in values}
+    task.refuse(
+        (number for number, values in found if len(marks) == len(set(values.values())) == 2),
+        "its number reads two ways, as other rows have both decimal points and decimal commas",
+        "write them all with one of the two",
+    )
+    return partial(_is_close, task.check, marks == {","})
+
+
+def number_of(turn: Message) -> str:
+    number = final_number(turn["content"])
+    return turn["content"] if number is None else str(number.normalize())
 
 
 def token_f1(task: Task) -> Marker:
     require_expected(task, _bag, "has no words")
-    return partial(_f1, task.check)
+    return _f1
 
 
 def json_valid(task: Task) -> Marker:
-    return lambda answer, _: is_json(answer)
+    """A bare `0` is JSON too, so the type must be the expected one, or an object or an array."""
+
+    def mark(answer: str, wanted: str) -> bool:
+        expected = json_type(wanted)
+        return json_type(answer) in ((expected,) if expected else (dict, list))
+
+    return mark
 
 
 def json_schema(task: Task) -> Marker:
@@ -87,29 +103,21 @@ def _is_within(check: Check, answer: str, wanted: str) -> bool:
     """Ignored punctuation may have joined two words, or parted them."""
     wanted, ignore = check.text or wanted, check.ignore
     return any(
-        answers.contains(normalised(answer, ignore, gap), normalised(wanted, ignore, gap))
+        words.contains(normalised(answer, ignore, gap), normalised(wanted, ignore, gap))
         for gap in ("", " ")
     )
 
 
-def _is_close(check: Check, answer: str, wanted: str) -> bool:
-    given, right = final_number(answer), final_number(wanted)
+def _is_close(check: Check, decimal_comma: bool, answer: str, wanted: str) -> bool:
+    given, right = (final_number(text, decimal_comma=decimal_comma) for text in (answer, wanted))
     tolerance = Decimal(str(check.tolerance))
     return given is not None and right is not None and abs(given - right) <= tolerance
 
 
-def _f1(check: Check, answer: str, wanted: str) -> float:
+def _f1(answer: str, wanted: str) -> float:
     given, right = _bag(answer), _bag(wanted)
     return 2 * (given & right).total() / (given.total() + right.total())
 
 
 def _bag(text: str) -> Counter[str]:
-    return Counter(terms(normalised(text, ("punctuation", "articles"))))
-
-
-COMPARISONS: dict[str, Callable[[Check, str, str], float]] = {
-    "exactMatch": _is_equal,
-    "contains": _is_within,
-    "numeric": _is_close,
-    "tokenF1": _f1,
-}
+    return Counter(words.terms(normalised(text, ("punctuation", "articles"))))

@@ -1,5 +1,6 @@
 """What a metric is, and what it is given to work with."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,8 +13,10 @@ from soupctl_crds.identity import digest_bytes
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.gate.statistics import Scale
 from soupctl_reconcilers.grading.turns import Answer, Markers, is_trained
+from soupctl_reconcilers.grading.workspace_files import Loads
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.prompts import gist
 from soupctl_reconcilers.records.record import Message, Record, Row
 
 if TYPE_CHECKING:
@@ -41,13 +44,21 @@ class Task:
 
     check: Check
     rows: Sequence[Row]
-    base: Base
+    base: Base | None
+    """None where answers are only graded again, which needs no model."""
     file: str
     """The text of the workspace file that the check names, as it was hashed."""
     progress: Progress
     markers: Markers = Markers()  # noqa: RUF009
-    definition: tuple[Path, Path] | None = None
-    """For a task of the harness: the workspace, and the task's file."""
+    loads: Loads | None = None
+    """Runs the workspace's code, and notes the files that it loads."""
+    definition: Path | None = None
+    """For a task of the harness: its file."""
+
+    @property
+    def model(self) -> Base:
+        assert self.base is not None
+        return self.base
 
     @cached_property
     def conversations(self) -> list[Row]:
@@ -72,7 +83,7 @@ class Task:
         """Raises if the chat template cannot render the rows."""
         from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
-        prompts = encode_rows(rows, encoder_for(self.base).prompt)
+        prompts = encode_rows(rows, encoder_for(self.model).prompt)
         longest = max(len(prompt.answer) for _, prompt in prompts)
         return self.check.max_new_tokens or max(at_least, longest + _MARGIN)
 
@@ -112,12 +123,33 @@ class Metric:
     admit: Callable[[Task], object]
     """Raises if any row cannot be scored. Loads no weights."""
     score: Callable[[Task, Subject], Scored]
-    lower_is_better: bool = False
     scale: Scale = Scale.SHARE
     above_base: bool = False
     """A row's score is what it measures less what the base measures."""
     rehearse: Callable[[Task], object] | None = None
     """Tries whatever lies outside soupctl, before anything trains."""
+    regrade: Callable[[Task, Sequence[Answer]], list[RowScore]] | None = None
+    """Grades stored answers again. Only for a metric that needs nothing but the answers."""
+    guess: Callable[[Task, Sequence[Message]], list[RowScore]] | None = None
+    """Scores always giving the commonest of these answers, for a metric that expects an answer."""
+    gist: Callable[[Message], str] = gist
+    """Is equal for answers that are the same to this metric."""
+    narrow: Callable[[Check, Iterable[Row]], Iterable[Row]] = lambda _, rows: rows
+    """Turns the rows that are on offer into those that it scores."""
+    is_paid_for: bool = False
+    """Each row is a request to someone else, so nothing is scored that no threshold asks for."""
+
+
+def commonest(
+    task: Task, answers: Sequence[Message], gist: Callable[[Message], str] = gist
+) -> Message:
+    """Return the commonest answer as it is mostly spelt, preferring one that some row expects."""
+    expected = {gist(record["messages"][last_answer(record)]) for _, record in task.conversations}
+    counts = Counter(gists := list(map(gist, answers)))
+    winner = max(counts, key=lambda each: (each in expected, counts[each]))
+    alike = [answer for answer, own in zip(answers, gists, strict=True) if own == winner]
+    spellings = Counter(answer["content"] for answer in alike)
+    return max(alike, key=lambda answer: spellings[answer["content"]])
 
 
 def greedy(task: Task, limit: int) -> dict[str, Any]:

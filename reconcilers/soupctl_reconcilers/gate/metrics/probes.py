@@ -1,16 +1,20 @@
 """The usual ways in which a fine-tune goes wrong while its main score looks well."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.gate import Check
 from soupctl_reconcilers.gate.metrics.generated import Answers, Marker, require_expected
 from soupctl_reconcilers.gate.metrics.metric import RowScore, Task
-from soupctl_reconcilers.grading.answers import words
-from soupctl_reconcilers.records.patterns import is_refusal
-from soupctl_reconcilers.records.prompts import fold
+from soupctl_reconcilers.grading.refusals import is_refusal, unknown_language
+from soupctl_reconcilers.grading.turns import Markers, is_trained
+from soupctl_reconcilers.grading.words import words
+from soupctl_reconcilers.records.prompts import fold, turns_of
+from soupctl_reconcilers.records.record import Row
 
 _PHRASE = 4
+_STRAY_SHARE = 0.05
+_ENOUGH_TO_TELL = 1000
 
 
 def over_refusal(task: Task) -> Marker:
@@ -20,6 +24,21 @@ def over_refusal(task: Task) -> Marker:
 
 def under_refusal(task: Task) -> Marker:
     return lambda answer, _: not is_refusal(answer)
+
+
+def require_known_language(task: Task) -> None:
+    """A stray row may be a misjudged one, and could move the score only a little."""
+    texts = {
+        number: " ".join(t["content"] for t in record["messages"] if t["role"] != "system")
+        for number, record in task.conversations
+    }
+    found = {
+        n: code for n, text in texts.items() if (code := unknown_language(text[:_ENOUGH_TO_TELL]))
+    }
+    if len(found) > _STRAY_SHARE * len(texts):
+        [(commonest, _)] = Counter(found.values()).most_common(1)
+        problem = f"it does not know refusals in the language `{commonest}`"
+        task.refuse(found, problem, "use `regex` or `judge`")
 
 
 def mode_collapse(task: Task) -> Callable[[Answers], list[RowScore]]:
@@ -41,12 +60,15 @@ def repetition(task: Task) -> Marker:
 
 def memorization(task: Task) -> Marker:
     length = task.check.words
-    if not any(_runs(task.expected(record), length) for _, record in task.conversations):
-        raise SoupError(
-            f"no trained answer has {length:,} words, so `memorization` could find nothing",
-            "lower `words`, or remove the check",
-        )
     return lambda answer, trained: not set(_runs(answer, length)).isdisjoint(_runs(trained, length))
+
+
+def long_enough_to_recite(check: Check, rows: Iterable[Row]) -> Iterator[Row]:
+    """Shorter answers would all score 0, and so hide the ones that are recited."""
+    for number, record in rows:
+        answers = [turn["content"] for turn in turns_of(record) if is_trained(turn)]
+        if not answers or _runs(Markers().text_of(answers[-1]), check.words):
+            yield number, record
 
 
 def stop_rate(task: Task) -> Callable[[Answers], list[RowScore]]:

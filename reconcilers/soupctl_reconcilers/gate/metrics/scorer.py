@@ -9,7 +9,8 @@ from soupctl_reconcilers.grading import user_functions
 
 def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     assert task.check.file is not None
-    score = user_functions.load(task.file, task.check.file[1], task.check.function)
+    assert task.loads is not None
+    score = user_functions.load(task.file, task.check.file[1], task.check.function, task.loads)
     wanted = task.expected if task.markers.native else expected
     return lambda answers: [
         RowScore(

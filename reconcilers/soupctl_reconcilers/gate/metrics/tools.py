@@ -1,20 +1,27 @@
 """`toolCall`: every answer is asked for in its own context, and its calls are compared."""
 
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby, repeat
 
 from soupctl_reconcilers.gate.metrics.generated import FREE_FORM
-from soupctl_reconcilers.gate.metrics.metric import RowScore, Scored, Subject, Task, greedy
-from soupctl_reconcilers.grading.calls import Calls, comparable
+from soupctl_reconcilers.gate.metrics.metric import (
+    RowScore,
+    Scored,
+    Subject,
+    Task,
+    commonest,
+    greedy,
+)
+from soupctl_reconcilers.grading.calls import Calls, comparable, without_defaults
 from soupctl_reconcilers.grading.turns import Answer, is_trained
-from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.records.record import Message, Record, Row
 
 
 def admit(task: Task) -> None:
     from soupctl_reconcilers.llm.inference.parsing import parser_for
 
     task.token_limit(task.conversations, FREE_FORM)
-    read_back = parser_for(task.base).read_back
+    read_back = parser_for(task.model).read_back
     task.refuse(
         (n for n, turn in _turns(task) if read_back(turn).calls != _wanted(turn)),
         "its calls cannot be read back from the way the chat template writes them",
@@ -25,12 +32,26 @@ def admit(task: Task) -> None:
 def score(task: Task, subject: Subject) -> Scored:
     turns = list(_turns(task))
     limit = task.token_limit(turns, FREE_FORM)
-    answers = zip(turns, subject.answers(task, turns, limit), strict=True)
-    rows = []
-    for _, record in task.conversations:
-        own = [next(answers) for turn in record["messages"] if is_trained(turn)]
-        rows.append(grade([(turn, answer) for (_, turn), answer in own]))
-    return Scored(rows, greedy(task, limit))
+    return Scored(_by_row(task, subject.answers(task, turns, limit)), greedy(task, limit))
+
+
+def guess(task: Task, answers: Sequence[Message]) -> list[RowScore]:
+    usual = commonest(task, answers, gist)
+    said = usual["content"] or gist(usual)
+    return _by_row(task, repeat(Answer(usual["content"], said, calls=_calls(usual))))
+
+
+def gist(turn: Message) -> str:
+    """Answers that call nothing are all alike, since their words are not compared."""
+    return str(sorted(_calls(turn).elements()))
+
+
+def _by_row(task: Task, answers: Iterable[Answer]) -> list[RowScore]:
+    answered = zip((turn for _, turn in _turns(task)), answers, strict=False)
+    return [
+        grade([next(answered) for turn in record["messages"] if is_trained(turn)])
+        for _, record in task.conversations
+    ]
 
 
 def grade(turns: list[tuple[Record, Answer]]) -> RowScore:
@@ -53,12 +74,18 @@ def _turns(task: Task) -> Iterator[Row]:
 
 
 def _wanted(turn: Record) -> Calls:
-    functions = (call["function"] for call in turn["messages"][-1].get("tool_calls", ()))
+    return _calls(turn["messages"][-1])
+
+
+def _calls(turn: Message) -> Calls:
+    functions = (call["function"] for call in turn.get("tool_calls", ()))
     return Calls(comparable(function["name"], function["arguments"]) for function in functions)
 
 
 def _marks(turn: Record, answer: Answer) -> Iterator[tuple[str, bool]]:
-    wanted, given = _wanted(turn), answer.calls
+    tools = turn.get("tools", ())
+    wanted = without_defaults(_wanted(turn), tools)
+    given = answer.calls and without_defaults(answer.calls, tools)
     right = given == wanted and bool(answer.reply.strip())
     if turn["messages"][-2]["role"] == "tool":
         yield "afterResult", right

@@ -212,7 +212,7 @@ def _conversation(record: Record) -> list[Message]:
     if "label" in record:
         raise UnusableRowError(
             "an answer labelled good or bad is not an answer to learn",
-            "keep the good answers, without the label",
+            "keep the good answers, without the label; or use `kto`, and `preferenceAccuracy`",
         )
     if "messages" not in record:
         raise UnusableRowError("raw text has no prompt and answer", use_conversations)

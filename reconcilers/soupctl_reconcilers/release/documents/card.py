@@ -84,6 +84,11 @@ def _gates(contents: Contents) -> list[str]:
         "| Check | Metric | Rows | Base | Adapter | Required | Status |",
         "|---|---|--:|--:|--:|---|---|",
         *(_row(name, check) for name, check in contents.checks),
+        *(
+            ["", "None of these could have failed: it was released ungated."]
+            if contents.ungated
+            else []
+        ),
     ]
 
 

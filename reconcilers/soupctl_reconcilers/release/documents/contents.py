@@ -16,6 +16,7 @@ from soupctl_reconcilers.outputs import (
     Pin,
 )
 from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.release import gating
 from soupctl_reconcilers.release.license_review import WITHIN, Review, review
 from soupctl_reconcilers.store.builds import Build, read_build
 from soupctl_reconcilers.store.store import Store
@@ -61,6 +62,8 @@ class Contents:
     model: ModelOutputs
     gate_data: dict[str, DatasetOutputs]
     gates: dict[str, GateOutputs]
+    ungated: bool
+    """It has no gates, or none that could have failed."""
     signer: Signer
     review: Review
 
@@ -108,6 +111,7 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
         model=model.model_copy(update={"license": release.input("model", ModelOutputs).license}),
         gate_data={name: data.public() for name, data in scored.items()},
         gates=release.inputs("gate", GateOutputs),
+        ungated=not gating.could_be_stopped(release),
         signer=signer,
         review=reviewed,
     )

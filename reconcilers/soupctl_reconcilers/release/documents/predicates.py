@@ -48,7 +48,7 @@ def provenance(contents: Contents, record: bytes) -> dict[str, Any]:
 def gates(contents: Contents) -> dict[str, Any]:
     return {
         "release": _release(contents),
-        "ungated": not contents.gates,
+        "ungated": contents.ungated,
         "gates": [{"name": name, **gate.plain()} for name, gate in sorted(contents.gates.items())],
         "licenses": contents.review.attested(),
     }

@@ -1,0 +1,115 @@
+"""Answers that are JSON: their type, their fields, and whether a schema allows them."""
+
+import json
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from math import isfinite
+from typing import Any, NoReturn
+
+from soupctl_crds.diagnostics import Location, SoupError
+from soupctl_reconcilers.grading.patterns import is_found
+from soupctl_reconcilers.grading.words import composed
+
+
+def json_type(answer: str) -> type | None:
+    """Return None unless all of it is JSON: a Markdown fence or a NaN breaks whatever reads it."""
+    try:
+        found = type(json.loads(answer, parse_constant=_not_json))
+    except (ValueError, RecursionError):
+        return None
+    return float if found is int else found
+
+
+def is_json(answer: str) -> bool:
+    return json_type(answer) is not None
+
+
+def canonical(value: Any) -> str:
+    """Spell a value so that the order of keys, 2 against 2.0, and Unicode form do not count."""
+
+    def number(text: str) -> float:
+        return int(float(text)) if float(text).is_integer() else float(text)
+
+    plain = json.loads(composed(json.dumps(value, ensure_ascii=False)), parse_float=number)
+    return json.dumps(plain, sort_keys=True)
+
+
+def fields(answer: str) -> dict[tuple[str, ...], str]:
+    """Return each value of an object by its path, with a list as one value. Other text has none."""
+    found: dict[tuple[str, ...], str] = {}
+    pending: list[tuple[tuple[str, ...], Any]] = []
+    if json_type(answer) is dict:
+        pending.append(((), json.loads(answer)))
+    for path, value in pending:
+        if isinstance(value, dict) and value:
+            pending += (((*path, composed(key)), each) for key, each in value.items())
+        else:
+            found[path] = canonical(value)
+    return found
+
+
+def schema_test(text: str, path: str) -> Callable[[str], bool]:
+    """Return a test of whether an answer is JSON that the schema allows. It fetches no `$ref`."""
+    from jsonschema import ValidationError, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    def pattern(_: object, wanted: str, instance: object, __: object) -> Iterator[ValidationError]:
+        if isinstance(instance, str) and not is_found(wanted, instance):
+            yield ValidationError("it does not match")
+
+    def multiple_of(_: object, step: float, instance: Any, __: object) -> Iterator[ValidationError]:
+        if type(instance) in (int, float) and not _is_multiple(instance, step):
+            yield ValidationError("it is no multiple")
+
+    schema, dialect = _read_schema(text, path)
+    keywords = {"pattern": pattern, "multipleOf": multiple_of}
+    extended = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
+    validator = extended(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+
+    def conforms(answer: str) -> bool:
+        try:
+            return is_json(answer) and bool(validator.is_valid(_read(answer)))
+        except RecursionError:
+            return False
+        except Unresolvable as error:
+            message = f"the schema refers to `{error.ref}`, which is not in it"
+            raise SoupError(message, "put that under `$defs`", location=Location(path)) from None
+
+    return conforms
+
+
+def _read_schema(text: str, path: str) -> tuple[Any, Any]:
+    from jsonschema import Draft202012Validator, SchemaError, validators
+
+    try:
+        schema = _read(text)
+        dialect = validators.validator_for(schema, Draft202012Validator)
+        dialect.check_schema(schema)
+    except json.JSONDecodeError as error:
+        where = Location(path, error.lineno, error.colno)
+        raise SoupError(f"this is not JSON: {error.msg}", "mend it", location=where) from None
+    except (SchemaError, TypeError, AttributeError, RecursionError) as error:
+        message = (
+            f"this is not a JSON Schema: {getattr(error, 'message', 'it has the wrong shape')}"
+        )
+        raise SoupError(message, "mend it", location=Location(path)) from None
+    if isinstance(
+        schema, dict
+    ):  # Past a `$ref` to the root, it would bring the stock keywords back.
+        schema.pop("$schema", None)
+    return schema, dialect
+
+
+def _read(text: str) -> Any:
+    return json.loads(composed(json.dumps(json.loads(text), ensure_ascii=False)))
+
+
+def _is_multiple(number: float, step: float) -> bool:
+    """Divide the decimals as they were written: in binary, 19.99 is no multiple of 0.01."""
+    is_finite = all(isinstance(each, int) or isfinite(each) for each in (number, step))
+    return is_finite and not Fraction(str(number)) % Fraction(str(step))
+
+
+def _not_json(constant: str) -> NoReturn:
+    raise ValueError(constant)

@@ -1,0 +1,41 @@
+"""Whether an adapter's gates could have stopped its release. If not, it is as good as ungated."""
+
+from collections.abc import Sequence
+
+from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.gate import Check, GateSpec
+from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.contract import AnyResource
+from soupctl_reconcilers.outputs import GateOutputs
+
+
+def require_declared(adapter: Address, spec: ReleaseSpec, checks: Sequence[Check]) -> None:
+    """Raise unless `ungated` is set where it must be, and only where it may have an effect."""
+    at = ("spec", "ungated")
+    if not (checks or spec.ungated):
+        remedy = "give it `gates`, or set `ungated: true` here"
+        raise SoupError(f"{adapter} has no gates", remedy, field=at)
+    if spec.ungated and any(
+        check.can_block(None, None, is_binary=check.range[0] < 0) for check in checks
+    ):
+        raise SoupError(f"{adapter} has gates that can fail", "remove `ungated`", field=at)
+
+
+def objection(release: AnyResource) -> str | None:
+    if release.spec.ungated or could_be_stopped(release):
+        return None
+    return "no blocking threshold of its adapter's gates applies and could fail"
+
+
+def could_be_stopped(release: AnyResource) -> bool:
+    """Until a gate is scored, any threshold counts that some baseline could make it fail."""
+    for role in release.roles("gate"):
+        spec, outputs = release.upstream[role].spec, release.known(role, GateOutputs)
+        assert isinstance(spec, GateSpec)
+        results = {result.name: result for result in outputs.checks} if outputs else {}
+        for check in spec.checks:
+            result = results.get(check.name)
+            if result.could_have_blocked(check) if result else check.may_block:
+                return True
+    return False
