@@ -105,13 +105,14 @@ def describe(step: Step, planned: PlannedGraph, context: Context) -> dict[str, A
 
 
 def _reviews(planned: PlannedGraph, context: Context) -> dict[Address, tuple[str, ...]]:
-    """What is held against a gate is held against the version that rests on it too."""
+    """What is held against an input is held against the version that rests on it too."""
     found: dict[Address, tuple[str, ...]] = {}
     for address, step in planned.steps.items():
         kind = reconciler_of(address)
-        if isinstance(kind, Reviewing) and step.outputs and not step.action:
+        if isinstance(kind, Reviewing) and step.outputs and not (step.action or step.objections):
             inherited = (text for source in step.sources for text in found.get(source, ()))
-            found[address] = (*inherited, *kind.review(step.resource, step.facts, context))
+            own = kind.review(step.resource, step.facts, context)
+            found[address] = tuple(dict.fromkeys([*own, *inherited]))
     return found
 
 

@@ -35,6 +35,8 @@ class Split:
     holdout: float | dict[str, Any]
     """As the Dataset has it."""
     trained: int
+    kept_back: int
+    """Of which the gate scores `held`."""
     held: HeldOut
     is_refused: bool = False
     lacks_a_label: bool = False
@@ -45,12 +47,9 @@ class Split:
 
     @property
     def rows_needed(self) -> str:
-        """How many rows like these would do."""
-        ratios = (
-            _ENOUGH_ROWS / max(self.held.rows, 1),
-            _FEWEST_WINNABLE / max(self.held.winnable, 1),
-        )
-        rows = max(2 * self.trained * max(ratios), 2 * _ENOUGH_ROWS)
+        """How many rows like these would do, with half of them held out."""
+        wanted = (_ENOUGH_ROWS, self.held.rows), (_FEWEST_WINNABLE, self.held.winnable)
+        rows = 2 * max(self.kept_back, 1) * max(need / max(has, 1) for need, has in wanted)
         return f"about {ceil(rows / 10) * 10:,} rows"
 
 
@@ -123,6 +122,7 @@ def _tried(path: Path, spec: DatasetSpec, found: Profile, rule: float | dict[str
     return Split(
         rule,
         found.rows - len(held),
+        len(held),
         held_out,
         is_refused=len(seen) > len(new) or bool(holdout.objection(spec, len(held), found.rows)),
         lacks_a_label=found.task is Task.LABELS and set(map(answer_of, records)) != set(answers),

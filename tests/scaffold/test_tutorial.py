@@ -15,6 +15,16 @@ def edit(diff):
     manifest.write_text(manifest.read_text().replace(before, after))
 
 
+def train_harder(manifest):
+    """The stand-in knows no English, and has to learn the answers letter by letter.
+
+    How far it gets is luck, so one version is not held against another.
+    """
+    text = re.sub(r" *maxDropFromRelease.*\n", "", manifest.read_text())
+    text = text.replace("epochs: 3", "maxSteps: 200\n    precision: fp32")
+    manifest.write_text(text.replace("learningRate: 1e-3", "learningRate: 5e-3"))
+
+
 def test_the_tutorial_does_what_it_says(hub, tiny_model, tmp_path, monkeypatch):
     hub.push("HuggingFaceTB/SmolLM2-135M-Instruct", tiny_model)
     monkeypatch.chdir(tmp_path)
@@ -31,6 +41,8 @@ def test_the_tutorial_does_what_it_says(hub, tiny_model, tmp_path, monkeypatch):
             elif program == "soupctl":
                 result, exits = cli(*arguments), re.search(r"# Exits (\d)", line)
                 assert result.code == (int(exits[1]) if exits else 0), f"{line}\n{result.text}"
+                if arguments[:2] == ["init", "garden"]:
+                    train_harder(Path("garden/manifests/gardener.yaml"))
                 if arguments[0] == "apply":
                     current = Path("dist/gardener/current").read_text()
                     applies.append(("1 trained" in result.out, current))

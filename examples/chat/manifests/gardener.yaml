@@ -32,7 +32,7 @@ spec:
     - name: fit
       metric: loss
       minGainOverBase: 0.05
-      maxDropFromRelease: 0.18
+      maxDropFromRelease: 0.14
     - name: wording
       metric: tokenF1
       maxNewTokens: 64

@@ -17,7 +17,7 @@ from soupctl_reconcilers.contract import (
     Reconciler,
     Work,
 )
-from soupctl_reconcilers.contract.protocols import Describing, Observing
+from soupctl_reconcilers.contract.protocols import Describing, Observing, Reviewing
 from soupctl_reconcilers.dataset import generated
 from soupctl_reconcilers.dataset.facts import Dataset, Facts, gather
 from soupctl_reconcilers.outputs import DatasetOutputs
@@ -25,7 +25,9 @@ from soupctl_reconcilers.outputs import DatasetOutputs
 AnyFacts = Facts | generated.Facts
 
 
-class DatasetReconciler(Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Observing, Describing):
+class DatasetReconciler(
+    Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Observing, Reviewing, Describing
+):
     schema = DatasetSpec
     outputs = DatasetOutputs
 
@@ -70,6 +72,11 @@ class DatasetReconciler(Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Obser
         assert facts.outputs is not None
         context.store.put_file(context.store.path(facts.outputs.digest, reread=True))
         return Built(facts.outputs)
+
+    def review(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[str]:
+        scan = facts.scan if isinstance(facts, Facts) else None
+        found = filter(None, [*scan.failures, scan.bad_split]) if scan else ()
+        return [f"in {resource.node.address}, {text}" for text in found]
 
     def describe(self, resource: Dataset, facts: AnyFacts, context: Context) -> dict[str, Any]:
         if isinstance(facts, generated.Facts):
