@@ -48,6 +48,7 @@ def _fields(schema, prefix="", tier=None):
         own = tier or field.tag.tier
         choices = ", ".join(f"`{choice}`" for choice in _choices(info.annotation))
         about = info.description.replace("|", "\\|") + (f" One of {choices}." if choices else "")
+        about += " Releases have only its digest." if field.tag.private else ""
         yield f"| `{prefix}{key}` | {_default(info, field.default)} | {own} | {about} |"
         if field.nested:
             step = "[]." if typing.get_origin(info.annotation) is tuple else "."

@@ -5,9 +5,18 @@ import posixpath
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
+from soupctl_crds.fields import (
+    FieldError,
+    OneOrMore,
+    Place,
+    Schema,
+    content,
+    meaning,
+    policy,
+    private,
+)
 from soupctl_crds.generation import Generate
 from soupctl_crds.holdout import Holdout, ShareOrHoldout
 from soupctl_crds.manifest import ResourceSpec
@@ -17,6 +26,7 @@ HUB = "hf://datasets/"
 
 Format = Literal["json", "csv", "xlsx", "parquet", "text"]
 Sensitive = Literal["email", "phone", "cardNumber", "apiKey"]
+Droppable = Literal["cutOff", "blank", "disliked", "conflicting", "garbled"]
 
 
 _BESIDE_A_PROMPT = {"system", "tools", "input", "history"}
@@ -68,16 +78,16 @@ def is_bare_hub(source: str) -> bool:
 
 
 class Columns(Schema):
-    """Which column holds what. Case, spaces, hyphens and underscores in names do not count."""
+    """Which column or dotted path holds what. Case, spaces, `-` and `_` in a name do not count."""
 
     prompt: str | None = content("The user's turn, or a list of turns.", None)
     input: str | None = content("Text that follows the prompt after a blank line.", None)
-    completion: str | None = content("The answer.", None)
+    completion: str | None = content("The answer. An object stands for its compact JSON.", None)
     reasoning: str | None = content(
         "The thinking that precedes the answer. Named alone, the rest are recognised.", None
     )
     messages: str | None = content("A whole conversation, in place of `prompt`.", None)
-    system: str | None = content("Each row's own system prompt.", None)
+    system: str | None = private(content("Each row's own system prompt.", None))
     history: str | None = content("Earlier turns, as pairs of a prompt and an answer.", None)
     tools: str | None = content("The schemas of the tools on offer.", None)
     chosen: str | None = content("The better answer of a pair.", None)
@@ -96,12 +106,18 @@ class Checks(Schema):
     min_rows: int | None = policy("The fewest rows.", None, ge=1)
     min_characters: int | None = policy("The shortest row, over all its turns.", None, ge=1)
     max_characters: int | None = policy("The longest row, over all its turns.", None, ge=1)
-    max_empty_answers: int | None = policy("How many rows may have a blank answer.", None, ge=0)
+    max_empty_answers: int | None = policy(
+        "How many rows may have a blank answer. Omitted: nothing trains on one.", None, ge=0
+    )
     max_duplicates: int | None = policy("How many rows may repeat an earlier one.", None, ge=0)
     max_refusals: int | None = policy(
         "How many rows may have an answer that opens with a refusal.", None, ge=0
     )
-    forbid: OneOrMore[Sensitive] = policy("Personal data and secrets that no row may hold.", ())
+    forbid: OneOrMore[Sensitive] | None = policy(
+        "Personal data and secrets that no row may hold. Omitted: nothing trains on `apiKey` or "
+        "`cardNumber`, nor on `email` or `phone` in production logs.",
+        None,
+    )
 
     @model_validator(mode="after")
     def _can_pass(self) -> Self:
@@ -158,6 +174,17 @@ class DatasetSpec(ResourceSpec):
     take: Amount | None = content(
         "A stable sample of this many rows, or of a share such as `20%`, after `where`.", None
     )
+    replace: dict[str, Annotated[dict[str, str], Field(min_length=1)]] = content(
+        "For a column, what to read in place of each of these values, as in "
+        "`{queue: {Billing: billing}}`.",
+        dict,
+    )
+    drop: OneOrMore[Droppable] = meaning(
+        "Rows with such an answer are left out and counted.", (), unordered=True
+    )
+    redact: OneOrMore[Sensitive] = meaning(
+        "What to replace with placeholders such as `[EMAIL]`.", (), unordered=True
+    )
     keep: OneOrMore[str] = content("Further columns to keep, for slices, rewards and scorers.", ())
     ignore: OneOrMore[str] = policy(
         "Columns and keys of turns that are left out on purpose, and so draw no notice.", ()
@@ -207,7 +234,7 @@ class DatasetSpec(ResourceSpec):
     def _has_one_origin(self) -> Self:
         if bool(self.source) == bool(self.generate):
             raise FieldError("a dataset has a `source`, or else `generate`", "give one of them")
-        beside = {"generate", "system", "holdout", "checks", "license", "lifecycle"}
+        beside = {"generate", "system", "holdout", "redact", "checks", "license", "lifecycle"}
         for name, field in type(self).model_fields.items() if self.generate else ():
             if name not in beside and getattr(self, name):
                 key = field.alias or name
@@ -217,6 +244,13 @@ class DatasetSpec(ResourceSpec):
         for path in self.holdout_columns if self.generate else ():
             message = "a teacher's answers have no columns"
             raise FieldError(message, "give only a `share`", "holdout", *path)
+        return self
+
+    @model_validator(mode="after")
+    def _drops_what_it_blocks(self) -> Self:
+        if "blank" in self.drop and self.checks.max_empty_answers is not None:
+            message = "`maxEmptyAnswers` has no effect once blank answers are dropped"
+            raise FieldError(message, "remove it", "checks", "maxEmptyAnswers")
         return self
 
     @model_validator(mode="after")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cache
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
@@ -38,6 +38,8 @@ class Tag:
     unordered: bool = False
     keys: bool = False
     """The names are the keys of a mapping."""
+    private: bool = False
+    """A release has the digest of its text, and never the text."""
 
 
 class Schema(BaseModel):
@@ -61,6 +63,12 @@ def _declare(tag: Tag, description: str, default: Any, bounds: dict[str, Any]) -
 
 def meaning(description: str, default: Any = ..., *, unordered: bool = False, **bounds: Any) -> Any:
     return _declare(Tag(Tier.MEANING, unordered=unordered), description, default, bounds)
+
+
+def private(field: Any) -> Any:
+    """Mark a declared field as one whose text no release may give away."""
+    field.metadata[-1] = replace(field.metadata[-1], private=True)
+    return field
 
 
 def content(description: str, default: Any = ..., **bounds: Any) -> Any:

@@ -17,6 +17,7 @@ from soupctl_crds.fields import (
     declared,
     meaning,
     policy,
+    private,
     provenance,
     reference,
 )
@@ -142,7 +143,7 @@ class Judge(Schema):
         "The API's base, as in `https://HOST/v1`. It is sent the rows, and is never attested."
     )
     model: str = meaning("The model that grades. Attested.", min_length=1)
-    prompt: str = meaning("What makes an answer good. Attested.", min_length=1)
+    prompt: str = private(meaning("What makes an answer good.", min_length=1))
     scale: int = meaning("It grades from 0 to this; scores are divided by it.", 1, ge=1, le=100)
     api_key_env: Variable | None = provenance(
         "The environment variable that holds the key. Omitted: no key is sent.", None
@@ -173,10 +174,12 @@ class Check(Schema):
         (),
         unordered=True,
     )
-    text: str | None = meaning(
-        "What `contains` looks for. Omitted: each row's expected answer.", None, min_length=1
+    text: str | None = private(
+        meaning(
+            "What `contains` looks for. Omitted: each row's expected answer.", None, min_length=1
+        )
     )
-    pattern: Pattern | None = meaning("What `regex` searches each answer for.", None)
+    pattern: Pattern | None = private(meaning("What `regex` searches each answer for.", None))
     tolerance: float = meaning("How far a `numeric` answer may be from the expected one.", 0, ge=0)
     schema_file: File | None = content("The JSON Schema for `jsonSchema`.", None)
     scorer: File | None = content(
@@ -184,8 +187,8 @@ class Check(Schema):
         None,
     )
     judge: Judge | None = meaning("For `judge`: who grades, and by what.", None)
-    choices: OneOrMore[str] = meaning(
-        "For `multipleChoice`: the answers on offer in every row.", (), unordered=True
+    choices: OneOrMore[str] = private(
+        meaning("For `multipleChoice`: the answers on offer in every row.", (), unordered=True)
     )
     choices_column: str | None = meaning(
         "For `multipleChoice`: a kept column with each row's own list of answers.", None

@@ -5,7 +5,16 @@ from typing import Self
 from pydantic import model_validator
 
 from soupctl_crds.address import Address
-from soupctl_crds.fields import FieldError, Name, Schema, meaning, policy, provenance, reference
+from soupctl_crds.fields import (
+    FieldError,
+    Name,
+    Schema,
+    meaning,
+    policy,
+    private,
+    provenance,
+    reference,
+)
 from soupctl_crds.gate import Endpoint, Variable
 from soupctl_crds.training import Rewards
 
@@ -15,8 +24,10 @@ class Teacher(Schema):
         "A Model, or with `url` the name that the endpoint goes by.", None, min_length=1
     )
     adapter: Name | None = reference("adapter", "An Adapter, on its base.", None)
-    url: Endpoint | None = meaning("An OpenAI-compatible API, up to `/v1`.", None)
-    api_key_env: Variable | None = provenance("The environment variable with its key.", None)
+    url: Endpoint | None = private(meaning("An OpenAI-compatible API, up to `/v1`.", None))
+    api_key_env: Variable | None = private(
+        provenance("The environment variable with its key.", None)
+    )
     license: str | None = policy(
         "The terms on which the endpoint's answers may be used.", None, min_length=1
     )
@@ -38,7 +49,9 @@ class Generate(Schema):
         "dataset", "Each row is asked once, without any last answer of its own."
     )
     teacher: Teacher = meaning("Who answers, greedily.")
-    system: str | None = meaning("A system prompt that only the teacher sees.", None, min_length=1)
+    system: str | None = private(
+        meaning("A system prompt that only the teacher sees.", None, min_length=1)
+    )
     max_new_tokens: int = meaning(
         "An answer that is cut off here is dropped.", 256, ge=1, le=1 << 17
     )

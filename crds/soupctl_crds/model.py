@@ -3,11 +3,12 @@
 import re
 from typing import Annotated, Any, Self
 
-from pydantic import JsonValue, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic import ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from soupctl_crds.fields import FieldError, OneOrMore, Place, Schema, content, meaning, policy
 from soupctl_crds.identity import canonical
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.scalars import FreeForm
 
 _GIVEN_TO_EVERY_TEMPLATE = ("messages", "tools", "add_generation_prompt")
 
@@ -53,8 +54,10 @@ class ModelSpec(ResourceSpec, Located):
     chat_template: Annotated[Place, WrapValidator(_unless_jinja)] | None = content(
         "A Jinja file, or the Jinja itself, to use in place of the model's own chat template.", None
     )
-    template_args: dict[str, JsonValue] = meaning(
-        "Variables for the chat template, as in `{enable_thinking: false}`.", dict
+    template_args: dict[str, FreeForm] = meaning(
+        "Variables for the chat template, as in `{enable_thinking: false}`. Booleans and numbers "
+        "keep their types, unless they are in quotes.",
+        dict,
     )
     stop_tokens: OneOrMore[str] = meaning(
         "Tokens that end an answer, beside those that the model's config lists.", (), unordered=True

@@ -24,6 +24,7 @@ from soupctl_crds.fields import (
     Schema,
     content,
     meaning,
+    private,
     reference,
 )
 
@@ -129,7 +130,7 @@ class Reward(Schema):
         "(`regex`); else 0.",
         None,
     )
-    pattern: str | None = meaning("What `regex` searches for.", None, min_length=1)
+    pattern: str | None = private(meaning("What `regex` searches for.", None, min_length=1))
     function: Place | None = content(
         "`FILE.py:NAME`, called as `NAME(output, expected, row)`. The file's digest is part of "
         "the identity.",

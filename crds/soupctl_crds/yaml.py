@@ -1,4 +1,4 @@
-"""The one YAML reader. Every scalar stays text, so that the schema alone decides its type."""
+"""The one YAML reader. Every scalar stays text, so that the schema decides its type."""
 
 import json
 from collections.abc import Iterator
@@ -10,6 +10,7 @@ from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError
+from soupctl_crds.scalars import as_read
 
 MAX_DEPTH = 100
 MAX_ALIASED_NODES, MAX_ALIASED_TEXT = 10_000, 16 << 20
@@ -82,7 +83,9 @@ class YamlFile:
             self._report(f"the tag `{event.tag}` has no meaning here", "remove it", event)
         if isinstance(event, events.ScalarEvent):
             is_null = not event.style and event.tag is None and event.value in _NULLS
-            node = _Node(None if is_null else self._text(event), characters=len(event.value))
+            is_text = event.tag.endswith(("str", "!")) if event.tag else bool(event.style)
+            text = None if is_null else as_read(self._text(event), is_quoted=is_text)
+            node = _Node(text, characters=len(event.value))
         elif isinstance(event, events.SequenceStartEvent):
             items = self._until(events.SequenceEndEvent)
             nodes = [self._read(item, (*path, index)) for index, item in enumerate(items)]

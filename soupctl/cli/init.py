@@ -51,11 +51,13 @@ def init(
     output: Output = Format.TEXT,
 ) -> None:
     """Write a small working workspace and a key pair."""
+    from tempfile import TemporaryDirectory
+
     from soupctl.scaffold.from_data import from_data
     from soupctl.scaffold.templates import from_template
 
     root = directory / folder
-    with errors_as(output):
+    with errors_as(output), TemporaryDirectory(prefix="soupctl-") as scratch:
         given = {
             "columns": _columns(column),
             "system": system,
@@ -69,7 +71,7 @@ def init(
             option = min(reading).removesuffix("s")
             raise SoupError(f"`--{option}` describes your own rows", "add `--data FILE`")
         scaffold = (
-            from_data(data, model, reading, root)
+            from_data(data, model, reading, root, Path(scratch))
             if data
             else from_template(template or Template.CLASSIFICATION, model, root)
         )

@@ -10,7 +10,7 @@ from typing import Any
 
 from soupctl_crds.identity import canonical, identity
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.artifacts import builders
+from soupctl_reconcilers.artifacts import builders, disclosure
 from soupctl_reconcilers.contract import AnyResource, Built, Context
 from soupctl_reconcilers.store.builds import BUILDS, Build, Material, Origin, Provenance, read_build
 from soupctl_reconcilers.store.store import Store
@@ -75,7 +75,7 @@ def keep(
             details={k: value for k, value in (built.details or {}).items() if value is not None},
         ),
     )
-    digest = store.put(build.encoded())
+    digest = store.put(disclosure.of_build(build).encoded())
     builders.endorse({digest: build.identity}, context)
     store.append(BUILDS, build.identity, digest)
     return digest

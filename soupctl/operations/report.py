@@ -21,7 +21,7 @@ class ResourceReport:
     """What `drift` finds of it. None if it was not examined."""
 
 
-def overview(directory: Path, examined_kind: str) -> dict[Address, ResourceReport]:
+def overview(directory: Path, examined_kind: str, *, rows: bool) -> dict[Address, ResourceReport]:
     """Resources of one kind also get their history, and have every byte and signature checked."""
     planner = planner_for(directory, Purpose.PLAN, Scope())
     workspace = planner.workspace
@@ -39,9 +39,17 @@ def overview(directory: Path, examined_kind: str) -> dict[Address, ResourceRepor
         shown, past, doubts = {}, [], None
         if step and not step.errors:
             shown = inspection.describe(step, planned, planner.context)
+            if not rows:
+                shown = _without_rows(shown)
             if step.locked and step.address.kind == examined_kind:
                 past = versions[step.locked.address]
                 again = examiner.step(step.resource.node, step.locked, planned.steps)
                 doubts = None if again.errors else again.findings
         resources[status.address] = ResourceReport(status, shown, past, doubts)
     return resources
+
+
+def _without_rows(shown: dict[str, Any]) -> dict[str, Any]:
+    """A page is passed around, so it only counts the rows that `show` quotes."""
+    counted = [each | {"rows": []} for each in shown.get("regressions", ())]
+    return shown | {"regressions": counted} if counted else shown

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl.engine.config.scope import Scope
+from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.plan.planner import Planner
 from soupctl.engine.plan.reasons import differences
 from soupctl.engine.plan.step import Locked
@@ -15,7 +16,10 @@ from soupctl.executors.pool import Pool
 from soupctl.operations.load import planner_for
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import identity
+from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers import __version__
+from soupctl_reconcilers.artifacts import disclosure
 from soupctl_reconcilers.contract import (
     Built,
     Context,
@@ -30,7 +34,7 @@ from soupctl_reconcilers.contract.protocols import Reproducing
 from soupctl_reconcilers.events import Listener, Progress
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.registry import reconciler_of
-from soupctl_reconcilers.store.builds import Material, read_build
+from soupctl_reconcilers.store.builds import Build, Material, read_build
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import open_store
 
@@ -80,10 +84,7 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
             for digest in outputs.artifacts().values() if outputs else ():
                 context.store.put_file(store.path(digest))
         inputs = {role: material.address for role, material in materials.items()}
-        spec = reconciler.schema.model_validate(build.spec)
-        if (declared := workspace.graph.nodes.get(address)) and declared.spec.public() == spec:
-            spec = declared.spec  # It has the paths that a record leaves out.
-        node = Node(address, spec, inputs)
+        node = Node(address, _spec_of(build, address, workspace), inputs)
         resource = Resource[Any, Any](node, upstream, prior=None, replace=True)
         facts = reconciler.resolve(resource, context)
         processes = reconciler.check(resource, facts, None).processes
@@ -100,6 +101,19 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
     after = {"soupctl": __version__, **{key: (again.details or {}).get(key) for key in _COMPARED}}
     digests = build.outputs["digest"], again.outputs.plain()["digest"]
     return Reproduction(address, identical, *digests, distance, tuple(differences(before, after)))
+
+
+def _spec_of(build: Build, address: Address, workspace: Workspace) -> ResourceSpec:
+    """The manifest has the paths and the private text that a record leaves out."""
+    node = workspace.graph.nodes.get(address)
+    declared: ResourceSpec | None = node.spec if node else None
+    if disclosure.hides_text(build):
+        if declared and identity(declared, build.inputs) == build.identity:
+            return declared
+        message = f"the record of {address} has only digests of its private settings"
+        raise SoupError(message, "check out the manifest that it was built from")
+    recorded: ResourceSpec = reconciler_of(address).schema.model_validate(build.spec)
+    return declared if declared and declared.public() == recorded else recorded
 
 
 def _input(material: Material, planner: Planner, context: Context) -> Upstream:

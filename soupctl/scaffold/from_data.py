@@ -5,16 +5,15 @@ from math import ceil
 from pathlib import Path
 from typing import Any
 
-from soupctl.scaffold import holdouts
+from soupctl.scaffold import copies, holdouts, remedies
 from soupctl.scaffold.drafts import Draft, name_for, render
 from soupctl.scaffold.gates import Task, checks_for
-from soupctl.scaffold.profile import Profile, columns_by_content, group_column, profile
-from soupctl.scaffold.scaffold import PUBLIC_KEY, Scaffold, base_model
+from soupctl.scaffold.profile import Profile, columns_by_content, group_column
+from soupctl.scaffold.scaffold import DEFAULT_MODEL, PUBLIC_KEY, Scaffold, base_model
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.validation import validated
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _METHODS = {"conversation": "sft", "preference": "dpo", "labelled": "kto", "text": "pretrain"}
 _FEWEST_STEPS = 40
 _COMMENTS: dict[tuple[str, ...], str] = {
@@ -23,7 +22,9 @@ _COMMENTS: dict[tuple[str, ...], str] = {
 }
 
 
-def from_data(path: Path, model: str | None, reading: dict[str, Any], root: Path) -> Scaffold:
+def from_data(
+    path: Path, model: str | None, reading: dict[str, Any], root: Path, scratch: Path
+) -> Scaffold:
     """`reading` has the Dataset's fields that the user gave."""
     if not path.is_file():
         raise SoupError(f"{path} is not a file", "name a file of rows with `--data FILE`")
@@ -32,18 +33,20 @@ def from_data(path: Path, model: str | None, reading: dict[str, Any], root: Path
     inside = located.is_relative_to(root.resolve())
     source = located.relative_to(root.resolve()).as_posix() if inside else f"data/{path.name}"
     name = name_for(path.name, "main")
-    dataset = Draft("Dataset", name, {"source": source, **reading})
-    notes = [] if inside else [f"{source} is a copy of {path}. The workspace reads the copy."]
+    dataset, notes = Draft("Dataset", name, {"source": source, **reading}), []
 
-    spec = validated(DatasetSpec, dataset.spec, ())
-    if spec.columns is None and (columns := columns_by_content(path, spec)):
+    if "columns" not in reading and (columns := columns_by_content(path, _spec(dataset))):
         dataset.put("columns", columns)
         notes.append(
             "Took `{prompt}` for the prompt and `{completion}` for its label.".format(**columns)
         )
-    group = group_column(path, validated(DatasetSpec, dataset.spec, ()))
+    group = group_column(path, _spec(dataset))
     in_use = {"keep": group} if group else {}
-    found = profile(path, validated(DatasetSpec, dataset.spec | in_use, ()))
+    fields, found = remedies.remedies(path, dataset.spec | in_use)
+    dataset.spec |= fields
+    notes += remedies.notes(fields, found)
+    if not inside:
+        path = _copy(path, dataset, _spec(dataset, **in_use), found, scratch, notes)
     split = holdouts.choose(path, dataset.spec, found, group)
     dataset.put("holdout", split.holdout, "Never trained on.")
 
@@ -57,7 +60,31 @@ def from_data(path: Path, model: str | None, reading: dict[str, Any], root: Path
     if found.calls_tools and model is None:
         notes.append("The default model cannot call tools: set its `source` to one that can.")
     manifests = {f"manifests/{name}.yaml": render(drafts)}
-    return Scaffold(manifests, {} if inside else {source: path}, [*found.notices, *notes])
+    to_copy = {} if inside else {dataset.spec["source"]: path}
+    return Scaffold(manifests, to_copy, [*found.notices, *notes])
+
+
+def _spec(dataset: Draft, **more: object) -> DatasetSpec:
+    return validated(DatasetSpec, dataset.spec | more, ())
+
+
+def _copy(
+    path: Path, dataset: Draft, spec: DatasetSpec, found: Profile, scratch: Path, notes: list[str]
+) -> Path:
+    """Return the file to copy, which is a new one if this has what no repository should."""
+    personal = copies.personal_columns(path, spec, found)
+    left_out = [
+        *(f"the personal data in `{column}`" for column in personal),
+        *(["what is redacted"] if spec.redact else []),
+        *(["all that the log has beside the conversations"] if found.is_log else []),
+    ]
+    if left_out:
+        copies.write_without(personal, path, spec, copy := scratch / f"{dataset.name}.jsonl")
+        kept = {key: held for key, held in dataset.spec.items() if key not in ("sheet", "encoding")}
+        dataset.spec = kept | {"source": f"data/{copy.name}"}
+    without = f", without {', or '.join(left_out)}" if left_out else ""
+    notes.append(f"{dataset.spec['source']} is a copy of {path}{without}. The workspace reads it.")
+    return copy if left_out else path
 
 
 def _about_the_gate(task: Task, split: holdouts.Split, group: str | None) -> Iterator[str]:

@@ -13,7 +13,6 @@ from soupctl.scaffold.profile import Profile
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Location, SoupError, count
 from soupctl_crds.gate import Check
-from soupctl_crds.holdout import Holdout
 from soupctl_crds.validation import validated
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.records import holdout
@@ -21,7 +20,7 @@ from soupctl_reconcilers.records.prompts import gist, near_copy_key, turns_of
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record, Row
 from soupctl_reconcilers.records.sample import unseen
-from soupctl_reconcilers.records.snapshot import falls_in
+from soupctl_reconcilers.records.snapshot import falling_in
 
 _SHARES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _USUAL_SHARE = 0.2
@@ -130,11 +129,13 @@ def _tried(path: Path, spec: DatasetSpec, found: Profile, rule: float | dict[str
 
 
 def _sides(path: Path, spec: DatasetSpec) -> Iterator[tuple[Record, bool]]:
-    batches = Reader(spec).read({str(path): path})
-    if not isinstance(spec.holdout, Holdout):
-        yield from ((r, falls_in(spec.holdout, r)) for batch in batches for r in batch.records)
-        return
-    with TemporaryDirectory(prefix="soupctl-") as folder:
-        for batch in holdout.split(batches, spec, Path(folder, "rows"), []):
-            for record, mark in zip(batch.records, batch.marks or (), strict=True):
+    reader = Reader(spec)
+    with TemporaryDirectory(prefix="soupctl-") as spools:
+        for batch in reader.selected(reader.read({str(path): path}), Path(spools)):
+            if batch.marks is None:
+                yield from zip(
+                    batch.records, falling_in(spec.holdout_share, batch.records), strict=True
+                )
+                continue
+            for record, mark in zip(batch.records, batch.marks, strict=True):
                 yield record | {"group": mark} if mark else record, mark is not None

@@ -9,26 +9,28 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from soupctl.scaffold.gates import Task
 from soupctl_crds.dataset import Columns, DatasetSpec, Format
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
+from soupctl_reconcilers.dataset.checks import Checker
 from soupctl_reconcilers.gate.metrics.json_fields import MAX_FIELDS
 from soupctl_reconcilers.grading.json_answers import fields, json_type
 from soupctl_reconcilers.grading.numbers import readings
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
+from soupctl_reconcilers.records.flaws import Flaw
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.labels import LONGEST_LABEL, MOST_LABELS, are_labels
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.values import is_blank, plain_name
 from soupctl_reconcilers.records.vendors import unwrapper
 
 _SAMPLE = 5000
-_MOST_LABELS = 1000
-_LONGEST_LABEL = 64
 _FEWEST_GROUPS = 10
 _GROUPING = re.compile(
     r"(?:(?:customer|client|user|account|patient|author|company|org|organi[sz]ation|tenant"
@@ -45,13 +47,17 @@ class Profile:
     longest: int = 0
     """In bytes, with the markup of its turns and tools."""
     calls_tools: bool = False
-    answers: set[str] = field(default_factory=set)
-    """Distinct ones, until there are too many for labels."""
+    answers: Counter[str] = field(default_factory=Counter)
+    """How often each occurs, until there are too many for labels."""
     forms: Counter[str] = field(default_factory=Counter)
     """How many answers are a `number`, `json`, or a JSON `object`."""
     fields: set[tuple[str, ...]] = field(default_factory=set)
     """Those of the objects, until there are too many to name."""
     answer_column: str | None = None
+    unused: set[str] = field(default_factory=set)
+    is_log: bool = False
+    flaws: list[Flaw] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)
     notices: list[str] = field(default_factory=list)
 
     @property
@@ -62,7 +68,7 @@ class Profile:
             return Task.TOOL_CALLS
         if self.forms["object"] == self.rows and len(self.fields) <= MAX_FIELDS:
             return Task.JSON
-        if _are_labels(self.answers, self.rows):
+        if are_labels(self.answers, self.rows):
             return Task.LABELS
         if 2 * self.forms["json"] > self.rows:
             return Task.OTHER_JSON
@@ -74,8 +80,8 @@ class Profile:
         self.longest = max(self.longest, size)
         self.calls_tools |= any("tool_calls" in turn for turn in turns)
         answer = Markers().text_of(turns[-1]["content"]).strip() if turns else ""
-        if len(self.answers) <= _MOST_LABELS:
-            self.answers.add(answer[: _LONGEST_LABEL + 1])
+        if len(self.answers) <= 2 * MOST_LABELS:
+            self.answers[answer[: LONGEST_LABEL + 1]] += 1
         if answer.startswith(("{", "[")) and (kind := json_type(answer)):
             self.forms.update(["json", "object"] if kind is dict else ["json"])
             self.fields.update(fields(answer) if len(self.fields) <= MAX_FIELDS else ())
@@ -84,18 +90,31 @@ class Profile:
 
 
 def profile(path: Path, spec: DatasetSpec) -> Profile:
-    """Reads every row as `plan` will, and raises what it would."""
-    found, reader = Profile(), Reader(spec)
+    """Read every row as `plan` will, and raise what it would."""
+    found, reader, checker = Profile(), Reader(spec), Checker(spec.checks)
     try:
-        for batch in reader.read({str(path): path}):
-            for record, line in zip(batch.records, batch.lines, strict=True):
-                found.add(record, len(line))
+        with TemporaryDirectory(prefix="soupctl-") as spools:
+            for batch in reader.selected(reader.read({str(path): path}), Path(spools)):
+                checker.add(batch, is_logged=reader.has_logs)
+                for record, line in zip(batch.records, batch.lines, strict=True):
+                    found.add(record, len(line))
     except SoupError as error:
-        raise SoupError.of(map(_with_options, error.diagnostics)) from None
-    if reader.shape == "prompts":
+        if reader.shape or not reader.cleaner.dropped:
+            raise SoupError.of(map(_with_options, error.diagnostics)) from None
+    found.flaws = [*reader.cleaner.flaws(), *checker.flaws()]
+    for flaw in found.flaws:
+        if flaw.value == "garbled" and reader.remarks.assumed_encoding:
+            raise SoupError(
+                f"this file is not UTF-8, and read as Windows-1252 it has {flaw.rows}",
+                "name its encoding, as in `--encoding cp1251`",
+                location=Location(str(path)),
+            )
+    if reader.shape in ("prompts", None):
         remedy = "name their column with `--column prompt=NAME --column completion=NAME`"
         raise SoupError("these rows have no answers", remedy, location=Location(str(path)))
     found.shape, found.notices = str(reader.shape), reader.notices + reader.remarks.left_out()
+    found.unused, found.is_log = reader.unused, reader.has_logs
+    found.dropped = reader.cleaner.dropped
     if "messages" not in reader.columns:
         found.answer_column = reader.columns.get("completion")
     return found
@@ -179,7 +198,7 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
     for row in rows:
         for name, cell in row.items():
             values[name].add(cell if isinstance(cell, str) else json.dumps(cell, default=str))
-    labels = [name for name, seen in values.items() if _are_labels(seen, len(rows))]
+    labels = [name for name, seen in values.items() if are_labels(seen, len(rows))]
     labels = [name for name in labels if not _GROUPING.fullmatch(plain_name(name))] or labels
     prose = [name for name, seen in values.items() if _is_prose(seen, len(rows))]
     where = Location(str(path))
@@ -196,11 +215,6 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
         "pass `--column prompt=NAME --column completion=NAME`, or for raw text `text=NAME`",
         location=where,
     )
-
-
-def _are_labels(distinct: set[str], rows: int) -> bool:
-    few = 2 <= len(distinct) <= min(rows / 4, _MOST_LABELS)
-    return few and max(map(len, distinct)) <= _LONGEST_LABEL
 
 
 def _is_prose(distinct: set[str], rows: int) -> bool:

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,7 +11,10 @@ from soupctl.scaffold.drafts import Draft, name_for
 from soupctl.schemas.json_schema import json_schema
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_reconcilers.artifacts.signing import keys
+from soupctl_reconcilers.clients.hub import HubError, Repository
+from soupctl_reconcilers.model.contents import names_in, require_causal
 
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLIC_KEY = "keys/release.pub"
 _SCHEMA = "manifests/schema.json"
 _FOR_EDITORS = "# yaml-language-server: $schema=schema.json\n"
@@ -48,13 +52,24 @@ def base_model(given: str, root: Path) -> Draft:
         source = (
             folder.resolve().relative_to(root.resolve()) if inside else folder.resolve()
         ).as_posix()
+        require_causal(given, folder / "config.json", names_in(folder))
     elif re.fullmatch(r"(hf://)?\w[\w.-]*(/\w[\w.-]*)?", given, re.ASCII):
         source = "hf://" + given.removeprefix("hf://")
+        if given != DEFAULT_MODEL:
+            _require_causal_if_found(Repository(given.removeprefix("hf://")))
     else:
         raise SoupError(
             f"`{given}` is neither a folder nor a model on the Hub", "write `--model OWNER/NAME`"
         )
     return Draft("Model", name_for(source, "base"), {"source": source})
+
+
+def _require_causal_if_found(repository: Repository) -> None:
+    """`init` works without the Hub. `plan` reports a model that it cannot find."""
+    with suppress(HubError):
+        found = repository.revision("main")
+        config = repository.download(found.commit, "config.json")
+        require_causal(repository.name, config, found.files)
 
 
 def _require_room(root: Path, names: list[str]) -> None:

@@ -35,6 +35,8 @@ class _AsWritten(GenerateJsonSchema):
     ) -> JsonSchemaValue:
         """Both shorthands: one item in place of a list, and a word in place of a mapping."""
         full = super().function_before_schema(schema)
+        if "type" not in full:  # A free-form value.
+            return full
         if full["type"] == "array":
             return {"anyOf": [full["items"], full]}
         return full | {"type": ["object", *_TEXT]}

@@ -1,11 +1,13 @@
 """`status`, `show` and `history` on a terminal."""
 
 import io
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from soupctl.views.scores import checks, regressions, signals
 from soupctl.views.text import paint, plain, table, value
+from soupctl_crds.diagnostics import some
 
 if TYPE_CHECKING:
     from soupctl.operations.history import Version
@@ -22,13 +24,16 @@ def status(rows: "list[Status]") -> list[str]:
 
 
 def show(shown: dict[str, Any]) -> list[str]:
-    blocks = {
+    blocks: dict[str, Callable[[Any], list[str]]] = {
         "checks": checks,
         "regressions": regressions,
         "signals": signals,
         "lengths": _histogram,
+        "labels": _labels,
+        "spellings": _spellings,
+        "conflicts": _conflicts,
     }
-    hidden = {"curve", "validationCurve", "publicKey", *blocks}
+    hidden = {"curve", "validationCurve", "publicKey", "flaws", *blocks}
     lines = table(_fields(shown, hidden))
     for key, block in blocks.items():
         lines += ["", *block(shown[key])] if shown.get(key) else []
@@ -90,6 +95,25 @@ def _histogram(bins: list[dict[str, int]]) -> list[str]:
         for each in bins
     ]
     return table([("CHARACTERS", "ROWS", ""), *rows])
+
+
+def _labels(counts: dict[str, int]) -> list[str]:
+    return table([("LABEL", "ROWS"), *((_quoted(label), f"{n:,}") for label, n in counts.items())])
+
+
+def _spellings(usual: dict[str, str]) -> list[str]:
+    pairs = (plain(f"  {_quoted(rare)}: {_quoted(label)}") for rare, label in usual.items())
+    return ["These look like other spellings of one label. `replace` can join them:", *pairs]
+
+
+def _conflicts(rows: list[int]) -> list[str]:
+    found = f"{len(rows):,} rows ask the same as another, under a different label: {some(rows, 20)}"
+    return [f"{found}. `drop: [conflicting]` leaves them out."]
+
+
+def _quoted(label: str) -> str:
+    is_plain = label and label == label.strip() and label.isprintable()
+    return label if is_plain else json.dumps(label, ensure_ascii=False)
 
 
 def _piece(text: str, trained: bool) -> str:

@@ -21,6 +21,7 @@ class Read:
     records: list[Record]
     snapshot: bytes
     notices: list[str]
+    flaws: list[str]
 
 
 def read(path: Path, **spec: object) -> Read:
@@ -28,7 +29,8 @@ def read(path: Path, **spec: object) -> Read:
     batches = list(reader.read({path.name: path}))
     records = [record for batch in batches for record in batch.records]
     snapshot = b"".join(b"".join(batch.lines) for batch in batches)
-    return Read(records, snapshot, reader.notices + reader.remarks.left_out())
+    flaws = list(map(str, reader.cleaner.flaws()))
+    return Read(records, snapshot, reader.notices + reader.remarks.left_out(), flaws)
 
 
 def problems(path: Path, **spec: object) -> tuple[Diagnostic, ...]:

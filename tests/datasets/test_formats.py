@@ -161,7 +161,7 @@ def test_a_dataset_with_no_rows_is_refused(tmp_path, name, text):
 
 
 def test_several_bad_rows_are_reported_at_once_up_to_a_cap(tmp_path):
-    path = save(tmp_path / "a.jsonl", JSONL + jsonl({"question": "?", "answer": {}}) * 50)
+    path = save(tmp_path / "a.jsonl", JSONL + jsonl({"question": "?", "answer": None}) * 50)
     *rows, last = problems(path)
     assert [problem.location.line for problem in rows] == list(range(3, 13))
     assert "stopped reading" in last.message
@@ -240,3 +240,32 @@ def test_parquet_maps_are_objects_and_uuids_are_text(tmp_path):
     pq.write_table(pa.table(table | {"messages": [table["messages"]]}), tmp_path / "a.parquet")
     [record] = read(tmp_path / "a.parquet", keep=["key", "tags"]).records
     assert record["kept"] == {"key": str(UUID(int=5)), "tags": '[{"a": 1}, {}]'}
+
+
+@pytest.mark.parametrize(
+    ("value", "form", "shown"),
+    [
+        (2.5, "0", "3"),
+        (-2.5, "0", "-3"),
+        (2.675, "0.00", "2.68"),
+        (0.125, "0.00", "0.13"),
+        (0.125, "0%", "13%"),
+        (1.005, "0.00", "1.01"),
+    ],
+)
+def test_a_number_is_rounded_as_excel_shows_it(tmp_path, value, form, shown):
+    book = workbook(rows=[["question", "answer"], ["How much?", value]])
+    book.active["B2"].number_format = form
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx").records == [exchange("How much?", shown)]
+
+
+@pytest.mark.parametrize("merged", ["B2:B3", "C2:C3"])
+def test_a_merged_cell_counts_for_each_of_its_rows(tmp_path, merged):
+    rows = [["instruction", "input", "output"], *([ask, "Leeds.", "yes"] for ask in ("A?", "B?"))]
+    book = workbook(rows=rows)
+    book.active.merge_cells(merged)
+    book.save(tmp_path / "a.xlsx")
+    assert read(tmp_path / "a.xlsx").records == [
+        exchange(f"{ask}\n\nLeeds.", "yes") for ask in ("A?", "B?")
+    ]

@@ -177,7 +177,7 @@ def test_a_setting_that_would_have_no_effect_is_refused(file_of, spec, field):
     ("row", "cause"),
     [
         ({"messages": [USER, turn("secret", "x")]}, "`messages[1].role` is not a known role"),
-        ({"question": "?", "answer": {"secret": 1}}, "`answer` is an object"),
+        ({"question": {"secret": 1}, "answer": "!"}, "`question`"),
         ({"question": "secret", "answer": None}, "`answer` has no value"),
         ({"question": " ", "answer": "secret"}, "`question` holds no prompt"),
         ({"question": "secret"}, "has no `messages`"),

@@ -1,12 +1,11 @@
 """All that a file holds is read, ignored on purpose, harmless, or named."""
 
 import unicodedata
-from functools import partial
 
 import pytest
 
 from soupctl_reconcilers.records.prompts import prompt_keys
-from soupctl_reconcilers.records.snapshot import falls_in
+from soupctl_reconcilers.records.snapshot import falling_in
 from tests.datasets.reading import delimited, exchange, jsonl, problems, read, save, turn
 
 ADDRESS = "dataset/rows"
@@ -126,7 +125,10 @@ def test_a_pair_with_equal_sides_is_named(workspace):
 
 
 def test_unicode_twins_are_one_text():
-    is_held_out = partial(falls_in, 0.5)
+
+    def is_held_out(record):
+        return falling_in(0.5, [record])[0]
+
     for number in range(50):
         one, other = (
             exchange(unicodedata.normalize(form, f"Crème {number}?"), "Yes.")

@@ -3,12 +3,12 @@
 import pytest
 
 from soupctl_reconcilers.grading.refusals import is_refusal
-from soupctl_reconcilers.records.patterns import DETECTORS
+from soupctl_reconcilers.records.sensitive import EVERY_KIND, holds
 from tests.datasets.reading import public_data
 
 
 def kinds_in(text):
-    return {kind for kind, detects in DETECTORS.items() if detects(text)}
+    return {kind for kind in EVERY_KIND if holds(kind, text)}
 
 
 @pytest.mark.parametrize(

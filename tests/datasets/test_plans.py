@@ -191,4 +191,4 @@ def test_an_empty_answer_is_mentioned_unless_it_is_the_rejected_one(faq):
     pairs = [["prompt", "chosen", "rejected"], ["A?", "Yes", ""], ["B?", "", "No"]]
     faq.write("data/faq.csv", delimited(pairs))
     [notice] = faq.plan().json["notices"]
-    assert notice["detail"] == "1 row with an empty answer (row 2)"
+    assert notice["detail"] == "1 row with an empty answer (row 2): set `drop: [blank]`"

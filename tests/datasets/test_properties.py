@@ -3,7 +3,6 @@
 import gzip
 import json
 from contextlib import suppress
-from functools import partial
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -14,7 +13,7 @@ from hypothesis import strategies as st
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.records.canonical import decode, encode
 from soupctl_reconcilers.records.prompts import fold
-from soupctl_reconcilers.records.snapshot import falls_in
+from soupctl_reconcilers.records.snapshot import falling_in
 from tests.datasets.reading import delimited, exchange, jsonl, read, save, turn, workbook
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
@@ -118,7 +117,10 @@ def test_every_character_is_written_as_the_standard_library_writes_it():
 @settings(seeded, max_examples=100)
 @given(st.text(" \t\n\u00a0\u2003\x1c\x85aAbßİ"), st.floats(0, 0.99))
 def test_prompts_that_fold_alike_are_on_one_side_of_the_holdout(prompt, share):
-    is_held_out = partial(falls_in, share)
+
+    def is_held_out(record):
+        return falling_in(share, [record])[0]
+
     assert is_held_out(exchange(prompt, "")) == is_held_out(exchange(fold(prompt), ""))
 
 

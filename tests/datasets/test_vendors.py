@@ -324,6 +324,8 @@ def test_an_answer_that_was_cut_off_is_named_and_can_be_filtered_out(tmp_path, r
     whole = {"body": {"choices": [{"message": ANSWER, "finish_reason": "stop"}]}}
     rows = (OPENAI_REQUEST | {"response": response} for response in (whole, result))
     path = save(tmp_path / "batch.jsonl", jsonl(*rows))
-    assert read(path).notices == ["1 row whose answer was cut off, as `finish_reason` says (row 2)"]
-    filtered = read(path, where={"finish_reason": "stop"})
-    assert (filtered.records, filtered.notices) == ([CHAT], [])
+    [flaw] = read(path).flaws
+    assert flaw.startswith("1 row whose answer was cut off, as `finish_reason` says (row 2)")
+    for setting in ({"where": {"finish_reason": "stop"}}, {"drop": "cutOff"}):
+        left = read(path, **setting)
+        assert (left.records, left.notices, left.flaws) == ([CHAT], [], [])

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from soupctl_crds.identity import digest_bytes
 from tests.gates.exam import (
     GATE,
     QUESTIONS,
@@ -223,7 +224,11 @@ def test_a_judge_is_retried_and_recorded_without_its_key_or_address(judged, endp
 
     [result] = attested(judged, "1.0.1")["checks"]
     assert (result["value"], result["baseValue"]) == (1, 0.25)
-    assert result["settings"]["judge"] == {"model": "wise", "prompt": "Right queue?", "scale": 4}
+    assert result["settings"]["judge"] == {
+        "model": "wise",
+        "prompt": digest_bytes(b"Right queue?"),
+        "scale": 4,
+    }
     assert {(r.path, r.authorization, r.body["model"]) for r in endpoint.requests} == {
         ("/v1/chat/completions", "Bearer planted-key", "wise")
     }

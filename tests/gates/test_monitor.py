@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from soupctl_reconcilers.records.logs import outputs_in
 from tests.gates import simulation
 from tests.gates.exam import WITHOUT_TORCH, declare_rows, set_checks, write_rows
 from tests.tiny import routing_rows
@@ -62,6 +63,28 @@ def test_answers_logged_without_their_text_are_not_checked_and_the_cause_is_name
     assert (result.code, "content capture is off" in result.text) == (1, True)
     serve(watched, USUAL)
     assert "60 outputs had no text in the log" in watched.ok("drift").out
+
+
+def test_what_litellm_redacted_is_no_answer_and_the_cause_is_named(watched):
+    choice = {"message": {"role": "assistant", "content": "redacted-by-litellm"}}
+    row = {"call_type": "acompletion", "response": {"choices": [choice]}}
+    write_rows(watched, "logs/litellm.jsonl", [row] * 60)
+    result = watched.drift()
+    assert (result.code, "turn_off_message_logging" in result.text) == (1, True)
+
+
+def test_calls_and_refusals_of_the_responses_api_are_read_as_such():
+    def read(item):
+        [output] = outputs_in({"object": "response", "output": [item]}, None)
+        return output.text, output.refused
+
+    call = {"type": "function_call", "call_id": "c", "name": "track", "arguments": '{"id": 4}'}
+    assert read(call) == ('{"name": "track", "arguments": {"id": 4}}', False)
+    refusal = {"type": "refusal", "refusal": "Not that."}
+    assert read({"type": "message", "role": "assistant", "content": [refusal]}) == (
+        "Not that.",
+        True,
+    )
 
 
 @pytest.mark.parametrize("valid", [None, {"pattern": "}$"}, {"schemaFile": "reply.json"}])

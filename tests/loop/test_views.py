@@ -123,11 +123,12 @@ def test_the_report_is_one_page_of_text_and_drawings(applied, tmp_path):
     applied.edit("release/router", {"version": "2.0.0"})
     applied.apply()
 
-    def report():
-        applied.ok("report", "--out", tmp_path / "report.html")
+    def report(*options):
+        applied.ok("report", "--out", tmp_path / "report.html", *options)
         return Page((tmp_path / "report.html").read_text())
 
-    page = report()
+    assert "<script>x" not in report().text
+    page = report("--rows")
     for part in (
         "Loss by step",
         "Scores by version",

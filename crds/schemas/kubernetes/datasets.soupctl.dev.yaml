@@ -561,7 +561,7 @@ spec:
                     minItems: 1
                     maxItems: 0
                   completion:
-                    description: The answer.
+                    description: The answer. An object stands for its compact JSON.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0
@@ -653,6 +653,57 @@ spec:
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
+              replace:
+                description: 'For a column, what to read in place of each of these values, as in `{queue: {Billing: billing}}`.'
+                type: object
+                additionalProperties:
+                  type: object
+                  minProperties: 1
+                  additionalProperties:
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+              drop:
+                description: Rows with such an answer are left out and counted.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  type: string
+                  enum:
+                  - cutOff
+                  - blank
+                  - disliked
+                  - conflicting
+                  - garbled
+                pattern: ^(cutOff|blank|disliked|conflicting|garbled)$
+                minimum: 1
+                maximum: 0
+                not:
+                  enum:
+                  - true
+                  - false
+              redact:
+                description: What to replace with placeholders such as `[EMAIL]`.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  type: string
+                  enum:
+                  - email
+                  - phone
+                  - cardNumber
+                  - apiKey
+                pattern: ^(email|phone|cardNumber|apiKey)$
+                minimum: 1
+                maximum: 0
+                not:
+                  enum:
+                  - true
+                  - false
               keep:
                 description: Further columns to keep, for slices, rewards and scorers.
                 x-kubernetes-preserve-unknown-fields: true
@@ -810,7 +861,7 @@ spec:
                     type: integer
                     minimum: 1
                   maxEmptyAnswers:
-                    description: How many rows may have a blank answer.
+                    description: 'How many rows may have a blank answer. Omitted: nothing trains on one.'
                     type: integer
                     minimum: 0
                   maxDuplicates:
@@ -822,7 +873,7 @@ spec:
                     type: integer
                     minimum: 0
                   forbid:
-                    description: Personal data and secrets that no row may hold.
+                    description: 'Personal data and secrets that no row may hold. Omitted: nothing trains on `apiKey` or `cardNumber`, nor on `email` or `phone` in production logs.'
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0

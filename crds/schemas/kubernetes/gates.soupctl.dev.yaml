@@ -190,7 +190,7 @@ spec:
                           maxItems: 0
                           minLength: 1
                         prompt:
-                          description: What makes an answer good. Attested.
+                          description: What makes an answer good.
                           x-kubernetes-preserve-unknown-fields: true
                           minProperties: 1
                           maxProperties: 0

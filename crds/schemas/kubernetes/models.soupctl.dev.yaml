@@ -68,7 +68,7 @@ spec:
                 minItems: 1
                 maxItems: 0
               templateArgs:
-                description: 'Variables for the chat template, as in `{enable_thinking: false}`.'
+                description: 'Variables for the chat template, as in `{enable_thinking: false}`. Booleans and numbers keep their types, unless they are in quotes.'
                 type: object
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true

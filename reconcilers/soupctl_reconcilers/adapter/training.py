@@ -83,7 +83,14 @@ class Training(Recipe[Facts]):
 
     def propose(self, resource: Adapter, facts: Facts) -> Proposal:
         processes = resource.spec.execution.processes
-        return Proposal(Work.TRAIN, needs=tuple(resource.upstream), processes=processes)
+        flaws = tuple(
+            f"{resource.node.inputs[role]} has {flaw}"
+            for role in _train(resource).datasets
+            if (dataset := resource.known(role, DatasetOutputs))
+            for flaw in dataset.flaws or ()
+        )
+        needs = tuple(resource.upstream)
+        return Proposal(Work.TRAIN, needs=needs, refusals=flaws, processes=processes)
 
     def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
         if not _datasets(resource):

@@ -70,9 +70,9 @@ def point(destination: Destination, version: str) -> None:
 
 def take_in(
     destinations: Iterable[Destination], seal: Seal, signer: Signer, context: Context
-) -> list[str]:
+) -> dict[str, str]:
     """Caches what it can of the seal's files. Returns the record that the signer vouches for."""
-    cache, wanted, vouched = context.cache, dict(seal.files), list[str]()
+    cache, wanted, vouched = context.cache, dict(seal.files), dict[str, str]()
     for destination in destinations:
         with suppress(SoupError), destination.open(seal.version) as found:
             for name, digest in tuple(wanted.items()):
@@ -80,7 +80,7 @@ def take_in(
                     with cache.scratch() as staged:
                         cache.keep(shutil.copyfile(path, staged), wanted.pop(name))
             if attested := copies.attested(found, signer):
-                vouched.append(cache.put(attested.record))
+                vouched[attested.record_in_store] = cache.put(attested.record)
         if vouched and not wanted:
             break
     return vouched

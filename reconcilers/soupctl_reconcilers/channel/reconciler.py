@@ -1,6 +1,6 @@
 """Points a channel at one version of each release. It needs no model, data or training stack."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from soupctl_crds.address import Address
@@ -199,8 +199,8 @@ class ChannelReconciler(
         empty = ChannelOutputs(destinations=destinations, signer=signer)
         Move(address, empty, context, [outputs.signer]).carry_out(is_a_break=False)
 
-    def recover(self, node: Node[Any], outputs: ChannelOutputs, context: Context) -> Iterable[str]:
-        return ()
+    def recover(self, node: Node[Any], outputs: ChannelOutputs, context: Context) -> dict[str, str]:
+        return {}
 
     def repair(self, node: Node[Any], outputs: ChannelOutputs, context: Context) -> None:
         release, seal = release_of(node), outputs.seal

@@ -78,8 +78,8 @@ class Repairing(ABC):
     """It publishes copies of what the store holds, so that either can mend the other."""
 
     @abstractmethod
-    def recover(self, node: Node[Any], outputs: Any, context: Context) -> Iterable[str]:
-        """Caches the blobs that it finds. Returns the build records that are vouched for."""
+    def recover(self, node: Node[Any], outputs: Any, context: Context) -> Mapping[str, str]:
+        """Caches the blobs that it finds. Returns the vouched records, by the lock's digests."""
 
     @abstractmethod
     def repair(self, node: Node[Any], outputs: Any, context: Context) -> None:

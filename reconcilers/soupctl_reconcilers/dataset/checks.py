@@ -2,17 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from unicodedata import normalize
 
 from soupctl_crds.dataset import Checks, Sensitive
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.grading.refusals import is_refusal
+from soupctl_reconcilers.records import flaws, sensitive
 from soupctl_reconcilers.records.fingerprints import Fingerprints
-from soupctl_reconcilers.records.patterns import DETECTORS
+from soupctl_reconcilers.records.flaws import Flaw
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import RowNumbers
 from soupctl_reconcilers.records.snapshot import Batch
 
+_SECRETS: tuple[Sensitive, ...] = ("apiKey", "cardNumber")
 _SENSITIVE: dict[Sensitive, str] = {
     "email": "an e-mail address",
     "phone": "a phone number",
@@ -30,14 +33,14 @@ class Checker:
         self._faults: defaultdict[str, RowNumbers] = defaultdict(RowNumbers)
         self._lengths: Counter[int] = Counter()
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Batch, *, is_logged: bool = False) -> None:
         first = self._lengths.total() + 1
         self._measure(batch.records, first)
         self._read_answers(batch.records, first)
         if self._checks.max_duplicates is not None:
             self._fingerprints.add(batch.bare_lines, first)
-        if self._checks.forbid:
-            self._scan(batch.records, first)
+        usual = sensitive.EVERY_KIND if is_logged else _SECRETS
+        self._scan(batch, first, usual if self._checks.forbid is None else self._checks.forbid)
 
     def histogram(self) -> list[dict[str, int]]:
         """Rows by their length in characters, in bins that double."""
@@ -55,7 +58,10 @@ class Checker:
             ("maxEmptyAnswers", checks.max_empty_answers, faults["empty"], "with an empty answer"),
             ("maxDuplicates", checks.max_duplicates, repeats, "repeating an earlier one"),
             ("maxRefusals", checks.max_refusals, faults["refusal"], "with a refusal for an answer"),
-            *(("forbid", 0, faults[kind], f"with {_SENSITIVE[kind]}") for kind in checks.forbid),
+            *(
+                ("forbid", 0, faults[kind], f"with {_SENSITIVE[kind]}")
+                for kind in checks.forbid or ()
+            ),
         ]
         failures = [
             f"check `{name}` failed: {found.describe(fault)}"
@@ -68,13 +74,24 @@ class Checker:
             return [f"check `minRows` failed: {needed}", *failures]
         return failures
 
-    def notices(self) -> list[str]:
-        """These are so seldom meant that they are mentioned even if no check asks."""
-        faults = {"equal": "whose `chosen` and `rejected` are equal"}
+    def flaws(self) -> Iterator[Flaw]:
+        """Yield what no check asks about, and nobody would mean to train on."""
+        known = {
+            "truncated": Flaw("with text that a logger truncated", "drop", "cutOff"),
+            "garbled": Flaw("with garbled text", "drop", "garbled", "name the file's `encoding`"),
+        }
         if self._checks.max_empty_answers is None:
-            faults["empty"] = "with an empty answer"
-        found = ((self._faults[kind], fault) for kind, fault in faults.items())
-        return [rows.describe(fault) for rows, fault in found if rows.total]
+            known["empty"] = Flaw("with an empty answer", "drop", "blank")
+        for kind, words in _SENSITIVE.items() if self._checks.forbid is None else ():
+            otherwise = "list what is forbidden under `checks.forbid`"
+            known[kind] = Flaw(f"with {words}", "redact", kind, otherwise)
+        for fault, flaw in known.items():
+            if self._faults[fault].total:
+                yield replace(flaw, rows=self._faults[fault].describe(flaw.rows))
+
+    def notices(self) -> list[str]:
+        equal = self._faults["equal"]
+        return [equal.describe("whose `chosen` and `rejected` are equal")] if equal.total else []
 
     def _measure(self, records: list[Record], first: int) -> None:
         lengths = list(map(_length, records))
@@ -85,24 +102,31 @@ class Checker:
                     self._faults["short" if length < self._shortest else "long"].add(number)
 
     def _read_answers(self, records: list[Record], first: int) -> None:
-        """A rejected or undesirable answer is meant to be bad, and is passed over."""
         seeks_refusals = self._checks.max_refusals is not None
         for number, record in enumerate(records, first):
             if "chosen" in record and _are_equal(record["chosen"], record["rejected"]):
                 self._faults["equal"].add(number)
-            for turn in record["chosen"] if "chosen" in record else record.get("messages", ()):
-                if turn["role"] != "assistant" or "masked" in turn or not record.get("label", True):
-                    continue
-                if not turn["content"].strip() and "tool_calls" not in turn:
+            for turn in flaws.answers(record):
+                if flaws.says_nothing(turn):
                     self._faults["empty"].add(number)
                 elif seeks_refusals and is_refusal(turn["content"]):
                     self._faults["refusal"].add(number)
 
-    def _scan(self, records: list[Record], first: int) -> None:
-        for number, record in enumerate(records, first):
-            text = "\n".join(_strings(record))
-            for kind in self._checks.forbid:
-                if DETECTORS[kind](text):
+    def _scan(self, batch: Batch, first: int, forbidden: tuple[Sensitive, ...]) -> None:
+        """A glance at all the rows together spares nearly every batch a look at each."""
+        whole = b"".join(batch.lines)
+        kinds = [kind for kind in forbidden if sensitive.may_hold(kind, whole)]
+        is_truncated, is_garbled = flaws.is_truncated(whole), flaws.may_be_garbled(whole)
+        for number, line in enumerate(
+            batch.lines if kinds or is_truncated or is_garbled else (), first
+        ):
+            record = batch.records[number - first]
+            if is_truncated and flaws.is_truncated(line):
+                self._faults["truncated"].add(number)
+            if is_garbled and flaws.is_garbled(record, line):
+                self._faults["garbled"].add(number)
+            for kind in kinds:
+                if sensitive.may_hold(kind, line) and sensitive.holds(kind, _all_text(record)):
                     self._faults[kind].add(number)
 
 
@@ -124,6 +148,10 @@ def _length(record: Record) -> int:
         if "reasoning_content" in turn:
             length += len(turn["reasoning_content"])
     return length
+
+
+def _all_text(record: Record) -> str:
+    return "\n".join(_strings(record))
 
 
 def _strings(record: Record) -> Iterator[str]:

@@ -58,7 +58,8 @@ def gather(resource: Dataset, context: Context) -> Facts:
     altered = tuple(_altered_beneath_edit(resource, pin, sources, context)) if pin else ()
     facts = _as_found(resource, found, sources, context)
     is_split_alike = prior is None or prior.spec.holdout == spec.holdout
-    was_accepted = bool(found.bad_split) and is_split_alike and context.store.has(found.digest)
+    is_doubtful = bool(found.bad_split or found.flaws)
+    was_accepted = is_doubtful and is_split_alike and context.store.has(found.digest)
     return facts._replace(findings=altered, was_accepted=was_accepted)
 
 
@@ -117,7 +118,8 @@ def _held(resource: Dataset, pin: Pin, context: Context) -> Facts:
         seen = f"found {count(outputs.rows, 'row')} with digest {short(found.digest)}"
         return drifted(f"{names} changed: {expected}, {seen}", found.digest)
     moves = _moved_branches(spec, pinned) if context.purpose is Purpose.DRIFT else ()
-    return Facts(pinned.model_copy(update={"license": outputs.license}), found, None, tuple(moves))
+    judged_anew = {"license": outputs.license, "flaws": outputs.flaws}
+    return Facts(pinned.model_copy(update=judged_anew), found, None, tuple(moves))
 
 
 def _altered_beneath_edit(

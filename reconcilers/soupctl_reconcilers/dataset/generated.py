@@ -67,7 +67,7 @@ def gather(dataset: Dataset, context: Context) -> Facts:
         return Facts(code, inputs)
     if prior and prior.inputs == inputs and prior.spec.generate == generate and not dataset.replace:
         is_here = store.is_at_hand(snapshot := prior.outputs.digest)
-        as_stored = dataset.spec.model_copy(update={"system": None, "holdout": 0})
+        as_stored = dataset.spec.model_copy(update={"system": None, "holdout": 0, "redact": ()})
         found = _scan(as_stored, store.path(snapshot), context) if is_here else None
         return Facts(code, inputs, 0, tuple(found.failures) if found else ())
     asked = Answers(_key(generate, inputs), context).said
@@ -116,7 +116,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
                 f"no answer is left: {why}", "raise `maxNewTokens`, or change `accept`", field=_AT
             )
         found = _scan(spec, rows, context)
-    if failures := [*found.failures, *filter(None, [found.bad_split])]:
+    if failures := [*found.failures, *found.flaws, *filter(None, [found.bad_split])]:
         raise RefusedError("; ".join(failures), "the teacher's answers are kept")
     context.store.put_file(context.store.path(found.digest, reread=True))
     told = {

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import count
@@ -22,6 +23,8 @@ from soupctl_reconcilers.dataset import generated
 from soupctl_reconcilers.dataset.facts import Dataset, Facts, gather
 from soupctl_reconcilers.outputs import DatasetOutputs
 
+_LEARNER = "learner"
+"""The role of an adapter that trains on it. Bad rows that are on record block only its training."""
 AnyFacts = Facts | generated.Facts
 
 
@@ -34,7 +37,9 @@ class DatasetReconciler(
     def expand(self, address: Address, spec: DatasetSpec, catalog: Catalog) -> list[Node[Any]]:
         if spec.generate:
             return [generated.node_for(address, spec, catalog)]
-        return [Node(address, spec, persistence=Persistence.PINNED)]
+        learner = next((a for a in catalog.referrers(address) if a.kind == "adapter"), None)
+        manifests = {_LEARNER: catalog.spec(learner, AdapterSpec)} if learner else {}
+        return [Node(address, spec, manifests=manifests, persistence=Persistence.PINNED)]
 
     def resolve(self, resource: Dataset, context: Context) -> AnyFacts:
         return (generated.gather if resource.spec.generate else gather)(resource, context)
@@ -58,12 +63,18 @@ class DatasetReconciler(
         if is_current and not _needs_recording(resource, facts.outputs):
             return Proposal(refusals=refusals, notices=left_out)
         summary = _summary(resource, facts.outputs, facts.difference)
+        outputs, flaws = facts.outputs, facts.outputs.flaws or ()
+        if _LEARNER in resource.node.manifests:
+            is_recorded = resource.prior is not None and resource.prior.identity == identity
+            if not (is_recorded or facts.was_accepted):  # A secret must not reach the store.
+                outputs, refusals = outputs.model_copy(update={"flaws": None}), (*refusals, *flaws)
+            flaws = ()
         return Proposal(
             Work.RECORD,
             f"{summary}, by a correction: {facts.correction}" if facts.correction else summary,
-            facts.outputs,
+            outputs,
             refusals=refusals,
-            notices=(*facts.scan.notices, *left_out) if facts.scan else (),
+            notices=(*flaws, *facts.scan.notices, *left_out) if facts.scan else (),
         )
 
     def build(self, resource: Dataset, facts: AnyFacts, context: Context) -> Built:
@@ -74,8 +85,13 @@ class DatasetReconciler(
         return Built(facts.outputs)
 
     def review(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[str]:
+        is_learnt = _LEARNER in resource.node.manifests
         scan = facts.scan if isinstance(facts, Facts) else None
-        found = filter(None, [*scan.failures, scan.bad_split]) if scan else ()
+        found = (
+            filter(None, [*scan.failures, scan.bad_split, *(scan.flaws if is_learnt else ())])
+            if scan
+            else ()
+        )
         return [f"in {resource.node.address}, {text}" for text in found]
 
     def describe(self, resource: Dataset, facts: AnyFacts, context: Context) -> dict[str, Any]:
@@ -84,8 +100,20 @@ class DatasetReconciler(
         described = facts.outputs.plain() if facts.outputs else {}
         if facts.scan:
             described |= facts.scan.model_dump(include={"columns", "lengths"})
-            described["notices"] = facts.scan.notices + facts.scan.left_out
+            described["notices"] = [*facts.scan.flaws, *facts.scan.notices, *facts.scan.left_out]
+        if facts.outputs and facts.scan and facts.scan.labels:
+            described |= _about_labels(facts.scan.labels, facts.outputs, context)
         return described
+
+
+def _about_labels(counts: dict[str, int], data: DatasetOutputs, context: Context) -> dict[str, Any]:
+    from soupctl_reconcilers.records.labels import Conflicts, spellings
+    from soupctl_reconcilers.records.snapshot import read_rows
+
+    conflicts = Conflicts()
+    if data.layout == "conversation":
+        conflicts.add(row for _, row in read_rows(context.store.path(data.digest), data, "all"))
+    return {"labels": counts, "spellings": spellings(counts), "conflicts": list(conflicts.rows())}
 
 
 def _refusals(resource: Dataset, facts: Facts, identity: str | None) -> tuple[str, ...]:
@@ -110,7 +138,8 @@ def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
         return outputs != recorded or not resource.prior.here
     # A pin holds only for the spec that it was recorded with.
     repointed = resource.spec.is_pinned and resource.spec != resource.prior.spec
-    return repointed or outputs.license != recorded.license
+    is_mended = bool(recorded.flaws) and outputs.flaws != recorded.flaws
+    return repointed or is_mended or outputs.license != recorded.license
 
 
 def _summary(resource: Dataset, outputs: DatasetOutputs, difference: tuple[int, int] | None) -> str:

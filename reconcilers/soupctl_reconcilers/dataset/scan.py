@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.holdout import Holdout
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
@@ -17,9 +17,19 @@ from soupctl_reconcilers.records.fingerprints import Fingerprints
 
 T = TypeVar("T")
 
-PARSING = {"format", "encoding", "sheet", "columns", "keep", "prompt_template", "where", "take"}
+PARSING = {
+    "format",
+    "encoding",
+    "sheet",
+    "columns",
+    "keep",
+    "prompt_template",
+    "where",
+    "take",
+    "drop",
+}
 """The fields that decide which of a file's bytes are looked at."""
-READING = PARSING | {"system", "holdout"}
+READING = PARSING | {"system", "holdout", "replace", "redact"}
 """The fields that decide what is made of the same files."""
 
 
@@ -31,6 +41,9 @@ class Scan(Data):
     holdout: Split
     lengths: list[dict[str, int]]
     failures: list[str]
+    flaws: list[str]
+    dropped: dict[str, int]
+    labels: dict[str, int]
     bad_split: str | None = None
     notices: list[str]
     left_out: list[str]
@@ -50,6 +63,8 @@ class Scan(Data):
             holdout_marked=isinstance(spec.holdout, Holdout) or None,
             train=self.train,
             holdout=self.holdout,
+            dropped=self.dropped or None,
+            flaws=self.flaws or None,
             license=spec.license or sources.license,
         )
 
@@ -114,24 +129,28 @@ def _is_cached(digest: str, written: int, context: Context) -> bool:
 def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Scan:
     from soupctl_reconcilers.dataset.checks import Checker
     from soupctl_reconcilers.records import holdout
+    from soupctl_reconcilers.records.cleaning import WORDS
+    from soupctl_reconcilers.records.labels import Labels, spellings
     from soupctl_reconcilers.records.reader import Reader
-    from soupctl_reconcilers.records.selection import take
     from soupctl_reconcilers.records.snapshot import SnapshotWriter
 
     reader, checker, cache = Reader(spec), Checker(spec.checks), context.cache
-    with target.open("wb") as file, cache.scratch() as to_take, cache.scratch() as to_split:
+    labels = Labels()
+    with target.open("wb") as file, cache.scratch() as spools:
+        spools.mkdir()
         writer = SnapshotWriter(file, spec.holdout_share)
-        batches = _interruptible(reader.read(sources.paths), context)
-        if spec.take:
-            batches = take(batches, spec.take, to_take)
-        if isinstance(spec.holdout, Holdout):
-            batches = holdout.split(batches, spec, to_split, reader.notices)
-        for batch in batches:
+        for batch in reader.selected(_interruptible(reader.read(sources.paths), context), spools):
             writer.write(batch)
-            checker.add(batch)
+            checker.add(batch, is_logged=reader.has_logs)
+            labels.add(batch.records)
     if isinstance(spec.take, int) and spec.take > writer.all.rows:
         reader.notices.append(
             f"`take` is {spec.take:,}, but there are only {writer.all.rows:,} rows"
+        )
+    if respelt := set(spellings(labels.counts).values()):
+        reader.notices.append(
+            f"{count(len(respelt), 'label')} spelt in several ways, which `soupctl show` lists: "
+            "join them with `replace`"
         )
     return Scan(
         digest=writer.all.digest,
@@ -141,6 +160,9 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
         holdout=Split(digest=writer.holdout.digest, rows=writer.holdout.rows),
         lengths=checker.histogram(),
         failures=checker.failures(),
+        flaws=list(map(str, [*reader.cleaner.flaws(), *checker.flaws()])),
+        dropped={WORDS.get(why, why): rows for why, rows in sorted(reader.cleaner.dropped.items())},
+        labels=labels.counts,
         bad_split=holdout.objection(spec, writer.holdout.rows, writer.all.rows),
         notices=reader.notices + checker.notices(),
         left_out=reader.remarks.left_out(),

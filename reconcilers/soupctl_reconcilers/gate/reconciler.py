@@ -182,7 +182,14 @@ class GateReconciler(
                     rows := regressions(each.check, each.readings, context.store)
                 ):
                     against = f"release {each.baseline.version}" if each.baseline else "the base"
-                    found.append({"check": each.check.name, "baseline": against, "rows": rows})
+                    found.append(
+                        {
+                            "check": each.check.name,
+                            "baseline": against,
+                            "count": len(rows),
+                            "rows": rows,
+                        }
+                    )
         return {"regressions": found}
 
 

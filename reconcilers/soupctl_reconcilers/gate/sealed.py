@@ -1,6 +1,7 @@
 """The verdicts that sealed versions attest. A version keeps its verdict, whatever comes later."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 
 from soupctl_crds.gate import GateSpec
@@ -8,7 +9,15 @@ from soupctl_crds.identity import short
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.artifacts import layout, seals
 from soupctl_reconcilers.contract import Prior, Resource
-from soupctl_reconcilers.outputs import AdapterOutputs, GateOutputs, ModelOutputs, Seal
+from soupctl_reconcilers.outputs import (
+    AdapterOutputs,
+    CheckResult,
+    GateOutputs,
+    ModelOutputs,
+    Score,
+    Seal,
+)
+from soupctl_reconcilers.store.builds import SCORES
 from soupctl_reconcilers.store.store import BlobError, Store
 
 Gate = Resource[GateSpec, GateOutputs]
@@ -41,6 +50,7 @@ def with_its_verdict(gate: Gate, store: Store) -> Gate:
     for release, spec in releases(gate).items():
         seal = seals.sealed(store, release, spec.version or short(adapter.digest))
         if seal and seal.adapter == adapter.digest and (found := verdicts(seal, store).get(name)):
+            found = found.model_copy(update={"checks": [_whole(c, store) for c in found.checks]})
             inputs = {"adapter": adapter.digest, "model": model.digest}
             return replace(gate, prior=Prior("", gate.spec, inputs, found, here=True))
     return gate
@@ -49,6 +59,16 @@ def with_its_verdict(gate: Gate, store: Store) -> Gate:
 def versions_of(gate: Gate, adapter: AdapterOutputs, store: Store) -> Iterator[Seal]:
     for release in releases(gate):
         yield from (s for s in seals.newest_first(store, release) if s.adapter == adapter.digest)
+
+
+def _whole(check: CheckResult, store: Store) -> CheckResult:
+    """A release withholds the names of rare fields, and the lock needs the store's own score."""
+    for digest in store.listed(SCORES, check.key) if check.adapter_score.parts else ():
+        with suppress(BlobError):
+            score = Score.model_validate_json(store.read(digest))
+            if score.evidence == check.adapter_score.evidence:
+                return check.model_copy(update={"adapter_score": score})
+    return check
 
 
 def verdicts(seal: Seal, store: Store) -> dict[str, GateOutputs]:

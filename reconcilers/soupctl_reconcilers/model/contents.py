@@ -1,7 +1,7 @@
 """Which files make up a model, and their digests."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -23,6 +23,7 @@ _LOADED = (
     "*.py",
 )
 _NEVER_LOADED = (".*", "*_results.json", "trainer_state.json", "consolidated*")
+_GENERATING = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt")
 _TEMPLATES = "additional_chat_templates/"
 _SOURCE = ("spec", "source")
@@ -66,6 +67,26 @@ def require_loadable(source: str, names: list[str]) -> None:
         pickled = any(name.endswith(_PICKLES) for name in names)
         what = "only pickled weights, which can run code" if pickled else "no weights"
         raise SoupError(f"{source} has {what}", "save them as safetensors", field=_SOURCE)
+
+
+def require_causal(source: str, config: Path, names: Container[str]) -> None:
+    """Refuse a model that does not continue text, going by the class that it was saved from."""
+    settings = _json(config.parent, config.name)
+    classes = [str(name) for name in settings.get("architectures") or ()]
+    generates = not classes or any(name.endswith(_GENERATING) for name in classes)
+    if "modules.json" in names:  # The mark of sentence-transformers.
+        what = "an embedding model"
+    elif settings.get("is_encoder_decoder"):
+        what = "an encoder-decoder model"
+    elif not (generates or "AutoModelForCausalLM" in str(settings.get("auto_map"))):
+        what = f"a `{classes[0][:60]}`"
+    else:
+        return
+    raise SoupError(
+        f"{source} is {what}, and no causal language model",
+        "name one that generates text, such as an instruction-tuned model",
+        field=_SOURCE,
+    )
 
 
 def require_self_contained(folder: Path, files: Mapping[str, str], *, with_code: bool) -> None:

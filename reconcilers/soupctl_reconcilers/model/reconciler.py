@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.model import ModelSpec
-from soupctl_reconcilers.clients.hub import Repository, card_license
+from soupctl_reconcilers.clients.hub import HubError, Repository, card_license
 from soupctl_reconcilers.contract import (
     Built,
     Catalog,
@@ -115,7 +116,10 @@ class ModelReconciler(
         stands = _pin(resource) and prior and prior.outputs == outputs and not lacks_template
         if stands and not resource.replace:
             return Proposal()
-        return Proposal(Work.RECORD, f"pin {outputs.brief()} as {short(outputs.digest)}", outputs)
+        summary = f"pin {outputs.brief()} as {short(outputs.digest)}"
+        if prior and _were_read_as_text(prior.spec.template_args, resource.spec.template_args):
+            summary += ", by a correction: `templateArgs` now keep their types, and were all text"
+        return Proposal(Work.RECORD, summary, outputs)
 
     def preflight(self, resource: Model, facts: Facts, context: Context) -> None:
         if resource.needed and not resource.spec.repository:
@@ -138,6 +142,15 @@ class ModelReconciler(
     def describe(self, resource: Model, facts: Facts, context: Context) -> dict[str, Any]:
         folder = facts.outputs and model_folder(facts.outputs.source, facts.commit, context.root)
         return {"path": str(folder)} if folder and folder.is_dir() else {}
+
+
+def _were_read_as_text(before: object, now: object) -> bool:
+    """Return whether the same manifest gave `before` to a soupctl that made every value text."""
+
+    def spelt(value: object) -> str:
+        return json.dumps(value, sort_keys=True).replace('"', "").lower()
+
+    return before != now and spelt(before) == spelt(now)
 
 
 def _pin(resource: Model) -> ModelOutputs | None:
@@ -173,6 +186,9 @@ def _ask_hub(resource: Model, repository: Repository, facts: Facts) -> Facts:
     spec = resource.spec
     revision = repository.revision(facts.commit or spec.revision or "main")
     contents.require_loadable(spec.source, list(revision.files))
+    with suppress(HubError):  # The whole download will say why, and look at this again.
+        config = repository.download(revision.commit, "config.json")
+        contents.require_causal(spec.source, config, revision.files)
     names = contents.select(revision.files, with_code=spec.trust_remote_code)
     names += [_CARD] if _CARD in revision.files else []
     # A commit's files never change, so pinning anew takes them from the Hub, not from the cache.
@@ -189,6 +205,7 @@ def _read(resource: Model, facts: Facts, context: Context) -> ModelOutputs:
         model_folder(spec.source, facts.commit, context.root),
         spec.trust_remote_code,
     )
+    contents.require_causal(spec.source, folder / "config.json", contents.names_in(folder))
     found = contents.read(
         folder, context.cache, with_code=with_code, reread=context.rereads(resource)
     )

@@ -16,6 +16,17 @@ from soupctl_reconcilers.records.logs import Output
 
 Monitor = Resource[MonitorSpec, MonitorOutputs]
 
+_UNCAPTURED = (
+    "answers are logged without their text: OpenTelemetry's content capture is off, as it is by "
+    "default",
+    "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT where the answers are made, and export "
+    "the spans or log records that it fills",
+)
+_REDACTED = (
+    "answers are logged without their text: LiteLLM has redacted them",
+    "switch off its `turn_off_message_logging`",
+)
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -44,12 +55,7 @@ def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context)
     _require_enough(usual, named, spec)
     window.fill(context)
     if len(window.outputs) < min(spec.min_rows, window.uncaptured):
-        raise SoupError(
-            "answers are logged without their text: OpenTelemetry's content capture is off, "
-            "as it is by default",
-            "set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT where the answers are made, "
-            "and export the spans or log records that it fills",
-        )
+        raise SoupError(*(_REDACTED if window.is_redacted else _UNCAPTURED))
     filters = {"`model`": spec.model, "`maxAgeHours`": spec.max_age_hours}
     passing = " and ".join(key for key, given in filters.items() if given)
     _require_enough(window.outputs, "production" + (passing and f" that pass {passing}"), spec)

@@ -11,7 +11,7 @@ from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.inputs import logs
 from soupctl_reconcilers.records.errors import ReadError
-from soupctl_reconcilers.records.logs import Output, outputs_in
+from soupctl_reconcilers.records.logs import REDACTED, Output, outputs_in
 
 _TOLERATED = 0.01
 
@@ -22,6 +22,8 @@ class Window:
     outputs: list[Output] = field(default_factory=list)
     uncaptured: int = 0
     """Answers since the window's earliest that were logged without their text."""
+    is_redacted: bool = False
+    """LiteLLM took out the text of some of them."""
     _rows: int = 0
     _unreadable: int = 0
     _first_fault: tuple[str, str] | None = None
@@ -41,6 +43,7 @@ class Window:
         since = self.outputs[-1].time or 0 if len(self.outputs) == spec.window else 0
         told = {output.span for output in with_text} - {None}
         self.uncaptured = sum(o.span not in told and (o.time or 0) >= since for o in _once(without))
+        self.is_redacted = any(REDACTED in output.text for output in without)
         if self._first_fault and self._unreadable > max(1, _TOLERATED * self._rows):
             raise SoupError(str(self.skipped), self._first_fault[1])
 

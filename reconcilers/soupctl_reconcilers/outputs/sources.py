@@ -65,9 +65,11 @@ class DatasetOutputs(Outputs):
     train: Split
     holdout: Split
     dropped: dict[str, int] | None = None
-    """For a generated dataset: the answers that are not in it, by the reason."""
+    """The rows that `drop` left out, or a teacher's answers that are not in it, by the reason."""
+    flaws: list[str] | None = None
+    """Why nothing may be trained on it, each with its remedy."""
     loaded: dict[str, str] | None = None
-    """For the same: the digest of each workspace file that its `accept` functions loaded."""
+    """For a generated one: the digest of each workspace file that its `accept` functions loaded."""
     license: str | None = None
 
     def artifacts(self) -> dict[str, str]:

@@ -88,6 +88,7 @@ def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
         free = [name for name in names if name not in filled_in and name not in parts.values()]
         parts = _usual_parts_or_fewer(free, spec) | parts
     read = {*parts.values(), *kept.values(), *filled_in, *map(columns.find, spec.where)}
+    read |= {name for name in names for path in read if path and path.startswith(f"{name}.")}
     # A first column with no name is the index that pandas writes.
     unused = [name for at, name in enumerate(names) if name not in read and (at or name.strip())]
     label_is_sure = is_named or plain_name(parts.get("label", "")) == "ktotag"
@@ -102,9 +103,17 @@ def named_columns(spec: DatasetSpec) -> dict[tuple[str | int, ...], str]:
         **{("columns", part): name for part, name in named.items()},
         **{("promptTemplate", name): name for name in filled_in},
         **{("where", name): name for name in spec.where},
+        **{("replace", name): name for name in spec.replace},
         **{("holdout", *field): name for field, name in spec.holdout_columns.items()},
         **{("keep", index): name for index, name in enumerate(spec.keep)},
     }
+
+
+def with_paths(names: Sequence[str], spec: DatasetSpec) -> list[str]:
+    """Return a table's columns, and the manifest's dotted paths into those that may hold JSON."""
+    paths = dict.fromkeys(named_columns(spec).values())
+    inside = (path for path in paths if path not in names and path.partition(".")[0] in names)
+    return [*names, *inside]
 
 
 def is_header(names: Sequence[str], spec: DatasetSpec) -> bool:

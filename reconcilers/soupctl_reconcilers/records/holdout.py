@@ -12,9 +12,10 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.holdout import Holdout
 from soupctl_reconcilers.records.canonical import decode, encode
 from soupctl_reconcilers.records.errors import ReadError
-from soupctl_reconcilers.records.prompts import bare, fold, opening, opening_rank, prompt_keys, rank
+from soupctl_reconcilers.records.prompts import bare, fold, opening, prompt_keys, rank
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.selection import condition_test
+from soupctl_reconcilers.records.sensitive import redacted
 from soupctl_reconcilers.records.snapshot import Batch, batched
 
 
@@ -32,7 +33,8 @@ class Ranks:
             coarse = fine = rank(group)
         else:
             *_, whole = prompt_keys(record)
-            coarse = self._first_copy.setdefault(rank(bare(opening(record))), opening_rank(record))
+            asked = opening(record)
+            coarse = self._first_copy.setdefault(rank(bare(asked)), rank(asked))
             fine = int.from_bytes(whole[:8])
         self._coarse.append(coarse)
         self._fine.append(fine)
@@ -113,7 +115,7 @@ def as_stored(record: Record, spec: DatasetSpec) -> Record:
     """Return the record with no columns but those under `keep`."""
     stored = record.copy()
     if kept := {name: cell for name, cell in stored.pop("kept", {}).items() if name in spec.keep}:
-        stored["kept"] = kept
+        stored["kept"] = redacted(kept, spec.redact) if spec.redact else kept
     return stored
 
 

@@ -6,13 +6,23 @@ from typing import Literal
 
 from soupctl_reconcilers.records.columns import Layout
 from soupctl_reconcilers.records.errors import Cells, ReadError
+from soupctl_reconcilers.records.flaws import thumbs
 from soupctl_reconcilers.records.messages import ROLES, Role, read_messages, with_reasoning
-from soupctl_reconcilers.records.parts import plain_text
+from soupctl_reconcilers.records.parts import are_parts, plain_text
 from soupctl_reconcilers.records.prompts import fold
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import Correction, Remarks
 from soupctl_reconcilers.records.tools import read_tools
-from soupctl_reconcilers.records.values import as_kept, as_list, as_objects, as_text, is_blank
+from soupctl_reconcilers.records.values import (
+    as_json,
+    as_kept,
+    as_list,
+    as_objects,
+    as_text,
+    is_absent,
+    is_blank,
+)
+from soupctl_reconcilers.records.vendors import apis, langchain
 
 Shape = Literal["conversation", "preference", "labelled", "text", "prompts"]
 
@@ -81,8 +91,11 @@ def _conversation(cells: Cells, layout: Layout, remarks: Remarks) -> Record:
         _require_a_trained_turn(turns, layout.completion or layout.messages)
     record = _with_system_and_tools(turns, cells, layout, remarks)
     if layout.label is not None:
-        label = _LABELS.get(as_kept(cells[layout.label], layout.label).strip().lower())
+        label = _LABELS.get(said := as_kept(cells[layout.label], layout.label).strip().lower())
+        if label is None and layout.label_is_sure:
+            label = thumbs(said)
         if label is not None:
+            remarks.signals.pop("disliked", None)  # KTO learns from those.
             record["label"] = label
             _unmask(turns[:-1])
         elif layout.label_is_sure:
@@ -119,6 +132,14 @@ def _preference(
 def _answer(cells: Cells, layout: Layout, field: str, remarks: Remarks) -> list[Message]:
     """An answer may well be JSON. It is taken for turns only where its prompt is turns too."""
     value = cells[field]
+    if type(value) is not str or value[:1] == "{":
+        if is_absent(value):
+            remedy = "fill it in, or leave such rows out with `drop: [blank]`"
+            raise ReadError(f"`{field}` has no value", remedy)
+        if reply := apis.whole_response(value):
+            remarks.corrections.add(Correction.LOGS)
+            remarks.heed("finish_reason", reply.ending)
+            return read_messages(reply.turns, field, remarks)
     if isinstance(value, str) and value[:1] == "[" and _JSON_TURNS.match(value):
         asked = cells.get(layout.prompt or "")
         if not (isinstance(asked, str) and _JSON_TURNS.match(asked)):
@@ -208,6 +229,10 @@ def _turns(value: object, role: Role, field: str, remarks: Remarks) -> list[Mess
     if not isinstance(value, str):
         if _is_turn(value[0] if isinstance(value, list) and value else value):
             return read_messages(value, field, remarks)
+        if are_parts(value):
+            return read_messages([{"role": role, "content": value}], field, remarks)
+        if role == "assistant" and isinstance(value, dict | list):
+            return [{"role": role, "content": as_json(value, field)}]
     elif value.startswith(("[", "{'", "array([", "b'")):
         if _JSON_TURNS.match(value):
             return read_messages(value, field, remarks)
@@ -236,7 +261,8 @@ def _is_json_turns(cell: str) -> bool:
 
 def _is_turn(value: object) -> bool:
     return isinstance(value, dict) and (
-        ("role" in value and not value.keys().isdisjoint(("content", "tool_calls", "parts")))
+        langchain.is_turn(value)
+        or ("role" in value and not value.keys().isdisjoint(("content", "tool_calls", "parts")))
         or ("from" in value and "value" in value)
     )
 

@@ -17,6 +17,7 @@ from soupctl_reconcilers.records.values import (
     first_key,
     is_blank,
 )
+from soupctl_reconcilers.records.vendors import langchain, responses
 
 Role = Literal["system", "user", "assistant", "tool"]
 
@@ -44,7 +45,8 @@ _FLAGS = dict.fromkeys(("true", "1", "1.0"), True) | dict.fromkeys(("false", "0"
 
 def read_messages(value: object, field: str, remarks: Remarks) -> list[Message]:
     messages: list[Message] = []
-    for index, turn in enumerate(value if type(value) is list else as_list(value, field)):
+    turns = value if type(value) is list else as_list(value, field)
+    for index, turn in enumerate(turns):
         # Nearly every turn is just a role and its text, and is worth sparing the general case.
         if type(turn) is dict and len(turn) == 2:
             role = turn.get("role") or turn.get("from")
@@ -53,6 +55,8 @@ def read_messages(value: object, field: str, remarks: Remarks) -> list[Message]:
             if known and type(content) is str and "\r" not in content:
                 messages.append({"role": known, "content": content})
                 continue
+        if responses.is_item(turn):
+            return read_messages(responses.turns(turns, field), field, remarks)
         messages += _messages(turn, f"{field}[{index}]", remarks)
     return messages
 
@@ -65,7 +69,8 @@ def with_reasoning(turn: Message, reasoning: str) -> Message:
 
 def _messages(value: object, field: str, remarks: Remarks) -> list[Message]:
     """One turn as written, which may hold the results of several tools."""
-    turn = {str(key).strip().lower(): held for key, held in as_object(value, field).items()}
+    written = langchain.plain(as_object(value, field))
+    turn = {str(key).strip().lower(): held for key, held in written.items()}
     role_key = first_key(turn, "role", "from")
     spelling = as_text(turn.pop(role_key, None), f"{field}.{role_key}").strip().lower()
     if (role := ROLES.get(spelling := spelling.replace("-", "_"))) is None:

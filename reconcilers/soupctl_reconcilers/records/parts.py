@@ -1,7 +1,7 @@
 """A turn's content, from plain text or from the typed parts of any vendor's API.
 
-OpenAI, Anthropic, Cohere and LLaMA-Factory give a part a `type`. Gemini and Bedrock put it under a
-key that names its type. A new kind of part is a row of `_READERS`.
+OpenAI, Anthropic, Cohere, OpenTelemetry and LLaMA-Factory give a part a `type`. Gemini and Bedrock
+put it under a key that names its type. A new kind of part is a row of `_READERS`.
 """
 
 from collections.abc import Callable
@@ -97,7 +97,7 @@ def _text(content: Content, part: Part, field: str) -> None:
 def _reasoning(content: Content, part: Part, field: str) -> None:
     if "reasoningText" in part:
         part = as_object(part["reasoningText"], field)
-    key = first_key(part, "thinking", "text", "value", "reasoning")
+    key = first_key(part, "thinking", "text", "value", "reasoning", "content")
     content.remarks.unused_keys(part, ("type", key))
     content.reasoning += plain_text(part.get(key), f"{field}.{key}", content.remarks)
 
@@ -111,7 +111,7 @@ def _call(content: Content, part: Part, field: str) -> None:
 
 
 def _result(content: Content, part: Part, field: str) -> None:
-    key = first_key(part, "content", "response")
+    key = first_key(part, "content", "response", "result")
     output, place = part.get(key), f"{field}.{key}"
     if isinstance(output, list) and key == "content":
         blocks = [_json_as_text(block, place) for block in output]
@@ -144,7 +144,7 @@ _READERS: dict[str, Callable[[Content, Part, str], None]] = {
     **dict.fromkeys(("text", "inputtext", "outputtext", "refusal"), _text),
     **dict.fromkeys(("thinking", "reasoning", "reasoningcontent"), _reasoning),
     **dict.fromkeys(("tooluse", "toolcall", "functioncall"), _call),
-    **dict.fromkeys(("toolresult", "functionresponse"), _result),
+    **dict.fromkeys(("toolresult", "functionresponse", "toolcallresponse"), _result),
     "document": _document,
     "cachepoint": lambda *_: None,
 }

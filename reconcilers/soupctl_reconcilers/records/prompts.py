@@ -80,12 +80,8 @@ def gist(turn: Message) -> str:
     return fold(turn["content"]) + (json.dumps(calls, sort_keys=True) if calls else "")
 
 
-def opening_rank(record: Record) -> int:
-    """A 64-bit hash of the first user turn, so that a row keeps its side as others come and go."""
-    return rank(opening(record))
-
-
 def opening(record: Record) -> str:
+    """Return the first user turn. A row keeps its side by that, as others come and go."""
     for turn in record.get("messages", ()):
         if turn["role"] == "user":
             return turn["content"]

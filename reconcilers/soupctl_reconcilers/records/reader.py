@@ -8,17 +8,20 @@ from pathlib import Path
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, count, suggest
+from soupctl_crds.holdout import Holdout
 from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.cleaning import Cleaner
 from soupctl_reconcilers.records.columns import named_columns
 from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, too_long
 from soupctl_reconcilers.records.exchanges import Exchanges
 from soupctl_reconcilers.records.formats.dispatch import damaged, format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.holdout import as_stored
+from soupctl_reconcilers.records.holdout import as_stored, split
 from soupctl_reconcilers.records.layouts import Shape, shape_of
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.rows import RowReader
+from soupctl_reconcilers.records.selection import take
 from soupctl_reconcilers.records.snapshot import Batch, batched
 from soupctl_reconcilers.records.values import as_text, plain_name
 
@@ -36,7 +39,8 @@ class Reader:
         self._spec = spec
         self._rows = RowReader(spec, self.remarks)
         self._system = spec.system and Message(role="system", content=as_text(spec.system, ""))
-        self._exchanges = Exchanges(spec)
+        self._exchanges = Exchanges(spec, self.remarks)
+        self.cleaner = Cleaner(spec, self.remarks)
         self._line: int | None = None
         self._first_row: tuple[str, int | None] = ("", None)
         self._idle = {name for name in ("system", "sheet", "encoding") if getattr(spec, name)}
@@ -45,6 +49,15 @@ class Reader:
     @property
     def columns(self) -> dict[str, str]:
         return self._rows.columns
+
+    @property
+    def unused(self) -> set[str]:
+        return self._rows.unused
+
+    @property
+    def has_logs(self) -> bool:
+        """Whether any row so far is from a production log."""
+        return self._exchanges.has_logs
 
     def read(self, files: Mapping[str, Path]) -> Iterator[Batch]:
         """If any row was bad, it ends in a SoupError."""
@@ -62,13 +75,26 @@ class Reader:
         label = self.columns.pop("label", None) if self.shape == "conversation" else None
         if problems := [*self._misnamed_columns()] or [*self._idle_settings()]:
             raise SoupError.of(problems)
-        if label and not self.remarks.excuses(label) and label not in self._spec.extra_columns:
+        is_heeded = "disliked" in self._spec.drop or label in self._spec.extra_columns
+        if label and not (is_heeded or self.remarks.excuses(label)):
             self.notices.append(f"`{label}` is not true or false, so it is not taken for a label")
         if waiting := len(self._rows.batches.waiting):
             self.notices.append(f"left out {count(waiting, 'row')} whose `custom_id` has no match")
+        self.notices += self._exchanges.notices()
         self.notices += self._rows.misspelt_values()
         self._rows.note_missing_columns()
         self.notices += (rows.describe(fault) for fault, rows in self.remarks.doubts.items())
+
+    def selected(self, batches: Iterator[Batch], spools: Path) -> Iterator[Batch]:
+        """Apply to what `read` yields the settings that must see every row, in a folder."""
+        spec = self._spec
+        if "conflicting" in spec.drop:
+            batches = self.cleaner.without_conflicts(batches, spools / "drop")
+        if spec.take:
+            batches = take(batches, spec.take, spools / "take")
+        if isinstance(spec.holdout, Holdout):
+            batches = split(batches, spec, spools / "holdout", self.notices)
+        return batches
 
     def places(self, files: Mapping[str, Path]) -> Iterator[tuple[Location, Record]]:
         """Each record, with the file and the line that it comes from."""
@@ -80,18 +106,26 @@ class Reader:
         found = format_of(file)
         if found != "parquet":
             self._idle.discard("sheet" if found == "xlsx" else "encoding")
-        read, number = self._rows.read, None
+        read, cleaner, signals, number = self._rows.read, self.cleaner, self.remarks.signals, None
         for number, cells in read_cells(file, found):
             self._line = number
             try:
                 if isinstance(cells, ReadError):
                     raise cells
-                for record in filter(None, map(read, self._exchanges.rows(cells))):
-                    if shape_of(record) != self.shape:
-                        self._take_shape(shape_of(record), file.name, number)
+                for row in self._exchanges.rows(cells):
+                    signals.clear()
+                    if (record := read(row)) is None:
+                        continue
                     if self._system and "messages" in record:
                         self._add_system(record["messages"], self._system)
-                    yield record, _line(record)
+                    line = _line(record)
+                    if signals or cleaner.is_asked:
+                        if (cleaned := cleaner.clean(record, line)) is None:
+                            continue
+                        record, line = cleaned
+                    if shape_of(record) != self.shape:
+                        self._take_shape(shape_of(record), file.name, number)
+                    yield record, line
             except ReadError as error:
                 self._report(error, file.name, number)
         if number is None:
@@ -176,6 +210,16 @@ class Reader:
         for name in sorted(self._idle):
             message = f"`{name}` would have no effect: {why[name]}"
             yield Diagnostic(message, "remove it", field=("spec", name))
+        if "conflicting" in self._spec.drop and self.shape != "conversation":
+            message = f"`conflicting` would have no effect on {self.shape} rows"
+            yield Diagnostic(message, "remove it", field=("spec", "drop"))
+        others = {
+            name for field, name in named_columns(self._spec).items() if field[0] != "replace"
+        }
+        read = set(map(plain_name, [*others, *self.columns.values()]))
+        for name in (name for name in self._spec.replace if plain_name(name) not in read):
+            message = f"`replace.{name}` would have no effect: that column is not read"
+            yield Diagnostic(message, "remove it", field=("spec", "replace", name))
         if self._spec.columns and self._spec.columns.reasoning and self.shape in _UNREASONED:
             message = f"`reasoning` would have no effect on {self.shape} rows"
             yield Diagnostic(message, "remove it", field=("spec", "columns", "reasoning"))
@@ -186,6 +230,9 @@ class Reader:
             return Diagnostic(
                 message, "check its values, whose case counts", field=("spec", "where")
             )
+        if dropped := self.cleaner.dropped.total():
+            message = f"`drop` leaves no row of {dropped:,}"
+            return Diagnostic(message, "check `columns` and `encoding`", field=("spec", "drop"))
         if self._rows.batches.waiting:
             message = "this is half of a batch: its requests, or their results"
             return Diagnostic(message, "list both files", field=("spec", "source"))

@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from soupctl_crds.diagnostics import count, some
 from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.flaws import says_so, signal_in
 from soupctl_reconcilers.records.values import is_blank, plain_name
 
 _LISTED = 20
@@ -16,7 +17,8 @@ _MOST_NAMES = 1000
 _HARMLESS = re.compile(
     r"""(?!(answer|correct|gold|label|target|choice)_i(dx|ndex)$)  # Which choice is right.
     (.*_)?(id|ids|uid|uuid|guid|idx|index|hash|timestamp) | unnamed:_\d+ | _*index_level_\d+_*
-    | (created|updated)(_at)? | url | schema_version | parallel_tool_calls | cache_control
+    | (created|updated)(_at)? | url | (finish|stop)_reason | schema_version
+    | parallel_tool_calls | cache_control
     | (thought_)?signature | (generation|inference)_config | safety_settings | anthropic_version""",
     re.VERBOSE,
 )
@@ -30,8 +32,6 @@ _MEDIA_VALUE = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _MASK = re.compile(r"(.*_)?(train|learn|loss|weight|mask)\w*")
-_ENDINGS = ("finish_reason", "stop_reason")
-_CUT_OFF = re.compile(r"length|max_(output_)?tokens|model_context.*|content_filter(ed)?|safety")
 
 
 class Correction(StrEnum):
@@ -42,6 +42,8 @@ class Correction(StrEnum):
     PYTHON = "turns saved in a cell are now read as turns, not as text"
     QUOTES = "a stray quote no longer joins rows"
     TOOLS = "a vendor's tool schemas are now read into the form that chat templates expect"
+    LOGS = "logged requests and responses are now read whole, with their calls and instructions"
+    SHEETS = "numbers are now rounded, and merged cells filled in, as Excel shows them"
 
 
 class RowNumbers:
@@ -77,7 +79,10 @@ class Remarks:
         self.row = 0
         """The number of the row that is being read, from 1 over all files."""
         self.doubts: defaultdict[str, RowNumbers] = defaultdict(RowNumbers)
+        self.signals: dict[str, str] = {}
+        """What the row says is wrong with its answer, with the column or key that says so."""
         self.corrections: set[Correction] = set()
+        self.assumed_encoding = False
         self.keys: set[str] = set()
         """Those that were met, and not read, inside turns."""
         self._ignored = set(map(plain_name, ignore))
@@ -86,8 +91,16 @@ class Remarks:
     def doubt(self, fault: str) -> None:
         self.doubts[fault].add(self.row)
 
+    def heed(self, name: str, value: object) -> None:
+        """Take a column or a key that `signal_in` knows."""
+        if (signal := signal_in(name)) and says_so(name, value):
+            self.signals[signal] = name
+
+    def ignores(self, name: str) -> bool:
+        return plain_name(name) in self._ignored
+
     def excuses(self, name: str) -> bool:
-        return plain_name(name) in self._ignored or bool(_HARMLESS.fullmatch(_words(name)))
+        return self.ignores(name) or bool(_HARMLESS.fullmatch(_words(name)))
 
     def is_settled(self, column: str) -> bool:
         """Whether no further value of an unused column could change what is said of it."""
@@ -95,11 +108,9 @@ class Remarks:
 
     def unused(self, name: str, value: object, noun: str = "column") -> None:
         """Raises ReadError for an image, audio or video, and for a mask that would be lost."""
+        if noun == "key":
+            self.heed(name, value)
         if is_blank(value) or value in ({}, "[]") or self.excuses(name):
-            return
-        if _words(name) in _ENDINGS:
-            if _CUT_OFF.fullmatch(str(value).lower()):
-                self.doubt(f"whose answer was cut off, as `{name}` says")
             return
         if _may_mask(_words(name), value, noun):
             raise ReadError(

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_reconcilers.records.columns import Columns, Layout, is_header, recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
+from soupctl_reconcilers.records.flaws import signal_in
 from soupctl_reconcilers.records.layouts import to_record
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.remarks import Correction, Remarks, RowNumbers
 from soupctl_reconcilers.records.selection import condition_test, misspelt
-from soupctl_reconcilers.records.values import as_kept
+from soupctl_reconcilers.records.values import as_kept, is_absent
 from soupctl_reconcilers.records.vendors import batch, unwrapper
 
 _MOST_SCHEMAS = 1000
@@ -28,6 +29,10 @@ class _Schema:
     is_half: bool = False
     conditions: list[tuple[str, str | None, Callable[[str], bool]]] = field(default_factory=list)
     """Each name under `where`, with its column here and its test."""
+    replacements: list[tuple[str, str]] = field(default_factory=list)
+    """Each name under `replace`, with its column here."""
+    signals: list[str] = field(default_factory=list)
+    """The columns that may say that an answer was cut off or disliked."""
     watched: list[str] = field(default_factory=list)
     """Unused columns that have been blank so far."""
     rows: RowNumbers = field(default_factory=RowNumbers)
@@ -44,6 +49,8 @@ class RowReader:
         self._spec, self._remarks = spec, remarks
         self._tests = {name: condition_test(name, each) for name, each in spec.where.items()}
         self._values: dict[str, set[str]] = {name: set() for name in spec.where}
+        self._drops_blanks = "blank" in spec.drop
+        self._unreplaced = {(name, old) for name, pairs in spec.replace.items() for old in pairs}
         self._schemas: dict[tuple[str, ...], _Schema] = {}
 
     def read(self, cells: Cells) -> Record | None:
@@ -57,12 +64,18 @@ class RowReader:
             cells, schema = whole, self._schema(whole)
         while schema.unwrap and (plain := schema.unwrap(cells)) is not None:
             cells, schema = plain, self._schema(plain)
+        if schema.replacements:
+            cells = self._replaced(cells, schema)
         if schema.conditions and not self._passes(cells, schema):
             self.filtered += 1
             return None
         layout = schema.layout or self._recognise(cells)
         if not (layout.completion or layout.messages or layout.chosen or layout.text):
             self._recognise(cells)  # A prompt alone is a fault among rows that have answers.
+        for column in schema.signals:
+            remarks.heed(column, cells[column])
+        if self._drops_blanks and layout.completion and is_absent(cells[layout.completion]):
+            cells[layout.completion] = ""
         if schema.watched:
             for column in schema.watched:
                 remarks.unused(column, cells[column])
@@ -71,6 +84,13 @@ class RowReader:
             self.columns = layout.parts | self.columns
         schema.rows.add(remarks.row)
         return to_record(cells, layout, remarks)
+
+    @property
+    def unused(self) -> set[str]:
+        """The columns that no row so far was read from."""
+        layouts = [s.layout for s in self._schemas.values() if s.layout and s.rows.total]
+        unused = {name for layout in layouts for name in layout.unused}
+        return unused.difference(*(layout.parts.values() for layout in layouts))
 
     def note_missing_columns(self) -> None:
         """Of rows that made do with a lesser column, where other rows have both."""
@@ -81,6 +101,16 @@ class RowReader:
         for name, cells in self._values.items():
             if len(cells) < _MOST_VALUES:
                 yield from misspelt(name, self._spec.where[name], cells)
+        for name, old in sorted(self._unreplaced):
+            yield f"`{old}` in `replace.{name}` matches no row: check its spelling and case"
+
+    def _replaced(self, cells: Cells, schema: _Schema) -> Cells:
+        for name, column in schema.replacements:
+            text, pairs = as_kept(cells[column], column), self._spec.replace[name]
+            if (old := text if text in pairs else text.strip()) in pairs:
+                cells = {**cells, column: pairs[old]}
+                self._unreplaced.discard((name, old))
+        return cells
 
     def _making_do(self) -> Iterator[tuple[str, RowNumbers]]:
         needs = {
@@ -101,9 +131,13 @@ class RowReader:
             raise ReadError("this table is saved by column", remedy)
         schema, columns = _Schema(), Columns(names)
         schema.conditions = [(n, columns.find(n), test) for n, test in self._tests.items()]
+        schema.replacements = [(n, c) for n in self._spec.replace if (c := columns.find(n))]
         with suppress(ReadError):  # It is raised again if `where` lets such a row through.
             schema.layout = recognise(names, self._spec)
-            schema.watched = schema.layout.unused
+            taught = {c for part, c in schema.layout.parts.items() if part != "label"}
+            schema.signals = [name for name in names if signal_in(name) and name not in taught]
+            heeded = {name for name in schema.signals if signal_in(name) in self._spec.drop}
+            schema.watched = [name for name in schema.layout.unused if name not in heeded]
         if self._spec.columns is None or list(self._spec.columns.named) == ["reasoning"]:
             schema.is_half = schema.layout is None and batch.is_half(names)
             schema.unwrap = unwrapper(cells, is_plain=schema.layout is not None)

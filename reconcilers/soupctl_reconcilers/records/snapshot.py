@@ -10,7 +10,7 @@ from typing import BinaryIO, Literal
 
 from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.records.canonical import decode, marked, unmarked, without_kept
-from soupctl_reconcilers.records.prompts import opening_rank
+from soupctl_reconcilers.records.prompts import opening, rank
 from soupctl_reconcilers.records.record import Record, Row
 
 _BATCH_BYTES = 2**16
@@ -25,15 +25,16 @@ def read_rows(path: Path, dataset: DatasetOutputs, side: Side) -> Iterator[Row]:
             record = decode(line)
             if group:
                 record["group"] = group
-            if side == "all" or (group is not None or falls_in(share, record)) == (
+            if side == "all" or (group is not None or falling_in(share, [record])[0]) == (
                 side == "holdout"
             ):
                 yield number, record
 
 
-def falls_in(share: float, record: Record) -> bool:
-    """Return whether a bare `holdout` of this share takes the record."""
-    return bool(share) and opening_rank(record) < int(share * 2**64)
+def falling_in(share: float, records: list[Record]) -> list[bool]:
+    """Return, for each record, whether a bare `holdout` of this share takes it."""
+    bound = int(share * 2**64)
+    return [bound > 0 and rank(opening(record)) < bound for record in records]
 
 
 @dataclass
@@ -87,7 +88,7 @@ class SnapshotWriter:
 
     def write(self, batch: Batch) -> None:
         if batch.marks is None:
-            lines, held = batch.lines, [falls_in(self._share, each) for each in batch.records]
+            lines, held = batch.lines, falling_in(self._share, batch.records)
         else:
             pairs = zip(batch.lines, batch.marks, strict=True)
             lines = [line if mark is None else marked(line, mark) for line, mark in pairs]

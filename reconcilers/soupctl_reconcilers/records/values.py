@@ -4,9 +4,10 @@ import json
 import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal
-from typing import Self
+from typing import Any, Self
 from uuid import UUID
 
 from soupctl_reconcilers.records.errors import ReadError
@@ -70,11 +71,28 @@ def as_text(value: object, field: str) -> str:
 
 def as_kept(value: object, field: str) -> str:
     if isinstance(value, list | dict):
-        try:
-            return json.dumps(value, ensure_ascii=False, default=str)
-        except (TypeError, RecursionError):
-            raise ReadError(f"`{field}` cannot be written as JSON", "save it as a string") from None
+        return _dumped(value, field)
     return "" if is_absent(value) else as_text(value, field)
+
+
+def as_json(value: object, field: str) -> str:
+    """Return the compact JSON that a model is to write."""
+    return _dumped(value, field, separators=(",", ":"), allow_nan=False)
+
+
+def parsed(value: object) -> Any:
+    """Return the object or list that some text holds as JSON, and anything else as it is."""
+    if isinstance(value, str) and value.startswith(("{", "[")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+    return value
+
+
+def _dumped(value: object, field: str, **style: Any) -> str:
+    try:
+        return json.dumps(value, ensure_ascii=False, default=str, **style)
+    except (TypeError, ValueError, RecursionError):
+        raise ReadError(f"`{field}` cannot be written as JSON", "save it as a string") from None
 
 
 def as_data(value: object, field: str) -> object:

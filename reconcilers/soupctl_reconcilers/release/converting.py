@@ -8,6 +8,7 @@ from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.inputs import bases
 from soupctl_reconcilers.inputs.lineage import MERGED
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.release import stops
 
 
 def objections(release: AnyResource, context: Context) -> list[str]:
@@ -26,10 +27,11 @@ def objections(release: AnyResource, context: Context) -> list[str]:
 def files_of(release: AnyResource, context: Context) -> dict[str, str]:
     """An exact conversion is read back and compared. A merged model has been gated as it is."""
     adapter, format = release.input("adapter", AdapterOutputs), release.spec.format
-    if format in ("peft", "merged"):
-        return dict(
-            release.input(MERGED, AdapterOutputs).files if format == "merged" else adapter.files
-        )
+    if format == "peft":
+        return dict(adapter.files)
+    if format == "merged":
+        stopping = stops.generation_config(release.input("model", ModelOutputs), context)
+        return release.input(MERGED, AdapterOutputs).files | stopping
     import numpy as np
 
     from soupctl_reconcilers.formats import gguf, mlx

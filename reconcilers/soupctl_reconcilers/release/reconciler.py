@@ -237,7 +237,7 @@ class ReleaseReconciler(
 
     def recover(
         self, node: Node[ReleaseSpec], outputs: ReleaseOutputs, context: Context
-    ) -> Iterable[str]:
+    ) -> Mapping[str, str]:
         spec, seal = node.spec, outputs.seal
         context.cache.put(seal.encoded())
         places = open_destinations(

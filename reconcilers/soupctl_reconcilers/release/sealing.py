@@ -39,7 +39,7 @@ def seal(
         files[name] = store.put(sign_statement(statement))
 
     adapter = {name: digest for name, digest in payload.items() if name not in layout.DOCUMENTS}
-    sign(layout.PROVENANCE, adapter, predicates.provenance(contents, store.read(contents.record)))
+    sign(layout.PROVENANCE, adapter, predicates.provenance(contents))
     sign(layout.BOM_ATTESTATION, adapter, materials)
     sign(layout.GATES, adapter, predicates.gates(contents))
     whole, listing = bundles.file_list(files)

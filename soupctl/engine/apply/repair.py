@@ -19,7 +19,7 @@ from soupctl_reconcilers.store.store import BlobError, Condition
 class Repairer:
     def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
         self.workspace, self.lock, self.context = workspace, lock, context
-        self._vouched: set[str] | None = None
+        self._vouched: dict[str, str] | None = None
 
     def repair(self, steps: Iterable[Step]) -> None:
         """Mends what it can. Whatever it cannot is still drift in the next plan."""
@@ -35,7 +35,9 @@ class Repairer:
     def take_over(self, address: Address, entry: Entry) -> Entry:
         """Brings a build of another store into this one, on the word of a signed release."""
         store, record = self.context.store, entry.build.record or ""
-        if not ((store.has(record) or record in self._recover()) and self._restore(address, entry)):
+        if not store.has(record):
+            entry = entry.with_build(record=(record := self._recover().get(record, "")))
+        if not (record and self._restore(address, entry)):
             raise SoupError(
                 "it was built into another store, and no verified release of it is at hand",
                 f"fetch its release or share a store; or train anew with `--replace {address}`, "
@@ -57,10 +59,10 @@ class Repairer:
                 whole = False
         return whole
 
-    def _recover(self) -> set[str]:
+    def _recover(self) -> dict[str, str]:
         """Fills the cache, where the store looks too. Returns the records that are vouched for."""
         if self._vouched is None:
-            self._vouched = set()
+            self._vouched = {}
             for node in self.workspace.graph:
                 entry, kind = self.lock.entries.get(node.address), reconciler_of(node.address)
                 if not (entry and isinstance(kind, Repairing)):

@@ -13,6 +13,7 @@ from soupctl_crds.fields import references
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import API_VERSION, Envelope, Spec
 from soupctl_crds.manifest_set import ManifestSetSpec
+from soupctl_crds.scalars import packed, unpacked
 from soupctl_crds.validation import validated
 from soupctl_crds.workspace import WorkspaceSpec
 from soupctl_reconcilers.contract.resource import SpecT
@@ -104,11 +105,11 @@ class Manifests:
         try:
             source = read_source(path, path.relative_to(root).as_posix())
             key = ("yaml", digest_bytes(source.data))
-            if (values := cache.recall(*key)) is None:
+            if (values := unpacked(cache.recall(*key))) is None:
                 values = [document.value for document in source.yaml.documents]
                 self.problems.extend(source.yaml.problems)
                 if not source.yaml.problems:
-                    cache.remember(*key, value=values)
+                    cache.remember(*key, value=packed(values))
         except SoupError as error:
             self.problems.extend(error.diagnostics)
             self._unread = True

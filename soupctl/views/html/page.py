@@ -155,9 +155,9 @@ def _regressions(found: dict[str, Any]) -> Markup:
         )
         for row in found["rows"][:_ROWS_SHOWN]
     ]
-    title = (
-        f"{found['check']}: worse than {found['baseline']} on {count(len(found['rows']), 'row')}"
-    )
+    title = f"{found['check']}: worse than {found['baseline']} on {count(found['count'], 'row')}"
+    if not rows:
+        return tag("p", f"{title}, which `report --rows` quotes", class_="faint")
     title += f", of which these are the {len(rows)} worst" * (len(rows) < len(found["rows"]))
     return tag(
         "details",

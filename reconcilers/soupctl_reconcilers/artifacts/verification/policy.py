@@ -7,6 +7,7 @@ from typing import Any
 from soupctl_crds.diagnostics import some
 from soupctl_crds.verification import RequiredGate, VerificationPolicy
 from soupctl_reconcilers.artifacts import layout
+from soupctl_reconcilers.artifacts.disclosure import of_builder
 from soupctl_reconcilers.artifacts.licenses.terms import objections
 from soupctl_reconcilers.artifacts.verification.statements import Attested
 from soupctl_reconcilers.store.builds import Build
@@ -36,7 +37,7 @@ def _lineage(name: str, build: Build) -> Iterator[tuple[str, Build]]:
 def _of_build(policy: VerificationPolicy, build: Build) -> Iterator[str]:
     run, source = build.provenance, policy.source
     origin = run.origin
-    if policy.builder and run.builder not in policy.builder:
+    if policy.builder and of_builder(run.builder) not in map(of_builder, policy.builder):
         yield f"was built by {run.builder}, not by {some(policy.builder)}"
     if source.repository and _remote(origin.repository or "") != _remote(source.repository):
         found = origin.repository or "no known repository"

@@ -36,6 +36,11 @@ class Attested:
     """The record, parsed."""
 
     @property
+    def record_in_store(self) -> str:
+        """The digest of the builder's own record, which may have held more than `record`."""
+        return str(self.predicates[layout.PROVENANCE]["runDetails"]["metadata"]["invocationId"])
+
+    @property
     def gates(self) -> list[dict[str, Any]]:
         return list(self.predicates[layout.GATES]["gates"])
 

@@ -73,6 +73,7 @@ class File:
         if any(match.encoding == "utf_8" for match in matches):
             return "utf_8"
         self.notices.append("is not UTF-8, and was read as Windows-1252; `encoding` names another")
+        self.remarks.assumed_encoding = True
         return "cp1252"
 
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import count, some
-from soupctl_reconcilers.records.columns import is_header, recognise
+from soupctl_reconcilers.records.columns import is_header, recognise, with_paths
 from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats import labelling
 from soupctl_reconcilers.records.formats.file import File
@@ -39,7 +39,7 @@ def find_header(candidates: Iterable[HeaderT], spec: DatasetSpec) -> HeaderT:
     faults: list[tuple[Header, ReadError]] = []
     for candidate in candidates:
         try:
-            layout = recognise(candidate.names, spec)
+            layout = recognise(with_paths(candidate.names, spec), spec)
         except ReadError as error:
             if not spec.columns and vendors_of(candidate.names, is_plain=False):
                 wrapped.append(candidate)

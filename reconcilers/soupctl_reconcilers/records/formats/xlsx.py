@@ -2,22 +2,29 @@
 
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
+from decimal import ROUND_HALF_UP, Context, Decimal
 from itertools import islice, zip_longest
 from typing import Any
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
+from openpyxl.utils import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from soupctl_crds.diagnostics import some, suggest
 from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
+from soupctl_reconcilers.records.remarks import Correction
 
 _MAX_ROWS, _MAX_SHEET, _MAX_PART = 2**20, 2**31, 2**28
+_MERGED = re.compile(rb"mergeCell [^<>]*?ref=.([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})")
+_AS_EXCEL = Context(prec=600, rounding=ROUND_HALF_UP)
+Line = tuple[int, list[str | ReadError]]
 _AS_TEXT = "format the column as Text and enter it again, or save the sheet as CSV"
 
 
@@ -25,7 +32,8 @@ def read_xlsx(file: File) -> Iterator[SourceRow]:
     with _opened(file) as (values, formulas):
         title, header = _choose_sheet(values, formulas, file)
         rows = _rows(values[title], formulas[title], len(header.names))
-        yield from named_rows(rows, header, file)
+        file.remarks.corrections.add(Correction.SHEETS)
+        yield from named_rows(_filled_down(rows, _merged(values[title], file)), header, file)
 
 
 def likely_header(file: File) -> list[str]:
@@ -97,7 +105,7 @@ def _choose_sheet(values: Any, formulas: Any, file: File) -> tuple[str, Header]:
     return headers.popitem()
 
 
-def _rows(values: Any, formulas: Any, width: int) -> Iterator[tuple[int, list[str | ReadError]]]:
+def _rows(values: Any, formulas: Any, width: int) -> Iterator[Line]:
     # Some programs state a sheet's size wrongly, and rows beyond it would go unread.
     values.reset_dimensions()
     formulas.reset_dimensions()
@@ -108,6 +116,32 @@ def _rows(values: Any, formulas: Any, width: int) -> Iterator[tuple[int, list[st
             )
         cells = [_shown(cell, formula) for cell, formula in zip(*pair, strict=True)]
         yield line, [*cells, *[""] * (width - len(cells))]
+
+
+def _merged(sheet: Any, file: File) -> dict[int, list[tuple[int, int]]]:
+    """Return the column and the last line of each merged range, by its first line.
+
+    They are listed after the cells, and openpyxl passes over them when it streams.
+    """
+    ranges, tail = defaultdict(list), b""
+    with ZipFile(file.path) as book, book.open(sheet._worksheet_path) as xml:
+        while block := xml.read(2**20):
+            whole, _, tail = (tail + block).rpartition(b">")
+            for reference in _MERGED.findall(whole):
+                column, first, _, last = range_boundaries(reference.decode())
+                ranges[first].append((column - 1, last))
+    return ranges
+
+
+def _filled_down(rows: Iterator[Line], merged: dict[int, list[tuple[int, int]]]) -> Iterator[Line]:
+    """Only the first cell of a merged range has its value, though it shows in every row."""
+    shown: dict[int, tuple[int, str | ReadError]] = {}
+    for line, cells in rows:
+        for column, (last, value) in shown.items() if any(cells) else ():
+            if line <= last and column < len(cells):
+                cells[column] = value
+        shown |= {at: (last, cells[at]) for at, last in merged.get(line, ()) if at < len(cells)}
+        yield line, cells
 
 
 def _shown(cell: Any, formula: Any) -> str | ReadError:
@@ -137,6 +171,11 @@ def _number(value: float, style: str) -> str | ReadError:
         return str(value) if isinstance(value, int) else f"{value:.15g}"
     if plain := re.fullmatch(r"(#,##)?(0+)(?:\.(0+))?(%?)", style):
         grouped, _, decimals, percent = plain.groups("")
-        width = 0 if grouped else len(style) + (value < 0)
-        return format(value, f"0{width or ''}{grouped and ','}.{len(decimals)}{percent or 'f'}")
+        # Excel rounds the 15 digits that it keeps, and rounds halves away from zero.
+        number = Decimal(f"{value:.15g}").scaleb(2 if percent else 0)
+        number = number.quantize(Decimal(1).scaleb(-len(decimals)), context=_AS_EXCEL) or abs(
+            0 * number
+        )
+        width = 0 if grouped else len(style) - len(percent) + (number < 0)
+        return format(number, f"0{width or ''}{grouped and ','}.{len(decimals)}f") + percent
     return ReadError("is a number whose text depends on who opens the workbook", _AS_TEXT)

@@ -4,12 +4,10 @@ from collections.abc import Collection
 
 from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.values import as_object, as_objects, first_key, is_blank
-from soupctl_reconcilers.records.vendors import responses
+from soupctl_reconcilers.records.vendors import apis, responses
 
 REQUESTS = ("body", "params", "request", "modelInput")
 _RESULTS = ("response", "result", "modelOutput")
-_TO_THE_ANSWER = ("body", "choices", "candidates", "output", "message")
-_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
 _BOOKKEEPING = {
     *("method", "model", "key", "status", "processed_time", "stream", "seed", "n", "user"),
     *("temperature", "top_p", "top_k", "max_tokens", "max_completion_tokens", "max_output_tokens"),
@@ -28,31 +26,18 @@ def exchange(row: Cells) -> Cells | None:
         plain = responses.request(plain)
     if not is_blank(result) or not is_blank(plain.get("error")):
         turns = first_key(plain, "messages", "contents")
-        answer, plain["finish_reason"] = _answer(result)
-        plain[turns] = [*as_objects(plain.get(turns), turns), *answer]
+        plain["finish_reason"] = (reply := _answer(result)).ending
+        plain[turns] = [*as_objects(plain.get(turns), turns), *reply.turns]
     return {name: cell for name, cell in plain.items() if name not in _BOOKKEEPING}
 
 
-def _answer(result: object) -> tuple[list[Cells], object]:
-    """Its turns, and why the model stopped."""
+def _answer(result: object) -> apis.Reply:
     found = {} if is_blank(result) else as_object(result, "response")
-    ending = None
-    for key in _TO_THE_ANSWER:
-        if key == "output" and isinstance(found.get(key), list) and found[key]:
-            return responses.turns(found[key], key), responses.ending(found)
-        ending = ending or found.get(first_key(found, *_ENDINGS))
-        if "role" not in found and found.get(key):
-            found, *others = as_objects(found[key], key) or [{}]
-            if others:
-                raise ReadError("this request has several answers", "ask for one")
-    ending = ending or found.get(first_key(found, *_ENDINGS))
-    if isinstance(found.get("content"), dict):  # Gemini's candidate.
-        found = as_object(found["content"], "content")
-    if "role" not in found:
+    if not (replies := apis.replies(found.get(first_key(found, "body", "message"), found))):
         raise ReadError("this request failed, and has no answer", "remove it, or run it again")
-    # Anthropic's answer is the whole response, with its usage and its reason for stopping.
-    turn = {key: found.get(key) for key in ("role", "content")} if "usage" in found else found
-    return [turn], ending
+    if len(replies) > 1:
+        raise ReadError("this request has several answers", "ask for one")
+    return replies[0]
 
 
 def is_half(names: Collection[str]) -> bool:

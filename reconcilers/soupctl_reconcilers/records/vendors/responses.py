@@ -1,4 +1,4 @@
-"""OpenAI's Responses API in a batch. Reasoning, calls and results are items beside the turns.
+"""OpenAI's Responses API, in which reasoning, calls and results are items beside the turns.
 
 https://platform.openai.com/docs/api-reference/responses
 """
@@ -14,6 +14,12 @@ def request(body: Cells) -> Cells:
     plain["messages"] = [{"role": "user", "content": asked}] if is_text else turns(asked, "input")
     plain["system"] = plain.pop("instructions", None)
     return plain
+
+
+def is_item(value: object) -> bool:
+    """Return whether it is one of those that are no turn."""
+    kinds = ("function_call", "function_call_output", "reasoning")
+    return isinstance(value, dict) and "role" not in value and value.get("type") in kinds
 
 
 def turns(items: object, field: str) -> list[Cells]:
@@ -43,7 +49,8 @@ def _parts(item: Cells, field: str) -> list[object]:
     content = item.get("content") or []
     match item.get("type", "message"):
         case "message":
-            return content if isinstance(content, list) else [content]
+            parts = content if isinstance(content, list) else [content]
+            return [_without_citations(part) for part in parts]
         case "function_call":
             call = {key: item.get(key) for key in ("type", "name", "arguments")}
             return [call | {"id": item.get("call_id")}]
@@ -52,3 +59,9 @@ def _parts(item: Cells, field: str) -> list[object]:
             return [{"type": "reasoning", "text": thought.get("text")} for thought in thoughts]
     remedy = "only text, reasoning and calls of your own functions can be trained on"
     raise ReadError(f"`{field}` has an item of one of OpenAI's built-in tools", remedy)
+
+
+def _without_citations(part: object) -> object:
+    if not isinstance(part, dict):
+        return part
+    return {key: held for key, held in part.items() if key not in ("annotations", "logprobs")}

@@ -6,6 +6,7 @@ from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.artifacts import disclosure
 from soupctl_reconcilers.contract import AnyResource
 from soupctl_reconcilers.outputs import (
     AdapterOutputs,
@@ -89,7 +90,7 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
     """Inputs are described as they were at the build, and licences as they are declared now."""
     record = release.upstream["adapter"].build
     assert record is not None
-    build = read_build(store, record)
+    build = disclosure.of_build(read_build(store, record))  # Earlier versions stored it whole.
     if AdapterOutputs.model_validate(build.outputs) != release.input("adapter", AdapterOutputs):
         raise SoupError("the adapter is not the one on record", "`soupctl drift` says more")
     licenses = {
@@ -110,7 +111,7 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
         adapter=_stage(release.node.address.name, build, licenses),
         model=model.model_copy(update={"license": release.input("model", ModelOutputs).license}),
         gate_data={name: data.public() for name, data in scored.items()},
-        gates=release.inputs("gate", GateOutputs),
+        gates={n: disclosure.of_gate(g) for n, g in release.inputs("gate", GateOutputs).items()},
         ungated=not gating.could_be_stopped(release),
         signer=signer,
         review=reviewed,

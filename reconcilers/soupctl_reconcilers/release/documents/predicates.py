@@ -4,17 +4,17 @@ import base64
 from collections.abc import Iterator
 from typing import Any
 
-from soupctl_crds.identity import hex_of, meaning_of
+from soupctl_crds.identity import digest_bytes, hex_of, meaning_of
 from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.release.documents.contents import Contents
 
 _CURVES = ("curve", "validationCurve")
 
 
-def provenance(contents: Contents, record: bytes) -> dict[str, Any]:
+def provenance(contents: Contents) -> dict[str, Any]:
     """SLSA v1. The store's record rides along, so that a fresh clone can take the build over."""
     build, run = contents.adapter.build, contents.adapter.build.provenance
-    declared = contents.review.resting_on("declared")
+    record, declared = build.encoded(), contents.review.resting_on("declared")
     return {
         "buildDefinition": {
             "buildType": layout.BUILD_TYPE,
@@ -38,7 +38,7 @@ def provenance(contents: Contents, record: bytes) -> dict[str, Any]:
                 "finishedOn": run.finished,
             },
             "byproducts": [
-                _descriptor(layout.BUILD_RECORD, contents.record)
+                _descriptor(layout.BUILD_RECORD, digest_bytes(record))
                 | {"mediaType": "application/json", "content": base64.b64encode(record).decode()}
             ],
         },

@@ -10,6 +10,7 @@ from soupctl_reconcilers.inputs import bases
 from soupctl_reconcilers.inputs.prompts import shared_prompt
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.release.documents.contents import Contents
+from soupctl_reconcilers.release.stops import stop_tokens
 from soupctl_reconcilers.store.store import BlobError
 
 
@@ -20,7 +21,7 @@ def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[s
         "formatVersion": layout.FORMAT_VERSION,
         "chatTemplate": _template(model, context),
         "templateArgs": model.template_args or {},
-        "stopTokens": _stop_tokens(model, context),
+        "stopTokens": stop_tokens(model, context),
     }
     try:
         system, tools = shared_prompt(contents.adapter.build, context.store)
@@ -46,19 +47,3 @@ def _template(model: ModelOutputs, context: Context) -> dict[str, str] | None:
     if not own:
         return None
     return {"digest": digest_bytes(own.encode()) if isinstance(own, str) else digest_json(own)}
-
-
-def _stop_tokens(model: ModelOutputs, context: Context) -> list[str]:
-    settings = bases.read_json(model, "tokenizer_config.json", context)
-    config = bases.read_json(model, "generation_config.json", context) or bases.read_json(
-        model, "config.json", context
-    )
-    eos, listed = settings.get("eos_token"), config.get("eos_token_id")
-    ids = listed if isinstance(listed, list) else [listed]
-    added = bases.read_json(model, "tokenizer.json", context).get("added_tokens", ())
-    stops = [
-        eos["content"] if isinstance(eos, dict) else eos,
-        *(token["content"] for token in added if token["id"] in ids),
-        *(model.stop_tokens or ()),
-    ]
-    return sorted(set(filter(None, stops)))
