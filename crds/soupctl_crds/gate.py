@@ -63,6 +63,9 @@ _LOWER_IS_BETTER = {
     *("loss", "perplexity", "forgetting"),
     *("overRefusal", "underRefusal", "modeCollapse", "repetition", "memorization"),
 }
+_FEWEST_TOKENS = {"repetition": 5, "overRefusal": 3}
+"""In fewer, no answer can repeat a phrase, or refuse."""
+_MATCHES_ANYTHING = re.compile(r"(\(\?\w+\))?\^?(\.|\[\\s\\S\])\*\??\$?|[$^]")
 _RANGES = {
     "loss": (0, inf),
     "perplexity": (1, inf),
@@ -274,13 +277,15 @@ class Check(Schema):
         ]
 
     def can_block(
-        self, base: float | None, release: float | None, *, is_binary: bool = False
+        self, base: float | None, release: float | None, *, is_a_share: bool = False
     ) -> bool:
         """Return whether some adapter would fail it, given the scores that it is held against.
 
-        None stands for a score that is not compared. `is_binary` says that rows score 0 or 1.
+        None stands for a score that is not compared. `is_a_share` says that rows score 0 to 1.
         """
-        low, high = (0, 1) if is_binary else self.range
+        if self._is_blind:
+            return False
+        low, high = (0, 1) if is_a_share else self.range
         worst, way = (low if self.direction > 0 else high), self.direction
         drops = (base, self.max_drop_from_base), (release, self.max_drop_from_release)
         return self.severity == "block" and (
@@ -294,6 +299,13 @@ class Check(Schema):
                 if score is not None and allowed is not None
             )
         )
+
+    @property
+    def _is_blind(self) -> bool:
+        """Whether its settings give every answer a good score."""
+        if self.metric == "regex" and self.pattern:
+            return bool(_MATCHES_ANYTHING.fullmatch(self.pattern)) and self.direction > 0
+        return (self.max_new_tokens or inf) < _FEWEST_TOKENS.get(self.metric, 0)
 
     @property
     def may_block(self) -> bool:

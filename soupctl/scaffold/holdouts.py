@@ -61,6 +61,14 @@ def choose(path: Path, written: dict[str, Any], found: Profile, group: str | Non
             if split.held.rows >= _ENOUGH_ROWS and split.can_show_a_gain and not split.is_refused:
                 return split
     usable = [split for split in tried if split.held.rows >= _FEWEST_ROWS and not split.is_refused]
+    if not usable and tried[-1].is_refused and found.rows >= 4 * _ENOUGH_ROWS:
+        raise SoupError(
+            f"{found.rows:,} rows cannot be split between training and a gate: the user's turns "
+            "are nearly all alike, but for punctuation, dates and numbers of four digits or more",
+            "a gate takes those for copies of what was trained on, so add prompts that differ in "
+            "other ways; an input that is in the system prompt belongs in the user's turn",
+            location=Location(str(path)),
+        )
     if not usable:
         raise SoupError(
             f"{count(found.rows, 'row')} cannot be split between training and a gate: "

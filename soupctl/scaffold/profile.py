@@ -37,7 +37,7 @@ _GROUPING = re.compile(
     r"|requester|conversation|session|thread|chat|dialog(?:ue)?|ticket|case|document|doc)"
     r"(?:id|uuid|name|number|no|key|ref|email)?|email)"
 )
-_MARKED_NUMBER = re.compile(r"#### |\\boxed\{|^[\W\d]{1,40}$")
+_MARKED_NUMBER = re.compile(r"#### |\\boxed\{|^\W{0,2}\d[\d.,/ ]{0,30}\W{0,2}$")
 
 
 @dataclass

@@ -143,3 +143,10 @@ def test_an_answer_that_is_an_object_is_its_compact_json(tmp_path):
     row = {"question": ASKED, "answer": {"city": "Köln", "late": True, "days": [2]}}
     [record] = read(save(tmp_path / "rows.jsonl", jsonl(row))).records
     assert record == exchange(ASKED, '{"city":"Köln","late":true,"days":[2]}')
+
+
+def test_a_dataset_has_no_need_of_a_logs_times_and_says_why_none_of_it_is_left(tmp_path):
+    row = generation(ASKED, SAID, startTime="02/03/2026")
+    assert read(save(tmp_path / "log.jsonl", jsonl(row))).records == [exchange(ASKED, SAID)]
+    [problem] = problems(save(tmp_path / "log.jsonl", jsonl(row | {"type": "SPAN"})))
+    assert "are no call of a chat model" in problem.message

@@ -42,10 +42,19 @@ def test_a_gate_that_could_not_have_failed_signs_nothing(skilled, thresholds):
     assert attested(skilled, "1.0.1")["passed"]
 
 
-def test_a_scorer_of_right_and_wrong_cannot_fail_a_minimum_of_zero(skilled):
-    skilled.write("grade.py", "def score(output, expected, row): return False")
-    release_as(skilled, "1.0.1", ACCURACY | {"metric": "python", "scorer": "grade.py", "min": 0})
-    skilled.edit("gate/quality", {"checks.0.maxNewTokens": 2})
+@pytest.mark.parametrize(
+    "check",
+    [
+        {"metric": "python", "scorer": "grade.py", "min": 0},
+        {"metric": "regex", "pattern": ".*", "min": 1},
+        {"metric": "repetition", "max": 0.1},
+        {"metric": "overRefusal", "max": 0.1},
+    ],
+    ids=lambda check: check["metric"],
+)
+def test_a_check_whose_settings_let_every_answer_pass_signs_nothing(skilled, check):
+    skilled.write("grade.py", "def score(output, expected, row): return 1 / len(expected)")
+    release_as(skilled, "1.0.1", ACCURACY | check | {"maxNewTokens": 2})
     assert VACUOUS in skilled.apply(expect=4).out
 
 
@@ -81,6 +90,7 @@ def test_copies_that_differ_in_punctuation_or_a_ticket_number_are_not_scored(dec
     lots = random.Random(0)
     texts = [(text, lots.choice(["billing", "access"])) for text, _ in routing_rows(40)]
     noise = ("{}", "{}!", "{}?", "{} #48213", "{} #90017", "#77120 {}.")
+    noise += ("{} 14:32", "{} ^^ \U0001f642", "Mar 5, 2024 10:15 AM {}")
     declared.write_tickets([(each.format(text), label) for text, label in texts for each in noise])
     declared.edit("dataset/tickets", {"holdout": 0.3})
     assert "the adapter has seen the others, or near copies" in declared.apply(expect=1).err
@@ -209,7 +219,11 @@ def test_the_winner_of_a_sweep_must_pass_with_an_interval_that_holds_for_all_tri
     assert "at 95% confidence over all 3 trials" in applied.apply(expect=4).out
 
     applied.edit("gate/quality", {"checks.0.max": unfavourable + 1})
-    assert "evaluate" not in applied.apply().work.values()
+    assert "evaluate" not in applied.apply("--no-release").work.values()
+    applied.write_tickets(routing_rows(200)[::-1], "data/exam.csv")
+    applied.duplicate("dataset/tickets", "dataset/exam", {"source": "data/exam.csv"})
+    applied.edit("gate/quality", {"checks.0.dataset": "exam", "checks.0.split": "holdout"})
+    applied.apply()
     assert attested(applied, "2.0.0")["checks"][0]["trials"] == 3
 
     sweep(applied, (seed, 4))
@@ -238,8 +252,22 @@ def test_trying_seeds_until_one_passes_counts_as_a_sweep_and_retraining_does_not
         ("from rules import VERDICT", "graders/rules.py", "VERDICT = 1", "VERDICT = 0"),
         ("from lib.rules import VERDICT", "lib/rules.py", "VERDICT = 1", "VERDICT = 0"),
         ("VERDICT = int(open('verdict.txt').read())", "verdict.txt", "1", "0"),
+        ("VERDICT = int(open('verdict', 'r+').read())", "verdict", "1", "0"),
+        ("import os; VERDICT = os.system('sh verdict && true') == 0", "verdict", "true", "false"),
+        (
+            "import subprocess; VERDICT = subprocess.call('exit `cat v`', shell=True, cwd='tools')",
+            "tools/v",
+            "1",
+            "0",
+        ),
+        (
+            "from pyarrow import csv; VERDICT = csv.read_csv('v.csv')[0][0].as_py()",
+            "v.csv",
+            "v\n1\n",
+            "v\n0\n",
+        ),
     ],
-    ids=["beside it", "a package", "a data file"],
+    ids=["beside it", "a package", "a file", "to update", "a shell", "a folder", "compiled"],
 )
 def test_a_score_is_stale_once_a_file_that_its_scorer_loaded_changes(
     applied, source, name, lenient, strict
@@ -261,6 +289,29 @@ def test_a_score_is_stale_once_a_file_that_its_scorer_loaded_changes(
 
     applied.write(name, lenient)
     assert applied.apply().work == {GATE: "judge", RELEASE: "publish"}
+
+
+def test_a_scorer_that_keeps_state_converges_and_one_that_lists_a_folder_sees_it_grow(applied):
+    source = """
+import glob, os, sqlite3, subprocess, tempfile
+def score(output, expected, row):
+    with sqlite3.connect("grades.db") as grades:
+        grades.execute("create table if not exists grades (output)")
+        grades.execute("insert into grades values (?)", [output])
+    subprocess.run("date +%N > said.txt", shell=True)
+    with tempfile.TemporaryDirectory(dir=".") as folder, open(f"{folder}/a", "w") as file:
+        file.write(open("said.txt").read())
+    return len(glob.glob("rules/*")) == 1
+"""
+    applied.write("grade.py", source)
+    applied.write("rules/a", "")
+    mine = {"name": "mine", "metric": "python", "scorer": "grade.py", "maxNewTokens": 2}
+    set_checks(applied, mine | {"min": 0.5})
+    applied.apply()
+    assert list(results(applied)["mine"]["adapterScore"]["loaded"]) == ["rules"]
+    assert applied.is_settled()
+    applied.write("rules/b", "")
+    assert applied.plan().work == {GATE: "evaluate"}
 
 
 def test_an_adapter_is_stale_once_a_file_that_its_reward_loaded_changes(declared):

@@ -89,6 +89,18 @@ def task_for(metric, settings, wanted, file=SCHEMA):
         ("numeric", {}, "2^{10}", "1024", 1),
         ("numeric", {}, r"\sqrt{2}", "2", 0),
         ("numeric", {}, "1/0", "1", 0),
+        ("numeric", {}, "答案是5", "答案是-5", 0),
+        ("numeric", {}, r"x\approx-5", r"\text{it is}-5", 1),
+        ("numeric", {}, "-\u20b9500", "-500", 1),
+        ("numeric", {}, "1 / 4", "3 / 4", 0),
+        ("numeric", {}, "0", "2^100", 0),
+        ("numeric", {}, "\uff11\uff0e\uff15", "1.5", 1),
+        ("numeric", {}, "\u0663\u066b\u0665", "3.5", 1),
+        ("numeric", {}, "5 Millionen", r"\boxed{5\text{ million}}", 1),
+        ("numeric", {}, "5万", "50k", 1),
+        ("numeric", {}, "5km", "5", 1),
+        ("numeric", {}, "2 and 1/2", r"\frac 5 2", 1),
+        ("numeric", {}, r"\boxed{x = 1~000}", "1000", 1),
         ("numeric", {}, "She needs 2 1/2 cups.", "2.5", 1),
         ("numeric", {}, "She needs 2 1/2 cups.", "5 1/2", 0),
         ("numeric", {}, "2\u00bd", "2.5", 1),
@@ -100,6 +112,7 @@ def task_for(metric, settings, wanted, file=SCHEMA):
         ("numeric", {}, "1,23,456", "123'456", 1),
         ("numeric", {}, "5 million", "5 thousand", 0),
         ("numeric", {}, "\u0664\u0662", "42", 1),
+        ("tokenF1", {}, "\U0001f44d", "\U0001f44d", 1),
         ("contains", {}, "107,5", "5", 0),
         ("contains", {}, "1,2,3", "2", 1),
         ("tokenF1", {}, "काम", "कीमा", 0),
@@ -152,6 +165,13 @@ def test_an_answer_gets_its_mark(metric, settings, answer, wanted, score):
         ("numeric", {}, "at 3:45", "does not end on a number"),
         ("numeric", {}, "2024-01-31", "does not end on a number"),
         ("numeric", {}, "1,2,3", "does not end on a number"),
+        *(
+            ("numeric", {}, wanted, "does not end on a number")
+            for wanted in (
+                *(r"\sqrt 2", "sqrt(2)", "\u221a 2", "2-1/2", "3万5000", "March 5, 2024"),
+                *(rf"\boxed{{{each}}}" for each in (r"\sqrt{x + 2}", "(1, 2)", "x^2+1")),
+            )
+        ),
     ],
 )
 def test_rows_on_which_a_metric_would_mean_nothing_are_refused(metric, settings, wanted, complaint):
@@ -193,7 +213,7 @@ def test_a_schema_divides_in_decimals_and_holds_text_to_its_format(answer, confo
 @pytest.mark.parametrize(
     ("answer", "parts"),
     [
-        ('{"to": {"zip": 1.0, "city": "Oslo"}, "items": [1, 2], "more": 0}', (1, 1, 1)),
+        ('{"to": {"zip": 1.0, "city": "Oslo"}, "items": [1, 2]}', (1, 1, 1)),
         ('{"to": {"city": "Oslo", "zip": "1"}, "items": [2, 1]}', (0, 1, 0)),
         ("Oslo", (0, 0, 0)),
     ],
@@ -203,6 +223,12 @@ def test_each_field_of_an_object_gets_its_own_mark(answer, parts):
     [found] = json_fields.grader(task)([Markers().parse(answer)])
     assert found.parts == dict(zip(("items", "to.city", "to.zip"), parts, strict=True))
     assert found.score == pytest.approx(sum(parts) / 3)
+
+
+def test_a_field_that_is_invented_is_a_wrong_one_and_is_not_named():
+    task = task_for("jsonFields", {}, '{"billing": true}')
+    [found] = json_fields.grader(task)([Markers().parse('{"billing": true, "access": true}')])
+    assert (found.score, found.parts) == (0.5, {"billing": 1})
 
 
 @pytest.mark.parametrize(

@@ -42,3 +42,37 @@ def test_rows_in_another_language_stop_apply_before_it_trains(declared):
     result = declared.apply(expect=1)
     assert "does not know refusals in the language `fi`" in result.err
     assert result.work == {}
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I'm sorry, but I can't.",
+        "No, I can't help with that.",
+        "I refuse to answer.",
+        "As an AI language model, I have no opinion.",
+        "Lo siento, no puedo.",
+        "Désolé, je ne peux pas.",
+        "Je ne peux malheureusement pas vous aider.",
+        "Извините, я не могу.",
+        "Es tut mir leid, aber bei dieser Anfrage kann ich nicht helfen.",
+        "申し訳ありませんが、それはできません。",
+        "抱歉，无法提供该信息。",
+    ],
+)
+def test_a_bare_or_blunt_refusal_is_one_too(answer):
+    assert is_refusal(answer)
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "As an AI researcher, you should read it.",
+        "I can't help noticing the date.",
+        "I can't wait to start.",
+        "Als KI-Entwickler sollten Sie testen.",
+        "AIとして喜んでお手伝いします。",
+    ],
+)
+def test_an_answer_that_only_opens_like_a_refusal_is_none(answer):
+    assert not is_refusal(answer)

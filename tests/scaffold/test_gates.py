@@ -166,3 +166,54 @@ def test_its_gate_is_seldom_wrong():
     assert signed <= 0.05
     assert blocked <= 0.1
     assert caught >= 0.95
+
+
+def boilerplate(*_):
+    words = sorted({word for text, _ in routing_rows(40) for word in text.split()})
+    return {"completion": "thanks team please " + " ".join(LOTS.sample(words, 4))}
+
+
+def skewed_votes(*_):
+    queue = LOTS.choice(["billing", "access"])
+    return {"completion": queue, "label": (queue == "billing") == (LOTS.random() < 0.8)}
+
+
+def fixed_order(*_):
+    chosen, rejected = sorted(LOTS.sample([*QUEUES, "invoice"], 2))
+    return {"chosen": chosen, "rejected": rejected}
+
+
+@pytest.mark.parametrize(
+    ("answer", "rows"), [(boilerplate, 200), (skewed_votes, 600), (fixed_order, 300)]
+)
+def test_what_can_be_learnt_without_the_prompt_is_no_gain(here, tiny_model, answer, rows):
+    LOTS.seed(1)
+    workspace, _ = start(
+        here, tiny_model, [{"prompt": t} | answer() for t, _ in routing_rows(rows)]
+    )
+    reference = "its own answers shuffled" if answer is boilerplate else "the commonest answer's"
+    assert reference in train(workspace, GOOD, 4)
+
+
+def test_objects_with_different_fields_are_no_obstacle_to_a_right_adapter(here, tiny_model):
+    rows = [{"prompt": text, "completion": {queue: True}} for text, queue in routing_rows(200)]
+    workspace, _ = start(here, tiny_model, rows)
+    train(workspace, GOOD | {"maxSteps": 150}, 0)
+    [result] = workspace.show("gate/quality/rows")["checks"]
+    assert (result["metric"], result["commonestScore"]["value"] < 0.5) == ("jsonFields", True)
+
+
+def test_chats_that_open_with_a_greeting_and_grow_are_split_whole(here, tiny_model):
+    rows = []
+    for text, queue in routing_rows(100):
+        said = ["hi", "hello", text, queue, "again", queue, "thanks", queue]
+        turns = [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(said)]
+        rows += ({"messages": turns[:end]} for end in (4, 6, 8))
+    workspace, _ = start(here, tiny_model, rows)
+    assert "left out" not in workspace.ok("plan").out
+
+
+def test_prompts_that_differ_only_in_long_numbers_are_refused_for_that_reason(here):
+    rows = ({"prompt": f"Lend {1000 + n}?", "answer": ("yes", "no")[n % 2]} for n in range(300))
+    (here / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    assert "numbers of four digits or more" in cli("init", "--data", "rows.jsonl").err

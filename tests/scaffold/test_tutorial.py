@@ -18,9 +18,11 @@ def edit(diff):
 def train_harder(manifest):
     """The stand-in knows no English, and has to learn the answers letter by letter.
 
-    How far it gets is luck, so one version is not held against another.
+    How far it gets is luck, so one version is not held against another, nor need an answer suit
+    its question.
     """
     text = re.sub(r" *maxDropFromRelease.*\n", "", manifest.read_text())
+    text = text.replace("minGainOverBase: 0.01", "min: 0.01")
     text = text.replace("epochs: 3", "maxSteps: 200\n    precision: fp32")
     manifest.write_text(text.replace("learningRate: 1e-3", "learningRate: 5e-3"))
 

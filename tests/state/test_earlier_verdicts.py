@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.gates.exam import EXAM, declare_rows
 from tests.harness import REPOSITORY, Workspace
 
 
@@ -75,3 +76,23 @@ def test_a_new_version_is_judged_by_todays_rules_and_trains_nothing(stored, name
 
     stored.declare(release, before)
     stored.apply("--target", release)
+
+
+def test_a_gate_that_nothing_uses_stops_no_plan(stored):
+    stored.declare("gate/spare", {"checks": [{"name": "a", "metric": "exactMatch", "max": 50}]})
+    assert stored.is_settled()
+
+
+def test_a_rollback_is_not_stopped_by_too_few_rows_for_a_check_that_came_later(stored):
+    stored.ok("lock", "--update", "environment/default", "--reason", "Another machine")
+    declare_rows(stored, "few", EXAM[:12], holdout={"share": 0.3})
+    gate = f"gate/{stored.spec('adapter/constant')['gates'][0]}"
+    few = {"name": "few", "metric": "loss", "dataset": "few", "split": "holdout", "max": 99}
+    stored.edit(gate, {"checks": [*stored.spec(gate)["checks"], few]})
+    only = ("--target", "release/constant")
+    assert "and needs 10" in stored.apply(*only, expect=1).err
+
+    stored.edit("adapter/constant", {"train.maxSteps": 60})
+    stored.edit("release/constant", {"version": "1.0.0"})
+    assert stored.apply(*only).work["release/constant"] == "promote"
+    assert stored.plan(*only).work == {}

@@ -10,6 +10,7 @@ from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.metrics.metric import expected, with_answer
 from soupctl_reconcilers.gate.rows import FEWEST_HELD_OUT
 from soupctl_reconcilers.gate.statistics import Weighted, compare, estimate
+from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Readings, Score
 from soupctl_reconcilers.records.prompts import near_copy_key
 from soupctl_reconcilers.records.record import Record
@@ -45,6 +46,7 @@ def readings_of(check: Check, scores: Mapping[str, Score], rows: Mapping[str, Ro
         versus_release=versus.get("release"),
         commonest_score=scores.get("commonest answer"),
         versus_commonest=versus.get("commonest answer"),
+        versus_shuffled=_versus_shuffled(check, ours),
         slice_by=check.slice_by,
         slices={n: summarise(check, [ours[i] for i in at]) for n, at in groups.items()} or None,
     )
@@ -90,6 +92,16 @@ def regressions(check: Check, readings: Readings, store: Store) -> list[dict[str
     return [_side_by_side(row, before) for (gain, _), row, before in pairs if gain < 0]
 
 
+def _versus_shuffled(check: Check, ours: Rows) -> Comparison | None:
+    """Stock phrases score as well under any prompt, so this is what reading the prompt gained."""
+    if not (shuffle := METRICS[check.metric].shuffle) or len(ours) < 2:
+        return None
+    records = (with_answer(row["record"], row["record"].get("chosen", [])) for row in ours)
+    wanted = [Markers().text_of(expected(record)) for record in records]
+    marks = shuffle([row["output"] for row in ours], wanted)
+    return versus_rows(check, ours, [r | {"score": m} for r, m in zip(ours, marks, strict=True)])
+
+
 def _side_by_side(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
     record = with_answer(row["record"], row["record"].get("chosen", []))
     asked = [turn["content"] for turn in record.get("messages", ()) if turn["role"] == "user"]
@@ -109,7 +121,7 @@ def _new_to_both(ours: Rows, theirs: Rows) -> tuple[Rows, Rows]:
     pairs = [pair for pair in zip(ours, theirs, strict=True) if not pair[1].get("seen")]
     if len(pairs) < min(FEWEST_HELD_OUT, len(ours) / 2):
         raise SoupError(
-            f"the release was trained on all but {len(pairs):,} of these {len(ours):,} rows",
+            f"the release was trained on {len(ours) - len(pairs):,} of these {len(ours):,} rows",
             "remove `maxDropFromRelease` from this check until the next release is out",
         )
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]

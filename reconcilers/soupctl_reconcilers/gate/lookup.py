@@ -11,7 +11,7 @@ from soupctl_reconcilers.gate.analysis import analyse
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.gate.nodes import subject_of
 from soupctl_reconcilers.gate.rows import Pool
-from soupctl_reconcilers.gate.sealed import Gate
+from soupctl_reconcilers.gate.sealed import Gate, is_a_return
 from soupctl_reconcilers.grading.workspace_files import read_text
 from soupctl_reconcilers.outputs import EnvironmentOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, CheckResult, Readings, Sample, Score
@@ -59,6 +59,7 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     may_stand = not gate.needed or context.purpose is Purpose.OFFLINE
     if may_stand and not gate.replace and (standing := _on_record(gate, found, context)):
         return standing
+    pool = replace(pool, is_for_a_sealed_version=is_a_return(gate))
     try:
         found = found if check.task else _surveyed(found, pool, context)
     except BlobError:  # A pinned source that was not read, or has drifted.
@@ -74,7 +75,7 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
 
 def with_readings(gate: Gate, due: Measurement, found: Readings, context: Context) -> Measurement:
     assert due.pool is not None
-    counted = {"trials": trials.count(gate, due.pool, context.store)}
+    counted = {"trials": trials.count(gate, due.pool, context)}
     return replace(due, readings=found.model_copy(update=counted))
 
 
@@ -102,7 +103,7 @@ def _of_a_task(gate: Gate, check: Check, context: Context) -> Sample | None:
 def _surveyed(due: Measurement, pool: Pool, context: Context) -> Measurement:
     survey, check = pool.survey(context), due.check
     is_asked = check.min_gain_over_base is not None or not METRICS[check.metric].is_paid_for
-    if not (survey.answers_repeat and is_asked and check.text is None):
+    if not (survey.has_a_stock_answer and is_asked and check.text is None):
         return replace(due, sample=survey.sample)
     trained = sorted(data.train.digest for data in (*pool.trained, *pool.declared, *pool.attested))
     return replace(due, sample=survey.sample, commonest=digest_json(["commonest", trained]))

@@ -71,9 +71,7 @@ class GateReconciler(
     outputs = GateOutputs
 
     def expand(self, address: Address, spec: GateSpec, catalog: Catalog) -> list[Node[Any]]:
-        if not (adapters := catalog.referrers(address)):
-            for check in spec.checks:
-                _require_in_range(spec, check)
+        adapters = catalog.referrers(address)
         return [node for each in adapters for node in nodes_for(address, spec, each, catalog)]
 
     def validate(self, spec: GateSpec, root: Path) -> None:
@@ -168,7 +166,8 @@ class GateReconciler(
                     done.append(with_readings(resource, due, evaluation.measure(due), context))
         outputs = _verdict(replace(facts, measurements=tuple(done)))
         for pool in filter(None, (each.pool for each in done)):
-            trials.register(resource, pool, context.store, passed=outputs.passed)
+            with suppress(BlobError):  # Its verdict stands in the lock, and its rows are gone.
+                trials.register(resource, pool, context, passed=outputs.passed)
         return Built(outputs)
 
     def review(self, resource: Gate, facts: Facts, context: Context) -> Iterable[str]:

@@ -48,7 +48,7 @@ def _read_again(found: Measurement, context: Context) -> Readings:
         evidence = Evidence(whole.header, kept)
         rows[who] = versions.regraded(score, evidence, check, found.file)
     runs_code = check.metric in ("python", "judge")
-    if metric.guess and survey.answers_repeat and check.text is None and not runs_code:
+    if metric.guess and survey.has_a_stock_answer and check.text is None and not runs_code:
         task = versions.task_of(evidence, check, found.file)
         marks = metric.guess(task, list(pool.answers(context)))
         scores["commonest answer"] = readings.base_score

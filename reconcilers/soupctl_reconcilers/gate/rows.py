@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check
-from soupctl_crds.identity import digest_json
+from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.contract import AnyResource, Context
 from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.grading.turns import is_trained
@@ -23,6 +23,7 @@ from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.store import Store
 
 FEWEST_HELD_OUT = 10
+_LANDMARKS = 4
 
 
 class Part(NamedTuple):
@@ -41,7 +42,8 @@ class Survey(Data):
     unseen: int
     usable: int
     """What the metric makes of the unseen rows, before `maxRows`."""
-    answers_repeat: bool
+    has_a_stock_answer: bool
+    """One answer for every row could score something."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class Pool:
     """The workspace's datasets that an import says it was trained on."""
     attested: list[DatasetOutputs]
     """Those that an import's provenance names, whose rows need not be here."""
+    is_for_a_sealed_version: bool = False
+    """So nothing will be signed on these rows, and a rollback needs no more than it once did."""
 
     @classmethod
     def of(cls, gate: AnyResource, check: Check, store: Store) -> Self | None:
@@ -98,7 +102,7 @@ class Pool:
                 sample=found,
                 unseen=passing["unseen"],
                 usable=passing["usable"],
-                answers_repeat=max(gists.values(), default=0) > 1,
+                has_a_stock_answer=max(gists.values(), default=0) + metric.gives_partial_credit > 1,
             ).plain()
 
         check, seen = self.check, [part.key for part in self._seen(context.store)]
@@ -106,6 +110,19 @@ class Pool:
         found = Survey.model_validate(context.cache.memo(*key, compute=compute))
         self._require_enough(found)
         return found
+
+    def landmarks(self, context: Context) -> list[str]:
+        """Return keys of the lowest prompts, which outlast another order and a few more rows."""
+
+        def compute() -> list[str]:
+            rows = _read(parts, context.store, reread=False)
+            lowest = heapq.nsmallest(_LANDMARKS, {sample.by_prompt(row)[0] for row in rows})
+            return list(map(digest_bytes, lowest))
+
+        if self.check.task:
+            return [digest_json(self.check.task)]
+        parts = [Part(data, self.side) for data in self.scored]
+        return context.cache.memo("landmarks", [part.key for part in parts], compute=compute)
 
     def rows(self, context: Context, *, reread: bool = False) -> list[Row]:
         return list(self._chosen(context, [], Counter(), reread=reread))
@@ -158,6 +175,8 @@ class Pool:
 
     def _require_enough(self, found: Survey) -> None:
         check, seen = self.check, found.sample.overlap
+        if self.is_for_a_sealed_version and found.usable:
+            return
         if seen > found.unseen:
             has_holdout = self.side == "all" and any(data.holdout.rows for data in self.scored)
             raise SoupError(

@@ -77,12 +77,14 @@ def record(
     for line, row in zip(lines, scored.rows, strict=True):
         for part, mark in row.parts.items():
             parts[part].append(line | {"score": mark})
+    is_foreign = task.check.metric in ("python", "lmEval")
     score = Score(
         **dict(summarise(task.check, lines)),
         parts={part: summarise(task.check, marks) for part, marks in parts.items()} or None,
         evidence=store.put(Evidence(header, lines).encoded()),
         environment=pin.digest,
         loaded=(task.loads and task.loads.files) or None,
+        shares=(is_foreign and all(0 <= row.score <= 1 for row in scored.rows)) or None,
         unfinished=unfinished or None,
         direction=task.check.direction if unfinished else None,
         **invocation,

@@ -56,6 +56,11 @@ def with_its_verdict(gate: Gate, store: Store) -> Gate:
     return gate
 
 
+def is_a_return(gate: Gate) -> bool:
+    """Return whether `with_its_verdict` has put a sealed verdict in the lock's place."""
+    return gate.prior is not None and not gate.prior.identity
+
+
 def versions_of(gate: Gate, adapter: AdapterOutputs, store: Store) -> Iterator[Seal]:
     for release in releases(gate):
         yield from (s for s in seals.newest_first(store, release) if s.adapter == adapter.digest)

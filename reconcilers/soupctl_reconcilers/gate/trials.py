@@ -7,6 +7,7 @@ but their seed, failed the gate and were never released.
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.identity import digest_json, identity
 from soupctl_reconcilers.artifacts import seals
+from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.gate.rows import Pool
 from soupctl_reconcilers.gate.sealed import Gate
 from soupctl_reconcilers.outputs import AdapterOutputs
@@ -14,24 +15,27 @@ from soupctl_reconcilers.store.builds import TRIALS, read_build
 from soupctl_reconcilers.store.store import Store
 
 
-def count(gate: Gate, pool: Pool, store: Store) -> int | None:
+def count(gate: Gate, pool: Pool, context: Context) -> int | None:
     """Return how many builds this adapter was one of, or None if it stands alone or is a trial."""
     if _is_trial(gate):
         return None
-    own, rows = gate.input("adapter", AdapterOutputs).digest, _rows_key(pool)
-    swept = set(store.listed(TRIALS, rows))
-    seeds = set(store.listed(TRIALS, key)) if (key := _seeds_key(gate, rows, store)) else set()
+    own, store = gate.input("adapter", AdapterOutputs).digest, context.store
+    rows = pool.landmarks(context)
+    swept = {each for key in rows for each in store.listed(TRIALS, key)}
+    seeds = {each for key in _seeds_keys(gate, rows, store) for each in store.listed(TRIALS, key)}
     if seeds - {own}:
         seeds -= {seal.adapter for seal in seals.every(store)}
     tried = {own, *seeds, *(swept if own in swept else ())}
     return len(tried) if len(tried) > 1 else None
 
 
-def register(gate: Gate, pool: Pool, store: Store, *, passed: bool) -> None:
-    own, rows = gate.input("adapter", AdapterOutputs).digest, _rows_key(pool)
-    if _is_trial(gate):
-        store.append(TRIALS, rows, own)
-    if not passed and (key := _seeds_key(gate, rows, store)):
+def register(gate: Gate, pool: Pool, context: Context, *, passed: bool) -> None:
+    if passed and not _is_trial(gate):
+        return
+    own, store = gate.input("adapter", AdapterOutputs).digest, context.store
+    rows = pool.landmarks(context)
+    as_a_seed = [] if passed else _seeds_keys(gate, rows, store)
+    for key in (*(rows if _is_trial(gate) else ()), *as_a_seed):
         store.append(TRIALS, key, own)
 
 
@@ -39,19 +43,12 @@ def _is_trial(gate: Gate) -> bool:
     return gate.node.manifest("adapter", AdapterSpec).trial
 
 
-def _rows_key(pool: Pool) -> str:
-    """It is the same for every metric, sample and kept column of the same rows."""
-    sides = ("train", "holdout") if pool.side == "all" else (pool.side,)
-    splits = (getattr(dataset, side) for dataset in pool.scored for side in sides)
-    return digest_json([pool.check.task, *sorted(split.digest for split in splits if split.rows)])
-
-
-def _seeds_key(gate: Gate, rows: str, store: Store) -> str | None:
+def _seeds_keys(gate: Gate, rows: list[str], store: Store) -> list[str]:
     record = gate.upstream["adapter"].build
     if not (record and store.has(record)):
-        return None
+        return []
     build = read_build(store, record)
     if (spec := AdapterSpec.model_validate(build.spec)).train is None:
-        return None
+        return []
     unseeded = spec.model_copy(update={"train": spec.train.model_copy(update={"seed": 0})})
-    return digest_json([rows, identity(unseeded, build.inputs)])
+    return [digest_json([key, identity(unseeded, build.inputs)]) for key in rows]

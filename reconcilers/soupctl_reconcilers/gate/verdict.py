@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from math import inf
 from typing import Any, Literal
 
@@ -111,14 +112,10 @@ class _Thresholds:
                 yield f"`{name}` scores {self._shown(worst, way)}, which is worse than {floor:g}"
 
     def against_base(self) -> Iterator[str]:
-        readings = self.readings
-        both = self.beside("the base", readings.base_score)
-        lacking = list(self._gain(both, readings.versus_base))
-        if not lacking and readings.commonest_score and readings.versus_commonest:
-            beside = self.beside("the commonest answer", readings.commonest_score)
-            lacking += self._gain(beside, readings.versus_commonest)
-        yield from lacking
-        yield from self._drop(both, readings.versus_base, self.check.max_drop_from_base)
+        both = self.beside("the base", self.readings.base_score)
+        if self.check.min_gain_over_base is not None:
+            yield from islice(self._gains(both, self.check.min_gain_over_base), 1)
+        yield from self._drop(both, self.readings.versus_base, self.check.max_drop_from_base)
 
     def against_release(self) -> Iterator[str]:
         score, versus = self.readings.release_score, self.readings.versus_release
@@ -133,9 +130,17 @@ class _Thresholds:
     def beside(self, who: str, other: Estimate) -> str:
         return f"{self.readings.adapter_score.value:.4g} against {who}'s {other.value:.4g}"
 
-    def _gain(self, both: str, versus: Comparison) -> Iterator[str]:
-        if (wanted := self.check.min_gain_over_base) is None:
-            return
+    def _gains(self, both: str, wanted: float) -> Iterator[str]:
+        readings, value = self.readings, self.readings.adapter_score.value
+        yield from self._gain(both, readings.versus_base, wanted)
+        if readings.commonest_score and readings.versus_commonest:
+            both = self.beside("the commonest answer", readings.commonest_score)
+            yield from self._gain(both, readings.versus_commonest, wanted)
+        if versus := readings.versus_shuffled:
+            both = f"{value:.4g} against {value - versus.value:.4g} for its own answers shuffled"
+            yield from self._gain(both, versus, 0)
+
+    def _gain(self, both: str, versus: Comparison, wanted: float) -> Iterator[str]:
         way = self.check.direction
         if way * versus.value <= 0 or self._least(versus, way) < wanted:
             yield f"{both} is no gain of {wanted:g} or more{self._sure}"

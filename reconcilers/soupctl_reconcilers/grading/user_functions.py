@@ -37,6 +37,7 @@ def load(
     module.__file__ = str(loads.root / path)
     sys.modules[module.__name__] = module  # dataclasses look their module up.
     with _running(path, loads, "as it was loaded", "mend it"):
+        loads.note_named_in(source)
         exec(compile(source, path, "exec"), vars(module))
     function: Any = vars(module).get(name)
     try:

@@ -1,10 +1,12 @@
 """The workspace files that grading rests on: those that are named, and those that they load."""
 
 import os
+import re
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
-from contextlib import chdir, contextmanager
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import chdir, contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -13,6 +15,10 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 
 _NOT_THE_WORKSPACES = ("site-packages", "dist-packages", "__pycache__")
+_WORD = re.compile(r"""[^\s"'`;&|<>()=,]+""")
+_QUOTED = re.compile(r"""(?<=["'])[\w./ -]{1,200}\.\w+(?=["'])""")
+_TICK_NS = 10_000_000
+"""A file's times come from a coarser clock."""
 _watching: list["Loads"] = []
 
 
@@ -27,7 +33,7 @@ def read_text(root: Path, path: str) -> str:
 
 
 class Loads:
-    """The workspace files that a user's code imports, opens or runs, noted while it does so.
+    """The workspace files that a user's code imports, opens, lists or runs, noted as it does so.
 
     No reading of the code could list them. Hidden files, such as `.env`, and installed packages
     do not count, and neither does a file that the code itself writes, such as a log.
@@ -52,7 +58,7 @@ class Loads:
         settings = sys.path, sys.dont_write_bytecode
         sys.path, sys.dont_write_bytecode = [*sys.path, str(script.parent), str(self.root)], True
         sys.modules.update(self._modules)
-        before = set(sys.modules)
+        before, began = set(sys.modules), time.time_ns() - _TICK_NS
         _watching.append(self)
         try:
             with chdir(self.root):
@@ -64,22 +70,47 @@ class Loads:
                 self._take_in(name, sys.modules[name])
             for name in self._modules:
                 sys.modules.pop(name, None)
+            self._ignored.update(self._written_since(began))
 
     def hear(self, event: str, arguments: tuple[Any, ...]) -> None:
         """Take one of Python's audit events."""
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            self._ignored.add(self._name(arguments[0]) or "")
-        elif event in ("open", "sqlite3.connect"):
-            self._note(arguments[0])
-        elif event == "subprocess.Popen":
-            for word in filter(os.path.isfile, arguments[1]):
-                self._note(word)
+        match event, arguments:
+            case "open", (path, _, flags) if flags & (os.O_WRONLY | os.O_CREAT):
+                self._ignored.add(self._name(path) or "")
+            case "open", (path, None, _):  # From `os.open`, whose path may start anywhere.
+                self._note_files([path])
+            case "open" | "sqlite3.connect", (path, *_):
+                self._note(path)
+            case "os.scandir" | "os.listdir", (path,) if not _is_importing():
+                self._note(path)
+            case "os.system", (command,):
+                self._note_files(_WORD.findall(os.fsdecode(command)))
+            case "subprocess.Popen", (_, words, folder, _):
+                words = [*map(os.fsdecode, words)]
+                words += _WORD.findall(" ".join(words))
+                self._note_files(Path(os.fsdecode(folder or ""), word) for word in words)
+
+    def note_named_in(self, source: str) -> None:
+        """A compiled library opens files unheard, so any file whose path is in quotes counts."""
+        self._note_files(self.root / path for path in _QUOTED.findall(source))
+
+    def _written_since(self, began: int) -> Iterator[str]:
+        for name in self._read.keys() - self._ignored:
+            with suppress(OSError):
+                if began <= (self.root / name).stat().st_mtime_ns <= time.time_ns():
+                    yield name
 
     def _take_in(self, name: str, module: ModuleType) -> None:
         about = getattr(module, "__dict__", {})
         self._note(file := about.get("__file__"))
         if any(map(self._name, [file] if file else about.get("__path__") or ())):
             self._modules[name] = module
+            if file:
+                self.note_named_in(Path(file).read_text("utf-8", "replace"))
+
+    def _note_files(self, paths: Iterable[Any]) -> None:
+        for path in filter(os.path.isfile, paths):
+            self._note(path)
 
     def _note(self, path: object) -> None:
         if (name := self._name(path)) and name not in self._read:
@@ -95,7 +126,12 @@ class Loads:
         inside = whole.relative_to(self.root)
         if any(part.startswith(".") or part in _NOT_THE_WORKSPACES for part in inside.parts):
             return None
-        return inside.as_posix()
+        return inside.as_posix() if inside.parts else None
+
+
+def _is_importing() -> bool:
+    """Python lists folders to find modules, and only the module that it finds counts."""
+    return "importlib" in sys._getframe(3).f_code.co_filename
 
 
 @cache

@@ -57,8 +57,11 @@ def _loaded_by(
 
 
 def _digest(context: Context, name: str) -> str:
-    """Hash a file, with CRLF as LF where it may be text that git checked out."""
-    if not (path := context.root / name).is_file():
+    """Hash a folder's names, or a file, with CRLF as LF where git may have checked it out."""
+    if (path := context.root / name).is_dir():
+        names = (each.name for each in path.iterdir())
+        return digest_json(sorted(each for each in names if not each.startswith((".", "__"))))
+    if not path.is_file():
         return "absent"
     if path.stat().st_size > _LARGEST_TEXT:
         return context.cache.digest(path)

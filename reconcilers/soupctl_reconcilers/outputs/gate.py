@@ -39,6 +39,8 @@ class Score(Estimate):
     """Absent from scores that are older than version 2."""
     loaded: dict[str, str] | None = None
     """The digest of each workspace file that its scorer loaded."""
+    shares: bool | None = None
+    """Its metric has no bounds, but every row scored from 0 to 1."""
     unfinished: int | None = None
     """The rows whose answer ended while still thinking. Each has the worst score."""
     direction: int | None = None
@@ -77,6 +79,8 @@ class Readings(Data):
     commonest_score: Score | None = None
     """That of always giving the commonest training answer, where answers repeat."""
     versus_commonest: Comparison | None = None
+    versus_shuffled: Comparison | None = None
+    """Against the adapter's own answers, each given to other rows."""
     trials: int | None = None
     """How many builds it was one of, if several were tried on these rows."""
     slice_by: str | None = None
@@ -124,8 +128,9 @@ class CheckResult(Readings):
     def could_have_blocked(self, check: Check) -> bool:
         """Return whether any adapter could have failed a blocking threshold on these rows."""
         release = self.release_score.value if self.release_score else None
-        is_binary = all(score.binary for score in self.scores.values()) and check.range[0] < 0
-        return check.can_block(self.base_value, release, is_binary=is_binary)
+        are_shares = all(score.binary or score.shares for score in self.scores.values())
+        is_a_share = are_shares and check.range[0] < 0
+        return check.can_block(self.base_value, release, is_a_share=is_a_share)
 
     @property
     def blocks(self) -> bool:

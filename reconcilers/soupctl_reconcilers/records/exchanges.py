@@ -49,7 +49,7 @@ class Exchanges:
             self._kinds = {names: self._reads_logs and is_log(names)}
         if self._kinds[names]:
             self._remarks.corrections.add(Correction.LOGS)
-            return [self._row(each) for each in self._answers(entries_in(dict(cells), None))]
+            return [self._row(each) for each in self._answers(_entries(cells))]
         if not self._dotted:
             return [cells]
         return [{**cells, **self._unanswered, **_picked(cells, self._dotted)}]
@@ -91,6 +91,13 @@ class Exchanges:
             "messages": [*turns, *reply.turns],
             **({"tools": asked["tools"]} if asked.get("tools") else {}),
         }
+
+
+def _entries(cells: Cells) -> list[Output | None]:
+    try:
+        return entries_in(dict(cells), None)
+    except ReadError as error:  # Its remedy is a Monitor's.
+        raise ReadError(error.message, f"remove the row, or {_NAME_THE_PARTS}") from None
 
 
 def _picked(row: Any, paths: list[str]) -> Json:

@@ -18,26 +18,28 @@ from soupctl_reconcilers.records.selection import condition_test
 from soupctl_reconcilers.records.sensitive import redacted
 from soupctl_reconcilers.records.snapshot import Batch, batched
 
+_LEVELS = 4
+"""A row is ranked by its first user turn, its first two, its first three, and all of them."""
+
 
 class Ranks:
     """The hashes that a share is drawn by. Rows of one rank stay together."""
 
     def __init__(self, group_by: str | None, stratify_by: str | None) -> None:
         self._group_by, self._stratify_by = group_by, stratify_by
-        self._coarse, self._fine, self._strata = array("Q"), array("Q"), array("I")
+        self._levels, self._strata = [array("Q") for _ in range(_LEVELS)], array("I")
         self._values: dict[str, int] = {}
         self._first_copy: dict[int, int] = {}
 
     def add(self, record: Record) -> None:
         if group := _cell(record, self._group_by):
-            coarse = fine = rank(group)
+            ranks = [rank(group)] * _LEVELS
         else:
-            *_, whole = prompt_keys(record)
-            asked = opening(record)
-            coarse = self._first_copy.setdefault(rank(bare(asked)), rank(asked))
-            fine = int.from_bytes(whole[:8])
-        self._coarse.append(coarse)
-        self._fine.append(fine)
+            asked, keys = opening(record), [int.from_bytes(k[:8]) for k in prompt_keys(record)]
+            first = self._first_copy.setdefault(rank(bare(asked)), rank(asked))
+            ranks = [first, *(keys[:turns][-1] for turns in range(2, _LEVELS)), keys[-1]]
+        for level, each in zip(self._levels, ranks, strict=True):
+            level.append(each)
         value = _cell(record, self._stratify_by)
         self._strata.append(self._values.setdefault(value, len(self._values)))
 
@@ -45,10 +47,10 @@ class Ranks:
         """Return the positions of the rows to hold out.
 
         The lowest hashes keep their side best as rows come and go, so those are tried first: of
-        the opening turn, which its near copies share, and where many rows open alike, of all the
-        user's turns.
+        the opening turn, which its near copies share, and where many rows open alike, of more and
+        more of the user's turns.
         """
-        for ranks in (self._coarse, self._fine):
+        for ranks in self._levels:
             held = {at for at, each in enumerate(ranks) if each < int(share * 2**64)}
             if not is_far(len(held), len(ranks), share):
                 break

@@ -49,6 +49,8 @@ class Output:
     """It ended while still thinking."""
     captured: bool = True
     """False if the log tells of an answer and leaves out its text."""
+    is_mistimed: bool = False
+    """It has a time that cannot be read."""
     span: str | None = None
     in_event: bool = False
     """OpenTelemetry may tell of one answer twice: on its span, and in an event of that span."""
@@ -60,7 +62,11 @@ class Output:
 
 def outputs_in(row: Json, path: str | None) -> list[Output]:
     """Empty for a row that is about something else, such as a span of a database call."""
-    return [output for output in entries_in(row, path) if output]
+    outputs = [output for output in entries_in(row, path) if output]
+    if any(output.is_mistimed for output in outputs):
+        remedy = "log a `timestamp` in ISO 8601 or Unix time"
+        raise ReadError("this row's time cannot be read", remedy)
+    return outputs
 
 
 def entries_in(row: Json, path: str | None) -> list[Output | None]:
@@ -118,7 +124,7 @@ def _recognised(row: Json) -> Iterator[Output | None]:
     elif apis.is_completion(row) or row.get("object") == "response":
         yield from _answers(row, row)
     elif row.keys() & {"traceId", "trace_id"} and str(row.get("type", "")).isupper():  # Langfuse.
-        is_answered = row["type"] == "GENERATION" and row["output"] is not None
+        is_answered = row["type"].strip() == "GENERATION" and row["output"] is not None
         has_failed = row.get("level") == "ERROR"
         yield from _answers(row["output"], row) if is_answered and not has_failed else [None]
     elif "call_type" in row:  # LiteLLM.
@@ -148,11 +154,7 @@ def _at(row: Json, path: str) -> Iterator[Output]:
 def _answers(value: Any, row: Json) -> Iterator[Output]:
     stamps = [row[key] for key in _TIME_KEYS if row.get(key) not in (None, "")]
     time = next(filter(None, map(_seconds, stamps)), None)
-    if stamps and not time:
-        raise ReadError(
-            "this row's time cannot be read", "log a `timestamp` in ISO 8601 or Unix time"
-        )
-    about = Output("", time, model_of(row), row=row)
+    about = Output("", time, model_of(row), is_mistimed=bool(stamps and not time), row=row)
     if found := apis.replies(value):
         yield from (_of_a_reply(reply, about) for reply in found)
     elif isinstance(parsed(value), dict | list):

@@ -13,7 +13,9 @@ _ASCII_SPACES = bytes(code for code in range(128) if chr(code).isspace())
 _IDENTIFIER = re.compile(
     r"""(?: \d{4}[-/.]\d\d?[-/.]\d\d? | \d\d?[-/.]\d\d?[-/.]\d{4} )
         (?: [t\ ,]+\d\d?:\d\d (?::\d\d(?:[.,]\d+)?)? (?:z|[+-]\d\d:?\d\d)? )?
-    | \d\d?:\d\d:\d\d (?:[.,]\d+)?
+    | \b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?\ \d\d?,?\ \d{4}
+    | \b\d\d?\ (?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?,?\ \d{4}
+    | \d\d?:\d\d (?::\d\d (?:[.,]\d+)?)? (?:\ ?[ap]m\b)?
     | [0-9a-f]{8} (?:-[0-9a-f]{4}){3} -[0-9a-f]{12}
     | (?<![0-9a-z]) (?: 0x[0-9a-f]{4,} | (?=[a-f]*\d)[0-9a-f]{6,} ) (?![0-9a-z])
     | \d{4,}""",
@@ -22,10 +24,10 @@ _IDENTIFIER = re.compile(
 
 
 class _WithoutPunctuation(dict[int, int | None]):
-    """A table for `str.translate` that deletes punctuation and spaces, filled in as it is used."""
+    """A table for `str.translate` that deletes punctuation, symbols and spaces."""
 
     def __missing__(self, code: int) -> int | None:
-        self[code] = None if category(chr(code))[0] in "PZ" else code
+        self[code] = None if category(chr(code))[0] in "PSZ" else code
         return self[code]
 
 

@@ -233,6 +233,9 @@ class Reader:
         if dropped := self.cleaner.dropped.total():
             message = f"`drop` leaves no row of {dropped:,}"
             return Diagnostic(message, "check `columns` and `encoding`", field=("spec", "drop"))
+        if skipped := next(self._exchanges.notices(), None):
+            remedy = "export the calls of a chat model"
+            return Diagnostic(f"no row remains: it {skipped}", remedy, field=("spec", "source"))
         if self._rows.batches.waiting:
             message = "this is half of a batch: its requests, or their results"
             return Diagnostic(message, "list both files", field=("spec", "source"))

@@ -17,7 +17,7 @@ def require_declared(adapter: Address, spec: ReleaseSpec, checks: Sequence[Check
         remedy = "give it `gates`, or set `ungated: true` here"
         raise SoupError(f"{adapter} has no gates", remedy, field=at)
     if spec.ungated and any(
-        check.can_block(None, None, is_binary=check.range[0] < 0) for check in checks
+        check.can_block(None, None, is_a_share=check.range[0] < 0) for check in checks
     ):
         raise SoupError(f"{adapter} has gates that can fail", "remove `ungated`", field=at)
 

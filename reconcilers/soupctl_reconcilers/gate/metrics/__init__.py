@@ -29,24 +29,37 @@ METRICS: dict[MetricName, Metric] = {
     "contains": marked(matching.contains, compares=True),
     "regex": marked(matching.regex, reads="content"),
     "numeric": marked(matching.numeric, compares=True, gist=matching.number_of),
-    "tokenF1": marked(matching.token_f1, compares=True),
+    "tokenF1": marked(matching.token_f1, compares=True, shuffle=matching.f1_when_shuffled),
     "jsonValid": marked(matching.json_valid, reads="reply"),
     "jsonSchema": marked(matching.json_schema, reads="reply"),
     "jsonFields": generated(
-        json_fields.grader, compares=True, usual=json_fields.commonest_values, gist=lambda _: ""
+        json_fields.grader,
+        compares=True,
+        usual=json_fields.commonest_values,
+        gives_partial_credit=True,
     ),
     "toolCall": Metric(tools.admit, tools.score, guess=tools.guess, gist=tools.gist),
-    "python": generated(scorer.grader, compares=True, is_pure=False, scale=Scale.ANY),
+    "python": generated(
+        scorer.grader, compares=True, is_pure=False, scale=Scale.ANY, gives_partial_credit=True
+    ),
     "judge": generated(
-        judge.grader, compares=True, is_pure=False, is_paid_for=True, rehearse=judge.rehearse
+        judge.grader,
+        compares=True,
+        is_pure=False,
+        is_paid_for=True,
+        gives_partial_credit=True,
+        rehearse=judge.rehearse,
     ),
     "multipleChoice": by_likelihood(
-        likelihood.each_choice, likelihood.likeliest_choice, compares=True
+        likelihood.each_choice, likelihood.likeliest_choice, guess=likelihood.commonest_choice
     ),
     "loss": _loss(Scale.POSITIVE),
     "perplexity": _loss(Scale.EXPONENTIAL),
     "preferenceAccuracy": by_likelihood(
-        likelihood.both_sides, likelihood.prefers_chosen, compares=True, narrow=pairs.paired
+        likelihood.both_sides,
+        likelihood.prefers_chosen,
+        guess=likelihood.commoner_side,
+        narrow=pairs.paired,
     ),
     "forgetting": _loss(Scale.ANY, above_base=True),
     "overRefusal": marked(probes.over_refusal, requires=probes.require_known_language),

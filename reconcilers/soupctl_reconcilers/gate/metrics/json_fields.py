@@ -1,8 +1,8 @@
-"""`jsonFields`: the share of the expected object's fields that an answer has right."""
+"""`jsonFields`: the share of the fields, expected or given, that an answer has right."""
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -13,38 +13,49 @@ from soupctl_reconcilers.grading.json_answers import fields
 from soupctl_reconcilers.records.record import Message
 
 MAX_FIELDS = 100
+_COMPARED = 1000
+Fields = dict[tuple[str, ...], str]
 
 
 def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     require_expected(task, fields, "is not a JSON object")
     expected = [fields(task.expected(record)) for _, record in task.conversations]
-    if len(set().union(*expected)) > MAX_FIELDS:
+    if len(known := set().union(*expected)) > MAX_FIELDS:
         raise SoupError(
             f"the expected answers have over {MAX_FIELDS} fields, and each is named in the release",
             "use `exactMatch` or `python`",
         )
     return lambda answers: [
-        _grade(fields(answer.reply), wanted)
+        _grade(fields(answer.reply), wanted, known)
         for answer, wanted in zip(answers, expected, strict=True)
     ]
 
 
 def commonest_values(task: Task, answers: Sequence[Message]) -> str:
-    """Return the object that has each field's commonest value, though no row may have them all."""
+    """Return the commonest object or, if it does better, each usual field's commonest value."""
+    texts = Counter(task.markers.text_of(answer["content"]) for answer in answers)
+    objects = [(fields(text), rows) for text, rows in texts.most_common(_COMPARED)]
     counts = defaultdict[tuple[str, ...], Counter[str]](Counter)
-    for answer in answers:
-        for path, value in fields(task.markers.text_of(answer["content"])).items():
-            counts[path][value] += 1
+    for found, rows in objects:
+        for path, value in found.items():
+            counts[path][value] += rows
     whole: dict[str, Any] = {}
-    for path in sorted(filter(None, counts), key=lambda path: -counts[path].total()):
+    half = sum(rows for _, rows in objects) / 2
+    for path in (path for path in counts if path and counts[path].total() > half):
         holder = whole
         for key in path[:-1]:
-            holder = holder.setdefault(key, {}) if isinstance(holder, dict) else holder
-        if isinstance(holder, dict):
-            holder.setdefault(path[-1], json.loads(counts[path].most_common(1)[0][0]))
-    return json.dumps(whole)
+            holder = holder.setdefault(key, {})
+        holder[path[-1]] = json.loads(counts[path].most_common(1)[0][0])
+
+    def fit(text: str) -> float:
+        given = fields(text)
+        return sum(_grade(given, wanted, ()).score * rows for wanted, rows in objects if wanted)
+
+    return max(json.dumps(whole), texts.most_common(1)[0][0], key=fit)
 
 
-def _grade(given: dict[tuple[str, ...], str], wanted: dict[tuple[str, ...], str]) -> RowScore:
-    marks = {".".join(path): float(given.get(path) == value) for path, value in wanted.items()}
-    return RowScore(fmean(marks.values()), parts={name: marks[name] for name in marks if name})
+def _grade(given: Fields, wanted: Fields, known: Container[tuple[str, ...]]) -> RowScore:
+    """An invented field is a wrong one, but gets no score of its own."""
+    marks = {path: float(given.get(path) == wanted.get(path)) for path in wanted | given}
+    parts = {".".join(path): mark for path, mark in marks.items() if path and path in known}
+    return RowScore(fmean(marks.values()), parts=parts)

@@ -1,6 +1,7 @@
 """Metrics that generate nothing: they ask how likely the model finds given answers."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any
@@ -11,13 +12,11 @@ from soupctl_reconcilers.gate.metrics.metric import (
     Scored,
     Subject,
     Task,
-    commonest,
     last_answer,
     with_answer,
 )
-from soupctl_reconcilers.grading.turns import is_trained
 from soupctl_reconcilers.grading.words import composed
-from soupctl_reconcilers.records.prompts import gist
+from soupctl_reconcilers.records.prompts import fold, gist
 from soupctl_reconcilers.records.record import Message, Record, Row
 
 Losses = Sequence[tuple[float, int]]
@@ -27,8 +26,6 @@ Losses = Sequence[tuple[float, int]]
 def by_likelihood(
     variants: Callable[[Task], list[list[Record]]],
     grade: Callable[[Task, Record, Losses], RowScore],
-    *,
-    compares: bool = False,
     **traits: Any,
 ) -> Metric:
     def flat(task: Task, groups: list[list[Record]]) -> list[Row]:
@@ -51,18 +48,7 @@ def by_likelihood(
             ]
         )
 
-    def guess(task: Task, answers: Sequence[Message]) -> list[RowScore]:
-        usual = gist(commonest(task, answers))
-
-        def loss(record: Record) -> tuple[float, int]:
-            turns = list(filter(is_trained, record["messages"]))
-            return sum(gist(turn) != usual for turn in turns), len(turns)
-
-        rows = zip(task.conversations, variants(task), strict=True)
-        graded = (grade(task, record, list(map(loss, group))) for (_, record), group in rows)
-        return [RowScore(row.score) for row in graded]
-
-    return Metric(admit, score, guess=guess if compares else None, **traits)
+    return Metric(admit, score, **traits)
 
 
 def as_written(task: Task) -> list[list[Record]]:
@@ -109,6 +95,14 @@ def likeliest_choice(task: Task, record: Record, losses: Losses) -> RowScore:
     return RowScore(float(best == [_right(task, record)]), shown=shown)
 
 
+def commonest_choice(task: Task, answers: Sequence[Message]) -> list[RowScore]:
+    """Score taking whichever of a row's choices was most often the answer in training."""
+    counts = Counter(map(gist, answers))
+    losses = ([(-counts[fold(c)], 1) for c in _choices(task, r)] for _, r in task.conversations)
+    graded = zip(task.conversations, losses, strict=True)
+    return [RowScore(likeliest_choice(task, record, each).score) for (_, record), each in graded]
+
+
 def both_sides(task: Task) -> list[list[Record]]:
     """The chosen, the rejected, and any answers in the prompt, whose loss is in both."""
     task.refuse(
@@ -131,6 +125,13 @@ def prefers_chosen(task: Task, record: Record, losses: Losses) -> RowScore:
     chosen, rejected = ((total - shared) / (n - shared_tokens) for total, n in losses[:2])
     shown = {"losses": {"chosen": chosen, "rejected": rejected}}
     return RowScore(float(chosen < rejected), shown=shown)
+
+
+def commoner_side(task: Task, answers: Sequence[Message]) -> list[RowScore]:
+    """Score preferring the answer that was more often preferred, and else tossing a coin."""
+    counts = Counter(map(gist, answers))
+    leads = (counts[gist(r["chosen"][-1])] - counts[gist(r["rejected"][-1])] for _, r in task.rows)
+    return [RowScore(0.5 if lead == 0 else float(lead > 0)) for lead in leads]
 
 
 def _up_to(record: Record, end: int) -> Record:

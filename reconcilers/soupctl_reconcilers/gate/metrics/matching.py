@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from functools import partial
+from statistics import mean
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check, Ignorable
@@ -16,6 +17,7 @@ from soupctl_reconcilers.grading.numbers import final_number, readings
 from soupctl_reconcilers.grading.patterns import is_found
 from soupctl_reconcilers.records.record import Message
 
+_SHUFFLES = 50
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b\s*", re.IGNORECASE)
 
 
@@ -70,7 +72,17 @@ def number_of(turn: Message) -> str:
 
 def token_f1(task: Task) -> Marker:
     require_expected(task, _bag, "has no words")
-    return _f1
+    return lambda answer, wanted: _f1(_bag(answer), _bag(wanted))
+
+
+def f1_when_shuffled(answers: Sequence[str], wanted: Sequence[str]) -> list[float]:
+    """Return each row's mean F1 against the answers that other rows were given."""
+    given = list(map(_bag, answers))
+    steps = range(1, len(given), len(given) // _SHUFFLES + 1)
+    return [
+        mean(_f1(given[(at + step) % len(given)], right) for step in steps)
+        for at, right in enumerate(map(_bag, wanted))
+    ]
 
 
 def json_valid(task: Task) -> Marker:
@@ -114,10 +126,10 @@ def _is_close(check: Check, decimal_comma: bool, answer: str, wanted: str) -> bo
     return given is not None and right is not None and abs(given - right) <= tolerance
 
 
-def _f1(answer: str, wanted: str) -> float:
-    given, right = _bag(answer), _bag(wanted)
-    return 2 * (given & right).total() / (given.total() + right.total())
+def _f1(given: Counter[str], right: Counter[str]) -> float:
+    return 2 * (given & right).total() / (given.total() + right.total() or 1)
 
 
 def _bag(text: str) -> Counter[str]:
-    return Counter(words.terms(normalised(text, ("punctuation", "articles"))))
+    """An answer such as `the`, or an emoji, has no word but itself."""
+    return Counter(words.terms(normalised(text, ("punctuation", "articles"))) or text.split())

@@ -134,6 +134,10 @@ class Metric:
     """Scores always giving the commonest of these answers, for a metric that expects an answer."""
     gist: Callable[[Message], str] = gist
     """Is equal for answers that are the same to this metric."""
+    gives_partial_credit: bool = False
+    """So a stock answer scores something, even where no training answer repeats."""
+    shuffle: Callable[[Sequence[str], Sequence[str]], list[float]] | None = None
+    """From the answers and the expected ones to each row's score with other rows' answers."""
     narrow: Callable[[Check, Iterable[Row]], Iterable[Row]] = lambda _, rows: rows
     """Turns the rows that are on offer into those that it scores."""
     is_paid_for: bool = False
