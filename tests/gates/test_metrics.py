@@ -257,10 +257,17 @@ def test_a_judges_reason_for_refusing_is_shown_without_the_key(judged, endpoint)
     assert len(endpoint.requests) == 1
 
 
-def test_one_unreadable_reply_is_an_error_and_nothing_is_signed(judged, endpoint):
+@pytest.mark.parametrize(
+    ("reply", "complaint"),
+    [
+        ({"choices": []}, "no chat completion"),
+        ({"choices": [{"message": {"content": "Fine."}}]}, "does not end with a score"),
+    ],
+)
+def test_one_unreadable_reply_is_an_error_and_nothing_is_signed(judged, endpoint, reply, complaint):
     sound = endpoint.reply
-    endpoint.reply = lambda body: sound(body) if len(endpoint.requests) < 12 else {"choices": []}
-    assert "does not end with a score" in judged.apply(expect=1).err
+    endpoint.reply = lambda body: sound(body) if len(endpoint.requests) < 12 else reply
+    assert complaint in judged.apply(expect=1).err
     assert not (judged / "dist/router/1.0.1").exists()
     assert "judged" not in results(judged)
 

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.gates.exam import declare_rows
 from tests.releases.reading import RELEASE
 from tests.serving.conftest import base_of
 from tests.serving.doubles import Vllm
@@ -72,6 +73,63 @@ def test_a_teachers_calls_are_kept_and_a_prompt_that_it_refuses_is_named(declare
     [row] = rows(declared)
     [call] = row["messages"][-1]["tool_calls"]
     assert call["function"] == {"name": "find", "arguments": {"order": 7}}
+
+
+def test_a_reasoning_teacher_is_asked_in_its_own_way_and_its_thought_is_kept(declared, endpoint):
+    def reply(_, body):
+        if "max_tokens" in body:
+            return 400, {"error": {"message": "Use 'max_completion_tokens' instead."}}
+        if "temperature" in body:
+            return 400, {"error": {"message": "'temperature' does not support 0."}}
+        parts = [{"type": "text", "text": str(body["max_completion_tokens"])}]
+        return 200, {"choices": [{"message": {"content": parts, "reasoning": "Hm."}}]}
+
+    endpoint.interfere = reply
+    taught(declared, endpoint.teacher)
+    assert "refuses temperature 0" in declared.apply("--target", TAUGHT).err
+    answer = {"role": "assistant", "content": "8", "reasoning_content": "Hm."}
+    assert [row["messages"][-1] for row in rows(declared)] == [answer] * 30
+
+
+def test_earlier_calls_go_out_in_openais_schema(declared, endpoint):
+    def reply(_, body):
+        sent.extend(body["messages"])
+        return 200, {"choices": [{"message": {"content": "In Leeds."}}]}
+
+    call = {"function": {"name": "find", "arguments": {"order": 7}}}
+    turns = [
+        {"role": "user", "content": "Where is it?"},
+        {"role": "assistant", "tool_calls": [call], "masked": True},
+        {"role": "tool", "content": "Leeds"},
+        {"role": "assistant", "content": "Here."},
+    ]
+    endpoint.interfere, sent = reply, []
+    declared.write("data/asked.jsonl", json.dumps({"messages": turns}))
+    declared.declare("dataset/asked", {"source": "data/asked.jsonl"})
+    declared.declare(TAUGHT, {"generate": {"prompts": "asked", "teacher": endpoint.teacher}})
+    declared.apply("--target", TAUGHT)
+    _, calling, result = sent
+    assert calling.keys() == {"role", "content", "tool_calls"}
+    [made] = calling["tool_calls"]
+    assert made["function"] == {"name": "find", "arguments": '{"order": 7}'}
+    assert result["tool_call_id"] == made["id"] != ""
+
+
+def test_a_local_teachers_words_beside_a_call_are_kept(declared):
+    call = {"function": {"name": "find", "arguments": {}}}
+    turn = {"role": "assistant", "content": "soon", "tool_calls": [call]}
+    tools = [{"name": "find"}]
+    asked = ({"role": "user", "content": text} for text, _ in routing_rows(8))
+    declare_rows(
+        declared, "tickets", [{"messages": [each, turn], "tools": tools} for each in asked]
+    )
+    declared.edit("adapter/router", {"train.maxSteps": 100, "train.batchSize": 1, "gates": None})
+    declared.remove(RELEASE)
+    generate = {"prompts": "tickets", "teacher": {"adapter": "router"}, "maxNewTokens": 64}
+    declared.declare(TAUGHT, {"generate": generate})
+    declared.apply()
+    said = rows(declared)[0]["messages"][-1]
+    assert (said["content"], said["tool_calls"][0]["function"]) == ("soon", call["function"])
 
 
 def test_prompts_alone_are_a_dataset_that_nothing_trains_on(declared):

@@ -16,13 +16,14 @@ from soupctl_reconcilers.contract import Built, Catalog, Context, Node, Proposal
 from soupctl_reconcilers.contract.resource import Persistence
 from soupctl_reconcilers.dataset.facts import Dataset
 from soupctl_reconcilers.dataset.scan import Scan, scan
-from soupctl_reconcilers.dataset.teachers import Answers, Said, ask
+from soupctl_reconcilers.dataset.teachers import Answers, ask
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.inputs import loaded, rewards
 from soupctl_reconcilers.inputs.sources import Sources
 from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.responders.responder import Reply
 
 _AT = ("spec", "generate")
 _NEED_AN_ANSWER = ("exactMatch", "contains", "numeric")
@@ -166,7 +167,7 @@ def _unanswered(record: Record) -> Record:
     return prompt | {"tools": record["tools"]} if "tools" in record else prompt
 
 
-def _answered(record: Record, said: Said) -> Record:
+def _answered(record: Record, said: Reply) -> Record:
     row, answer = _unanswered(record), Message(role="assistant", content=said.text)
     answer |= {"reasoning_content": said.reasoning} if said.reasoning else {}
     if said.calls:

@@ -99,7 +99,7 @@ def _reasoning(content: Content, part: Part, field: str) -> None:
         part = as_object(part["reasoningText"], field)
     key = first_key(part, "thinking", "text", "value", "reasoning", "content")
     content.remarks.unused_keys(part, ("type", key))
-    content.reasoning += plain_text(part.get(key), f"{field}.{key}", content.remarks)
+    content.reasoning += plain_text(part.get(key) or "", f"{field}.{key}", content.remarks)
 
 
 def _call(content: Content, part: Part, field: str) -> None:

@@ -1,0 +1,1 @@
+"""Getting a model's answers to conversations, from weights here or from an endpoint."""

@@ -1,0 +1,64 @@
+"""Records as OpenAI's Chat Completions take them, and the replies that they give."""
+
+import json
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.flaws import says_so
+from soupctl_reconcilers.records.messages import read_messages
+from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.records.remarks import Remarks
+from soupctl_reconcilers.records.vendors import apis
+from soupctl_reconcilers.responders.responder import Reply
+
+Json = dict[str, Any]
+_SPOKEN = ("role", "content", "reasoning_content", "reasoning")
+
+
+def request(prompt: Record) -> Json:
+    tools = {"tools": prompt["tools"]} if "tools" in prompt else {}
+    return {"messages": list(_turns(prompt["messages"])), **tools}
+
+
+def reply(body: bytes) -> Reply | None:
+    """Return None for anything but a chat completion. A refusal has no text."""
+    try:
+        found = (apis.replies(json.loads(body)) or [])[0]
+        [turn] = found.turns
+        spoken = {"content": ""} | {key: turn[key] for key in _SPOKEN if key in turn}
+        [said] = read_messages([spoken], "the reply", Remarks())
+        called = [call["function"] for call in turn.get("tool_calls", ())]
+        return Reply(
+            text=said["content"].strip(),
+            reasoning=said.get("reasoning_content", ""),
+            is_cut_off=says_so("finish_reason", found.ending),
+            calls=tuple((each["name"], each["arguments"]) for each in called),
+        )
+    except (ReadError, ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _turns(turns: list[Message]) -> Iterator[Json]:
+    """Every call needs an id, which its result repeats. Results come in the order of the calls."""
+    unanswered = deque[str]()
+    for at, turn in enumerate(turns):
+        sent: Json = {"role": turn["role"], "content": turn["content"]}
+        if "tool_calls" in turn:
+            sent["tool_calls"] = [
+                {
+                    "id": call.get("id") or f"c{at:05}{index:03}",  # Mistral wants nine characters.
+                    "type": "function",
+                    "function": call["function"]
+                    | {"arguments": json.dumps(call["function"]["arguments"], ensure_ascii=False)},
+                }
+                for index, call in enumerate(turn["tool_calls"])
+            ]
+            unanswered = deque(call["id"] for call in sent["tool_calls"])
+        if turn["role"] == "tool":
+            next_in_line = unanswered.popleft() if unanswered else ""
+            sent["tool_call_id"] = turn.get("tool_call_id") or next_in_line
+        elif "name" in turn:
+            sent["name"] = turn["name"]
+        yield sent
