@@ -115,7 +115,7 @@ class Checks(Schema):
     )
     forbid: OneOrMore[Sensitive] | None = policy(
         "Personal data and secrets that no row may hold. Omitted: nothing trains on `apiKey` or "
-        "`cardNumber`, nor on `email` or `phone` in production logs.",
+        "`cardNumber`, nor on `email` or `phone` in production logs. Only `[]` allows `apiKey`.",
         None,
     )
 

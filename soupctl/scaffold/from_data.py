@@ -72,17 +72,11 @@ def _copy(
     path: Path, dataset: Draft, spec: DatasetSpec, found: Profile, scratch: Path, notes: list[str]
 ) -> Path:
     """Return the file to copy, which is a new one if this has what no repository should."""
-    personal = copies.personal_columns(path, spec, found)
-    left_out = [
-        *(f"the personal data in `{column}`" for column in personal),
-        *(["what is redacted"] if spec.redact else []),
-        *(["all that the log has beside the conversations"] if found.is_log else []),
-    ]
-    if left_out:
-        copies.write_without(personal, path, spec, copy := scratch / f"{dataset.name}.jsonl")
+    if left_out := str(private := copies.private_in(path, spec, found)):
+        copies.write_without(private, path, spec, found, copy := scratch / f"{dataset.name}.jsonl")
         kept = {key: held for key, held in dataset.spec.items() if key not in ("sheet", "encoding")}
         dataset.spec = kept | {"source": f"data/{copy.name}"}
-    without = f", without {', or '.join(left_out)}" if left_out else ""
+    without = left_out and f", without {left_out}"
     notes.append(f"{dataset.spec['source']} is a copy of {path}{without}. The workspace reads it.")
     return copy if left_out else path
 

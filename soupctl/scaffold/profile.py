@@ -27,6 +27,7 @@ from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.labels import LONGEST_LABEL, MOST_LABELS, are_labels
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.snapshot import Tally
 from soupctl_reconcilers.records.values import is_blank, plain_name
 from soupctl_reconcilers.records.vendors import unwrapper
 
@@ -55,6 +56,8 @@ class Profile:
     """Those of the objects, until there are too many to name."""
     answer_column: str | None = None
     unused: set[str] = field(default_factory=set)
+    digest: str = ""
+    """Of the records, without their kept columns."""
     is_log: bool = False
     flaws: list[Flaw] = field(default_factory=list)
     dropped: Counter[str] = field(default_factory=Counter)
@@ -92,9 +95,11 @@ class Profile:
 def profile(path: Path, spec: DatasetSpec) -> Profile:
     """Read every row as `plan` will, and raise what it would."""
     found, reader, checker = Profile(), Reader(spec), Checker(spec.checks)
+    tally = Tally()
     try:
         with TemporaryDirectory(prefix="soupctl-") as spools:
             for batch in reader.selected(reader.read({str(path): path}), Path(spools)):
+                tally.add(batch.bare_lines)
                 checker.add(batch, is_logged=reader.has_logs)
                 for record, line in zip(batch.records, batch.lines, strict=True):
                     found.add(record, len(line))
@@ -114,7 +119,7 @@ def profile(path: Path, spec: DatasetSpec) -> Profile:
         raise SoupError("these rows have no answers", remedy, location=Location(str(path)))
     found.shape, found.notices = str(reader.shape), reader.notices + reader.remarks.left_out()
     found.unused, found.is_log = reader.unused, reader.has_logs
-    found.dropped = reader.cleaner.dropped
+    found.dropped, found.digest = reader.cleaner.dropped, tally.digest
     if "messages" not in reader.columns:
         found.answer_column = reader.columns.get("completion")
     return found

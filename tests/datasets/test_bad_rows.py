@@ -42,6 +42,7 @@ def refusal(workspace, address=DATASET):
         (with_second(ROWS, finish_reason="length"), "drop", "cutOff"),
         (with_second(LOG, output="a (litellm_truncated skipped 9 chars) b"), "drop", "cutOff"),
         (with_second(ROWS, label="thumbs_down"), "drop", "disliked"),
+        (with_second(ROWS, feedback=-1.0), "drop", "disliked"),
         (with_second(LOG, metadata={"feedback": "thumbs_down"}), "drop", "disliked"),
         (with_second(ROWS, completion="café".encode().decode("cp1252")), "drop", "garbled"),
     ],
@@ -78,6 +79,8 @@ def test_an_address_in_curated_rows_is_meant_and_forbid_has_the_last_word(declar
     assert declared.plan().code == 0
     use(declared, with_second(ROWS, completion=KEY), checks={"forbid": []})
     assert declared.plan().code == 0
+    declared.edit(DATASET, {"checks.forbid": ["email"]})
+    assert "an API key" in refusal(declared)
 
 
 @pytest.mark.parametrize("case", ["litellm-truncated", "litellm-cut-off"])

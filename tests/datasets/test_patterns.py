@@ -3,8 +3,10 @@
 import pytest
 
 from soupctl_reconcilers.grading.refusals import is_refusal
-from soupctl_reconcilers.records.sensitive import EVERY_KIND, holds
-from tests.datasets.reading import public_data
+from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.flaws import is_garbled
+from soupctl_reconcilers.records.sensitive import EVERY_KIND, holds, redacted
+from tests.datasets.reading import exchange, public_data
 
 
 def kinds_in(text):
@@ -31,7 +33,42 @@ def kinds_in(text):
     ],
 )
 def test_personal_data_and_secrets_are_found_in_a_sentence(kind, sample):
-    assert kinds_in(f"Use this:\n{sample}. Thanks") == {kind}
+    for text in ("Use this:\n{}. Thanks", "请用{}谢谢", r"Use:\n{}. Thanks"):
+        assert kinds_in(text.format(sample)) == {kind}
+        before, after = text.split("{}")
+        clean = redacted(text.format(sample), [kind])
+        assert (clean.startswith(before), clean.endswith(after), kinds_in(clean)) == (
+            True,
+            True,
+            set(),
+        )
+
+
+def test_redacted_json_is_still_json():
+    text = r'{"card":4111111111111111,"note":"line\nann@x.com"}'
+    assert redacted(text, EVERY_KIND) == r'{"card":"[CARD_NUMBER]","note":"line\n[EMAIL]"}'
+
+
+@pytest.mark.parametrize(
+    ("text", "codec"),
+    [
+        ("it\u2019s", "latin-1"),
+        ("hi \U0001f600", "cp1252"),
+        ("à la", "cp1252"),
+        ("안녕하세요", "latin-1"),
+    ],
+)
+def test_text_that_was_decoded_twice_is_garbled(text, codec):
+    record = exchange("?", text.encode().decode(codec))
+    assert is_garbled(record, encode(record))
+
+
+@pytest.mark.parametrize(
+    "text", ["x³y + xy³", "kg/m³s", "[a-záéíóúñü]+", "äöüß", "Hola¿cómo estás?", "hljóðþétt"]
+)
+def test_maths_and_real_words_are_not_garbled(text):
+    record = exchange(text, text)
+    assert not is_garbled(record, encode(record))
 
 
 @pytest.mark.parametrize(
@@ -42,6 +79,9 @@ def test_personal_data_and_secrets_are_found_in_a_sentence(kind, sample):
         "pi is 3.1415926535897932 and 100+2000000000=2000000100",
         "see logo@2x.png, ask @support, 3 @ 4.50",
         "a task-oriented-dialogue-system-for-2024 and sk-learn-is-a-library-for-this",
+        "sk-learn-compatible-estimators-v2, git@github.com:a/b.git, W@x.mean(), 256 512 1024",
+        " ".join(f"2024030512304{second}" for second in range(10)),
+        "It opens with -----BEGIN RSA " + "PRIVATE KEY----- as https://example.com/" + "a" * 30,
     ],
 )
 def test_other_numbers_and_names_are_not(text):

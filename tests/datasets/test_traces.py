@@ -150,3 +150,57 @@ def test_a_dataset_has_no_need_of_a_logs_times_and_says_why_none_of_it_is_left(t
     assert read(save(tmp_path / "log.jsonl", jsonl(row))).records == [exchange(ASKED, SAID)]
     [problem] = problems(save(tmp_path / "log.jsonl", jsonl(row | {"type": "SPAN"})))
     assert "are no call of a chat model" in problem.message
+
+
+def test_naming_a_logs_columns_reads_its_json_answers_and_still_no_envelope_or_failure(tmp_path):
+    rows = [
+        generation(ASKED, '{"city":"Leeds"}'),
+        generation(as_text([USER]), as_text(ANSWER)),
+        generation(ASKED, "Rate limit exceeded", level="ERROR"),
+        generation("Run it", "SELECT 1", type="SPAN"),
+    ]
+    path = save(tmp_path / "log.jsonl", jsonl(*rows))
+    found = read(path, columns={"prompt": "input", "completion": "output"})
+    assert found.records == [exchange(ASKED, '{"city":"Leeds"}'), exchange(ASKED, SAID)]
+    assert found.notices[0].startswith("left out 2 of the log's entries")
+
+
+@pytest.mark.parametrize("output", [as_text(RESPONSES["chat"])[:50], repr(RESPONSES["chat"])])
+def test_half_a_response_is_not_trained_as_text(tmp_path, output):
+    [problem] = problems(save(tmp_path / "log.jsonl", jsonl(generation(ASKED, output))))
+    assert "no known API" in problem.message
+
+
+def test_openllmetrys_thinking_and_parts_are_read_as_one_answer(tmp_path):
+    attributes = {
+        "prompt.0.content": as_text([{"text": ASKED, "type": "text"}]),
+        "completion.0.role": "thinking",
+        "completion.0.content": "Hm.",
+        "completion.1.role": "assistant",
+        "completion.1.content": SAID,
+    }
+    span = {"context": {}, "attributes": {f"gen_ai.{k}": v for k, v in attributes.items()}}
+    [record] = read(save(tmp_path / "spans.jsonl", jsonl(span))).records
+    assert record == {"messages": [USER, ANSWER | {"reasoning_content": "Hm."}]}
+
+
+HALF_A_CALL = {"tool_calls": [{"function": {"name": "track", "arguments": '{"par'}}]}
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        {"candidates": [RESPONSES["gemini"]["candidates"][0] | {"finishReason": "RECITATION"}]},
+        RESPONSES["anthropic"] | {"stop_reason": "refusal"},
+        RESPONSES["responses"] | {"status": "failed"},
+        {"type": "ai", "content": SAID, "response_metadata": {"done_reason": "length"}},
+        {"message": ANSWER, "done": True, "done_reason": "length"},
+        {"choices": [{"message": HALF_A_CALL, "finish_reason": "length"}]},
+        "{'object': ...truncated by litellm, this logger does not support large content",
+    ],
+)
+def test_every_way_of_being_cut_off_is_dropped(tmp_path, output):
+    rows = jsonl(generation(ASKED, SAID), generation("And 42?", output))
+    assert read(save(tmp_path / "log.jsonl", rows), drop="cutOff").records == [
+        exchange(ASKED, SAID)
+    ]

@@ -1,8 +1,10 @@
 """`init --data` on an export as it comes: its first plan is clean, and so is the repository."""
 
+import io
+
 import pytest
 
-from tests.datasets.reading import delimited, jsonl, save
+from tests.datasets.reading import delimited, jsonl, save, workbook
 from tests.datasets.test_traces import generation
 from tests.harness import Workspace, cli
 from tests.scaffold.reading import specs
@@ -93,3 +95,22 @@ def test_a_table_in_another_code_page_asks_for_its_encoding(start, tmp_path):
     result = cli("init", tmp_path / "w", "--data", save(tmp_path / "a.csv", table.encode("cp1251")))
     assert (result.code, "`--encoding cp1251`" in result.err) == (1, True)
     assert start("rows.csv", table.encode("cp1251"), "--encoding", "cp1251")[1]["encoding"]
+
+
+def test_the_copy_keeps_dislikes_and_the_spelling_of_numbers_and_no_key_of_a_dropped_row(start):
+    lines = [
+        f'{{"question": "{text}", "answer": {("1.10", "3.00")[n % 2]}, "feedback": '
+        f'"{"thumbs_down" if n < 40 else "write to kim@example.com"}"}}'
+        for n, (text, _) in enumerate(ROWS)
+    ]
+    lines.append(f'{{"question": "{KEY}", "answer": ""}}')
+    workspace, _, _ = start("rows.jsonl", "\n".join(lines))
+    shown = workspace.show("dataset/rows")
+    assert (shown["labels"], shown["dropped"]["disliked"]) == ({"1.10": 130, "3.00": 130}, 40)
+    assert not any(text.encode() in everything_in(workspace) for text in (KEY, "example.com"))
+
+
+def test_a_workbooks_other_sheets_are_not_copied(start):
+    book = workbook(rows=[("question", "answer"), *ROWS], people=[["kim@example.com"]])
+    book.save(saved := io.BytesIO())
+    assert start("rows.xlsx", saved.getvalue())[1]["source"] == "data/rows.jsonl"

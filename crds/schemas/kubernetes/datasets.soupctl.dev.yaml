@@ -873,7 +873,7 @@ spec:
                     type: integer
                     minimum: 0
                   forbid:
-                    description: 'Personal data and secrets that no row may hold. Omitted: nothing trains on `apiKey` or `cardNumber`, nor on `email` or `phone` in production logs.'
+                    description: 'Personal data and secrets that no row may hold. Omitted: nothing trains on `apiKey` or `cardNumber`, nor on `email` or `phone` in production logs. Only `[]` allows `apiKey`.'
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0

@@ -15,7 +15,6 @@ from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import RowNumbers
 from soupctl_reconcilers.records.snapshot import Batch
 
-_SECRETS: tuple[Sensitive, ...] = ("apiKey", "cardNumber")
 _SENSITIVE: dict[Sensitive, str] = {
     "email": "an e-mail address",
     "phone": "a phone number",
@@ -39,8 +38,13 @@ class Checker:
         self._read_answers(batch.records, first)
         if self._checks.max_duplicates is not None:
             self._fingerprints.add(batch.bare_lines, first)
-        usual = sensitive.EVERY_KIND if is_logged else _SECRETS
-        self._scan(batch, first, usual if self._checks.forbid is None else self._checks.forbid)
+        self._scan(batch, first, {*self._by_default(is_logged), *(self._checks.forbid or ())})
+
+    def _by_default(self, is_logged: bool) -> tuple[Sensitive, ...]:
+        """A list that forbids more is not meant to let keys through."""
+        if (listed := self._checks.forbid) is not None:
+            return ("apiKey",) if listed else ()
+        return sensitive.EVERY_KIND if is_logged else sensitive.SECRETS
 
     def histogram(self) -> list[dict[str, int]]:
         """Rows by their length in characters, in bins that double."""
@@ -82,10 +86,10 @@ class Checker:
         }
         if self._checks.max_empty_answers is None:
             known["empty"] = Flaw("with an empty answer", "drop", "blank")
-        for kind, words in _SENSITIVE.items() if self._checks.forbid is None else ():
-            otherwise = "list what is forbidden under `checks.forbid`"
-            known[kind] = Flaw(f"with {words}", "redact", kind, otherwise)
-        for fault, flaw in known.items():
+        for kind in _SENSITIVE.keys() - set(self._checks.forbid or ()):
+            otherwise = "allow it with `checks: {forbid: []}`"
+            known[kind] = Flaw(f"with {_SENSITIVE[kind]}", "redact", kind, otherwise)
+        for fault, flaw in sorted(known.items()):
             if self._faults[fault].total:
                 yield replace(flaw, rows=self._faults[fault].describe(flaw.rows))
 
@@ -112,7 +116,7 @@ class Checker:
                 elif seeks_refusals and is_refusal(turn["content"]):
                     self._faults["refusal"].add(number)
 
-    def _scan(self, batch: Batch, first: int, forbidden: tuple[Sensitive, ...]) -> None:
+    def _scan(self, batch: Batch, first: int, forbidden: set[Sensitive]) -> None:
         """A glance at all the rows together spares nearly every batch a look at each."""
         whole = b"".join(batch.lines)
         kinds = [kind for kind in forbidden if sensitive.may_hold(kind, whole)]

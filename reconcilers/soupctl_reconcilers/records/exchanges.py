@@ -1,7 +1,8 @@
 """From a row of a log to rows of a dataset: each answer, with the prompt that it was given to."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 from soupctl_crds.dataset import DatasetSpec
@@ -23,6 +24,7 @@ from soupctl_reconcilers.records.values import parsed
 from soupctl_reconcilers.records.vendors import apis
 
 _REQUESTS = ("messages", "input_messages", "input", "request", "proxy_server_request", "prompt")
+_NO_ANSWER = "they failed or are no call of a chat model"
 _WITH_CONTENT = "export it with the content of requests"
 _NAME_THE_PARTS = (
     "name the text inside it, or all of it, as in `columns: {prompt: input, completion: output}`"
@@ -37,6 +39,8 @@ class Exchanges:
         answer = spec.columns and spec.columns.completion
         self._unanswered = {answer: None} if "blank" in spec.drop and answer in self._dotted else {}
         self._reads_logs = spec.columns is None and not spec.prompt_template
+        self._parts = spec.columns.named if spec.columns else {}
+        self._picks_its_entries = not spec.where.keys().isdisjoint(("type", "name", "call_type"))
         self._remarks = remarks
         self._kinds: dict[tuple[str, ...], bool] = {}
         self._seen: set[str] = set()
@@ -45,24 +49,41 @@ class Exchanges:
     def rows(self, cells: Cells) -> list[Cells]:
         """Any other row stays as it is, with a cell for each dotted path that is asked for."""
         if (names := tuple(cells)) not in self._kinds:
-            self.has_logs |= is_log(names)
-            self._kinds = {names: self._reads_logs and is_log(names)}
-        if self._kinds[names]:
+            self._kinds = {names: is_log(names)}
+            self.has_logs |= self._kinds[names]
+        if self._kinds[names] and self._reads_logs:
             self._remarks.corrections.add(Correction.LOGS)
             return [self._row(each) for each in self._answers(_entries(cells))]
-        if not self._dotted:
-            return [cells]
-        return [{**cells, **self._unanswered, **_picked(cells, self._dotted)}]
+        if self._dotted:
+            cells = {**cells, **self._unanswered, **_picked(cells, self._dotted)}
+        return self._by_columns(cells) if self._kinds[names] else [cells]
 
     def notices(self) -> Iterator[str]:
         for why, entries in self._skipped.items():
             yield f"left out {entries:,} of the log's entries, as {why}"
 
+    def _by_columns(self, cells: Cells) -> list[Cells]:
+        """Naming its columns does not make a failed call an answer, nor a known turn text."""
+        with suppress(ReadError):
+            if not self._picks_its_entries and not any(entries_in(dict(cells), None)):
+                self._skipped[_NO_ANSWER] += 1
+                self._remarks.corrections.add(Correction.LOGS)
+                return []
+        row, prompt, answer = dict(cells), self._parts.get("prompt"), self._parts.get("completion")
+        if answer and (replies := apis.replies(row.get(answer))):
+            row |= {answer: replies[0].turns, "finish_reason": replies[0].ending}
+        if prompt and isinstance(asked := parsed(row.get(prompt)), dict | list):
+            with suppress(LookupError, TypeError, AttributeError):
+                row[prompt] = _turns(apis.request(asked) or {})
+        if row != cells:
+            self._remarks.corrections.add(Correction.LOGS)
+        return [row]
+
     def _answers(self, entries: list[Output | None]) -> Iterator[Output]:
         """Exports overlap, and OpenTelemetry tells of an answer on its span and in an event."""
         for output in entries:
             if output is None:
-                self._skipped["they failed or are no call of a chat model"] += 1
+                self._skipped[_NO_ANSWER] += 1
                 continue
             said = output.span or request_id(output.row)
             key = digest_bytes(f"{said} {output.text}".encode(errors="replace"))
@@ -81,14 +102,11 @@ class Exchanges:
         if tools := at_path(output.row, "model_parameters.tools"):
             beside.setdefault("tools", tools)
         asked: Json = {**reply.echoed, **beside, **_request(output.row, reply)}
-        turns, system = asked["messages"], asked.get("system")
-        if system and (turns[0]["role"], turns[0].get("content")) != ("system", system):
-            turns = [{"role": "system", "content": system}, *turns]
         return {
             **({"finish_reason": reply.ending} if reply.ending else {}),
             **_dislikes(output.row),
             **_picked(output.row, self._paths),
-            "messages": [*turns, *reply.turns],
+            "messages": [*_turns(asked), *reply.turns],
             **({"tools": asked["tools"]} if asked.get("tools") else {}),
         }
 
@@ -98,6 +116,13 @@ def _entries(cells: Cells) -> list[Output | None]:
         return entries_in(dict(cells), None)
     except ReadError as error:  # Its remedy is a Monitor's.
         raise ReadError(error.message, f"remove the row, or {_NAME_THE_PARTS}") from None
+
+
+def _turns(request: Mapping[str, Any]) -> list[Json]:
+    turns, system = request["messages"], request.get("system")
+    if system and (turns[0]["role"], turns[0].get("content")) != ("system", system):
+        return [{"role": "system", "content": system}, *turns]
+    return list(turns)
 
 
 def _picked(row: Any, paths: list[str]) -> Json:

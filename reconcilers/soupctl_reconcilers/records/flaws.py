@@ -12,15 +12,25 @@ _ENDINGS = ("finishreason", "stopreason")
 FEEDBACK = ("label", "feedback", "userfeedback", "rating", "vote", "thumbs", "reaction")
 _VERDICTS = ("liked", "helpful", "washelpful", "thumbsup")
 """Columns in which a plain no is a dislike. Under `label` it may be the right answer."""
-_CUT_OFF = re.compile(r"length|max(output)?tokens|modelcontext.*|contentfilter(ed)?|safety")
+_CUT_OFF = re.compile(
+    r"(model)?length|max(output)?tokens|modelcontext.*|incomplete|failed|cancelled|error"
+    r"|contentfilter(ed)?|safety|recitation|prohibitedcontent|spii|blocklist|guardrailintervened"
+    r"|refusal"
+)
 _DISLIKED = re.compile(r"thumbs?down|disliked?|downvoted?|(un|not)helpful|\U0001f44e.?")
 _LIKED = re.compile(r"thumbs?up|liked?|upvoted?|helpful|\U0001f44d.?")
-_TRUNCATED = ("litellm_truncated", "<truncated due to size")
+_TRUNCATED = ("litellm_truncated", "truncated by litellm", "<truncated due to size")
 _HIGH = r"\xa1-\xff\u0192\u201a"
-_ANOTHER_CODE_PAGE = re.compile(rf"[{_HIGH}]{{4,}}|(?<=[a-z])[\xb3\xb9\xbf\xaf](?=[a-z])")
-_DECODED_TWICE = re.compile(r"\xc3[\xa1-\xbc]|\xe2\u20ac[\u2122\u0153\u201c\u201d\xa6]|\ufffd")
-_BYTES_OF_THOSE = b"\xc3\xb3\xb9\xbf\xaf"
-"""In UTF-8, every match of those two has one of these."""
+_HIGH_WORD = re.compile(rf"(?<![A-Za-z{_HIGH}-])[{_HIGH}]{{3,}}(?![A-Za-z{_HIGH}])")
+_SIGN_IN_A_WORD = re.compile(r"(?<=[a-z]{2})[\xb3\xb9](?=[a-z])")
+"""Polish, read as Windows-1252."""
+_FEWEST_LETTERS = 6
+_DECODED_TWICE = re.compile(
+    r"\xc3[\xa0-\xbc]|\xe2[\x80\u20ac][\x93-\x9d\u2122\u0153\u201c\u201d\xa6]|\xf0[\x9f\u0178]|\ufffd"
+    r"|([\xd0\xd1\xd7\xd8\xd9\xe3-\xed][\x80-\xbf]{1,2}){2}"
+)
+_BYTES_OF_THOSE = b"\xc3\xb3\xb9\xbf"
+"""In UTF-8, every match of those three has one of these."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +75,10 @@ def says_so(column: str, value: object) -> bool:
     if name in _ENDINGS:
         return bool(_CUT_OFF.fullmatch(said.removeprefix("finishreason.")))
     if name in _VERDICTS:
-        return said in ("false", "no", "0")
-    is_negative = name != "label" and (said in ("down", "bad", "negative") or value in (-1, "-1"))
+        return said in ("false", "no", "0", "0.0")
+    is_negative = name != "label" and (
+        said in ("down", "bad", "negative") or str(value) in ("-1", "-1.0")
+    )
     return is_negative or bool(_DISLIKED.fullmatch(said))
 
 
@@ -93,11 +105,12 @@ def is_garbled(record: Record, line: bytes) -> bool:
     """
     if not may_be_garbled(line):
         return False
-    if any(map(_is_no_word, _ANOTHER_CODE_PAGE.findall(line.decode()))):
+    words = filter(_is_no_word, _HIGH_WORD.findall(whole := line.decode()))
+    if sum(map(len, words)) >= _FEWEST_LETTERS or _SIGN_IN_A_WORD.search(whole):
         return True
     texts = [record["text"]] if "text" in record else [t["content"] for t in answers(record)]
     return any(map(_DECODED_TWICE.search, texts))
 
 
 def _is_no_word(run: str) -> bool:
-    return len(run) == 1 or (len(set(run.lower())) > 2 and sum(map(str.isalpha, run)) > 1)
+    return len(set(run.lower())) > 2 and sum(map(str.isalpha, run)) > 1

@@ -9,6 +9,7 @@ from typing import Any
 
 from soupctl_reconcilers.records import telemetry
 from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.flaws import is_truncated
 from soupctl_reconcilers.records.messages import read_messages
 from soupctl_reconcilers.records.record import Message
 from soupctl_reconcilers.records.remarks import Remarks
@@ -157,11 +158,17 @@ def _answers(value: Any, row: Json) -> Iterator[Output]:
     about = Output("", time, model_of(row), is_mistimed=bool(stamps and not time), row=row)
     if found := apis.replies(value):
         yield from (_of_a_reply(reply, about) for reply in found)
-    elif isinstance(parsed(value), dict | list):
+    elif isinstance(parsed(value), dict | list) or _is_torn(value):
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         yield replace(about, text=text, captured=REDACTED not in text)
     else:
         yield _of_a_reply(Reply([{"role": "assistant", "content": value}]), about)
+
+
+def _is_torn(value: object) -> bool:
+    """One that its logger marked as truncated is left for `drop` to deal with."""
+    is_torn = isinstance(value, str) and apis.is_half_a_response(value)
+    return is_torn and not is_truncated(str(value).encode(errors="replace"))
 
 
 def _of_a_reply(reply: Reply, about: Output) -> Output:

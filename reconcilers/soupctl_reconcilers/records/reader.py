@@ -109,6 +109,7 @@ class Reader:
         read, cleaner, signals, number = self._rows.read, self.cleaner, self.remarks.signals, None
         for number, cells in read_cells(file, found):
             self._line = number
+            signals.clear()
             try:
                 if isinstance(cells, ReadError):
                     raise cells
@@ -127,7 +128,10 @@ class Reader:
                         self._take_shape(shape_of(record), file.name, number)
                     yield record, line
             except ReadError as error:
-                self._report(error, file.name, number)
+                if "cutOff" in signals and "cutOff" in self._spec.drop:  # Such as half a call.
+                    cleaner.dropped["cutOff"] += 1
+                else:
+                    self._report(error, file.name, number)
         if number is None:
             file.notices.append("has no rows")
 

@@ -6,39 +6,53 @@ from collections.abc import Collection, Iterator
 from typing import Any, get_args
 
 from soupctl_crds.dataset import Sensitive
-from soupctl_reconcilers.records.values import plain_name
+from soupctl_reconcilers.records.values import as_json, parsed, plain_name
 
 EVERY_KIND: tuple[Sensitive, ...] = get_args(Sensitive)
+SECRETS: tuple[Sensitive, ...] = ("apiKey", "cardNumber")
+# Only ASCII counts as part of a word, since Chinese has no spaces, and `\n` in JSON text is a gap.
+_AFTER_AN_ESCAPE = r"(?<=\\[nrt])"
+_NAME = r"\w\u00c0-\u024f"
 _EMAIL = re.compile(
-    r"(?<![\w.%+-])[\w.%+-]*[\w+-]@(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!png|jpe?g|svg)[A-Za-z]{2,24}\b"
+    rf"""(?: (?<![{_NAME}.%+\\-]) | {_AFTER_AN_ESCAPE} ) (?!git@) [{_NAME}.%+-]*[{_NAME}+-]
+    @ (?:[A-Za-z0-9-]{{1,63}}\.){{1,8}} (?!png|jpe?g|svg) [A-Za-z]{{2,24}} (?![\w(])""",
+    re.VERBOSE | re.ASCII,
 )
 _PHONE = re.compile(
-    r"""(?<![\w.,+=*/-])
-    (?: \+[1-9](?:[ .-]?\(?\d\)?){8,14}                   # +44 20 7946 0958
+    rf"(?:(?<![\w.,+=*/-])|{_AFTER_AN_ESCAPE})"
+    r"""(?: \+[1-9](?:[ .-]?\(?\d\)?){8,14}               # +44 20 7946 0958
       | (?:1[ .-])?(?:\([2-9]\d\d\)\ ?|[2-9]\d\d[.-])\d{3}[ .-]\d{4}    # (415) 555-0132
-      | [2-9]\d\d\ \d{3}\ \d{4}
+      | (?!256\ 512)[2-9]\d\d\ \d{3}\ \d{4}
       | 0[1-9]\d{1,3}[ -]\d{3,4}[ -]?\d{3,4}              # 020 7946 0958
     )(?![\w=]|[.,-]\d)""",
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 _CARD = re.compile(
-    r"(?<![\w.-])[2-6]\d{3}(?:([ -]?)\d{4}\1\d{4}\1\d{4}|([ -]?)\d{6}\2\d{4,5})(?![\w-]|\.\d)"
+    rf"(?:(?<![\w.-])|{_AFTER_AN_ESCAPE})"
+    r"""(?: (?:2[2-7]|[3-6]\d)\d\d ([ -]?) \d{4}\1\d{4}\1\d{4}
+      | 3\d{3} ([ -]?) \d{6}\2\d{4,5}                     # American Express, Diners Club
+    )(?![\w-]|\.\d)""",
+    re.VERBOSE | re.ASCII,
 )
 _API_KEY = re.compile(
-    r"""\b(?: sk-(?=[\w-]{0,60}\d)[\w-]{20,}              # OpenAI, Anthropic
+    rf"(?:(?<![\w\\])|{_AFTER_AN_ESCAPE})"
+    r"""(?: sk-(?=[\w-]{0,60}\d)(?=[\w-]{0,200}?[A-Za-z0-9]{16})[\w-]{20,}  # OpenAI, Anthropic
       | [sr]k_(?:live|test)_[A-Za-z0-9]{16,}              # Stripe
       | (?:AKIA|ASIA)[A-Z0-9]{16}\b                       # AWS
       | gh[pousr]_[A-Za-z0-9]{36,} | github_pat_\w{22,} | glpat-[\w-]{20,}
       | hf_[A-Za-z0-9]{30,} | xox[abprs]-[\w-]{15,} | AIza[\w-]{35,}
       | eyJ[\w-]{17,500}\.eyJ[\w-]{10,4000}\.[\w-]{10,}   # a JSON web token
-      | BEGIN\ (?:[A-Z]+\ )?PRIVATE\ KEY----- (?s:.*?) (?:END\ [A-Z ]*KEY|\Z)
+      | BEGIN\ (?:[A-Z]+\ )?PRIVATE\ KEY-----
+        (?: (?:\s|\\[rn])*+ (?:(?:Proc-Type|DEK-Info):\ [\w,-]+|[A-Za-z0-9+/=]{20,}+) )++
+        (?: [\w+/=\s\\]{0,30} -----END\ [A-Z ]*KEY )?
     )""",
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 _PERSONAL_COLUMN = re.compile(
-    r"""(customer|client|user|contact|requester|author|patient|agent|first|last|full|sur)?name
-    | customer|client|requester|author|patient|sender|recipient
-    | .*(email|phone|mobile|address|postcode|zipcode|iban|birth).* | ssn|dob|ip""",
+    r"""(.*(customer|client|user|contact|requester|author|patient|agent|first|last|full|sur))?name
+    | customer|client|requester|author|patient|sender|recipient|assignee|reporter|owner|who
+    | (creat|updat|modifi|review|label+|annotat|submitt|complet)edby
+    | .*(email|phone|mobile|address|postcode|zipcode|iban|birth).* | tel|fax|ssn|dob|ip""",
     re.VERBOSE,
 )
 _PLACEHOLDERS = {
@@ -94,7 +108,11 @@ def redacted(value: Any, kinds: Collection[Sensitive]) -> Any:
     for kind in sorted(kinds, key=list(_PLACEHOLDERS).index):
         for found in reversed(list(_found(kind, text))):
             text = text[: found.start()] + _PLACEHOLDERS[kind] + text[found.end() :]
-    return value if text == str(value) else text
+    if text == str(value):
+        return value
+    held = parsed(value)
+    is_broken = isinstance(held, dict | list) and parsed(text) is text  # It had a bare number.
+    return as_json(redacted(held, kinds), "") if is_broken else text
 
 
 def _found(kind: Sensitive, text: str) -> Iterator[re.Match[str]]:

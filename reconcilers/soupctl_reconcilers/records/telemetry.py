@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from soupctl_reconcilers.records.values import parsed
+from soupctl_reconcilers.records.vendors.apis import are_parts
 
 Json = dict[str, Any]
 _ANSWERING = ("chat", "text_completion", "generate_content")
@@ -61,14 +62,28 @@ def _answers(item: Json, held: Json) -> list[Any]:
         choice = _plain(item.get("body")) or {}
         turns = [(choice.get("message") or {}) | {"finish_reason": choice.get("finish_reason")}]
     elif "gen_ai.completion" in held:
-        return [held["gen_ai.completion"]]
+        said = held["gen_ai.completion"]
+        if not isinstance(parsed(said), str):
+            return [said]
+        turns = [{"content": said}]
     else:
         turns = parsed(held.get("gen_ai.output.messages")) or _numbered(held, "gen_ai.completion")
+        turns = _with_thinking_inside(turns)
     if not turns and operation in _ANSWERING and "error.type" not in held:
         return [None]
     reasons = parsed(held.get("gen_ai.response.finish_reasons")) or [None]
     ending = {"finish_reason": reasons[0] if isinstance(reasons, list) else reasons}
     return [ending | turn | {"role": "assistant"} if _has_content(turn) else None for turn in turns]
+
+
+def _with_thinking_inside(turns: list[Json]) -> list[Json]:
+    """OpenLLMetry logs Anthropic's thinking as if it were an answer of its own."""
+    thoughts = [str(turn.get("content") or "") for turn in turns if turn.get("role") == "thinking"]
+    answers = [turn for turn in turns if turn.get("role") != "thinking"]
+    if not thoughts:
+        return turns
+    first, *others = answers or [{"content": ""}]
+    return [first | {"reasoning_content": "".join(thoughts)}, *others]
 
 
 def _numbered(held: Json, prefix: str) -> list[Json]:
@@ -86,10 +101,9 @@ def _entry(flat: Json, prefix: str) -> Json:
     entry = {key: value for key, value in flat.items() if "." not in key}
     if calls := _numbered(flat, "tool_calls"):
         entry["tool_calls"] = calls
-    if "parameters" in entry:
-        entry["parameters"] = parsed(entry["parameters"])
-    if str(entry.get("content")).startswith('[{"type": '):
-        entry["content"] = parsed(entry["content"])
+    entry |= {key: parsed(entry[key]) for key in ("parameters", "input_schema") if key in entry}
+    if are_parts(parts := parsed(entry.get("content"))):
+        entry["content"] = parts
     return {"role": "user"} | entry if prefix == "gen_ai.prompt" else entry
 
 

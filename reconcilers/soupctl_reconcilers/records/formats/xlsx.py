@@ -36,6 +36,11 @@ def read_xlsx(file: File) -> Iterator[SourceRow]:
         yield from named_rows(_filled_down(rows, _merged(values[title], file)), header, file)
 
 
+def has_other_sheets(file: File) -> bool:
+    with _opened(file) as (values, _):
+        return len(values.sheetnames) > 1
+
+
 def likely_header(file: File) -> list[str]:
     """For a workbook with no known layout: the first of the fullest rows atop its first table."""
     with _opened(file) as (values, formulas):

@@ -6,21 +6,23 @@ This takes them out of their envelopes. The turns inside are left for `read_mess
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
-from soupctl_reconcilers.records.errors import Cells
+from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.values import first_key, is_blank, parsed
 from soupctl_reconcilers.records.vendors import bedrock, gemini, langchain, responses
 
 Json = dict[str, Any]
 _ANSWERING = ("assistant", "model", "ai")
 _ROLES = (*_ANSWERING, "system", "developer", "user", "human", "tool", "function")
-_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason")
+_ENDINGS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _OF_A_TURN = (
     *("role", "content", "parts", "refusal", "name", "tool_call_id", "tool_calls", "function_call"),
     *("reasoning_content", "reasoning"),
 )
-_RESPONSE_IN_A_CELL = re.compile(r'"(choices|candidates|generations|usage)"\s*:')
+_PARTS = {"text", "thinking", "tool_use", "tool_result", "image", "image_url"}
+_ENVELOPE = re.compile(r"""["'](choices|candidates|generations|role|object)["']\s*:""")
+_RESPONSE_IN_A_CELL = re.compile(r'"(choices|candidates|generations|usage|done)"\s*:')
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,9 @@ def request(value: object) -> Cells | None:
         return None
     if "contents" in data:
         config = data.get("config") or {}
-        asked = [{"parts": [{"text": text}]}] if isinstance(text := data["contents"], str) else text
+        asked = [text] if isinstance(text := data["contents"], str) else text
+        if all(isinstance(each, str) for each in asked):
+            asked = [{"parts": [{"text": each} for each in asked]}]
         data = gemini.contents({**config, **data, "contents": asked}) or {}
     elif "input" in data and "messages" not in data:
         data = responses.request(data) if isinstance(data["input"], str | list) else {}
@@ -69,6 +73,8 @@ def replies(value: object) -> list[Reply] | None:
     data = parsed(value)
     if isinstance(data, dict) and (found := list(_of_a_response(data))):
         return found
+    if are_parts(data):  # Anthropic's blocks, without their turn.
+        return [_reply({"content": data})]
     turns = _conversation(data)
     answers = [at for at, turn in enumerate(turns) if str(turn["role"]).lower() in _ANSWERING]
     if not answers:
@@ -84,10 +90,23 @@ def whole_response(value: object) -> Reply | None:
     if isinstance(data, list):
         return found[0] if any(map(responses.is_item, data)) and (found := replies(data)) else None
     is_envelope = isinstance(data, dict) and not data.keys().isdisjoint(
-        ("choices", "candidates", "generations", "usage", "object")
+        ("choices", "candidates", "generations", "usage", "object", "done")
     )
     found = replies(data) if is_envelope else None
-    return found[0] if found and len(found) == 1 else None
+    if found and len(found) > 1:
+        raise ReadError("this response has several answers", "name one, as in `NAME.choices.0`")
+    return found[0] if found else None
+
+
+def are_parts(data: object) -> bool:
+    """Return whether it is the content of one turn, as a list of typed parts."""
+    kinds = [str(each.get("type")) for each in _objects(data)]
+    return bool(kinds) and len(kinds) == len(cast(list[object], data)) and set(kinds) <= _PARTS
+
+
+def is_half_a_response(text: str) -> bool:
+    """Return whether it is an API's object that a logger cut short, or printed as Python does."""
+    return text.startswith(("{", "[")) and bool(_ENVELOPE.search(text[:300]))
 
 
 def is_completion(data: object) -> bool:

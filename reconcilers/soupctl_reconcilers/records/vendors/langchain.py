@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from soupctl_reconcilers.records.values import is_blank
+from soupctl_reconcilers.records.values import first_key, is_blank
 
 Json = dict[str, Any]
 _TYPES = ("human", "ai", "system", "tool", "function")
@@ -34,4 +34,4 @@ def plain(turn: Json) -> Json:
 
 
 def _ending(about: Json) -> object:
-    return about.get("finish_reason") or about.get("stop_reason")
+    return about.get(first_key(about, "finish_reason", "stop_reason", "stopReason", "done_reason"))

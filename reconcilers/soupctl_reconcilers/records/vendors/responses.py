@@ -42,7 +42,12 @@ def turns(items: object, field: str) -> list[Cells]:
 
 def ending(response: Cells) -> object:
     details = as_object(response.get("incomplete_details") or {}, "incomplete_details")
-    return details.get("reason") or response.get("status")
+    output = response.get("output")
+    items = output if isinstance(output, list) else ()
+    is_partial = any(
+        isinstance(item, dict) and item.get("status") == "incomplete" for item in items
+    )
+    return details.get("reason") or ("incomplete" if is_partial else response.get("status"))
 
 
 def _parts(item: Cells, field: str) -> list[object]:
