@@ -1,5 +1,6 @@
 """Whatever a file holds, a command gives a result or a diagnostic. `make fuzz` tries far more."""
 
+import base64
 import json
 import os
 import random
@@ -76,7 +77,8 @@ def mutated(data, lots):
     return data[:at] + lots.choice(BYTES) + data[at + lots.randrange(4) :]
 
 
-def fuzz(workspace, file, *command):
+def fuzz(workspace, file, *command, vital=lambda _: None):
+    """The command may succeed only while what is `vital` in the file is as it was."""
     original, lots = (workspace / file).read_bytes(), random.Random(file)
     for _ in range(ROUNDS):
         (workspace / file).write_bytes(data := mutated(original, lots))
@@ -85,6 +87,7 @@ def fuzz(workspace, file, *command):
         except Exception as error:
             raise AssertionError(data[:2000]) from error
         assert (result.code in (0, 1, 3, 4), "Traceback" in result.text) == (True, False), data
+        assert result.code or vital(data) == vital(original), data
 
 
 @pytest.mark.parametrize(
@@ -168,6 +171,12 @@ def test_a_lock_with_half_a_character_is_damaged(applied):
     assert "the lock is damaged" in applied.run("plan").err
 
 
+def signed_part(bundle):
+    envelope = json.loads(bundle)["dsseEnvelope"]
+    texts = (envelope["payload"], *(each["sig"] for each in envelope["signatures"]))
+    return envelope["payloadType"], list(map(base64.b64decode, texts))
+
+
 @pytest.mark.parametrize("file", ["_channels/prod.sigstore.json", "1.0.0/model.sig"])
 def test_pointers_and_signatures(applied, file):
     applied.declare("channel/prod", {"follow": ["router"]})
@@ -180,7 +189,8 @@ def test_pointers_and_signatures(applied, file):
         "--key",
         applied / "keys/release.pub",
     )
-    fuzz(applied, f"dist/router/{file}", *verify)
+    applied.ok(*verify)
+    fuzz(applied, f"dist/router/{file}", *verify, vital=signed_part)
 
 
 def test_answers():

@@ -103,7 +103,6 @@ def test_a_teacher_that_was_away_is_asked_again(team):
             eventually(lambda: locked(workspace, "dataset/taught"), seconds=30)
 
 
-@pytest.mark.slow
 def test_a_controller_that_loses_its_lease_stops_before_its_next_round(team, cluster):
     workspace, _ = team
     release_anew(workspace, "1.2.0", steps=100_000)

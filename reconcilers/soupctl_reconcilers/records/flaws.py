@@ -105,7 +105,7 @@ def is_garbled(record: Record, line: bytes) -> bool:
     """
     if not may_be_garbled(line):
         return False
-    words = filter(_is_no_word, _HIGH_WORD.findall(whole := line.decode()))
+    words = filter(_is_no_word, set(_HIGH_WORD.findall(whole := line.decode())))
     if sum(map(len, words)) >= _FEWEST_LETTERS or _SIGN_IN_A_WORD.search(whole):
         return True
     texts = [record["text"]] if "text" in record else [t["content"] for t in answers(record)]
