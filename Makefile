@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test test-slow kernels lint bench models workflows gateway fuzz soak docs install programs
+.PHONY: demo demo-serve test test-distributed test-slow kernels lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -35,8 +35,14 @@ demo: install
 demo-serve: install programs
 	$(BIN)/python -m tests.serving.demo
 
+PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+DISTRIBUTED = tests/cluster tests/scaling
+
 test: install programs
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
+	$(PYTEST) $(addprefix --ignore=,$(DISTRIBUTED))
+
+test-distributed: install programs
+	$(PYTEST) $(DISTRIBUTED)
 
 test-slow: install programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
