@@ -51,7 +51,9 @@ def of_build(build: Build) -> Build:
         role: each.model_copy(update={"build": each.build and of_build(each.build)})
         for role, each in run.materials.items()
     }
-    details = {key: _hidden(v) if key == "kubernetes" else v for key, v in run.details.items()}
+    details = dict(run.details)
+    if place := details.get("kubernetes"):  # A Job's own name is made of digests.
+        details["kubernetes"] = {k: v if k == "job" else _hidden(v) for k, v in place.items()}
     shown = {"builder": of_builder(run.builder), "materials": materials, "details": details}
     spec = of_spec(_BUILT[build.kind], build.spec) if build.kind in _BUILT else build.spec
     return build.model_copy(update={"spec": spec, "provenance": run.model_copy(update=shown)})
