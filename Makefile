@@ -33,10 +33,10 @@ demo: install
 
 # One process for each of two cores, each importing torch once. The many others reuse bytecode.
 demo-serve: install programs
-	$(BIN)/python -m tests.serving.demo
+	$(BIN)/python -m tests.e2e.demo
 
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
-DISTRIBUTED = tests/cluster tests/scaling
+DISTRIBUTED = tests/executors tests/schemas/test_crds.py
 
 test: install programs
 	$(PYTEST) $(addprefix --ignore=,$(DISTRIBUTED))
@@ -68,18 +68,18 @@ models: install
 
 # The written workflows and the GitLab example, with real installs of the last commit.
 workflows: install programs
-	$(BIN)/pytest --capture=no tests/loop/real_installs.py
+	$(BIN)/pytest --capture=no tests/ci/real_installs.py
 
 gateway: install programs
 	test -x build/litellm/bin/litellm || { $(PYTHON) -m venv build/litellm && \
 	  build/litellm/bin/pip install --quiet 'litellm[proxy]==1.108.*'; }
-	LITELLM=$(CURDIR)/build/litellm/bin/litellm $(BIN)/pytest --capture=no tests/serving/gateway.py
+	LITELLM=$(CURDIR)/build/litellm/bin/litellm $(BIN)/pytest --capture=no tests/e2e/gateway.py
 
 fuzz: install programs
-	SOUPCTL_TEST_ROUNDS=2000 SOUPCTL_TEST_RACES=100 $(BIN)/pytest --numprocesses 2 tests/limits
+	SOUPCTL_TEST_ROUNDS=2000 SOUPCTL_TEST_RACES=100 $(BIN)/pytest --numprocesses 2 $(patsubst %,tests/e2e/test_%.py,faults fuzz sizes)
 
 soak: install programs
-	$(BIN)/pytest --capture=no tests/serving/soak.py
+	$(BIN)/pytest --capture=no tests/controller/soak.py
 
 docs: install
 	$(BIN)/python -m tests.reference

@@ -5,13 +5,14 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from soupctl.engine.config.scope import SIGNING, Scope
+from soupctl.engine.config.scope import Scope
 from soupctl.engine.results import DriftReport, Outcome, Plan, Report
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import CancelToken as CancelToken
+from soupctl_reconcilers.registry import PUBLISHING
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.artifacts.verification.verifier import Verification
+    from soupctl_reconcilers.releases.verification.verifier import Verification
 
 StrPath = str | PathLike[str]
 ReportT = TypeVar("ReportT", bound=Report)
@@ -55,7 +56,7 @@ def apply(
     """Builds what is pending. A resource that fails is among the result's `errors`."""
     from soupctl.operations.apply import apply
 
-    excluded = (*exclude, *(() if release else SIGNING))
+    excluded = (*exclude, *(() if release else PUBLISHING))
     return apply(
         Path(directory),
         Scope(tuple(targets), tuple(selectors), excluded, tuple(replace)),
@@ -100,7 +101,7 @@ def verify(
 ) -> "Verification":
     """Checks a release in a folder, a registry, S3 or the Hub. See the result's `verified`."""
     from soupctl.operations.verify import dest_of, expectations, named_signer
-    from soupctl_reconcilers.artifacts.verification import verifier
+    from soupctl_reconcilers.releases.verification import verifier
 
     signer = named_signer(_path(key), identity, issuer, _path(trust_config))
     expected = expectations(signer, _path(policy), _path(base), name, version, channel)

@@ -5,9 +5,12 @@ import shutil
 import pytest
 
 import soupctl_reconcilers.llm.no_hub_kernels  # noqa: F401  (the tests also use stock peft)
-from tests.harness import NOT_INSTALLED, Workspace
-from tests.servers import S3_PASSWORD, S3_USER, Hub, Minio
-from tests.tiny import write_tiny_model
+from tests.support.harness import NOT_INSTALLED, Workspace
+from tests.support.servers import S3_PASSWORD, S3_USER, Hub, Minio
+from tests.support.tiny import write_tiny_model
+
+_FIXTURES = ("adapters", "ci", "cluster", "gates", "releases", "servers", "training")
+pytest_plugins = [f"tests.support.fixtures.{name}" for name in _FIXTURES]
 
 
 def pytest_runtest_setup():

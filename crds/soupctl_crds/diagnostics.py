@@ -97,22 +97,28 @@ class SoupError(Exception):
         return cls(f"{error.strerror or error}{where}", "mend that, then run it again")
 
 
-class RefusedError(SoupError):
-    """A policy says no."""
+class LimitError(SoupError):
+    """An input is past a stated limit."""
 
 
 class DriftError(SoupError):
     """Drift that shows only in the work at hand, or only on the machine that is to do it."""
 
 
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """A remedy for a word that is not among the choices: the nearest one, or else the list."""
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """Return the choice that the word is most likely a misspelling of."""
     by_spelling = {_letters(choice): choice for choice in sorted(choices)}
-    if nearest := get_close_matches(_letters(word), by_spelling, n=1, cutoff=0.7):
-        return f"did you mean `{by_spelling[nearest[0]]}`?"
-    if not by_spelling:
+    found = get_close_matches(_letters(word), by_spelling, n=1, cutoff=0.7)
+    return by_spelling[found[0]] if found else None
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """Return a remedy for a word that is not among the choices: the nearest, or else the list."""
+    if meant := nearest(word, choices := sorted(set(choices))):
+        return f"did you mean `{meant}`?"
+    if not choices:
         return "there is none to choose from"
-    return "use one of " + some(f"`{choice}`" for choice in by_spelling.values())
+    return "use one of " + some(f"`{choice}`" for choice in choices)
 
 
 def some(items: Iterable[object], limit: int = 12) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from math import inf
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
@@ -22,82 +22,12 @@ from soupctl_crds.fields import (
     reference,
 )
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.metrics import TRAITS, MetricName, Traits
 
-MetricName = Literal[
-    "exactMatch",
-    "contains",
-    "regex",
-    "numeric",
-    "tokenF1",
-    "jsonValid",
-    "jsonSchema",
-    "jsonFields",
-    "toolCall",
-    "python",
-    "judge",
-    "multipleChoice",
-    "loss",
-    "perplexity",
-    "preferenceAccuracy",
-    "forgetting",
-    "overRefusal",
-    "underRefusal",
-    "modeCollapse",
-    "repetition",
-    "memorization",
-    "stopRate",
-    "lmEval",
-]
 Ignorable = Literal["case", "spacing", "punctuation", "articles"]
 
-BY_LIKELIHOOD = {"multipleChoice", "loss", "perplexity", "preferenceAccuracy", "forgetting"}
-LIKE_PRODUCTION = set(get_args(MetricName)) - {
-    *BY_LIKELIHOOD,
-    "toolCall",
-    "underRefusal",
-    "memorization",
-}
-"""The metrics that record plain answers to ordinary prompts, for a Monitor to compare with."""
-
-_LOWER_IS_BETTER = {
-    *("loss", "perplexity", "forgetting"),
-    *("overRefusal", "underRefusal", "modeCollapse", "repetition", "memorization"),
-}
-_FEWEST_TOKENS = {"repetition": 5, "overRefusal": 3}
-"""In fewer, no answer can repeat a phrase, or refuse."""
 _MATCHES_ANYTHING = re.compile(r"(\(\?\w+\))?\^?(\.|\[\\s\\S\])\*\??\$?|[$^]")
-_RANGES = {
-    "loss": (0, inf),
-    "perplexity": (1, inf),
-    **dict.fromkeys(("forgetting", "python", "lmEval"), (-inf, inf)),
-}
-"""Every other metric is a share."""
-_HAVE_FIGURES = ("toolCall", "jsonFields")
 _THRESHOLDS = ("min", "max", "minGainOverBase", "maxDropFromBase", "maxDropFromRelease")
-_ONLY_FOR = {
-    "ignore": ("exactMatch", "contains"),
-    "text": ("contains",),
-    "pattern": ("regex",),
-    "tolerance": ("numeric",),
-    "schemaFile": ("jsonSchema",),
-    "scorer": ("python",),
-    "judge": ("judge",),
-    "choices": ("multipleChoice",),
-    "choicesColumn": ("multipleChoice",),
-    "words": ("memorization",),
-    "task": ("lmEval",),
-    "measure": ("lmEval",),
-    "lowerIsBetter": ("contains", "regex", "python", "judge", "lmEval"),
-}
-_NEEDS_ONE_OF = {
-    "regex": ("pattern",),
-    "jsonSchema": ("schemaFile",),
-    "python": ("scorer",),
-    "judge": ("judge",),
-    "multipleChoice": ("choices", "choicesColumn"),
-    "forgetting": ("dataset",),
-    "lmEval": ("task",),
-}
 
 
 def _pattern(text: str) -> str:
@@ -251,6 +181,10 @@ class Check(Schema):
     )
 
     @property
+    def traits(self) -> Traits:
+        return TRAITS[self.metric]
+
+    @property
     def thresholds(self) -> dict[str, float]:
         given = self._given()
         return {key: given[key] for key in (*_THRESHOLDS, "worstSlice") if key in given}
@@ -258,12 +192,12 @@ class Check(Schema):
     @property
     def direction(self) -> int:
         """1 where a higher score is better, and -1 where a lower one is."""
-        return -1 if self.lower_is_better or self.metric in _LOWER_IS_BETTER else 1
+        return -1 if self.lower_is_better or self.traits.lower_is_better else 1
 
     @property
     def range(self) -> tuple[float, float]:
         """The lowest and the highest score that its metric can give."""
-        return _RANGES.get(self.metric, (0, 1))
+        return self.traits.range
 
     @property
     def out_of_range(self) -> list[str]:
@@ -303,9 +237,9 @@ class Check(Schema):
     @property
     def _is_blind(self) -> bool:
         """Whether its settings give every answer a good score."""
-        if self.metric == "regex" and self.pattern:
+        if self.pattern:
             return bool(_MATCHES_ANYTHING.fullmatch(self.pattern)) and self.direction > 0
-        return (self.max_new_tokens or inf) < _FEWEST_TOKENS.get(self.metric, 0)
+        return (self.max_new_tokens or inf) < self.traits.fewest_tokens
 
     @property
     def may_block(self) -> bool:
@@ -327,7 +261,7 @@ class Check(Schema):
 
     @property
     def scores_training_rows(self) -> bool:
-        return self.metric == "memorization"
+        return self.traits.scores_training_rows
 
     def _given(self) -> dict[str, Any]:
         held = ((field, getattr(self, field.attribute)) for field in declared(Check).values())
@@ -346,30 +280,21 @@ class Check(Schema):
             raise FieldError("there is no `dataset` to split", "name one, or remove it", "split")
         if self.against and self.max_drop_from_release is None:
             raise FieldError("nothing is compared", "add `maxDropFromRelease`", "against")
-        if self.worst_slice is not None and not self.slice_by and self.metric not in _HAVE_FIGURES:
+        if self.worst_slice is not None and not (self.slice_by or self.traits.has_figures):
             raise FieldError("there are no slices", "name a column in `sliceBy`", "worstSlice")
         return self
 
     @model_validator(mode="after")
     def _suits_its_metric(self) -> Self:
         given, metric = self._given(), self.metric
-        for key, metrics in _ONLY_FOR.items():
-            if key in given and metric not in metrics:
-                remedy = f"remove it; it is for `{'`, `'.join(metrics)}`"
-                raise FieldError(f"`{key}` has no effect on `{metric}`", remedy, key)
-        if (keys := _NEEDS_ONE_OF.get(metric)) and len(given.keys() & keys) != 1:
+        for key in given:
+            takers = [name for name, traits in TRAITS.items() if key in traits.takes]
+            if key in self.traits.refuses or (takers and metric not in takers):
+                whose = f"; it is for `{'`, `'.join(takers)}`" if takers else ""
+                raise FieldError(f"`{key}` has no effect on `{metric}`", f"remove it{whose}", key)
+        if (keys := self.traits.needs) and len(given.keys() & keys) != 1:
             message = f"`{metric}` needs `{'` or `'.join(keys)}`"
             raise FieldError(message, "give it" if len(keys) == 1 else "give just one", "metric")
-        if metric in BY_LIKELIHOOD and self.max_new_tokens is not None:
-            message = f"`{metric}` generates nothing"
-            raise FieldError(message, "remove `maxNewTokens`", "maxNewTokens")
-        for key in (
-            sorted(given.keys() & {"dataset", "maxNewTokens", "sliceBy"}) if self.task else ()
-        ):
-            raise FieldError(f"`{key}` has no effect on `lmEval`", "the task says that", key)
-        if self.scores_training_rows and self.dataset:
-            message = f"`{metric}` scores the rows that the adapter was trained on"
-            raise FieldError(message, "remove `dataset`", "dataset")
         if self.scores_training_rows and (self.max_new_tokens or self.words) < self.words:
             message = f"an answer is cut off before it could recite {self.words:,} words"
             raise FieldError(message, "raise `maxNewTokens`, or lower `words`", "maxNewTokens")

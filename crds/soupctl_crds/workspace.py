@@ -21,6 +21,11 @@ def store_location(place: str) -> str:
 class Executor(Schema):
     kubernetes: Kubernetes | None = provenance("Run each as a Job.", None)
 
+    @property
+    def remote(self) -> tuple[str, Schema] | None:
+        """The key and the settings of the scheduler that is given."""
+        return next(((key, settings) for key, settings in self if settings), None)
+
 
 class Mlflow(Schema):
     uri: Endpoint = provenance("The tracking server. Credentials come from MLflow's own variables.")
@@ -68,7 +73,7 @@ class WorkspaceSpec(Spec):
 
     @model_validator(mode="after")
     def _workers_reach_the_store(self) -> Self:
-        if self.executor.kubernetes and not self.store.startswith("s3://"):
+        if self.executor.remote and not self.store.startswith("s3://"):
             raise FieldError(
                 "a Job cannot reach a store that is a folder",
                 "set `store: s3://BUCKET/PREFIX`; `soupctl store copy` moves what you have",

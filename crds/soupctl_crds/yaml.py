@@ -9,7 +9,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from soupctl_crds.diagnostics import Diagnostic, FieldPath, Location, SoupError
+from soupctl_crds.diagnostics import Diagnostic, FieldPath, LimitError, Location, SoupError
 from soupctl_crds.scalars import as_read
 
 MAX_DEPTH = 100
@@ -128,11 +128,11 @@ class YamlFile:
         self._aliased += node.size
         if self._aliased > MAX_ALIASED_NODES:
             message = f"aliases expand to more than the limit of {MAX_ALIASED_NODES:,} nodes"
-            raise self._error(message, "use fewer, or split the file", event)
+            raise self._error(message, "use fewer, or split the file", event, LimitError)
         self._aliased_text += node.characters
         if self._aliased_text > MAX_ALIASED_TEXT:
             message = "aliases expand to more than the limit of 16 MiB of text"
-            raise self._error(message, "use fewer, or split the file", event)
+            raise self._error(message, "use fewer, or split the file", event, LimitError)
         self._limit_depth(len(path) + node.height, event)
         return node
 
@@ -143,7 +143,7 @@ class YamlFile:
     def _limit_depth(self, depth: int, event: Any) -> None:
         if depth > MAX_DEPTH:
             message = f"this is nested deeper than the limit of {MAX_DEPTH} levels"
-            raise self._error(message, "flatten it", event)
+            raise self._error(message, "flatten it", event, LimitError)
 
     def _text(self, event: Any) -> str:
         """JSON writers escape an emoji as two halves, which YAML readers leave apart."""
@@ -169,8 +169,10 @@ class YamlFile:
     def _report(self, message: str, remedy: str, event: Any) -> None:
         self.problems.extend(self._error(message, remedy, event).diagnostics)
 
-    def _error(self, message: str, remedy: str, event: Any) -> SoupError:
-        return SoupError(message, remedy, location=self._at(*_position(event)))
+    def _error(
+        self, message: str, remedy: str, event: Any, kind: type[SoupError] = SoupError
+    ) -> SoupError:
+        return kind(message, remedy, location=self._at(*_position(event)))
 
     def _at(self, line: int, column: int) -> Location:
         excerpt = "".join(self._lines[line - 1 : line]).rstrip()[:120]

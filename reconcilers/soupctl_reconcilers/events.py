@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from soupctl_crds.address import Address
+from soupctl_reconcilers.outputs import Outputs
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Advanced(Event):
 class Finished(Event):
     summary: str
     seconds: float
-    outputs: Mapping[str, Any] = field(default_factory=dict)
+    outputs: Outputs | None = None
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from soupctl.engine.config.workspace import Workspace
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.environment import EnvironmentSpec
 from soupctl_crds.gate import GateSpec
-from soupctl_reconcilers.environment.pins import requirements
 from soupctl_reconcilers.events import CancelToken
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.outputs import Pin
+from soupctl_reconcilers.sources.pins import requirements
 from soupctl_reconcilers.store import mirror
 
 

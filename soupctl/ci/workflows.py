@@ -9,7 +9,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
-from soupctl.ci import github
+from soupctl.ci.forges import github
+from soupctl.ci.forges.forge import CHECK
 from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import Workspace
 from soupctl.operations import lock_branch
@@ -52,7 +53,7 @@ def write_workflows(
         "VERSION": __version__,
         "BRANCH": branch,
         "RUNNER": runner,
-        "TRAIN": "false" if workspace.manifests.settings.executor.kubernetes else "true",
+        "TRAIN": "false" if workspace.manifests.settings.executor.remote else "true",
         "DIRECTORY": checkout.prefix.rstrip("/") or ".",
     }
     for name, value in values.items():
@@ -130,7 +131,7 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
         "sessions of 6 hours. Or, for the role, the secrets AWS_ACCESS_KEY_ID and "
         "AWS_SECRET_ACCESS_KEY."
     )
-    if workspace.manifests.settings.executor.kubernetes:
+    if workspace.manifests.settings.executor.remote:
         yield "A step in the apply workflow that logs in to the cluster."
     for node in workspace.graph:
         match node.spec:
@@ -149,7 +150,7 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
         f'General switch on "{github.PULL_REQUEST_SETTING}".'
     )
     yield (
-        f"Require the check `{github.CHECK}`, which the lock's pull request gets by itself. For "
+        f"Require the check `{CHECK}`, which the lock's pull request gets by itself. For "
         'any other required check, choose "Approve workflows to run" on it.'
     )
 

@@ -15,7 +15,8 @@ from typer.core import TyperGroup
 
 from soupctl.cli.output import complain
 from soupctl.views.text import terminal_width
-from soupctl_crds.diagnostics import RefusedError, SoupError
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.refusals import RefusedError
 from soupctl_reconcilers import __version__
 
 _UNWRAPPED = 1000

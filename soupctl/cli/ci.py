@@ -1,5 +1,3 @@
-import os
-import secrets
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
@@ -59,13 +57,14 @@ def init(
 @app.command()
 def plan(directory: Directory = HERE) -> int:
     """Plan a GitHub pull request, into the job's summary and one comment."""
+    from soupctl.ci import forges
     from soupctl.ci.confinement import require_confined
-    from soupctl.ci.github import PullRequest, StickyPost
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import Plan
     from soupctl.operations.plan import plan
 
-    pull = PullRequest.of_this_job()
+    forge = forges.current()
+    pull = forge.pull_request()
 
     def planned() -> Plan:
         if not pull.has_secrets:
@@ -76,7 +75,7 @@ def plan(directory: Directory = HERE) -> int:
     found, markdown = _reported(planned, Plan, directory)
     if pull.has_secrets and pull.number:
         try:
-            StickyPost(f"plan {_prefix(directory)}").comment(pull.number, markdown)
+            forge.keep_comment(f"plan {_prefix(directory)}", pull.number, markdown)
         except SoupError as error:  # A bot's pull request gets a read-only token.
             complain(error.diagnostics)
     return found.exit_code
@@ -99,7 +98,7 @@ def apply(
     directory: Directory = HERE,
 ) -> int:
     """Apply without asking, and push the lock whatever came of it."""
-    from soupctl.ci import github, runner
+    from soupctl.ci import forges, proposals, runner
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.config.workspace import find_root
     from soupctl.engine.results import Outcome
@@ -109,6 +108,7 @@ def apply(
     from soupctl.operations.lock_branch import LockBranch
     from soupctl.operations.repin import repin
     from soupctl.views import plans, progress
+    from soupctl_crds.environment import EnvironmentSpec
 
     root = find_root(directory)
     branch = _applied_branch(root, branch)
@@ -122,9 +122,7 @@ def apply(
             progress.listener() as listener,
         ):
             if pin:
-                nodes = load(root).graph.nodes
-                environments = [address for address in nodes if address.kind == "environment"]
-                repin(root, environments, pin, 0, listener)
+                repin(root, load(root).graph.of(EnvironmentSpec), pin, 0, listener)
             return apply(
                 root,
                 Scope(),
@@ -138,7 +136,13 @@ def apply(
     if pushed := LockBranch(root, branch).push(before, plans.verdict(outcome)):
         say([f"Pushed the lock to {pushed.branch} as {pushed.commit[:12]}."])
         if pushed.branch != branch:
-            say([github.propose_lock(pushed.branch, pushed.commit, branch, markdown)])
+            say(
+                [
+                    proposals.propose_lock(
+                        forges.current(), pushed.branch, pushed.commit, branch, markdown
+                    )
+                ]
+            )
     return outcome.exit_code
 
 
@@ -150,7 +154,7 @@ def drift(
     directory: Directory = HERE,
 ) -> int:
     """Check for drift, and keep one GitHub issue open for as long as there is any."""
-    from soupctl.ci.github import StickyPost
+    from soupctl.ci import forges
     from soupctl.engine.config.git import Checkout
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
@@ -162,12 +166,12 @@ def drift(
         return drift(directory, Scope(), skip or ())
 
     found, markdown = _reported(checked, DriftReport, directory)
-    issue = StickyPost(f"drift {_prefix(directory)}")
+    forge, topic = forges.current(), f"drift {_prefix(directory)}"
     try:
         if found.exit_code:
-            issue.open_issue(f"soupctl: {plans.verdict(found)}", markdown)
+            forge.keep_issue(topic, f"soupctl: {plans.verdict(found)}", markdown)
         else:
-            issue.close_issue(markdown)
+            forge.close_issue(topic, markdown)
     except SoupError as error:
         complain(error.diagnostics)
         return found.exit_code or 1
@@ -177,7 +181,7 @@ def drift(
 @app.command()
 def update(branch: Branch = None, directory: Directory = HERE) -> None:
     """Keep a pull request open that takes in moved sources, and raises the versions that follow."""
-    from soupctl.ci import github
+    from soupctl.ci import forges, proposals
     from soupctl.operations.update import BRANCH, update
     from soupctl.views import progress
 
@@ -190,7 +194,13 @@ def update(branch: Branch = None, directory: Directory = HERE) -> None:
     _, markdown = _reported(lambda: found.plan, type(found.plan), directory)
     told, passes = f"{found.summary}.\n\n{markdown}", not found.plan.exit_code
     say([f"{found.summary}: {'pushed to' if found.is_new else 'already on'} {BRANCH}."])
-    say([github.propose_update(BRANCH, found.commit, branch, told, passes=passes)])
+    say(
+        [
+            proposals.propose_update(
+                forges.current(), BRANCH, found.commit, branch, told, passes=passes
+            )
+        ]
+    )
 
 
 @app.command()
@@ -247,20 +257,18 @@ def _reported(
     work: Callable[[], ReportT], kind: type[ReportT], directory: Path
 ) -> tuple[ReportT, str]:
     """Whatever goes wrong becomes a report too. The log's text cannot command the runner."""
-    from soupctl.ci import github
+    from soupctl.ci import forges
     from soupctl.views import markdown
 
-    on_github, token = "GITHUB_ACTIONS" in os.environ, secrets.token_hex(16)
-    say([f"::stop-commands::{token}"] * on_github)
+    forge = forges.current()
+    say(forge.before_report())
     try:
         report = work()
     except (SoupError, OSError) as error:
         report = kind(errors=SoupError.from_any(error).diagnostics)
     emit_report(Format.TEXT, report)
-    if on_github:
-        prefix = _prefix(directory)
-        say([f"::{token}::", *(github.annotation(found, prefix) for found in report.errors)])
-    github.summarise(text := "\n".join(markdown.render(report)))
+    say(forge.after_report(report.errors, _prefix(directory)))
+    forge.summarise(text := "\n".join(markdown.render(report)))
     return report, text
 
 

@@ -55,7 +55,7 @@ def controller(
         if listen:
             stack.enter_context(listening(listen, metrics))
         if namespace:
-            from soupctl.executors.kubernetes.lease import Leadership
+            from soupctl.executors.remote.kubernetes.lease import Leadership
 
             lease = stack.enter_context(Leadership(namespace, f"soupctl-{clone.id}"))
         running = Controller(clone, scope, interval, metrics, lease)

@@ -24,7 +24,7 @@ Name = Annotated[
 def check(name: Name = None, directory: Directory = HERE, output: Output = Format.TEXT) -> int:
     """Compare Python, the accelerator runtime and the packages with this platform's pin."""
     from soupctl.engine.results import DriftReport, Remark
-    from soupctl_reconcilers.environment.pins import differences
+    from soupctl_reconcilers.sources.pins import differences
 
     with errors_as(output):
         address, _, pins = locked_environment(directory, name)
@@ -52,8 +52,8 @@ def export(
     output: Output = Format.TEXT,
 ) -> None:
     """Print a requirements file that recreates the locked environment."""
-    from soupctl_reconcilers.environment.pins import requirements
     from soupctl_reconcilers.hardware import host
+    from soupctl_reconcilers.sources.pins import requirements
 
     with errors_as(output):
         address, spec, pins = locked_environment(directory, name)
@@ -72,11 +72,12 @@ def locked_environment(
 ) -> "tuple[Address, EnvironmentSpec, dict[str, Pin]]":
     from soupctl.engine.state.lockfile import Lock
     from soupctl.operations.load import load
+    from soupctl_crds.environment import EnvironmentSpec
     from soupctl_reconcilers.contract import RESTORE_LOCK
     from soupctl_reconcilers.outputs import EnvironmentOutputs
 
     workspace = load(directory)
-    nodes = {n.address.name: n for n in workspace.graph if n.address.kind == "environment"}
+    nodes = {n.address.name: n for n in workspace.graph.of(EnvironmentSpec).values()}
     name = (name or (next(iter(nodes)) if len(nodes) == 1 else "default")).removeprefix(
         "environment/"
     )

@@ -23,7 +23,7 @@ def keygen(
 ) -> None:
     """Make a signing key pair. The private key goes to your config folder."""
     from soupctl.engine.config.workspace import find_root
-    from soupctl_reconcilers.artifacts.signing import keys
+    from soupctl_reconcilers.releases.signing import keys
 
     try:
         root = find_root(directory)

@@ -112,7 +112,8 @@ def scope_of(
     replace: Replace = None,
     no_release: bool = False,
 ) -> "Scope":
-    from soupctl.engine.config.scope import SIGNING, Scope
+    from soupctl.engine.config.scope import Scope
+    from soupctl_reconcilers.registry import PUBLISHING
 
-    excluded = (*(exclude or ()), *SIGNING * no_release)
+    excluded = (*(exclude or ()), *(PUBLISHING if no_release else ()))
     return Scope(tuple(targets or ()), tuple(selectors or ()), excluded, tuple(replace or ()))

@@ -23,8 +23,6 @@ def report(
     from soupctl.views.html import page
 
     with errors_as(output):
-        html = page.render(
-            find_root(directory).name, overview(directory, examined_kind="release", rows=rows)
-        )
+        html = page.render(find_root(directory).name, overview(directory, rows=rows))
         out.write_text(html, encoding="utf-8", errors="replace")
     emit(output, {"path": str(out)}, lambda: [f"wrote {out}"])

@@ -40,7 +40,7 @@ def try_(
     """Ask an adapter, prompted as its gates prompt it. Only the answer goes to standard output."""
     from soupctl.operations.built import here
     from soupctl.operations.load import load
-    from soupctl.operations.trying import Trial
+    from soupctl.operations.trying import Conversation
     from soupctl.views import progress
 
     if (file or column or least_sure or out) and not (file and out and prompt is None and not base):
@@ -48,14 +48,14 @@ def try_(
             "`--file` goes with `--out`, and with no prompt or `--base`", "see `try --help`"
         )
     with progress.listener() as listener:
-        trial = Trial(
+        conversation = Conversation(
             adapter, system, max_new_tokens, here(load(directory), Address(adapter), listener)
         )
         if file and out:
-            written = trial.least_sure(file, column, least_sure, out)
+            written = conversation.least_sure(file, column, least_sure, out)
             say([f"Wrote {count(written, 'row')} to {out}, the least sure first."], aside=True)
             return
-    trial.chat(_lines() if prompt is None else [prompt], _write, with_base=base)
+    conversation.chat(_lines() if prompt is None else [prompt], _write, with_base=base)
 
 
 def _lines() -> Iterator[str]:

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from soupctl.ci import github
+from soupctl.ci import forges, proposals
 from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import find_root
 from soupctl.engine.results import Outcome
@@ -17,7 +17,7 @@ from soupctl.operations.load import load
 from soupctl.views import markdown, plans
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_json, short
-from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.disk.files import write_atomically
 
 
 class Clone:
@@ -75,8 +75,12 @@ class Clone:
         self._pushed = pushed
         if pushed.branch == self.branch:
             return f"pushed the lock as {pushed.commit[:12]}"
-        return github.propose_lock(
-            pushed.branch, pushed.commit, self.branch, "\n".join(markdown.render(outcome))
+        return proposals.propose_lock(
+            forges.current(),
+            pushed.branch,
+            pushed.commit,
+            self.branch,
+            "\n".join(markdown.render(outcome)),
         )
 
     def remember(self) -> Applied:

@@ -22,9 +22,10 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Work
 from soupctl_reconcilers.events import CancelToken, Started
+from soupctl_reconcilers.registry import SERVING
 
 if TYPE_CHECKING:
-    from soupctl.executors.kubernetes.lease import Leadership
+    from soupctl.executors.remote.kubernetes.lease import Leadership
 
 _LONGEST_PAUSE = 900
 
@@ -153,7 +154,7 @@ class Controller:
                     is_warning=True,
                 )
             self._clone.check_out(tip)
-            planned = plan(root, self._without("server"), refresh=True)
+            planned = plan(root, self._without(*SERVING), refresh=True)
             slow = {change.address for change in planned.resource_changes if change.work.computes}
             self._trainings = {c.address for c in planned.resource_changes if c.work is Work.TRAIN}
             outcome = self._apply_quickly(self._without(*slow))
@@ -176,7 +177,7 @@ class Controller:
             )
         self._record(outcome)
         if self._building:
-            self._start_build(self._without("server", *(slow - self._building)))
+            self._start_build(self._without(*SERVING, *(slow - self._building)))
         self._applying.after(self._interval, failed=bool(self.exit_code))
         return not self.exit_code
 

@@ -14,13 +14,13 @@ from soupctl_crds.dataset import HUB, DatasetSpec, is_bare_hub
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.rows import pieces
 from soupctl_crds.validation import validated
-from soupctl_reconcilers.inputs.sources import Resolver, on_disk
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.sources.resolver import Resolver, on_disk
 from soupctl_reconcilers.store.cache import Cache
 
 _SAMPLE = 2000

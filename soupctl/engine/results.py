@@ -6,6 +6,7 @@ from typing import Any
 
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
+from soupctl_crds.refusals import Code
 from soupctl_reconcilers import JSON_FORMAT
 from soupctl_reconcilers.contract import Holding, Work
 
@@ -68,11 +69,16 @@ class Remark:
 
 
 @dataclass(frozen=True)
+class Blocked(Remark):
+    code: Code = field(kw_only=True)
+
+
+@dataclass(frozen=True)
 class Report:
     """How the world differs from the lock."""
 
     resource_drift: tuple[Remark, ...] = ()
-    blocked: tuple[Remark, ...] = ()
+    blocked: tuple[Blocked, ...] = ()
     unchecked: tuple[Remark, ...] = ()
     notices: tuple[Remark, ...] = ()
     errors: tuple[Diagnostic, ...] = ()

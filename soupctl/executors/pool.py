@@ -14,9 +14,9 @@ from typing import Any
 from soupctl.executors.executor import SIGNING_VARIABLES, Executor, InProcess, Job
 from soupctl.executors.local import LocalWorker
 from soupctl.executors.torchrun import Torchrun
-from soupctl_reconcilers.artifacts.builders import KEY
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.hardware import capacity, host
+from soupctl_reconcilers.releases.builders import KEY
 
 
 @dataclass(frozen=True)

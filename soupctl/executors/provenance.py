@@ -10,8 +10,8 @@ from typing import Any
 
 from soupctl_crds.identity import canonical, identity
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.artifacts import builders, disclosure
 from soupctl_reconcilers.contract import AnyResource, Built, Context
+from soupctl_reconcilers.releases import builders, disclosure
 from soupctl_reconcilers.store.builds import BUILDS, Build, Material, Origin, Provenance, read_build
 from soupctl_reconcilers.store.store import Store
 

@@ -18,11 +18,12 @@ from soupctl.operations.tracking.feed import flat
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
+from soupctl_crds.gate import GateSpec
 from soupctl_reconcilers.contract import AnyResource, Context, Purpose
-from soupctl_reconcilers.dataset.scan import difference
 from soupctl_reconcilers.events import Listener
-from soupctl_reconcilers.outputs import AdapterOutputs, GateOutputs
+from soupctl_reconcilers.outputs import AdapterOutputs, DatasetOutputs, GateOutputs, parse_outputs
 from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.sources.difference import difference
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,8 @@ def bisect(directory: Path, name: str, check: str, listener: Listener | None) ->
     gate, lock = Address.of("gate", gate_name, adapter.name), Lock.read(workspace.root)
     known = [
         f"{a.name}/{c.name}"
-        for a, n in workspace.graph.nodes.items()
-        if (a.kind, a.key) == ("gate", adapter.name)
+        for a, n in workspace.graph.of(GateSpec).items()
+        if a.key == adapter.name
         for c in n.spec.checks
     ]
     if f"{gate_name}/{check_name}" not in known:
@@ -123,23 +124,27 @@ def _builds(
 ) -> Iterator[Build]:
     previous = None
     for commit, entries in locks:
-        if (entry := entries.get(adapter)) and entry.outputs["digest"] != previous:
-            previous = entry.outputs["digest"]
+        if (entry := entries.get(adapter)) and _built(entry).digest != previous:
+            previous = _built(entry).digest
             spec = entry.parsed_spec(AdapterSpec)
             assert isinstance(spec, AdapterSpec)
             used = {a: entries[a] for a in spec.sources("dataset") if a in entries}
             yield Build(commit, {adapter: entry, **used})
 
 
+def _built(entry: Entry) -> AdapterOutputs:
+    return AdapterOutputs.model_validate(entry.outputs)
+
+
 def _why_not(entry: Entry, gate: AnyResource, context: Context) -> str | None:
-    if entry.inputs.get("model") != getattr(gate.upstream["model"].outputs, "digest", None):
+    if entry.inputs.get("model") != gate.upstream["model"].digest:
         return "it has another base"
-    is_whole = all(map(context.store.is_at_hand, entry.outputs["files"].values()))
+    is_whole = all(map(context.store.is_at_hand, _built(entry).files.values()))
     return None if is_whole else "its weights are gone from the store"
 
 
 def _score(gate: AnyResource, entry: Entry, context: Context) -> GateOutputs:
-    outputs = AdapterOutputs.model_validate(entry.outputs)
+    outputs = _built(entry)
     then = replace(
         gate.upstream["adapter"], identity=entry.identity, outputs=outputs, build=entry.build.record
     )
@@ -159,7 +164,10 @@ def _changes(good: Build, bad: Build, context: Context) -> Iterator[str]:
         before, after = dict(flat(was.spec, "spec")), dict(flat(entry.spec, "spec"))
         for key in sorted(k for k in before.keys() | after.keys() if before.get(k) != after.get(k)):
             yield f"{address}: {key} {before.get(key, '(none)')} -> {after.get(key, '(none)')}"
-        if address.kind == "dataset" and was.outputs["digest"] != entry.outputs["digest"]:
-            moved = difference(was.outputs["digest"], entry.outputs["digest"], context)
-            rows = f"{was.outputs['rows']:,} -> {entry.outputs['rows']:,} rows"
+        old, new = (parse_outputs(address, each.outputs) for each in (was, entry))
+        if isinstance(old, DatasetOutputs) and isinstance(new, DatasetOutputs):
+            if old.digest == new.digest:
+                continue
+            moved = difference(old.digest, new.digest, context)
+            rows = f"{old.rows:,} -> {new.rows:,} rows"
             yield f"{address}: " + (f"+{moved[0]:,} rows, -{moved[1]:,} rows" if moved else rows)

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl.engine.config.workspace import Workspace
-from soupctl.engine.state.lockfile import Lock
+from soupctl.engine.state.lockfile import Lock, recorded
 from soupctl.operations.built import BuiltAdapter, here
 from soupctl.operations.load import load
 from soupctl_crds.adapter import AdapterSpec
@@ -26,13 +26,12 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.events import Listener
-from soupctl_reconcilers.inputs.prompts import datasets_of
-from soupctl_reconcilers.inputs.sources import Resolver
 from soupctl_reconcilers.outputs import GateOutputs
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Message, Record, Row
 from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.sources.resolver import Resolver
 from soupctl_reconcilers.store.evidence import Evidence
 
 _MOST_FAILURES, _AT_ONCE, _EXPLAINED = 512, 128, 3
@@ -78,7 +77,7 @@ def scored(
 
     from soupctl_reconcilers.llm.inference.influence import Gradients, unit
 
-    datasets, done = datasets_of(adapter.build), 0
+    datasets, done = adapter.build.datasets, 0
     total = sum(data.train.rows for data in datasets.values()) + len(failures)
     gradients, directions = Gradients(adapter.base, adapter.folder), []
     for at in range(0, len(failures), _AT_ONCE):
@@ -113,13 +112,13 @@ def scored(
 
 
 def _failures(gate: Address, name: str | None, context: Context) -> list[dict[str, Any]]:
-    """Of the named check, or else of those that failed, or else of all. An even sample of them."""
-    gates = {a: e for a, e in Lock.read(context.root).entries.items() if a.kind == "gate"}
+    """Return a spread of the wrong answers. Without a name, those of failed checks go first."""
+    gates = recorded(Lock.read(context.root).entries, GateOutputs)
     if gate not in gates:
         raise SoupError(
             f"{gate} has not been scored", suggest(gate, gates) if gates else "run `soupctl apply`"
         )
-    checks = GateOutputs.model_validate(gates[gate].outputs).checks
+    checks = gates[gate].checks
     if name and name not in (names := [check.name for check in checks]):
         raise SoupError(f"{gate} has no check `{name}`", suggest(name, names))
     usable = [c for c in checks if name in (None, c.name) and c.metric in _RIGHT_OR_WRONG]

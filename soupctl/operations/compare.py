@@ -14,13 +14,14 @@ from soupctl.engine.plan.step import Step
 from soupctl.engine.results import Remark
 from soupctl.engine.state.lockfile import Lock
 from soupctl.operations.load import load
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, count, some, suggest
-from soupctl_crds.gate import Check
+from soupctl_crds.gate import Check, GateSpec
 from soupctl_reconcilers.contract import Purpose
-from soupctl_reconcilers.gate.analysis import Rows, versus_rows
-from soupctl_reconcilers.gate.verdict import SIGNIFICANCE
-from soupctl_reconcilers.outputs import CheckResult, GateOutputs
+from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, GateOutputs, ModelOutputs
+from soupctl_reconcilers.scoring.analysis import Rows, versus_rows
+from soupctl_reconcilers.scoring.statistics import SIGNIFICANCE
 from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Store
@@ -89,7 +90,7 @@ def _adapters(workspace: Workspace, scope: Scope) -> list[Address]:
     nodes, manifests = workspace.graph.nodes, workspace.manifests
 
     def among(addresses: Iterable[Address]) -> set[Address]:
-        adapters = (each for each in addresses if each.kind == "adapter" and not each.key)
+        adapters = (each for each in addresses if each in manifests.specs(AdapterSpec))
         return {each for each in adapters if scope.selects(manifests.valid[each].labels)}
 
     chosen = set() if scope.targets else among(nodes)
@@ -110,10 +111,8 @@ def _choose(
     chosen = set(adapters)
     checks = {
         f"{node.address.name}/{check.name}": check
-        for node in workspace.graph
-        if node.address.kind == "gate"
-        and node.inputs["adapter"] in chosen
-        and "merged" not in node.inputs
+        for node in workspace.graph.of(GateSpec).values()
+        if node.inputs["adapter"] in chosen and "merged" not in node.inputs
         for check in node.spec.checks
     }
     if named is None and len(checks) != 1:
@@ -141,7 +140,10 @@ def _ranked(run: Step, result: CheckResult, store: Store) -> Ranked:
     sources = (
         run.resource.upstream[role].outputs for role in ("model", *run.resource.roles("trained"))
     )
-    licenses = (getattr(outputs, "license", None) or "unknown" for outputs in sources)
+    licenses = (
+        (each.license if isinstance(each, ModelOutputs | DatasetOutputs) else None) or "unknown"
+        for each in sources
+    )
     return Ranked(
         inputs["adapter"],
         result.value,

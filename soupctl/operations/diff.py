@@ -11,9 +11,16 @@ from soupctl.operations.load import load
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
-from soupctl_reconcilers.adapter import comparison
+from soupctl_reconcilers.formats import comparison
 from soupctl_reconcilers.formats.peft import SavedAdapter, read_adapter
-from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs
+from soupctl_reconcilers.outputs import (
+    CONFIG,
+    WEIGHTS,
+    AdapterOutputs,
+    GateOutputs,
+    ReleaseOutputs,
+    type_at,
+)
 from soupctl_reconcilers.store.store import BlobError
 
 
@@ -49,7 +56,7 @@ def _side(directory: Path, given: str) -> _Side:
         return _Side(read_adapter(Path(given)))
     named, _, ref = given.partition("@")
     address = Address(named)
-    if address.kind not in ("adapter", "release") or address.key:
+    if type_at(address) not in (AdapterOutputs, ReleaseOutputs) or address.key:
         raise SoupError(
             f"`{given}` is no adapter",
             "give `adapter/NAME` or `release/NAME`, either with `@GITREF`, or an adapter's folder",
@@ -66,9 +73,14 @@ def _side(directory: Path, given: str) -> _Side:
         raise SoupError(
             f"`{given}` is not in the lock", f"apply it first, or {suggest(address, entries)}"
         )
-    entry = entries[address]
-    files = entry.outputs.get("seal", entry.outputs)["files"]
-    digest = entry.inputs.get("adapter", entry.outputs["digest"])
+    adapters = lockfile.recorded(entries, AdapterOutputs)
+    made: lockfile.Entry | None
+    if address in adapters:
+        files, digest, made = adapters[address].files, adapters[address].digest, entries[address]
+    else:
+        seal = ReleaseOutputs.model_validate(entries[address].outputs).seal
+        files, digest = seal.adapter_files, seal.adapter
+        made = next((entries[a] for a, each in adapters.items() if each.digest == digest), None)
     try:
         adapter = read_adapter(
             workspace.store.checkout({name: files[name] for name in (CONFIG, WEIGHTS)})
@@ -77,11 +89,6 @@ def _side(directory: Path, given: str) -> _Side:
         raise SoupError(
             f"the weights of `{given}` are not in this store", "give its release's folder"
         ) from None
-    made = next(
-        (e for a, e in entries.items() if a.kind == "adapter" and e.outputs["digest"] == digest),
-        None,
-    )
-    made = entry if address.kind == "adapter" else made
     return _Side(adapter, _described(made) if made else None, _scores(entries, digest))
 
 
@@ -92,9 +99,9 @@ def _described(entry: lockfile.Entry) -> dict[str, Any]:
 def _scores(entries: lockfile.Entries, adapter: str) -> dict[str, float]:
     return {
         f"{address.name}/{check.name}": check.value
-        for address, entry in entries.items()
-        if address.kind == "gate" and entry.inputs["adapter"] == adapter
-        for check in GateOutputs.model_validate(entry.outputs).checks
+        for address, gate in lockfile.recorded(entries, GateOutputs).items()
+        if entries[address].inputs["adapter"] == adapter
+        for check in gate.checks
     }
 
 

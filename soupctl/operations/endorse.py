@@ -7,8 +7,8 @@ from soupctl.engine.state.lockfile import Lock
 from soupctl.operations.load import load
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Purpose
+from soupctl_reconcilers.releases import builders
 
 
 def endorse(directory: Path) -> list[Address]:

@@ -14,11 +14,11 @@ from soupctl.operations.load import load
 from soupctl.operations.purge import derived_from
 from soupctl_crds.identity import hex_of
 from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.disk.files import remove, sweep
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Score
 from soupctl_reconcilers.store.builds import ANSWERS, SCORES, SIGNATURES
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
-from soupctl_reconcilers.store.files import remove, sweep
 from soupctl_reconcilers.store.inventory import Inventory, digests_in
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
 from soupctl_reconcilers.store.store import BlobError
@@ -127,7 +127,7 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
 
 
 def _derived(workspace: Workspace, inventory: Inventory, snapshot: str) -> Garbage:
-    locked = lockfile.Lock.read(workspace.root).entries.values()
+    locked = lockfile.Lock.read(workspace.root).entries
     found = derived_from(snapshot, inventory, _scores(inventory), locked)
     sizes = {d: inventory.blobs[d].size for d in found.blobs & inventory.blobs.keys()}
 

@@ -1,6 +1,6 @@
 """`history`: what an address has been, from the git log of the lock."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -9,11 +9,12 @@ from typing import Any
 from soupctl.engine.config.git import Checkout, Commit
 from soupctl.engine.config.workspace import Workspace, find_root
 from soupctl.engine.state import lockfile
-from soupctl.engine.state.lockfile import Entries, Entry, Lock
+from soupctl.engine.state.lockfile import Entries, Entry, Lock, recorded
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
-from soupctl_reconcilers.artifacts.channels.journal import Journal, stamp
-from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.outputs import ChannelOutputs, Content, GateOutputs, parse_outputs, type_at
+from soupctl_reconcilers.releases.channels.journal import stamp
+from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.store.store import Store
 
 
@@ -43,7 +44,8 @@ class Stay:
 
 def history(directory: Path, address: Address) -> tuple[list[Version], list[Stay]]:
     """A channel's journal also has the moves that were reverted, or never committed."""
-    stays = _stays(Workspace.read(directory).store, address) if address.kind == "channel" else []
+    is_channel = type_at(address) is ChannelOutputs
+    stays = _stays(Workspace.read(directory).store, address) if is_channel else []
     try:
         return versions([address], find_root(directory))[address], stays
     except SoupError:
@@ -56,7 +58,7 @@ def _stays(store: Store, address: Address) -> list[Stay]:
     """The newest first."""
     found: dict[datetime, Stay] = {}
     until = None
-    for entry in Journal(store, address).newest_first():
+    for entry in Versions(store).journal(address).newest_first():
         if entry.since and entry.since not in found:
             found[entry.since] = Stay(
                 entry.pointer.version, entry.pointer.sequence, stamp(entry.since), until
@@ -73,6 +75,7 @@ def versions(addresses: Iterable[Address], root: Path) -> dict[Address, list[Ver
     for commit in (None, *reversed(list(checkout.log(lockfile.NAME)))):
         if (entries := lock_at(checkout, commit.id) if commit else Lock.read(root).entries) is None:
             continue
+        gates = recorded(entries, GateOutputs)
         for address, name in names.items():
             if name not in entries and name in newer:
                 gone = (
@@ -82,7 +85,7 @@ def versions(addresses: Iterable[Address], root: Path) -> dict[Address, list[Ver
                 )
                 name = names[address] = next(gone, name)
             if name in entries:
-                version, trail = _version(name, entries), found[address]
+                version, trail = _version(name, entries, gates), found[address]
                 if trail and name in newer and replace(trail[-1], commit=None) == version:
                     trail.pop()
                 trail.append(replace(version, commit=commit))
@@ -102,18 +105,17 @@ def lock_at(checkout: Checkout, commit: str) -> Entries | None:
         return None
 
 
-def _version(address: Address, entries: Entries) -> Version:
+def _version(address: Address, entries: Entries, gates: Mapping[Address, GateOutputs]) -> Version:
     entry = entries[address]
-    digest = entry.outputs.get("digest")
-    subjects = {digest, entry.inputs.get("adapter")} - {None}
+    outputs = parse_outputs(address, entry.outputs) if entry.is_intact else None
+    digest = outputs.digest if isinstance(outputs, Content) else None
+    subjects = set() if address in gates else {digest, entry.inputs.get("adapter")} - {None}
     checks = [
-        {"gate": judge, **{key: check[key] for key in ("name", "value", "status")}}
-        for judge, verdict in entries.items()
-        if judge == address
-        or ("checks" not in entry.outputs and verdict.inputs.get("adapter") in subjects)
-        for check in (verdict.outputs.get("checks", ()) if verdict.is_intact else ())
+        {"gate": gate, "name": check.name, "value": check.value, "status": check.status}
+        for gate, verdict in gates.items()
+        if gate == address or entries[gate].inputs.get("adapter") in subjects
+        for check in verdict.checks
     ]
-    outputs = reconciler_of(address).outputs
-    summary = outputs.model_validate(entry.outputs).brief() if entry.is_intact else "edited by hand"
+    summary = outputs.brief() if outputs else "edited by hand"
     reason = entry.build.update.reason if entry.build.update else None
     return Version(address, entry.identity, digest, summary, checks, reason)

@@ -13,9 +13,10 @@ from soupctl.operations.load import load, planner_for
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_crds.manifest import API_VERSION
+from soupctl_crds.manifest_set import ManifestSetSpec
 from soupctl_reconcilers.contract import Context, Holding, Purpose, State
-from soupctl_reconcilers.contract.protocols import Describing, Reviewing
-from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.contract.protocols import Describing, Reviewing, Tokenizing
+from soupctl_reconcilers.registry import KINDS, reconciler_of
 from soupctl_reconcilers.store.builds import read_build
 
 
@@ -59,6 +60,20 @@ def find(directory: Path, address: Address) -> tuple[Step, PlannedGraph, Context
     if errors := planned.steps[address].errors:
         raise SoupError.of(errors)
     return planned.steps[address], planned, planner.context
+
+
+def tokens(directory: Path, address: Address, rows: int) -> list[dict[str, Any]]:
+    kind = reconciler_of(address) if address.kind in KINDS else None
+    if not isinstance(kind, Tokenizing):
+        raise SoupError("`--tokens` shows what an adapter trains on", "name `adapter/NAME`")
+    step, planned, context = find(directory, address)
+    if errors := planned.plan.errors:
+        raise SoupError.of(errors)
+    return kind.tokens(step.resource, context, rows)
+
+
+def is_a_set(address: Address) -> bool:
+    return address.kind == ManifestSetSpec.kind.lower()
 
 
 def yielded(directory: Path, address: Address) -> list[dict[str, Any]]:
@@ -132,9 +147,9 @@ def _status(step: Step, planned: PlannedGraph) -> Status:
     elif step.errors:
         state, detail = "error", step.errors[0].message
     elif step.proposal.refusals:
-        state, detail = "blocked", step.proposal.refusals[0]
+        state, detail = "blocked", step.proposal.refusals[0].detail
     elif step.failure:
-        state, detail = "failed", step.failure
+        state, detail = "failed", step.failure.detail
     elif step.action and step.address in planned.held:
         state, detail = "blocked", f"held back by {planned.held[step.address]}"
     elif step.action:

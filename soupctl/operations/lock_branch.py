@@ -15,7 +15,7 @@ from soupctl.engine.state import lockfile
 from soupctl.engine.state.lockfile import Entries, Lock
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.server import ServerSpec
-from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.disk.files import write_atomically
 
 NAME = "soupctl/lock"
 _TRAILER = "Soupctl-Branch"

@@ -11,9 +11,9 @@ from soupctl.operations.load import load
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError, suggest
-from soupctl_reconcilers.inputs.channels import releases_of
+from soupctl_reconcilers.disk.files import write_atomically
 from soupctl_reconcilers.outputs import ChannelOutputs
-from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.releases.channels.membership import releases_of
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def promote(directory: Path, channel: str, releases: Sequence[str]) -> Promotion
     workspace, address = load(directory), Address.of("channel", channel.removeprefix("channel/"))
     manifests = workspace.manifests
     if address not in manifests:
-        known = (each.name for each in manifests.labelled("channel", {}))
+        known = (each.name for each in manifests.labelled(ChannelSpec, {}))
         raise SoupError(
             f"there is no channel named `{address.short}`", suggest(address.short, known)
         )

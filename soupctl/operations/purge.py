@@ -1,11 +1,10 @@
 """`gc --purge`: a snapshot, the builds made from its rows, and the evidence from either."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
 
-from soupctl.engine.state.lockfile import Entry
+from soupctl.engine.state.lockfile import Entries, recorded
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.outputs import DatasetOutputs, Score, Seal
@@ -26,11 +25,11 @@ class Derived:
 
 
 def derived_from(
-    given: str, inventory: Inventory, scores: Mapping[str, Score], locked: Iterable[Entry]
+    given: str, inventory: Inventory, scores: Mapping[str, Score], locked: Entries
 ) -> Derived:
     store, snapshot, builds = inventory.store, _expand(given, inventory), dict(_builds(inventory))
-    used = {record: list(_datasets(build.all_inputs())) for record, build in builds.items()}
-    current = list(_datasets(entry.outputs for entry in locked))
+    used = {record: list(_datasets(build)) for record, build in builds.items()}
+    current = list(recorded(locked, DatasetOutputs).values())
     known = [*current, *(data for each in used.values() for data in each)]
     # Another snapshot may have the same training rows, and so have lent this one its builds.
     trained = {data.train.digest for data in known if data.digest == snapshot}
@@ -40,13 +39,13 @@ def derived_from(
     files = {name for dataset in known if dataset.digest == snapshot for name in dataset.files}
     erased, spared = {snapshot}, set[str]()
     for record, build in sorted(builds.items(), key=lambda pair: not _answers(pair[1])):
-        blobs = {record, *build.outputs["files"].values()}
+        blobs = {record, *build.parsed.files.values()}
         if answers := _answers(build):
-            blobs |= {build.outputs["digest"], *store.listed(ANSWERS, answers)}
+            blobs |= {build.parsed.digest, *store.listed(ANSWERS, answers)}
         read = (d for d in used[record] if answers or d.digest != snapshot or trained - staying)
         is_made_of_it = any({data.digest, data.train.digest} & tainted for data in read)
-        if is_made_of_it or (answers and build.outputs["digest"] == snapshot):
-            tainted.add(build.outputs["digest"])
+        if is_made_of_it or (answers and build.parsed.digest == snapshot):
+            tainted.add(build.parsed.digest)
             erased |= blobs
         else:
             spared |= blobs  # Two adapters often share a config file.
@@ -79,8 +78,8 @@ def _builds(inventory: Inventory) -> Iterator[tuple[str, Build]]:
             yield record, read_build(inventory.store, record)
 
 
-def _datasets(outputs: Iterable[dict[str, Any]]) -> Iterator[DatasetOutputs]:
-    return (DatasetOutputs.model_validate(each) for each in outputs if "rawDigest" in each)
+def _datasets(build: Build) -> Iterator[DatasetOutputs]:
+    return (each.parsed for each in build.lineage() if isinstance(each.parsed, DatasetOutputs))
 
 
 def _expand(given: str, inventory: Inventory) -> str:

@@ -17,9 +17,11 @@ from soupctl.engine.state.lockfile import Entry, Lock, Repin
 from soupctl.executors.executor import InProcess
 from soupctl.operations.load import load
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import RefusedError, SoupError
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.refusals import BadDataError
 from soupctl_reconcilers.contract import RESTORE_LOCK, Built, Persistence, Purpose
 from soupctl_reconcilers.events import Listener, Progress
+from soupctl_reconcilers.outputs import Content, parse_outputs
 
 
 def repin(
@@ -59,7 +61,7 @@ def _accept(
     if step.locked and step.resource.prior is None:
         raise SoupError(f"the entry of {step.address} in the lock was edited", RESTORE_LOCK)
     if step.proposal.refusals:
-        raise RefusedError(f"{step.address}: {'; '.join(step.proposal.refusals)}")
+        raise BadDataError(f"{step.address}: {'; '.join(map(str, step.proposal.refusals))}")
     context.store.initialise()
     entry = recording.record(step, _build(step, planner, listener), None, context)
     old = step.locked.entry if step.locked else None
@@ -67,7 +69,9 @@ def _accept(
         return None
     for moved in {finding.moved for finding in before.findings if finding.moved}:
         context.store.name(accepted_name(moved), moved[1])
-    update = Repin(old=_pin(old) if old else "", new=_pin(entry), reason=reason)
+    update = Repin(
+        old=_pin(step.address, old) if old else "", new=_pin(step.address, entry), reason=reason
+    )
     planner.lock.update(
         {step.moved_from or step.address: None, step.address: entry.with_build(update=update)}
     )
@@ -85,5 +89,6 @@ def _build(step: Step, planner: Planner, listener: Listener) -> Built:
     return built
 
 
-def _pin(entry: Entry) -> str:
-    return str(entry.outputs.get("digest", entry.identity))
+def _pin(address: Address, entry: Entry) -> str:
+    outputs = parse_outputs(address, entry.outputs)
+    return outputs.digest if isinstance(outputs, Content) else entry.identity

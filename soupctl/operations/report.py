@@ -9,6 +9,7 @@ from soupctl.engine.plan.planner import Planner
 from soupctl.operations import history, inspection
 from soupctl.operations.load import planner_for
 from soupctl_crds.address import Address
+from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Finding, Purpose
 
 
@@ -21,15 +22,13 @@ class ResourceReport:
     """What `drift` finds of it. None if it was not examined."""
 
 
-def overview(directory: Path, examined_kind: str, *, rows: bool) -> dict[Address, ResourceReport]:
-    """Resources of one kind also get their history, and have every byte and signature checked."""
+def overview(directory: Path, *, rows: bool) -> dict[Address, ResourceReport]:
+    """Releases also get their history, and have every byte and signature checked."""
     planner = planner_for(directory, Purpose.PLAN, Scope())
     workspace = planner.workspace
-    planned = planner.plan()
+    planned, releases = planner.plan(), workspace.graph.of(ReleaseSpec)
     examined = (
-        s.locked.address
-        for s in planned.steps.values()
-        if s.locked and s.address.kind == examined_kind
+        s.locked.address for s in planned.steps.values() if s.locked and s.address in releases
     )
     versions = history.versions(examined, workspace.root)
     examiner = Planner(workspace, planner.lock, Purpose.DRIFT, Scope())
@@ -41,7 +40,7 @@ def overview(directory: Path, examined_kind: str, *, rows: bool) -> dict[Address
             shown = inspection.describe(step, planned, planner.context)
             if not rows:
                 shown = _without_rows(shown)
-            if step.locked and step.address.kind == examined_kind:
+            if step.locked and step.address in releases:
                 past = versions[step.locked.address]
                 again = examiner.step(step.resource.node, step.locked, planned.steps)
                 doubts = None if again.errors else again.findings

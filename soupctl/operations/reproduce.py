@@ -11,6 +11,7 @@ from soupctl.engine.plan.planner import Planner
 from soupctl.engine.plan.reasons import differences
 from soupctl.engine.plan.step import Locked
 from soupctl.engine.results import Reason
+from soupctl.engine.state import lockfile
 from soupctl.executors.executor import Job
 from soupctl.executors.pool import Pool
 from soupctl.operations.load import planner_for
@@ -19,7 +20,6 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import identity
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.artifacts import disclosure
 from soupctl_reconcilers.contract import (
     Built,
     Context,
@@ -33,7 +33,9 @@ from soupctl_reconcilers.contract import (
 from soupctl_reconcilers.contract.protocols import Reproducing
 from soupctl_reconcilers.events import Listener, Progress
 from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.outputs import Content
 from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.releases import disclosure
 from soupctl_reconcilers.store.builds import Build, Material, read_build
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import open_store
@@ -67,7 +69,7 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
     if "environment" in build.provenance.details:
         host.require_training_stack()
     recorded, materials = (
-        reconciler.outputs.model_validate(build.outputs),
+        build.parsed,
         build.provenance.materials,
     )
 
@@ -99,7 +101,8 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
         **{k: build.provenance.details.get(k) for k in _COMPARED},
     }
     after = {"soupctl": __version__, **{key: (again.details or {}).get(key) for key in _COMPARED}}
-    digests = build.outputs["digest"], again.outputs.plain()["digest"]
+    assert isinstance(again.outputs, Content)
+    digests = recorded.digest, again.outputs.digest
     return Reproduction(address, identical, *digests, distance, tuple(differences(before, after)))
 
 
@@ -118,13 +121,12 @@ def _spec_of(build: Build, address: Address, workspace: Workspace) -> ResourceSp
 
 def _input(material: Material, planner: Planner, context: Context) -> Upstream:
     """A record names no path of any machine, so the same content is looked for in the workspace."""
-    reconciler, digest = reconciler_of(material.address), material.outputs.get("digest")
-    outputs = reconciler.outputs.model_validate(material.outputs)
-    for address, entry in planner.lock.entries.items():
+    reconciler, outputs = reconciler_of(material.address), material.parsed
+    digest = outputs.digest if isinstance(outputs, Content) else None
+    for address, locked in lockfile.recorded(planner.lock.entries, Content).items():
         node = planner.workspace.graph.nodes.get(address)
-        is_source = node and node.persistence is Persistence.PINNED
-        if node and is_source and digest and entry.outputs.get("digest") == digest:
-            outputs = reconciler.outputs.model_validate(entry.outputs)
+        if node and node.persistence is Persistence.PINNED and locked.digest == digest:
+            outputs, entry = locked, planner.lock.entries[address]
             planner.needed = {address}
             step = planner.step(node, Locked(address, entry), {})
             if step.work is Work.FETCH:

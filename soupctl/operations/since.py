@@ -16,7 +16,7 @@ from soupctl.operations import lock_branch
 from soupctl.operations.history import lock_at
 from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import Node
-from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.outputs import parse_outputs
 
 
 def since(ref: str, workspace: Workspace, planned: PlannedGraph) -> Plan:
@@ -65,7 +65,7 @@ def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Addre
 
 
 def _objected(address: Address, entry: Entry | None) -> bool:
-    return bool(entry and reconciler_of(address).outputs.model_validate(entry.outputs).objection())
+    return bool(entry and parse_outputs(address, entry.outputs).objection())
 
 
 def _names_any(node: Node[Any], files: list[str]) -> bool:

@@ -11,15 +11,16 @@ from soupctl.operations.built import BuiltAdapter
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.inputs.prompts import shared_prompt
+from soupctl_reconcilers.disk.files import write_atomically
 from soupctl_reconcilers.records.formats.labelling import HEADER, as_text
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Message, Record
-from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.responders.local import Local
 from soupctl_reconcilers.store.store import BlobError
+from soupctl_reconcilers.store.training_rows import shared_prompt
 
 
-class Trial:
+class Conversation:
     def __init__(self, given: str, system: str | None, limit: int, context: Context) -> None:
         self._adapter, self._limit, self._context = (
             BuiltAdapter.named(given, context),
@@ -39,13 +40,11 @@ class Trial:
         self, prompts: Iterable[str], write: Callable[[str], object], *, with_base: bool
     ) -> None:
         """One conversation. The base, if it is asked too, has one of its own."""
-        from soupctl_reconcilers.llm.inference.scoring import Scorer
-
         folders = {"adapter": self._adapter.folder, **({"base": None} if with_base else {})}
         histories: dict[str, list[Message]] = {who: [] for who in folders}
         with ExitStack() as stack:
             scorers = {
-                who: stack.enter_context(Scorer(self._adapter.base, f))
+                who: stack.enter_context(Local(self._adapter.base, f).scorer)
                 for who, f in folders.items()
             }
             for prompt in prompts:
@@ -62,18 +61,14 @@ class Trial:
 
     def least_sure(self, file: Path, column: str | None, count: int | None, out: Path) -> int:
         """By the probability that it gives its own whole answer. Returns how many it wrote."""
-        from soupctl_reconcilers.llm.inference.scoring import Scorer
-
         if out.exists():
             raise SoupError(f"{out} exists, and may hold labels", "name a new file")
         prompts, progress = _prompts(file, column), self._context.progress
         turns = [[Message(role="user", content=prompt)] for prompt in prompts]
-        with Scorer(self._adapter.base, self._adapter.folder) as scorer:
-            given = scorer.generate(
-                list(enumerate(map(self._asking, turns), 1)), self._limit, progress
-            )
-            answers = [answer.reply.strip() for answer in given]
-            losses = scorer.losses(list(enumerate(map(self._asking, turns, answers), 1)), progress)
+        model = Local(self._adapter.base, self._adapter.folder, progress)
+        given = model.answers(list(enumerate(map(self._asking, turns), 1)), self._limit)
+        answers = [answer.reply.strip() for answer in given]
+        losses = model.losses(list(enumerate(map(self._asking, turns, answers), 1)))
         ranked = sorted(zip((exp(-loss) for loss, _ in losses), prompts, answers, strict=True))[
             :count
         ]

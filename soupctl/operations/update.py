@@ -17,14 +17,15 @@ from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.model import ModelSpec
+from soupctl_crds.refusals import Code
 from soupctl_crds.release import ReleaseSpec
-from soupctl_reconcilers.artifacts import seals
+from soupctl_reconcilers.disk.files import write_atomically
 from soupctl_reconcilers.events import Listener
-from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.registry import SERVING
+from soupctl_reconcilers.releases.versions import Versions
 
 BRANCH = "soupctl/update"
-_SCOPE = Scope(exclude=("server",))
-_WANTS_A_VERSION = "raise the version"
+_SCOPE = Scope(exclude=SERVING)
 
 
 @dataclass(frozen=True)
@@ -92,14 +93,13 @@ def _can_move(spec: object) -> bool:
 
 
 def _outgrown(planned: Plan) -> list[Address]:
-    blocked = (each for each in planned.blocked if each.detail.endswith(_WANTS_A_VERSION))
-    return list(dict.fromkeys(each.address for each in blocked if each.address.kind == "release"))
+    return list(dict.fromkeys(e.address for e in planned.blocked if e.code is Code.VERSION_TAKEN))
 
 
 def _next_version(workspace: Workspace, address: Address) -> str:
     """1.4.2 is followed by 1.5.0. Any other form has its last number raised."""
     version = workspace.manifests.spec(address, ReleaseSpec).version or ""
-    while seals.sealed(workspace.store, address.name, version := _after(version)):
+    while Versions(workspace.store).stored(address.name, version := _after(version)):
         pass
     return version
 

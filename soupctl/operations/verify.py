@@ -4,12 +4,12 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import Keyless, Sign, is_version
-from soupctl_reconcilers.artifacts.signing import signers
-from soupctl_reconcilers.artifacts.verification.dest import Dest
-from soupctl_reconcilers.artifacts.verification.policy_file import PolicyFile
-from soupctl_reconcilers.artifacts.verification.verifier import Expectations
-from soupctl_reconcilers.model import contents
+from soupctl_reconcilers.bases import contents
 from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.releases.signing import signers
+from soupctl_reconcilers.releases.verification.dest import Dest
+from soupctl_reconcilers.releases.verification.policy_file import PolicyFile
+from soupctl_reconcilers.releases.verification.verifier import Expectations
 
 
 def named_signer(

@@ -1,6 +1,6 @@
 """The checks that `init` writes: a gain on the task's own metric, and no real drop from a release.
 
-`python -m tests.gates.simulation` measures how often they are wrong.
+`python -m tests.benchmarks.gate_simulation` measures how often they are wrong.
 """
 
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from enum import Enum
 from math import ceil, sqrt
 from typing import Any
 
-from soupctl_crds.gate import MetricName
+from soupctl_crds.metrics import MetricName
 
 MOST_SCORED = 500
 _GAIN = 0.01

@@ -14,13 +14,13 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Location, SoupError, count
 from soupctl_crds.gate import Check
 from soupctl_crds.validation import validated
-from soupctl_reconcilers.gate.metrics import METRICS
 from soupctl_reconcilers.records import holdout
 from soupctl_reconcilers.records.prompts import gist, near_copy_key, turns_of
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record, Row
 from soupctl_reconcilers.records.sample import unseen
 from soupctl_reconcilers.records.snapshot import falling_in
+from soupctl_reconcilers.scoring.metrics import METRICS
 
 _SHARES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5)
 _USUAL_SHARE = 0.2

@@ -14,11 +14,10 @@ from tempfile import TemporaryDirectory
 from soupctl.scaffold.gates import Task
 from soupctl_crds.dataset import Columns, DatasetSpec, Format
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
-from soupctl_reconcilers.dataset.checks import Checker
-from soupctl_reconcilers.gate.metrics.json_fields import MAX_FIELDS
 from soupctl_reconcilers.grading.json_answers import fields, json_type
 from soupctl_reconcilers.grading.numbers import readings
 from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.records.checks import Checker
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.flaws import Flaw
@@ -30,6 +29,7 @@ from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.snapshot import Tally
 from soupctl_reconcilers.records.values import is_blank, plain_name
 from soupctl_reconcilers.records.vendors import unwrapper
+from soupctl_reconcilers.scoring.metrics.json_fields import MAX_FIELDS
 
 _SAMPLE = 5000
 _FEWEST_GROUPS = 10

@@ -10,9 +10,9 @@ from pathlib import Path
 from soupctl.scaffold.drafts import Draft, name_for
 from soupctl.schemas.json_schema import json_schema
 from soupctl_crds.diagnostics import SoupError, some
-from soupctl_reconcilers.artifacts.signing import keys
+from soupctl_reconcilers.bases.contents import names_in, require_causal
 from soupctl_reconcilers.clients.hub import HubError, Repository
-from soupctl_reconcilers.model.contents import names_in, require_causal
+from soupctl_reconcilers.releases.signing import keys
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PUBLIC_KEY = "keys/release.pub"

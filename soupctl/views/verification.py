@@ -6,7 +6,7 @@ from soupctl.views.resources import checks
 from soupctl.views.text import paint, plain, table, value
 
 if TYPE_CHECKING:
-    from soupctl_reconcilers.artifacts.verification.verifier import Verification
+    from soupctl_reconcilers.releases.verification.verifier import Verification
 
 _INPUTS = {"model": "base model", "dataset": "dataset", "adapter": "made from"}
 _CHECKED = {"policy": "the policy", "base": "the base model's files"}

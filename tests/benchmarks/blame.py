@@ -9,8 +9,8 @@ import random
 import time
 from pathlib import Path
 
-from tests.gates.exam import evidence
-from tests.harness import Workspace
+from tests.support.exam import evidence
+from tests.support.harness import Workspace
 
 PAIRS = (
     ("card_arrival", "exchange_rate"),

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks.timing import SOUPCTL, peer, race, write_ballast
-from tests.harness import Workspace
+from tests.support.harness import Workspace
 
 
 def main(root):

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.harness import Workspace
-from tests.tiny import write_tiny_model
+from tests.support.harness import Workspace
+from tests.support.tiny import write_tiny_model
 
 
 def measured(workspace, *arguments):

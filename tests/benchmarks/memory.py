@@ -19,7 +19,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.harness import Workspace
+from tests.support.harness import Workspace
 from tests.sweeps import zoo
 
 WORDS = ["the", "of", "and", "to", "in", "is", "you", "that", "it", "he", "was", "for", "on", "are"]

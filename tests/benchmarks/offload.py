@@ -11,11 +11,11 @@ import tempfile
 from pathlib import Path
 
 from tests.benchmarks.memory import estimate, peak_of_apply
-from tests.harness import Workspace
-from tests.scaling.test_processes import distance
+from tests.executors.local.test_processes import distance
+from tests.support.harness import Workspace
+from tests.support.tasks import details
+from tests.support.tiny import routing_rows
 from tests.sweeps import zoo
-from tests.tiny import routing_rows
-from tests.training.tasks import details
 
 ADAPTER = "adapter/a"
 SIZES = {"hidden_size": 1536, "intermediate_size": 4096, "num_hidden_layers": 30}

@@ -22,8 +22,8 @@ from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Purpose, Work
 from soupctl_reconcilers.store.builds import BUILDS, read_build
 from tests.benchmarks.timing import SOUPCTL, compile_as_pip_would, peer, race, write_ballast
-from tests.harness import WEIGHTS, Workspace
-from tests.tiny import routing_rows, write_tiny_model
+from tests.support.harness import WEIGHTS, Workspace
+from tests.support.tiny import routing_rows, write_tiny_model
 
 ADAPTER = """\
 apiVersion: soupctl.dev/v1

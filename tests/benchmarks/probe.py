@@ -14,12 +14,12 @@ from pathlib import Path
 from soupctl.engine.config.workspace import Workspace as Loaded
 from soupctl_crds.address import Address
 from soupctl_crds.server import ServerSpec
-from soupctl_reconcilers.artifacts import seals
 from soupctl_reconcilers.contract import Purpose
-from soupctl_reconcilers.server import probe
-from soupctl_reconcilers.server.deployment import Deployment
-from tests.serving import demo
-from tests.serving.llama import Router, ask
+from soupctl_reconcilers.kinds.server import probe
+from soupctl_reconcilers.kinds.server.deployment import Deployment
+from soupctl_reconcilers.releases.versions import Versions
+from tests.e2e import demo
+from tests.support.llama import Router, ask
 
 PROBES = 68
 
@@ -52,7 +52,7 @@ def measure(root, router, quantization, probes):
     loaded = Loaded.read(root)
     spec = loaded.manifests.spec(Address("server/prod"), ServerSpec)
     deployment = Deployment(spec, "router", loaded.context(Purpose.DRIFT))
-    first, second = (seals.sealed(loaded.store, "router", v) for v in ("1.0.0", "1.1.0"))
+    first, second = (Versions(loaded.store).stored("router", v) for v in ("1.0.0", "1.1.0"))
     [replica], began = deployment.replicas, time.monotonic()
     alarms = sum(bool(deployment.fault(replica, "router", first)) for _ in range(probes // 2))
     seconds = (time.monotonic() - began) / (probes // 2)
@@ -62,7 +62,7 @@ def measure(root, router, quantization, probes):
     demo.declare_serving(root, router, "1.1.0", base.name)
     with steady_load(router) as statuses:
         demo.soupctl(root, "apply", "--auto-approve", quiet=True)
-    record = probe.Record.model_validate_json(deployment.shelf.record(first).read_bytes())
+    record = probe.Fingerprint.model_validate_json(deployment.directory.record(first).read_bytes())
     apart = probe.distance(record.reading, probe.read(replica, "router", second))
     dropped = sum(status != 200 for status in statuses)
     print(

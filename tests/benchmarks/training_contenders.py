@@ -52,7 +52,7 @@ def soupctl(job: Job) -> None:
     """Through `apply`, with no worker process, so that the hook sees its steps."""
     os.environ["SOUPCTL_IN_PROCESS"] = "1"
     from soupctl_reconcilers.llm.train.schedule import row_order
-    from tests.harness import Workspace
+    from tests.support.harness import Workspace
 
     at_place = dict(zip(row_order(len(job.rows), 0, epoch=0), job.records(), strict=True))
     shuffles_into_order = [at_place[place] for place in range(len(job.rows))]

@@ -9,7 +9,7 @@ from contextlib import redirect_stdout
 import pytest
 
 from soupctl.cli import main
-from tests.harness import cli
+from tests.support.harness import cli
 
 
 class Terminal(io.StringIO):

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from tests.harness import cli
 from tests.scaffold.reading import specs
-from tests.tiny import routing_rows
+from tests.support.harness import cli
+from tests.support.tiny import routing_rows
 
 SOUP = "base: acme/tiny-1.5\ndata: {train: ./data/rows.jsonl}\n"
 AXOLOTL = """\

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from safetensors import safe_open
 
-from tests.harness import Workspace
 from tests.scaffold.reading import specs
+from tests.support.harness import Workspace
 
 AXOLOTL = "base_model: models/tiny\nadapter: lora\nlora_r: 2\nlora_alpha: 4\nlearning_rate: 1e-4\n"
 FACTORY = "model_name_or_path: models/tiny\ndataset: rows\ndataset_dir: .\n"

@@ -4,7 +4,7 @@ import pytest
 
 from soupctl_reconcilers.llm.base import Base
 from tests.llm.runs import run
-from tests.tiny import write_tiny_model
+from tests.support.tiny import write_tiny_model
 
 
 @pytest.fixture(scope="session")
@@ -16,7 +16,7 @@ def base(tmp_path_factory: pytest.TempPathFactory) -> Base:
 
 @pytest.fixture(scope="session")
 def router(base: Base, tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """An adapter trained as `tests.tiny` prescribes."""
+    """An adapter trained as `tests.support.tiny` prescribes."""
     folder = tmp_path_factory.mktemp("router")
     run(base, folder, rows=160, maxSteps=40, batchSize=16)
     return folder / "adapter"

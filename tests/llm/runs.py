@@ -10,7 +10,7 @@ from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.train.objective import RewardFunction
 from soupctl_reconcilers.llm.train.run import Trained, TrainingData, train
 from soupctl_reconcilers.records.record import Row
-from tests.tiny import routing_rows
+from tests.support.tiny import routing_rows
 
 
 class Watcher(Progress):

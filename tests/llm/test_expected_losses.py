@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.scaling import ranks
+from tests.executors.local import ranks
 
 EXPECTED = {
     "sft": [6.80219, 7.07661, 5.70407, 6.69176, 6.24569, 5.64104, 6.82206, 6.72936],

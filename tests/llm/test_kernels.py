@@ -14,9 +14,9 @@ from soupctl_reconcilers.llm.kernels import catalog, in_use, norm
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.loading import load_model
 from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
+from tests.executors.local.ranks import record_for, uneven_rows
 from tests.llm.runs import Watcher, files, run, spec
-from tests.scaling.ranks import record_for, uneven_rows
-from tests.training.tasks import details
+from tests.support.tasks import details
 
 KERNELS = {kernel.name: kernel for kernel in catalog.KERNELS}
 

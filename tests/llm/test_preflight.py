@@ -8,7 +8,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.train.run import TrainingData, preflight
 from tests.llm.runs import chat, routing, spec
-from tests.tiny import CHAT_TEMPLATE
+from tests.support.tiny import CHAT_TEMPLATE
 
 
 @pytest.fixture

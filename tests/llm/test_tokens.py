@@ -5,7 +5,7 @@ import pytest
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm.data.encoder import Encoder, token_spans
 from tests.llm.runs import chat
-from tests.tiny import CHAT_TEMPLATE
+from tests.support.tiny import CHAT_TEMPLATE
 
 TOOLS = [{"type": "function", "function": {"name": "track", "parameters": {"type": "object"}}}]
 CALL = {"type": "function", "function": {"name": "track", "arguments": {"parcel": 7}}}

@@ -7,9 +7,9 @@ import os
 import pytest
 
 from soupctl_reconcilers.clients.s3 import Bucket, S3Error
-from tests.releases.doubles import s3
-from tests.releases.reading import RELEASE, verify
-from tests.servers import S3_PASSWORD, S3_USER
+from tests.support.doubles import s3
+from tests.support.releases import RELEASE, verify
+from tests.support.servers import S3_PASSWORD, S3_USER
 
 
 @pytest.fixture

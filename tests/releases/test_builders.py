@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from tests.harness import Workspace
-from tests.releases.channels import release_anew
-from tests.releases.reading import RELEASE
+from tests.support.channels import release_anew
+from tests.support.harness import Workspace
+from tests.support.releases import RELEASE
 
 ADAPTER, GATE = "adapter/router", "gate/quality/router"
 

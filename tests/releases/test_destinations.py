@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from soupctl_reconcilers.clients.s3 import Bucket
-from tests.harness import WEIGHTS, Workspace
-from tests.releases.reading import FIRST, RELEASE, contents, details, problems, verify
+from tests.support.harness import WEIGHTS, Workspace
+from tests.support.releases import FIRST, RELEASE, contents, details, problems, verify
 
 
 @pytest.fixture

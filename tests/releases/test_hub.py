@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.harness import WEIGHTS
-from tests.releases.reading import FIRST, RELEASE, contents, details, problems, verify
+from tests.support.harness import WEIGHTS
+from tests.support.releases import FIRST, RELEASE, contents, details, problems, verify
 
 NAME = "acme/ticket-router"
 

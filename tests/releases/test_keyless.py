@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from tests.harness import WEIGHTS, cli, flip_a_byte, program
-from tests.releases.doubles.sigstore import WORKFLOW, Sigstore
-from tests.releases.reading import RELEASE, details, problems, run, succeed
+from tests.support.doubles.sigstore import WORKFLOW, Sigstore
+from tests.support.harness import WEIGHTS, cli, flip_a_byte, program
+from tests.support.releases import RELEASE, details, problems, run, succeed
 
 SECOND = "dist/router/2"
 

@@ -5,9 +5,9 @@ import io
 import json
 from pathlib import Path
 
-from tests.releases.doubles import hub, registry, sigstore
-from tests.releases.reading import FIRST, RELEASE, contents, predicate, problems, succeed, verify
-from tests.servers import S3_PASSWORD
+from tests.support.doubles import hub, registry, sigstore
+from tests.support.releases import FIRST, RELEASE, contents, predicate, problems, succeed, verify
+from tests.support.servers import S3_PASSWORD
 
 PASSWORD = "planted-key-pässword"
 
@@ -35,7 +35,7 @@ def test_on_a_terminal_the_password_is_asked_for_once(applied, monkeypatch):
     terminal = io.StringIO(f"{PASSWORD}\n")
     terminal.isatty = lambda: True
     monkeypatch.setattr("sys.stdin", terminal)
-    monkeypatch.setattr("soupctl_reconcilers.artifacts.signing.keys.getpass", lambda _: input())
+    monkeypatch.setattr("soupctl_reconcilers.releases.signing.keys.getpass", lambda _: input())
     assert applied.apply().work == {RELEASE: "publish"}
 
 

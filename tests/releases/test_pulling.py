@@ -5,10 +5,10 @@ import shutil
 
 import pytest
 
-from tests.harness import WEIGHTS, Workspace, flip_a_byte
-from tests.releases.channels import POINTER, pin, pull
-from tests.releases.reading import FIRST, RELEASE, contents, problems, verify
-from tests.state.killing import states_at_each_write
+from tests.support.channels import POINTER, pin, pull
+from tests.support.harness import WEIGHTS, Workspace, flip_a_byte
+from tests.support.killing import states_at_each_write
+from tests.support.releases import FIRST, RELEASE, contents, problems, verify
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import os
 import httpx2
 import pytest
 
-from soupctl_reconcilers.artifacts import layout
 from soupctl_reconcilers.clients.oci.session import Session
-from tests.harness import WEIGHTS, flip_a_byte
-from tests.releases.doubles import registry
-from tests.releases.reading import FIRST, RELEASE, contents, details, problems, run, succeed, verify
+from soupctl_reconcilers.releases import layout
+from tests.support.doubles import registry
+from tests.support.harness import WEIGHTS, flip_a_byte
+from tests.support.releases import FIRST, RELEASE, contents, details, problems, run, succeed, verify
 
 
 @pytest.fixture

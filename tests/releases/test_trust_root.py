@@ -3,11 +3,11 @@
 import pytest
 from securesystemslib.signer import CryptoSigner
 
-from soupctl_reconcilers.artifacts.signing import trust
-from tests.harness import cli
-from tests.releases.doubles.sigstore import WORKFLOW, Sigstore
-from tests.releases.doubles.tuf import Repository
-from tests.releases.reading import RELEASE
+from soupctl_reconcilers.releases.signing import trust
+from tests.support.doubles.sigstore import WORKFLOW, Sigstore
+from tests.support.doubles.tuf import Repository
+from tests.support.harness import cli
+from tests.support.releases import RELEASE
 
 
 @pytest.fixture

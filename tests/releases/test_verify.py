@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 
-from tests.harness import WEIGHTS, cli, flip_a_byte
-from tests.releases.reading import FIRST, RELEASE, contents, problems, verify
+from tests.support.harness import WEIGHTS, cli, flip_a_byte
+from tests.support.releases import FIRST, RELEASE, contents, problems, verify
 
 SIGNERS = {"signers": [{"publicKey": "keys/release.pub"}]}
 
@@ -42,9 +42,9 @@ def test_dest_never_replaces_other_files(applied):
 
 @pytest.mark.parametrize("name", ["../escaped", "/escaped", "a\\..\\..\\escaped", "c:escaped"])
 def test_not_even_a_signed_name_may_leave_the_folder(applied, tmp_path, name):
-    from soupctl_reconcilers.artifacts import layout
-    from soupctl_reconcilers.artifacts.signing import bundles, signers
     from soupctl_reconcilers.outputs.release import Signer
+    from soupctl_reconcilers.releases import layout
+    from soupctl_reconcilers.releases.signing import bundles, signers
 
     sign_statement = signers.signer_for(
         Signer(public_key=(applied / "keys/release.pub").read_text()), applied.root

@@ -6,10 +6,10 @@ import random
 import pytest
 
 from soupctl.scaffold.gates import Task
-from tests.gates.simulation import init_error_rates
-from tests.harness import Workspace, cli
+from tests.benchmarks.gate_simulation import init_error_rates
 from tests.scaffold.reading import documents
-from tests.tiny import QUEUES, routing_rows
+from tests.support.harness import Workspace, cli
+from tests.support.tiny import QUEUES, routing_rows
 
 LOTS = random.Random(0)
 USELESS, GOOD = {"learningRate": 1e-5, "maxSteps": 2}, {"learningRate": 5e-3, "maxSteps": 60}

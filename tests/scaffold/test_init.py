@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.datasets.reading import workbook
-from tests.harness import cli
+from tests.records.reading import workbook
 from tests.scaffold.reading import specs
-from tests.tiny import routing_rows
+from tests.support.harness import cli
+from tests.support.tiny import routing_rows
 
 ROWS = routing_rows(160)
 LAYOUTS = {

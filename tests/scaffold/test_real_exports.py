@@ -4,11 +4,11 @@ import io
 
 import pytest
 
-from tests.datasets.reading import delimited, jsonl, save, workbook
-from tests.datasets.test_traces import generation
-from tests.harness import Workspace, cli
+from tests.records.reading import delimited, jsonl, save, workbook
+from tests.records.test_traces import generation
 from tests.scaffold.reading import specs
-from tests.tiny import routing_rows
+from tests.support.harness import Workspace, cli
+from tests.support.tiny import routing_rows
 
 ROWS = routing_rows(300)
 KEY = "sk-" + "live4x" * 6

@@ -5,7 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
-from tests.harness import REPOSITORY, cli
+from tests.support.harness import REPOSITORY, cli
 
 
 def edit(diff):

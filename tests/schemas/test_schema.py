@@ -7,10 +7,10 @@ import pytest
 from jsonschema import Draft7Validator
 
 from soupctl.engine.config.manifests import SCHEMAS
-from tests.harness import REPOSITORY, cli
 from tests.reference import CRD_FOLDER
 from tests.scaffold.reading import documents
 from tests.schemas.samples import MISTAKES, SHORTHANDS, manifest
+from tests.support.harness import REPOSITORY, cli
 
 
 @pytest.fixture(scope="module")

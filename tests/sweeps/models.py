@@ -15,10 +15,10 @@ import soupctl_reconcilers.llm.no_hub_kernels  # noqa: F401
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.data.template import UnusableRowError
-from tests.gates.exam import declare_rows, results, set_checks
-from tests.harness import REPOSITORY, ROUTER, Workspace
+from tests.support.exam import declare_rows, results, set_checks
+from tests.support.harness import REPOSITORY, ROUTER, Workspace
+from tests.support.tiny import routing_rows
 from tests.sweeps import zoo
-from tests.tiny import routing_rows
 
 PAGE = REPOSITORY / "docs/models.md"
 ASKED = {"role": "user", "content": "where is my parcel"}

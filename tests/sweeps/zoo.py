@@ -4,7 +4,7 @@ import json
 import re
 from importlib.resources import files
 
-from tests.tiny import CHAT_TEMPLATE, tiny_tokenizer, write_tiny_model
+from tests.support.tiny import CHAT_TEMPLATE, tiny_tokenizer, write_tiny_model
 
 TEMPLATES = {
     path.name.removesuffix(".jinja"): path

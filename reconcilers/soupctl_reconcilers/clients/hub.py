@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import LimitError, SoupError
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -211,11 +211,9 @@ def card_metadata(card: Path) -> dict[str, Any]:
                 card.name, text.encode()
             )  # It has the limits on aliases that the loader lacks.
         front = YAML(typ="safe").load(text) if not before.strip() else None
-    except SoupError as error:
-        if "the limit of" in str(error):
-            raise
-        return {}
-    except (YAMLError, ValueError, RecursionError):
+    except LimitError:
+        raise
+    except (SoupError, YAMLError, ValueError, RecursionError):
         return {}
     return front if isinstance(front, dict) else {}
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.outputs import Withdrawals
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store
@@ -42,6 +43,8 @@ class Context:
     site: Site = Site.LOCAL
     builders: tuple[Signer, ...] = ()
     """If there are any, only what one of them has signed is taken from the store."""
+    withdrawals: Withdrawals = field(default_factory=Withdrawals)
+    """Those that the manifests declare. They count at once, so a plan shows all that follows."""
     scored: dict[str, str] = field(default_factory=dict)
     """The measurement key of each score that this job has made, which is not signed yet."""
 

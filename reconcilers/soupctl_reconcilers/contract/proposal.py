@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.address import Address
+from soupctl_crds.refusals import Refusal
 from soupctl_reconcilers.outputs import Outputs
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Proposal:
     """What `build` will return, if that is known already."""
     needs: tuple[str, ...] = ()
     """The roles of the inputs that the work consumes."""
-    refusals: tuple[str, ...] = ()
+    refusals: tuple[Refusal, ...] = ()
     """A policy says no: neither this resource nor any that depends on it is built."""
     holds: tuple[str, ...] = ()
     """The roles of inputs that the refusal keeps from being built as well."""

@@ -9,7 +9,8 @@ from soupctl_crds.address import Address
 from soupctl_reconcilers.contract.context import Context
 from soupctl_reconcilers.contract.proposal import Finding, Holding, Proposal
 from soupctl_reconcilers.contract.resource import AnyResource, Catalog, Node
-from soupctl_reconcilers.outputs import Outputs
+from soupctl_reconcilers.outputs import Outputs, Withdrawal
+from soupctl_reconcilers.store.store import Store
 
 
 class Validating(ABC):
@@ -62,6 +63,12 @@ class Detaching(ABC):
         """
 
 
+class Withdrawing(ABC):
+    @abstractmethod
+    def withdrawal(self, node: Node[Any], locked: Iterable[Outputs], store: Store) -> Withdrawal:
+        """Return what it withdraws, given its own entry in the lock and those of its peers."""
+
+
 class Estimating(ABC):
     @abstractmethod
     def estimate(self, resource: AnyResource, proposal: Proposal, context: Context) -> Proposal:
@@ -107,10 +114,16 @@ class Reproducing(ABC):
 class Reviewing(ABC):
     @abstractmethod
     def review(self, resource: AnyResource, facts: Any, context: Context) -> Iterable[str]:
-        """For `status`: why today's rules would refuse a result that stands under earlier ones."""
+        """Yield why the current rules would refuse a result that stands, for `status`."""
 
 
 class Describing(ABC):
     @abstractmethod
     def describe(self, resource: AnyResource, facts: Any, context: Context) -> dict[str, Any]:
         """What `show` gives beyond the outputs."""
+
+
+class Tokenizing(ABC):
+    @abstractmethod
+    def tokens(self, resource: AnyResource, context: Context, rows: int) -> list[dict[str, Any]]:
+        """Return its first training rows as the model sees them, for `show --tokens`."""

@@ -16,7 +16,6 @@ class Reconciler(ABC, Generic[SpecT, FactsT, OutputsT]):
     """One kind. It keeps no state: all that it knows arrives as plain, picklable data."""
 
     schema: type[SpecT]
-    outputs: type[OutputsT]
 
     @abstractmethod
     def expand(self, address: Address, spec: SpecT, catalog: Catalog) -> Iterable[Node[SpecT]]:

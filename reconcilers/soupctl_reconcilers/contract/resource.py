@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from soupctl_crds.address import Address
 from soupctl_crds.manifest import ResourceSpec
-from soupctl_reconcilers.outputs import Outputs
+from soupctl_reconcilers.outputs import Content, Outputs
 
 SpecT = TypeVar("SpecT", bound=ResourceSpec)
 ManifestT = TypeVar("ManifestT", bound=ResourceSpec)
@@ -43,6 +43,10 @@ class Node(Generic[SpecT]):
     persistence: Persistence = Persistence.DECLARED
     is_advisory: bool = False
     """What its outputs object to is a notice, and blocks nothing."""
+    is_watched: bool = False
+    """It changes between commits, so the controller looks at it in every round."""
+    tracked_under: Address | None = None
+    """The resource in whose run a tracker files this one's work."""
     on_worker: bool = False
     """It is about the machine that computes, so its `preflight` and `build` belong there."""
 
@@ -50,6 +54,11 @@ class Node(Generic[SpecT]):
         found = self.manifests[role]
         assert isinstance(found, schema)
         return found
+
+    @property
+    def base(self) -> str:
+        """The address of the weights that its work loads, or nothing."""
+        return self.inputs.get("model", "")
 
     @property
     def is_reusable(self) -> bool:
@@ -70,11 +79,11 @@ class Catalog(Protocol):
 
     def spec(self, address: Address, schema: type[SpecT]) -> SpecT: ...
 
-    def specs(self, kind: str, schema: type[SpecT]) -> Mapping[Address, SpecT]: ...
+    def specs(self, schema: type[SpecT]) -> Mapping[Address, SpecT]: ...
 
-    def referrers(self, address: Address) -> list[Address]: ...
+    def referrers(self, address: Address, schema: type[SpecT]) -> dict[Address, SpecT]: ...
 
-    def labelled(self, kind: str, labels: Mapping[str, str]) -> list[Address]: ...
+    def labelled(self, schema: type[ResourceSpec], labels: Mapping[str, str]) -> list[Address]: ...
 
 
 @dataclass(frozen=True)
@@ -92,6 +101,10 @@ class Upstream:
     """Its change is put off, so `outputs` are those that it has until then."""
     spec: ResourceSpec | None = None
     """Its manifest's, where there is a workspace."""
+
+    @property
+    def digest(self) -> str | None:
+        return self.outputs.digest if isinstance(self.outputs, Content) else None
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from gguf import MODEL_ARCH_NAMES, GGUFReader, GGUFWriter, get_tensor_name_map
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.artifacts.layout import GGUF
 from soupctl_reconcilers.formats.limits import FAMILIES
 from soupctl_reconcilers.formats.peft import Matrix, SavedAdapter, Update
+from soupctl_reconcilers.releases.layout import GGUF
 
 _INTERLEAVED = ("llama", "granite", "olmo", "smollm3")
 """These rotate neighbouring pairs of q and k, where transformers pairs the halves of a head."""

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.formats.peft import FLOATS, PREFIX, Matrix, SavedAdapter, floats
-from soupctl_reconcilers.store import bounded
 
 _MAGNITUDE = ".lora_magnitude_vector"
 

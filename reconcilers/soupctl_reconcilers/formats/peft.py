@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, deserialize
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS
-from soupctl_reconcilers.store import bounded
 
 Matrix = NDArray[np.floating[Any]]
 PREFIX = "base_model.model."

@@ -97,3 +97,9 @@ class Markers:
 def is_trained(turn: Mapping[str, Any]) -> bool:
     """Whether it is an answer, and not only context."""
     return turn["role"] == "assistant" and not turn.get("masked")
+
+
+def last_answer(record: Mapping[str, Any]) -> int:
+    """Return where a conversation's last answer is, masked ones aside, or -1 if it has none."""
+    turns = enumerate(record["messages"])
+    return max((index for index, turn in turns if is_trained(turn)), default=-1)

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from soupctl_crds.training import Lora
+from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.store import bounded
 
 _OUTPUT = re.compile(r"(?:^|\.)(lm_head|embed_out)\.weight$")
 _INPUT = re.compile(r"(?:^|\.)(embed_tokens|wte|word_embeddings|embeddings)\.weight$")

@@ -1,6 +1,6 @@
 """The outputs of an Adapter."""
 
-from soupctl_reconcilers.outputs.data import Data, Outputs
+from soupctl_reconcilers.outputs.data import Content, Data
 from soupctl_reconcilers.outputs.sources import DatasetOutputs
 
 WEIGHTS = "adapter_model.safetensors"
@@ -18,7 +18,7 @@ class Signed(Data):
     """Its lineage, as that signer attests it."""
 
 
-class AdapterOutputs(Outputs):
+class AdapterOutputs(Content):
     digest: str
     """Of the list of `files`."""
     files: dict[str, str]

@@ -1,5 +1,6 @@
 """The outputs of a Channel. Times and sequence numbers are in the store's journal instead."""
 
+from soupctl_crds.refusals import Code, Refusal
 from soupctl_reconcilers.outputs.data import Outputs
 from soupctl_reconcilers.outputs.release import Seal, Signer
 
@@ -16,8 +17,9 @@ class ChannelOutputs(Outputs):
     emptied: str | None = None
     """Why it holds nothing, though its manifest names a version."""
 
-    def objection(self) -> str | None:
-        return self.emptied and f"{self.emptied}; it holds nothing until it names another version"
+    def objection(self) -> Refusal | None:
+        detail = f"{self.emptied}; it holds nothing until it names another version"
+        return Refusal(Code.WITHDRAWN, detail) if self.emptied else None
 
     @property
     def version(self) -> str | None:

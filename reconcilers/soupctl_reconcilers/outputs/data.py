@@ -1,9 +1,15 @@
 """What the outputs of all kinds share."""
 
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
+
+from soupctl_crds.refusals import Refusal
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.outputs.gate import CheckResult
 
 
 class Data(BaseModel):
@@ -26,9 +32,13 @@ class Outputs(Data):
         """The store's records that it rests on, each with its key there, if that is known."""
         return {}
 
-    def objection(self) -> str | None:
+    def objection(self) -> Refusal | None:
         """Why nothing may be built on this result, as for a gate that failed."""
         return None
+
+    def results(self) -> "Sequence[CheckResult]":
+        """Return the checks that it has a verdict on."""
+        return ()
 
     def brief(self) -> str:
         """A few words for `status`."""
@@ -37,3 +47,9 @@ class Outputs(Data):
     def public(self) -> Self:
         """Without paths of this machine, since a build's inputs are attested in its release."""
         return self
+
+
+class Content(Outputs):
+    """The outputs of a resource that one digest stands for."""
+
+    digest: str

@@ -4,6 +4,7 @@ from typing import Any, Literal
 
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
+from soupctl_crds.refusals import Code, Refusal
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
 Interval = tuple[float, float]
@@ -36,7 +37,7 @@ class Score(Estimate):
     derived_from: list[str]
     """The snapshots and the adapter behind it, for `gc --purge`."""
     metric_version: int | None = None
-    """Absent from scores that are older than version 2."""
+    """None stands for 1."""
     loaded: dict[str, str] | None = None
     """The digest of each workspace file that its scorer loaded."""
     shares: bool | None = None
@@ -160,6 +161,9 @@ class GateOutputs(Outputs):
     def baseline_in(self, channel: str | None) -> Baseline | None:
         return (self.channel_baselines or {}).get(channel) if channel else self.baseline
 
+    def results(self) -> list[CheckResult]:
+        return self.checks
+
     def artifacts(self) -> dict[str, str]:
         return {
             f"{who} evidence for `{check.name}`": score.evidence
@@ -172,9 +176,9 @@ class GateOutputs(Outputs):
         own = {digest_json(check.adapter_score.plain()): check.key for check in self.checks}
         return {**dict.fromkeys(digest_json(score.plain()) for score in compared), **own}
 
-    def objection(self) -> str | None:
+    def objection(self) -> Refusal | None:
         failures = [f"check `{c.name}` failed: {c.detail}" for c in self.checks if c.blocks]
-        return "; ".join(failures) or None
+        return Refusal(Code.CHECK_FAILED, "; ".join(failures)) if failures else None
 
     def brief(self) -> str:
         return ", ".join(

@@ -9,7 +9,7 @@ from soupctl_crds.fields import Name
 from soupctl_crds.identity import canonical, digest_bytes
 from soupctl_crds.release import Format, Version
 from soupctl_reconcilers.outputs.adapter import CONFIG, WEIGHTS
-from soupctl_reconcilers.outputs.data import Data, Outputs
+from soupctl_reconcilers.outputs.data import Content, Data
 
 
 def is_file_name(name: str) -> bool:
@@ -81,7 +81,7 @@ class Seal(Data):
         return canonical(self.plain())
 
 
-class ReleaseOutputs(Outputs):
+class ReleaseOutputs(Content):
     digest: str
     """Of the seal, as the store keeps it."""
     seal: Seal

@@ -4,10 +4,10 @@ from pathlib import PureWindowsPath
 from typing import Any, Self
 
 from soupctl_crds.identity import digest_json
-from soupctl_reconcilers.outputs.data import Data, Outputs
+from soupctl_reconcilers.outputs.data import Content, Data, Outputs
 
 
-class ModelOutputs(Outputs):
+class ModelOutputs(Content):
     digest: str
     source: str
     commit: str | None = None
@@ -49,7 +49,7 @@ class Split(Data):
     rows: int
 
 
-class DatasetOutputs(Outputs):
+class DatasetOutputs(Content):
     digest: str
     """Of the parsed records in order. It is also the digest of the snapshot in the store."""
     raw_digest: str

@@ -1,5 +1,7 @@
 """That a version is withdrawn, and what came of that."""
 
+from collections.abc import Iterable, Iterator, Mapping
+
 from soupctl_crds.fields import Name
 from soupctl_crds.release import Version
 from soupctl_reconcilers.outputs.data import Data, Outputs
@@ -23,6 +25,30 @@ class Withdrawal(Data):
         if (name, version) == (self.name, self.version):
             return f"{name} {version} is withdrawn: {self.reason}"
         return f"these weights were withdrawn as {self.name} {self.version}: {self.reason}"
+
+
+class Withdrawals:
+    """A set of withdrawals, indexed so that a question costs the same in a fleet of any size."""
+
+    def __init__(self, withdrawals: Iterable[Withdrawal] = ()) -> None:
+        self._by_name: dict[str, dict[str, Withdrawal]] = {}
+        self._by_weights: dict[str, Withdrawal] = {}
+        for each in withdrawals:
+            self.add(each)
+
+    def __iter__(self) -> Iterator[Withdrawal]:
+        return (each for versions in self._by_name.values() for each in versions.values())
+
+    def add(self, withdrawal: Withdrawal) -> None:
+        self._by_name.setdefault(withdrawal.name, {}).setdefault(withdrawal.version, withdrawal)
+        if withdrawal.weights:
+            self._by_weights.setdefault(withdrawal.weights, withdrawal)
+
+    def of_release(self, name: str | None) -> Mapping[str, Withdrawal]:
+        return self._by_name.get(name or "", {})
+
+    def of_weights(self, weights: str | None) -> Withdrawal | None:
+        return self._by_weights.get(weights or "")
 
 
 class WithdrawalOutputs(Outputs):

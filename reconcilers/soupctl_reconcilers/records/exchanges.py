@@ -19,7 +19,7 @@ from soupctl_reconcilers.records.logs import (
     is_log,
     request_id,
 )
-from soupctl_reconcilers.records.remarks import Correction, Remarks
+from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.values import parsed
 from soupctl_reconcilers.records.vendors import apis
 
@@ -52,7 +52,6 @@ class Exchanges:
             self._kinds = {names: is_log(names)}
             self.has_logs |= self._kinds[names]
         if self._kinds[names] and self._reads_logs:
-            self._remarks.corrections.add(Correction.LOGS)
             return [self._row(each) for each in self._answers(_entries(cells))]
         if self._dotted:
             cells = {**cells, **self._unanswered, **_picked(cells, self._dotted)}
@@ -67,7 +66,6 @@ class Exchanges:
         with suppress(ReadError):
             if not self._picks_its_entries and not any(entries_in(dict(cells), None)):
                 self._skipped[_NO_ANSWER] += 1
-                self._remarks.corrections.add(Correction.LOGS)
                 return []
         row, prompt, answer = dict(cells), self._parts.get("prompt"), self._parts.get("completion")
         if answer and (replies := apis.replies(row.get(answer))):
@@ -75,8 +73,6 @@ class Exchanges:
         if prompt and isinstance(asked := parsed(row.get(prompt)), dict | list):
             with suppress(LookupError, TypeError, AttributeError):
                 row[prompt] = _turns(apis.request(asked) or {})
-        if row != cells:
-            self._remarks.corrections.add(Correction.LOGS)
         return [row]
 
     def _answers(self, entries: list[Output | None]) -> Iterator[Output]:

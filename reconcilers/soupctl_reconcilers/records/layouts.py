@@ -11,7 +11,7 @@ from soupctl_reconcilers.records.messages import ROLES, Role, read_messages, wit
 from soupctl_reconcilers.records.parts import are_parts, plain_text
 from soupctl_reconcilers.records.prompts import fold
 from soupctl_reconcilers.records.record import Message, Record
-from soupctl_reconcilers.records.remarks import Correction, Remarks
+from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.tools import read_tools
 from soupctl_reconcilers.records.values import (
     as_json,
@@ -137,7 +137,6 @@ def _answer(cells: Cells, layout: Layout, field: str, remarks: Remarks) -> list[
             remedy = "fill it in, or leave such rows out with `drop: [blank]`"
             raise ReadError(f"`{field}` has no value", remedy)
         if reply := apis.whole_response(value):
-            remarks.corrections.add(Correction.LOGS)
             remarks.heed("finish_reason", reply.ending)
             return read_messages(reply.turns, field, remarks)
     if isinstance(value, str) and value[:1] == "[" and _JSON_TURNS.match(value):
@@ -145,7 +144,6 @@ def _answer(cells: Cells, layout: Layout, field: str, remarks: Remarks) -> list[
         if not (isinstance(asked, str) and _JSON_TURNS.match(asked)):
             remarks.doubt(f"whose `{field}` looks like turns in JSON, and is trained as that text")
             return [{"role": "assistant", "content": as_text(value, field)}]
-        remarks.corrections.add(Correction.PYTHON)
     return _turns(value, "assistant", field, remarks)
 
 
@@ -170,7 +168,6 @@ def _unmask(context: list[Message]) -> None:
 def _side(value: object, field: str, remarks: Remarks) -> list[Message]:
     """One of a pair may also be a whole transcript, as in Anthropic's HH-RLHF."""
     if isinstance(value, str) and not _JSON_TURNS.match(value) and _is_json_turns(value):
-        remarks.corrections.add(Correction.PYTHON)
         return read_messages(value, field, remarks)
     if not (isinstance(value, str) and _SPEAKER.match(value)):
         return _turns(value, "assistant", field, remarks)
@@ -234,10 +231,7 @@ def _turns(value: object, role: Role, field: str, remarks: Remarks) -> list[Mess
         if role == "assistant" and isinstance(value, dict | list):
             return [{"role": role, "content": as_json(value, field)}]
     elif value.startswith(("[", "{'", "array([", "b'")):
-        if _JSON_TURNS.match(value):
-            return read_messages(value, field, remarks)
-        if _PYTHON_TURNS.match(value) and _are_turns(value, field):
-            remarks.corrections.add(Correction.PYTHON)
+        if _JSON_TURNS.match(value) or (_PYTHON_TURNS.match(value) and _are_turns(value, field)):
             return read_messages(value, field, remarks)
         if _PYTHON_DATA.fullmatch(value):
             remarks.doubt(f"whose `{field}` looks like a Python value, and is read as text")
@@ -307,7 +301,6 @@ def _with_system_and_tools(
     if layout.system is not None and not is_blank(cells[layout.system]):
         said = cells[layout.system]
         if isinstance(said, str) and _TEXT_PARTS.match(said):
-            remarks.corrections.add(Correction.PYTHON)
             said = as_list(said, layout.system)
         system = Message(role="system", content=plain_text(said, layout.system, remarks))
         if turns[0]["role"] != "system":

@@ -6,7 +6,7 @@ from typing import Literal
 from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.parts import Content, are_parts, plain_text
 from soupctl_reconcilers.records.record import Message
-from soupctl_reconcilers.records.remarks import Correction, Remarks
+from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.tools import read_calls
 from soupctl_reconcilers.records.values import (
     as_kept,
@@ -92,7 +92,6 @@ def _messages(value: object, field: str, remarks: Remarks) -> list[Message]:
         if not is_blank(given := turn.pop(key, None)):
             message[key] = as_text(given, f"{field}.{key}")
     if _is_masked(turn, role, field, remarks):
-        remarks.corrections.add(Correction.MASKS)
         message["masked"] = True
     remarks.unused_keys(turn, ("type",) if turn.get("type") == "message" else ())
     if content.results and role == "assistant":
@@ -123,7 +122,6 @@ def _content(
         if not is_blank(turn.get(key)):
             reasoning = plain_text(turn[key], f"{field}.{key}", remarks)
             if content.reasoning in ("", reasoning):
-                remarks.corrections.add(Correction.REASONING)
                 content.reasoning = reasoning
                 del turn[key]
     return content

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.record import Message, ToolCall
-from soupctl_reconcilers.records.remarks import Correction, Remarks
+from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.tools import read_call, read_calls
 from soupctl_reconcilers.records.values import (
     as_kept,
@@ -88,7 +88,6 @@ def _text(content: Content, part: Part, field: str) -> None:
     content.remarks.unused_keys(part, ("type", "thought", key))
     text = as_text(part.get(key), f"{field}.{key}")
     if part.get("thought") is True:
-        content.remarks.corrections.add(Correction.REASONING)
         content.reasoning += text
     else:
         content.text += text

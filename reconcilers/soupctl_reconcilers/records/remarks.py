@@ -4,7 +4,6 @@ import re
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from enum import StrEnum
 from functools import lru_cache
 
 from soupctl_crds.diagnostics import count, some
@@ -32,18 +31,6 @@ _MEDIA_VALUE = re.compile(
     re.VERBOSE | re.IGNORECASE | re.DOTALL,
 )
 _MASK = re.compile(r"(.*_)?(train|learn|loss|weight|mask)\w*")
-
-
-class Correction(StrEnum):
-    """A way in which an earlier soupctl misread files. The plan names it."""
-
-    MASKS = "masked turns are now context only"
-    REASONING = "reasoning is now kept in its own part of the turn"
-    PYTHON = "turns saved in a cell are now read as turns, not as text"
-    QUOTES = "a stray quote no longer joins rows"
-    TOOLS = "a vendor's tool schemas are now read into the form that chat templates expect"
-    LOGS = "logged requests and responses are now read whole, with their calls and instructions"
-    SHEETS = "numbers are now rounded, and merged cells filled in, as Excel shows them"
 
 
 class RowNumbers:
@@ -81,7 +68,6 @@ class Remarks:
         self.doubts: defaultdict[str, RowNumbers] = defaultdict(RowNumbers)
         self.signals: dict[str, str] = {}
         """What the row says is wrong with its answer, with the column or key that says so."""
-        self.corrections: set[Correction] = set()
         self.assumed_encoding = False
         self.keys: set[str] = set()
         """Those that were met, and not read, inside turns."""

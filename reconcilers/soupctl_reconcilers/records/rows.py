@@ -10,7 +10,7 @@ from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.flaws import signal_in
 from soupctl_reconcilers.records.layouts import to_record
 from soupctl_reconcilers.records.record import Record
-from soupctl_reconcilers.records.remarks import Correction, Remarks, RowNumbers
+from soupctl_reconcilers.records.remarks import Remarks, RowNumbers
 from soupctl_reconcilers.records.selection import condition_test, misspelt
 from soupctl_reconcilers.records.values import as_kept, is_absent
 from soupctl_reconcilers.records.vendors import batch, unwrapper
@@ -141,8 +141,6 @@ class RowReader:
         if self._spec.columns is None or list(self._spec.columns.named) == ["reasoning"]:
             schema.is_half = schema.layout is None and batch.is_half(names)
             schema.unwrap = unwrapper(cells, is_plain=schema.layout is not None)
-            if schema.unwrap and schema.layout:
-                self._remarks.corrections.add(Correction.TOOLS)
         if len(self._schemas) < _MOST_SCHEMAS:
             self._schemas[names] = schema
             self.names.update(names)

@@ -6,7 +6,7 @@ from typing import Any
 
 from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.record import ToolCall
-from soupctl_reconcilers.records.remarks import Correction, Remarks
+from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.values import as_object, as_objects, as_text, first_key, is_blank
 
 _JSON_TYPES = {
@@ -53,8 +53,6 @@ def read_calls(value: object, field: str, remarks: Remarks) -> list[ToolCall]:
 def read_call(written: Mapping[str, object], field: str, remarks: Remarks) -> ToolCall:
     function = as_object(written.get("function") or written, f"{field}.function")
     key = first_key(function, "arguments", "parameters", "args", "input")
-    if key == "input":
-        remarks.corrections.add(Correction.TOOLS)
     given = function.get(key)
     arguments = {} if is_blank(given) else as_object(given, f"{field}.arguments")
     call = ToolCall(
@@ -70,7 +68,6 @@ def _function(tool: Mapping[str, object], field: str, remarks: Remarks) -> dict[
     function = {}
     for key, held in tool.items():
         if key in ("input_schema", "parameter_definitions"):  # Anthropic's, and Cohere's.
-            remarks.corrections.add(Correction.TOOLS)
             is_schema = key == "input_schema"
             function["parameters"] = held if is_schema else json_schema(held, field, required=False)
         elif key != "type" and not (key == "cache_control" and "input_schema" in tool):

@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterator
+from math import isfinite
 from typing import Any
 
 from soupctl_reconcilers.records.errors import ReadError
@@ -11,7 +12,7 @@ from soupctl_reconcilers.records.messages import read_messages
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.vendors import apis
-from soupctl_reconcilers.responders.responder import Reply
+from soupctl_reconcilers.responders.responder import Call, Reply
 
 Json = dict[str, Any]
 _SPOKEN = ("role", "content", "reasoning_content", "reasoning")
@@ -34,10 +35,24 @@ def reply(body: bytes) -> Reply | None:
             text=said["content"].strip(),
             reasoning=said.get("reasoning_content", ""),
             is_cut_off=says_so("finish_reason", found.ending),
-            calls=tuple((each["name"], each["arguments"]) for each in called),
+            calls=tuple(Call(each["name"], each["arguments"]) for each in called),
         )
     except (ReadError, ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def first_token(body: bytes) -> dict[str, float] | None:
+    """Return the likeliest first tokens of a chat or a raw completion, or None if it is neither."""
+    try:
+        found = json.loads(body)["choices"][0].get("logprobs")
+        if found and "content" not in found:
+            likeliest = {token: float(p) for token, p in found["top_logprobs"][0].items()}
+        else:
+            top = found["content"][0]["top_logprobs"] if found and found["content"] else []
+            likeliest = {str(t.get("id", t["token"])): float(t["logprob"]) for t in reversed(top)}
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        return None
+    return likeliest if all(map(isfinite, likeliest.values())) else None
 
 
 def _turns(turns: list[Message]) -> Iterator[Json]:

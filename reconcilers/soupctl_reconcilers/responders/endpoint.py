@@ -2,16 +2,19 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.responders import chat_completions
-from soupctl_reconcilers.responders.responder import Reply
+from soupctl_reconcilers.responders.chat_completions import Json
+from soupctl_reconcilers.responders.responder import Reply, Responder
 
 _AT_ONCE = 4
+_LIKELIEST = 10
 _BAD_REQUEST = (400, 422)
 _CONSEQUENCES = {
     "temperature": "refuses temperature 0, so it is asked without one and its answers may vary",
@@ -29,15 +32,17 @@ class EndpointError(Exception):
 
 
 @dataclass
-class Endpoint:
+class Endpoint(Responder):
     url: str
     """The API's base, up to `/v1`."""
     model: str
     key_variable: str | None
     retries: int
     timeout: float
-    notify: Callable[[str], None]
+    notify: Callable[[str], None] = lambda _: None
     """It is told, once, of each setting that the endpoint refuses."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Further fields for each request, which only some servers know."""
     _refused: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -63,23 +68,37 @@ class Endpoint:
         if failures:
             raise failures[0]
 
+    def first_token(self, prompt: Record) -> dict[str, float]:
+        """Return the log-probabilities of the likeliest first tokens. It takes raw text too."""
+        if "text" in prompt:
+            path, asked = "completions", {"prompt": prompt["text"], "logprobs": _LIKELIEST}
+        else:
+            top = {"logprobs": True, "top_logprobs": _LIKELIEST}
+            path, asked = "chat/completions", chat_completions.request(prompt) | top
+        if (found := chat_completions.first_token(self._post(path, prompt, asked, 1))) is None:
+            raise EndpointError("gave log-probabilities that cannot be read")
+        return found
+
     def _reply(self, prompt: Record, max_tokens: int | None) -> Reply:
+        body = self._post("chat/completions", prompt, chat_completions.request(prompt), max_tokens)
+        if (reply := chat_completions.reply(body)) is None:
+            raise EndpointError("gave a reply that is no chat completion")
+        return reply
+
+    def _post(self, path: str, prompt: Record, asked: Json, max_tokens: int | None) -> bytes:
         from soupctl_reconcilers.clients.http import PostError, post_json
 
         settings = self._settings(max_tokens)
-        request = {"model": self.model, **chat_completions.request(prompt), **settings}
-        url, key = f"{self.url}/chat/completions", key_in(self.key_variable)
+        request = {"model": self.model, **asked, **self.options, **settings}
+        url, key = f"{self.url}/{path}", key_in(self.key_variable)
         try:
-            body = post_json(url, request, retries=self.retries, timeout=self.timeout, key=key)
+            return post_json(url, request, retries=self.retries, timeout=self.timeout, key=key)
         except PostError as error:
             if error.status not in _BAD_REQUEST:
                 raise EndpointError(str(error)) from None
             if not self._gives_way(settings, error.reason):
                 raise EndpointError(str(error), prompt) from None
-            return self._reply(prompt, max_tokens)
-        if (reply := chat_completions.reply(body)) is None:
-            raise EndpointError("gave a reply that is no chat completion")
-        return reply
+            return self._post(path, prompt, asked, max_tokens)
 
     def _settings(self, max_tokens: int | None) -> dict[str, int]:
         limit = "max_completion_tokens" if "max_tokens" in self._refused else "max_tokens"

@@ -1,33 +1,68 @@
 """A base, with or without an adapter, that answers in this process."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from soupctl_crds.execution import Execution
+from soupctl_crds.identity import digest_bytes
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.grading.calls import Calls
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.records.record import Message, Record
-from soupctl_reconcilers.responders.responder import Reply
+from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.record import Message, Record, Row
+from soupctl_reconcilers.responders.responder import Call, Reply, Responder
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.llm.inference.scoring import Scorer
 
 _BATCH = 32
 
 
-@dataclass(frozen=True)
-class Local:
+@dataclass
+class Local(Responder):
+    """It loads its weights for each call, and remembers, so that two checks share one answer."""
+
     base: Base
     adapter: Path | None
+    progress: Progress = field(default_factory=Progress)
+    execution: Execution | None = None
+    _answers: dict[tuple[str, int, int], list[Answer]] = field(default_factory=dict)
+    _losses: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
 
-    def replies(self, prompts: Sequence[Record], max_tokens: int) -> Iterator[dict[int, Reply]]:
+    @cached_property
+    def scorer(self) -> "Scorer":
         from soupctl_reconcilers.llm.inference.scoring import Scorer
 
-        with Scorer(self.base, self.adapter) as scorer:
+        return Scorer(self.base, self.adapter, execution=self.execution)
+
+    def replies(self, prompts: Sequence[Record], max_tokens: int) -> Iterator[dict[int, Reply]]:
+        with self.scorer:
             for start in range(0, len(prompts), _BATCH):
                 batch = prompts[start : start + _BATCH]
                 rows = list(enumerate(map(_with_a_blank_answer, batch), start + 1))
-                answers = scorer.generate(rows, max_tokens, Progress())
+                answers = self.scorer.generate(rows, max_tokens, self.progress)
                 yield dict(enumerate(map(_reply, answers, batch), start))
+
+    def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
+        if (key := (_digest(rows), max_tokens, to_think)) not in self._answers:
+            with self.scorer:
+                self._answers[key] = self.scorer.generate(rows, max_tokens, self.progress, to_think)
+        return self._answers[key]
+
+    def losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
+        """Return each row's summed loss over the tokens of its answers, and their count."""
+        if (key := _digest(rows)) not in self._losses:
+            with self.scorer:
+                self._losses[key] = self.scorer.losses(rows, self.progress)
+        return self._losses[key]
+
+
+def _digest(rows: Sequence[Row]) -> str:
+    return digest_bytes(b"".join(encode(record) for _, record in rows))
 
 
 def _with_a_blank_answer(prompt: Record) -> Record:
@@ -43,5 +78,5 @@ def _reply(answer: Answer, prompt: Record) -> Reply:
         text=text.strip(),
         reasoning=answer.reasoning,
         is_cut_off=answer.unfinished or not answer.stopped,
-        calls=tuple(calls.elements()) if calls else (),
+        calls=tuple(Call(*call) for call in calls.elements()) if calls else (),
     )

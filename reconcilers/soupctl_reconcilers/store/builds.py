@@ -1,12 +1,22 @@
 """The record of one build, as the store keeps it. An identity may have several."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from soupctl_crds.address import Address
 from soupctl_crds.identity import canonical
-from soupctl_reconcilers.outputs import Data, DatasetOutputs
+from soupctl_reconcilers.outputs import (
+    AdapterOutputs,
+    Data,
+    DatasetOutputs,
+    ModelOutputs,
+    Outputs,
+    parse_outputs,
+    type_at,
+)
 from soupctl_reconcilers.store.store import Store
+from soupctl_reconcilers.walk import walk
 
 BUILDS = "builds"
 """The store's list of every build of an identity."""
@@ -48,6 +58,14 @@ class Material(Data):
     build: "Build | None" = None
     """Its own record, if it was built too. So one record holds the whole lineage."""
 
+    @cached_property
+    def parsed(self) -> Outputs:
+        return parse_outputs(self.address, self.outputs)
+
+    @property
+    def is_adapter(self) -> bool:
+        return type_at(self.address) is AdapterOutputs
+
 
 class Provenance(Data):
     builder: str
@@ -68,20 +86,41 @@ class Build(Data):
     outputs: dict[str, Any]
     provenance: Provenance
 
-    def all_inputs(self) -> Iterator[dict[str, Any]]:
-        """The outputs of everything that it was made from, however remotely."""
-        for material in self.provenance.materials.values():
-            yield material.outputs
-            yield from material.build.all_inputs() if material.build else ()
+    @cached_property
+    def parsed(self) -> AdapterOutputs | DatasetOutputs:
+        found = parse_outputs(Address(self.kind.lower()), self.outputs)
+        assert isinstance(found, AdapterOutputs | DatasetOutputs)
+        return found
+
+    @property
+    def adapter(self) -> AdapterOutputs:
+        return AdapterOutputs.model_validate(self.outputs)
+
+    @property
+    def base(self) -> ModelOutputs:
+        return ModelOutputs.model_validate(self.provenance.materials["model"].outputs)
+
+    @property
+    def datasets(self) -> dict[str, DatasetOutputs]:
+        """Its own datasets by name, without its ancestors'."""
+        own = self.provenance.materials.values()
+        return {m.address.name: m.parsed for m in own if isinstance(m.parsed, DatasetOutputs)}
+
+    def lineage(self, through: Callable[[Material], bool] = lambda _: True) -> Iterator[Material]:
+        """Yield all that it was made from, however remotely, looking behind those it may pass."""
+
+        def parents(material: Material) -> Iterable[Material]:
+            made = material.build if through(material) else None
+            return made.provenance.materials.values() if made else ()
+
+        return walk(self.provenance.materials.values(), parents, key=id)
 
     def training_data(self) -> Iterator[DatasetOutputs]:
         """Yield the datasets that this adapter or any of its ancestors was trained on."""
-        yield from map(DatasetOutputs.model_validate, self.outputs.get("trainedOn", ()))
-        for material in self.provenance.materials.values():
-            if material.address.kind == "dataset":
-                yield DatasetOutputs.model_validate(material.outputs)
-            elif material.address.kind == "adapter" and material.build:
-                yield from material.build.training_data()
+        ancestors = (m.build for m in self.lineage(lambda m: m.is_adapter) if m.is_adapter)
+        for build in filter(None, (self, *ancestors)):
+            yield from build.adapter.trained_on or ()
+            yield from build.datasets.values()
 
     def encoded(self) -> bytes:
         return canonical(self.plain())

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from soupctl_crds.identity import digest_bytes, hex_of
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.store.files import hash_file, staging
+from soupctl_reconcilers.disk.files import hash_file, staging
 
 T = TypeVar("T")
 CHECKPOINT_INPUTS = "inputs.json"

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from soupctl_reconcilers.disk.files import settle, staging, sync
 from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.store.backend import Listing
-from soupctl_reconcilers.store.files import settle, staging, sync
 
 
 class FolderBackend:

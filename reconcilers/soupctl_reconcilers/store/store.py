@@ -21,11 +21,11 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import canonical, digest_bytes, digest_json, hex_of, short
+from soupctl_reconcilers.disk.files import hash_file, link_or_copy, remove
 from soupctl_reconcilers.events import Progress
-from soupctl_reconcilers.outputs import Withdrawal
+from soupctl_reconcilers.outputs import Withdrawal, Withdrawals
 from soupctl_reconcilers.store.backend import Backend
 from soupctl_reconcilers.store.cache import Cache
-from soupctl_reconcilers.store.files import hash_file, link_or_copy, remove
 from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
@@ -212,14 +212,13 @@ class Store:
         self.backend.delete(blob_key(digest))
 
     @cached_property
-    def withdrawn(self) -> list[Withdrawal]:
+    def withdrawn(self) -> Withdrawals:
         marks = (self.backend.read(mark.key) for mark in self.backend.list(WITHDRAWN))
-        return [Withdrawal.model_validate_json(mark) for mark in marks if mark]
+        return Withdrawals(Withdrawal.model_validate_json(mark) for mark in marks if mark)
 
     def withdraw(self, mark: Withdrawal) -> None:
         self.backend.create(f"{WITHDRAWN}/{mark.name}/{mark.version}", canonical(mark.plain()))
-        if mark not in self.withdrawn:
-            self.withdrawn.append(mark)
+        self.withdrawn.add(mark)
 
     def name(self, name: str, digest: str) -> str:
         """Gives the digest a name unless that is taken. Returns the digest that has the name."""

@@ -17,15 +17,15 @@ _JOBS_AT_ONCE = 10
 def width(settings: WorkspaceSpec, asked: int | None, pending: Iterable[Step]) -> int:
     """No more than can be kept busy, since each gets only its share of the cores."""
     alike = Counter(step.work for step in pending if step.work.computes)
-    default = _JOBS_AT_ONCE if settings.executor.kubernetes else 1
+    default = _JOBS_AT_ONCE if settings.executor.remote else 1
     return min(asked or default, max(alike.values(), default=1))
 
 
 def open_executor(settings: WorkspaceSpec, width: int = 1) -> Executor:
-    if kubernetes := settings.executor.kubernetes:
-        from soupctl.executors.kubernetes.jobs import KubernetesJobs
+    if remote := settings.executor.remote:
+        from soupctl.executors.remote.executor import RemoteExecutor
 
-        return KubernetesJobs(kubernetes)
+        return RemoteExecutor(*remote)
     return Pool(width)
 
 

@@ -10,10 +10,10 @@ from soupctl.executors.provenance import Invocation, keep, stored_outputs
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import identity
-from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Built, Context, Prior
+from soupctl_reconcilers.disk.files import remove
 from soupctl_reconcilers.registry import reconciler_of
-from soupctl_reconcilers.store.files import remove
+from soupctl_reconcilers.releases import builders
 from soupctl_reconcilers.store.mirror import Mirror
 
 

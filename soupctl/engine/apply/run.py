@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
@@ -20,13 +20,15 @@ from soupctl.engine.state.lockfile import Entry
 from soupctl.executors.executor import Executor, Job
 from soupctl.executors.provenance import Invocation
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import Diagnostic, DriftError, RefusedError, SoupError
+from soupctl_crds.diagnostics import Diagnostic, DriftError, SoupError
+from soupctl_crds.refusals import RefusedError
 from soupctl_reconcilers import events
-from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Context, Proposal, Work
 from soupctl_reconcilers.contract.context import Site
 from soupctl_reconcilers.contract.protocols import Live
+from soupctl_reconcilers.outputs import Outputs, parse_outputs
 from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.releases import builders
 from soupctl_reconcilers.store.builds import Origin
 
 log = logging.getLogger(__name__)
@@ -166,7 +168,7 @@ class Run:
         address, kind = deletion.address, reconciler_of(deletion.address)
         with self._attempting(address):
             if isinstance(kind, Live) and deletion.removal.work is not Work.NONE:
-                outputs = kind.outputs.model_validate(deletion.entry.outputs)
+                outputs = parse_outputs(address, deletion.entry.outputs)
                 kind.remove(address, outputs, self._workspace.manifests, self._context(address))
             self._writer.add({address: None})
             self._done[address] = deletion.change()
@@ -182,10 +184,8 @@ class Run:
                 found = error.diagnostics
                 self._drift += [Remark(d.address or address, d.message, d.remedy) for d in found]
             elif isinstance(error, RefusedError) and (step := self._steps.get(address)):
-                causes = tuple(f"{d.message}; {d.remedy}" for d in error.diagnostics)
-                self._steps[address] = replace(
-                    step, proposal=replace(step.proposal, refusals=causes)
-                )
+                causes = (f"{d.message}; {d.remedy}" for d in error.diagnostics)
+                self._steps[address] = step.refused(*error.code.because(*causes))
             else:
                 self._errors += self._workspace.diagnose(error, address)
             self._skipped[address] = address
@@ -234,7 +234,7 @@ class Run:
         )
         entry = self._entry_for(step)
         self._writer.add({step.moved_from or address: None, address: entry})
-        outputs = reconciler_of(address).outputs.model_validate(entry.outputs)
+        outputs = parse_outputs(address, entry.outputs)
         self._steps[address] = Step(
             step.resource,
             Locked(address, entry),
@@ -242,14 +242,12 @@ class Run:
             proposal=Proposal(outputs=outputs),
             ready=entry,
         )
-        self._finish(replace(step.change(), summary=outputs.brief()), began, entry.outputs)
+        self._finish(replace(step.change(), summary=outputs.brief()), began, outputs)
 
-    def _finish(
-        self, change: Change, began: float, outputs: Mapping[str, Any] | None = None
-    ) -> None:
+    def _finish(self, change: Change, began: float, outputs: Outputs | None = None) -> None:
         self._done[change.address] = change
         self._emit(
-            events.Finished(change.address, change.summary, time.monotonic() - began, outputs or {})
+            events.Finished(change.address, change.summary, time.monotonic() - began, outputs)
         )
 
     def _entry_for(self, step: Step) -> Entry:
@@ -285,16 +283,11 @@ class Run:
 
 
 def _subject(step: Step) -> events.Subject | None:
-    if step.address.kind == "adapter":
-        return (
-            events.Subject(step.address.name, step.identity)
-            if step.identity and not step.address.key
-            else None
-        )
-    source = step.resource.upstream.get("adapter")
-    return (
-        events.Subject(source.address.name, source.identity) if source and source.identity else None
-    )
+    if (address := step.resource.node.tracked_under) is None:
+        return None
+    identities = {source.address: source.identity for source in step.resource.upstream.values()}
+    identity = identities.get(address, step.identity)
+    return events.Subject(address.name, identity) if identity else None
 
 
 def _prerequisites(planned: PlannedGraph) -> dict[Address, tuple[Address, ...]]:

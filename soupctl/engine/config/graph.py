@@ -10,7 +10,9 @@ from soupctl.engine.config.manifests import BrokenManifestError, Manifests
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Node
-from soupctl_reconcilers.registry import KINDS, reconciler_of
+from soupctl_reconcilers.contract.resource import SpecT
+from soupctl_reconcilers.registry import KINDS, reconcilers_of_manifest
+from soupctl_reconcilers.walk import walk
 
 
 class Graph:
@@ -24,8 +26,8 @@ class Graph:
         while sorter.is_active():
             for address in sorter.get_ready():
                 # Work on one model is kept together, so that a run loads each just once.
-                model = given[address].inputs.get("model", "") if address in given else ""
-                heappush(ready, (model, reading_order(address)))
+                base = given[address].base if address in given else ""
+                heappush(ready, (base, reading_order(address)))
             _, (_, address) = heappop(ready)
             node = given.get(address)
             if node and all(source in self.nodes for source in node.inputs.values()):
@@ -34,6 +36,10 @@ class Graph:
 
     def __iter__(self) -> Iterator[Node[Any]]:
         return iter(self.nodes.values())
+
+    def of(self, schema: type[SpecT]) -> dict[Address, Node[SpecT]]:
+        """Return the resources that have this type of spec."""
+        return {node.address: node for node in self if isinstance(node.spec, schema)}
 
     def without(self, roles: Mapping[Address, Collection[str]]) -> "Graph":
         """The graph without these inputs of these nodes."""
@@ -47,14 +53,8 @@ class Graph:
         return Graph(detached(node) if node.address in roles else node for node in self)
 
     def with_inputs(self, addresses: Iterable[Address]) -> set[Address]:
-        """The addresses, and all that they depend on."""
-        found: set[Address] = set()
-        pending = list(addresses)
-        while pending:
-            if (address := pending.pop()) not in found:
-                found.add(address)
-                pending += self.nodes[address].inputs.values()
-        return found
+        """Return the addresses, and all that they depend on."""
+        return set(walk(addresses, lambda address: self.nodes[address].inputs.values()))
 
     def with_dependents(self, addresses: Iterable[Address]) -> set[Address]:
         """The addresses, and all that depends on them."""
@@ -74,13 +74,14 @@ def expand(manifests: Manifests) -> tuple[Graph, list[Diagnostic]]:
     nodes: dict[Address, Node[Any]] = {}
     problems = []
     for address, manifest in manifests.valid.items():
-        try:
-            expanded = reconciler_of(address).expand(address, manifest.spec, manifests)
-            nodes |= {node.address: node for node in expanded}
-        except SoupError as error:
-            problems += [manifests.place(found, address) for found in error.diagnostics]
-        except BrokenManifestError:
-            continue
+        for reconciler in reconcilers_of_manifest(address):
+            try:
+                expanded = reconciler.expand(address, manifest.spec, manifests)
+                nodes |= {node.address: node for node in expanded}
+            except SoupError as error:
+                problems += [manifests.place(found, address) for found in error.diagnostics]
+            except BrokenManifestError:
+                continue
     while True:
         try:
             return Graph(nodes.values()), problems

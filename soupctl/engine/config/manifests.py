@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from soupctl.engine.config.sources import NAME, Position, manifest_files, read_source
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, suggest
+from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, nearest, suggest
 from soupctl_crds.fields import references
 from soupctl_crds.identity import digest_bytes
-from soupctl_crds.manifest import API_VERSION, Envelope, Spec
+from soupctl_crds.manifest import API_VERSION, Envelope, ResourceSpec, Spec
 from soupctl_crds.manifest_set import ManifestSetSpec
 from soupctl_crds.scalars import packed, unpacked
 from soupctl_crds.validation import validated
@@ -66,6 +66,7 @@ class Manifests:
         self._positions: dict[Address, Position] = {}
         self._references: list[tuple[Address, FieldPath, Address]] = []
         self._referrers: dict[Address, list[Address]] = defaultdict(list)
+        self._by_schema: dict[type, dict[Address, Any]] = {}
         self._unread = False
         for path in manifest_files(root / "manifests"):
             self._load_file(root, path, cache)
@@ -80,18 +81,18 @@ class Manifests:
             raise BrokenManifestError
         return spec
 
-    def specs(self, kind: str, schema: type[SpecT]) -> dict[Address, SpecT]:
-        return {a: self.spec(a, schema) for a in self.valid if a.kind == kind}
+    def specs(self, schema: type[SpecT]) -> Mapping[Address, SpecT]:
+        if schema not in self._by_schema:
+            found = {a: m.spec for a, m in self.valid.items() if isinstance(m.spec, schema)}
+            self._by_schema[schema] = found
+        return self._by_schema[schema]
 
-    def referrers(self, address: Address) -> list[Address]:
-        return [referrer for referrer in self._referrers[address] if referrer in self.valid]
+    def referrers(self, address: Address, schema: type[SpecT]) -> dict[Address, SpecT]:
+        specs = self.specs(schema)
+        return {each: specs[each] for each in self._referrers[address] if each in specs}
 
-    def labelled(self, kind: str, labels: Mapping[str, str]) -> list[Address]:
-        found = [
-            a
-            for a, m in self.valid.items()
-            if a.kind == kind and labels.items() <= m.labels.items()
-        ]
+    def labelled(self, schema: type[ResourceSpec], labels: Mapping[str, str]) -> list[Address]:
+        found = [a for a in self.specs(schema) if labels.items() <= self.valid[a].labels.items()]
         if not found and self.problems:
             raise BrokenManifestError
         return found
@@ -195,7 +196,7 @@ class Manifests:
             names = [a.short for a in self._positions if a.kind == kind]
             names += schema.implicit
             remedy = suggest(name, names) if names else f"declare it with `kind: {kind.title()}`"
-            if self._unread and not remedy.startswith("did you mean"):
+            if self._unread and not nearest(name, names):
                 remedy += ", unless it is in a manifest that could not be read"
             missing = Diagnostic(f"there is no {kind} named `{name}`", remedy, field=path)
             self.problems.append(self.place(missing, address))

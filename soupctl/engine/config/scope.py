@@ -10,9 +10,6 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import KINDS
 
-SIGNING = ("release", "channel", "server")
-"""The kinds that `--no-release` leaves out."""
-
 
 @dataclass(frozen=True)
 class Scope:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, some, suggest
+from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, nearest, some, suggest
 from soupctl_crds.identity import digest_bytes, hex_of
 from soupctl_crds.manifest import API_VERSION
 from soupctl_crds.manifest_set import ManifestSetSpec
@@ -90,9 +90,8 @@ def _mismatches(spec: ManifestSetSpec, used: Mapping[str, FieldPath]) -> Iterato
     for key in (key for key in used if key not in defined and key != _ID and spec.combinations):
         yield Diagnostic(f"nothing defines `${{{key}}}`", suggest(key, defined), field=used[key])
     for key in (key for key in defined if key not in used):
-        remedy = suggest(key, used)
-        if not remedy.startswith("did you mean"):
-            remedy = f"refer to it as `${{{key}}}` under `resources`, or remove it"
+        otherwise = f"refer to it as `${{{key}}}` under `resources`, or remove it"
+        remedy = suggest(key, used) if nearest(key, used) else otherwise
         yield Diagnostic(f"no template uses `{key}`", remedy, field=defined[key])
 
 

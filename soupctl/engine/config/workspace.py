@@ -12,10 +12,10 @@ from soupctl.engine.config.graph import Graph, expand
 from soupctl.engine.config.manifests import Manifests
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_reconcilers.artifacts.signing import signers
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.releases.signing import signers
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import Store, open_store
 
@@ -74,7 +74,7 @@ class Workspace:
         nowhere = str(self.cache.folder / "no-store")
         offline = purpose is Purpose.OFFLINE
         store = open_store(nowhere, self.root, self.cache) if offline else self.store
-        site = Site.CLIENT if self.manifests.settings.executor.kubernetes else Site.LOCAL
+        site = Site.CLIENT if self.manifests.settings.executor.remote else Site.LOCAL
         return Context(
             self.root, self.cache, store, purpose, Progress(), site=site, builders=self.builders
         )

@@ -30,23 +30,31 @@ from soupctl_reconcilers.contract.protocols import (
     Live,
     Observing,
     Validating,
+    Withdrawing,
 )
-from soupctl_reconcilers.outputs import Outputs
+from soupctl_reconcilers.outputs import Outputs, Withdrawal, Withdrawals
 from soupctl_reconcilers.registry import reconciler_of
 
 
 class Assessor:
     def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
         self._workspace, self._lock, self._context = workspace, lock, context
+        self._context = replace(context, withdrawals=Withdrawals(self._withdrawals()))
         self._clean_only = {n.inputs[role] for n in workspace.graph for role in n.clean_inputs}
-        self._reuse = Reuse(lock, context)
+        self._reuse = Reuse(lock, self._context)
         self._sources: dict[Address, dict[object, Any]] = {}
+
+    @property
+    def context(self) -> Context:
+        return self._context
 
     def detached(self, graph: Graph) -> Graph:
         """Without the edges that this run has no need of."""
         return graph.without(
             {
-                node.address: tuple(kind.settled(node, dict(self._peers(node)), self._context))
+                node.address: tuple(
+                    kind.settled(node, dict(self._locked(node.peers)), self._context)
+                )
                 for node in graph
                 if node.inputs and isinstance(kind := reconciler_of(node.address), Detaching)
             }
@@ -63,7 +71,7 @@ class Assessor:
             integrity.read_prior(address, locked.entry, context.store, node.spec)
             if locked
             else None,
-            dict(self._peers(node)),
+            dict(self._locked(node.peers)),
             **flags,
         )
         step, clean_only = Step(resource, locked), address in self._clean_only
@@ -86,8 +94,14 @@ class Assessor:
     def read_again(self, address: Address) -> None:
         self._sources.pop(address, None)
 
-    def _peers(self, node: Node[Any]) -> Iterator[tuple[str, Outputs]]:
-        for role, address in node.peers.items():
+    def _withdrawals(self) -> Iterator[Withdrawal]:
+        for node in self._workspace.graph:
+            if isinstance(kind := reconciler_of(node.address), Withdrawing):
+                locked = dict(self._locked({**node.peers, "": node.address}))
+                yield kind.withdrawal(node, locked.values(), self._context.store)
+
+    def _locked(self, addresses: Mapping[str, Address]) -> Iterator[tuple[str, Outputs]]:
+        for role, address in addresses.items():
             entry = self._lock.entries.get(address)
             if entry and (prior := integrity.read_prior(address, entry, self._context.store)):
                 yield role, prior.outputs

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from soupctl.engine.plan.step import Deletion, Step
-from soupctl.engine.results import Plan, Remark, Scored
+from soupctl.engine.results import Blocked, Plan, Remark, Scored
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import distinct
+from soupctl_crds.refusals import Code
 from soupctl_reconcilers.contract import State
 
 
@@ -101,20 +102,22 @@ class PlannedGraph:
             if finding.state in states
         )
 
-    def _blocked(self) -> Iterator[Remark]:
+    def _blocked(self) -> Iterator[Blocked]:
         for address, step in self.steps.items():
-            yield from (Remark(address, objection) for objection in step.objections)
+            yield from (Blocked(address, why.detail, code=why.code) for why in step.objections)
             cause = self.held.get(address, address)
             if cause != address and step.action:
-                yield Remark(address, f"held back by {cause}")
+                yield Blocked(address, f"held back by {cause}", code=Code.HELD_BACK)
             elif cause != address and cause in step.resource.node.inputs.values():
-                yield Remark(address, f"it stays as it is, but {cause} no longer passes")
+                detail = f"it stays as it is, but {cause} no longer passes"
+                yield Blocked(address, detail, code=Code.HELD_BACK)
         for orphan in self.orphans:
             if orphan.entry.protected:
-                yield Remark(
+                yield Blocked(
                     orphan.address,
                     "its manifest is gone, and `lifecycle.preventDestroy` forbids forgetting it",
                     "restore the manifest, switch the protection off, apply, and then delete it",
+                    code=Code.PROTECTED,
                 )
 
 

@@ -33,10 +33,10 @@ class Planner:
         validating: bool = False,
     ) -> None:
         self.workspace, self.lock, self.scope = workspace, lock, scope
-        self.context = replace(workspace.context(purpose), validating=validating)
-        self.needed: set[Address] = set()
-        self.context.store.reach()
-        self._assessor = Assessor(workspace, lock, self.context)
+        context = replace(workspace.context(purpose), validating=validating)
+        context.store.reach()
+        self._assessor = Assessor(workspace, lock, context)
+        self.context, self.needed = self._assessor.context, set[Address]()
         self._graph = graph = self._assessor.detached(workspace.graph)
         spelt_out = scope.of_members(workspace.manifests)
         self.excluded = spelt_out.excluded(graph, graph.nodes.keys() | lock.entries.keys())
@@ -65,6 +65,16 @@ class Planner:
         )
         log.debug("%s: identity %s, work %s", address, step.identity, step.work)
         return step
+
+    def watched(self) -> list[Address]:
+        """Return those in scope and on record that change between commits."""
+        known = self._selected & self.lock.entries.keys()
+        return [node.address for node in self._graph if node.is_watched and node.address in known]
+
+    def alone(self, address: Address) -> Step:
+        """Plan one resource that is on record, taking the lock's word for all its inputs."""
+        node = replace(self._graph.nodes[address], inputs={})
+        return self.step(node, Locked(address, self.lock.entries[address]), {})
 
     def read_again(self, address: Address) -> None:
         self._assessor.read_again(address)

@@ -8,30 +8,36 @@ from soupctl.engine.plan.step import Step
 from soupctl.engine.state.integrity import records_of
 from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.identity import digest_json, hex_of
-from soupctl_reconcilers.artifacts import builders
+from soupctl_crds.refusals import Code, Refusal
 from soupctl_reconcilers.contract import AnyResource, Context, Finding, Purpose, State, Work
+from soupctl_reconcilers.outputs import Content
+from soupctl_reconcilers.releases import builders
 
 
 def enforce(step: Step, workspace: Workspace, context: Context, *, clean_only: bool) -> Step:
-    resource, refusals = step.resource, []
+    refusals = list(_refusals(step, context))
+    if clean_only and step.work.makes and not workspace.origin(step.address)[0].clean:
+        detail = "its release has `requireCleanTree`: commit its manifests and data"
+        refusals.append(Refusal(Code.DIRTY_TREE, detail))
+    return step.refused(*step.proposal.refusals, *refusals) if refusals else step
+
+
+def _refusals(step: Step, context: Context) -> Iterator[Refusal]:
+    resource, outputs, store = step.resource, step.outputs, context.store
     replaced = resource.prior and not resource.is_current(step.identity)
     if replaced and resource.spec.lifecycle.prevent_destroy and step.work is not Work.FETCH:
-        refusals.append("it would be replaced, and `lifecycle.preventDestroy` forbids that")
-    if (digest := getattr(step.outputs, "digest", "")) in context.store.purged:
-        context.cache.blob(digest).unlink(missing_ok=True)  # Reading them made a copy.
-        refusals.append("these very records were purged, and cannot be used again: edit them")
-    wanted = step.outputs.artifacts().values() if step.outputs and resource.needed else ()
-    if context.store.erased.intersection([*wanted, *([step.identity] * step.work.makes)]):
-        refusals.append("its weights were erased with a withdrawn version: change data or settings")
+        detail = "it would be replaced, and `lifecycle.preventDestroy` forbids that"
+        yield Refusal(Code.PROTECTED, detail)
+    if isinstance(outputs, Content) and outputs.digest in store.purged:
+        context.cache.blob(outputs.digest).unlink(missing_ok=True)  # Reading them made a copy.
+        detail = "these very records were purged, and cannot be used again: edit them"
+        yield Refusal(Code.ERASED, detail)
+    wanted = outputs.artifacts().values() if outputs and resource.needed else ()
+    if store.erased.intersection(wanted) or (step.work.makes and step.identity in store.erased):
+        detail = "its weights were erased with a withdrawn version: change data or settings"
+        yield Refusal(Code.ERASED, detail)
     if step.ready and resource.needed and context.purpose is not Purpose.OFFLINE:
-        refusals += _unsigned(step, step.ready, context)
-    if clean_only and step.work.makes and not workspace.origin(step.address)[0].clean:
-        refusals.append("its release has `requireCleanTree`: commit its manifests and data")
-    if not refusals:
-        return step
-    return replace(
-        step, proposal=replace(step.proposal, refusals=(*step.proposal.refusals, *refusals))
-    )
+        yield from Code.UNTRUSTED.because(*_unsigned(step, step.ready, context))
 
 
 def _unsigned(step: Step, entry: Entry, context: Context) -> Iterator[str]:

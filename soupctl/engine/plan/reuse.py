@@ -7,9 +7,9 @@ from soupctl.engine.plan.step import Step
 from soupctl.engine.state.integrity import blobs_of
 from soupctl.engine.state.lockfile import BuildRef, Entry, Lock, new_entry
 from soupctl_crds.identity import policy_of
-from soupctl_reconcilers.artifacts import builders
 from soupctl_reconcilers.contract import Context, Proposal, Work
-from soupctl_reconcilers.registry import reconciler_of
+from soupctl_reconcilers.outputs import parse_outputs
+from soupctl_reconcilers.releases import builders
 from soupctl_reconcilers.store.store import BlobError, Condition
 
 
@@ -29,7 +29,7 @@ class Reuse:
         if resource.node.is_reusable and step.identity and is_open:
             found = self._find(step, step.identity, standing, clean_only)
             if found and not (standing and found.build.record == standing.build.record):
-                outputs = reconciler_of(step.address).outputs.model_validate(found.outputs)
+                outputs = parse_outputs(step.address, found.outputs)
                 reuse = Proposal(Work.REUSE, "take an earlier build from the store", outputs)
                 return replace(step, proposal=reuse, ready=found)
         if not (standing and prior):

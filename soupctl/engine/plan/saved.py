@@ -16,8 +16,9 @@ from soupctl.engine.state.lockfile import NAME
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Location, SoupError
 from soupctl_crds.identity import digest_json
+from soupctl_reconcilers import migrations
 from soupctl_reconcilers.contract import Work
-from soupctl_reconcilers.store.files import write_atomically
+from soupctl_reconcilers.disk.files import write_atomically
 from soupctl_reconcilers.store.store import place_of
 
 FORMAT_VERSION = 1
@@ -64,8 +65,7 @@ class SavedPlan:
             if document["format_version"] > FORMAT_VERSION:
                 message = "this plan was saved by a newer soupctl"
                 raise SoupError(message, "upgrade soupctl", location=where)
-            scope = document["scope"]
-            scope.setdefault("exclude", scope.get("without_kinds", ()))  # Its first name.
+            migrations.upgrade_saved_plan(document)
             return TypeAdapter(cls).validate_python(document)
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             remedy = "make one with `soupctl plan --out FILE`"

@@ -1,7 +1,7 @@
 """One resource, as the planner finds it."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from soupctl.engine.plan.reasons import explain
@@ -9,6 +9,7 @@ from soupctl.engine.results import Action, Change, Scored
 from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
+from soupctl_crds.refusals import Refusal
 from soupctl_reconcilers.contract import AnyResource, Finding, Holding, Proposal, Upstream, Work
 from soupctl_reconcilers.outputs import Outputs
 
@@ -80,12 +81,12 @@ class Step:
         return Action.UPDATE if self.resource.is_current(self.identity) else Action.REPLACE
 
     @property
-    def failure(self) -> str | None:
+    def failure(self) -> Refusal | None:
         """What its own outputs object to."""
         return self.outputs.objection() if self.outputs else None
 
     @property
-    def objections(self) -> tuple[str, ...]:
+    def objections(self) -> tuple[Refusal, ...]:
         """Every reason why nothing may be built on this resource."""
         failure = None if self.resource.node.is_advisory else self.failure
         return (*self.proposal.refusals, *([failure] if failure else []))
@@ -94,6 +95,9 @@ class Step:
     def notices(self) -> tuple[str, ...]:
         failure = self.failure if self.resource.node.is_advisory else None
         return (*self.proposal.notices, *([f"in a trial, {failure}"] if failure else []))
+
+    def refused(self, *refusals: Refusal) -> "Step":
+        return replace(self, proposal=replace(self.proposal, refusals=refusals))
 
     def change(self) -> Change:
         assert self.action is not None
@@ -118,7 +122,8 @@ class Step:
     def scores(self) -> Iterator[Scored]:
         """Those that stand or, while it waits to be scored, the last ones."""
         prior = self.resource.prior
-        for check in getattr(self.outputs or (prior and prior.outputs), "checks", ()):
+        outputs = self.outputs or (prior.outputs if prior else None)
+        for check in outputs.results() if outputs else ():
             release = check.release_score.value if check.release_score else None
             figures = check.value, check.interval, check.base_value, release
             yield Scored(self.address, check.name, check.status, self.outputs is not None, *figures)

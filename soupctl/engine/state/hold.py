@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.store.files import sweep
+from soupctl_reconcilers.disk.files import sweep
 
 
 @contextmanager

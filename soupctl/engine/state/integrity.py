@@ -21,7 +21,7 @@ from soupctl_reconcilers.contract import (
     Purpose,
     State,
 )
-from soupctl_reconcilers.outputs import Outputs
+from soupctl_reconcilers.outputs import Outputs, parse_outputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.store import Condition, Store
 
@@ -36,7 +36,7 @@ def read_prior(
             spec = likely
         else:
             spec = entry.parsed_spec(reconciler.schema)
-        outputs = reconciler.outputs.model_validate(entry.outputs)
+        outputs = parse_outputs(address, entry.outputs)
     except ValidationError:
         return None
     if not entry.is_intact or entry.identity != identity(spec, entry.inputs):
@@ -47,13 +47,13 @@ def read_prior(
 
 def blobs_of(address: Address, entry: Entry) -> dict[str, str]:
     """Everything that the entry keeps in the store, by a name fit for messages."""
-    return _blobs(reconciler_of(address).outputs.model_validate(entry.outputs), entry)
+    return _blobs(parse_outputs(address, entry.outputs), entry)
 
 
 def records_of(address: Address, entry: Entry) -> dict[str, str | None]:
     """The records that a builder signs, each with what it is filed under, if the lock says."""
     own = {entry.build.record: entry.identity} if entry.build.record else {}
-    return {**reconciler_of(address).outputs.model_validate(entry.outputs).records(), **own}
+    return {**parse_outputs(address, entry.outputs).records(), **own}
 
 
 def _blobs(outputs: Outputs, entry: Entry) -> dict[str, str]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -15,10 +15,10 @@ from soupctl_crds.fields import Tier, declared
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import RESTORE_LOCK
-from soupctl_reconcilers.outputs import Data
+from soupctl_reconcilers.disk import bounded
+from soupctl_reconcilers.disk.files import write_atomically
+from soupctl_reconcilers.outputs import Data, Outputs, parse_outputs, type_at
 from soupctl_reconcilers.registry import KINDS
-from soupctl_reconcilers.store import bounded
-from soupctl_reconcilers.store.files import write_atomically
 
 _MAX_BYTES = 128 << 20
 NAME = "soupctl.lock"
@@ -78,6 +78,18 @@ class Entry(Data):
 
 
 Entries = dict[Address, Entry]
+OutputsT = TypeVar("OutputsT", bound=Outputs)
+
+
+def recorded(entries: Entries, wanted: type[OutputsT]) -> dict[Address, OutputsT]:
+    """Return the outputs of one type, without those of entries that were edited by hand."""
+    return {
+        address: outputs
+        for address, entry in entries.items()
+        if issubclass(type_at(address), wanted)
+        and entry.is_intact
+        and isinstance(outputs := parse_outputs(address, entry.outputs), wanted)
+    }
 
 
 def new_entry(

@@ -2,19 +2,33 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.state import lockfile
+from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.address import Address
-from soupctl_reconcilers.artifacts import seals
-from soupctl_reconcilers.artifacts.channels.journal import Journal
-from soupctl_reconcilers.outputs import WEIGHTS, DatasetOutputs, Seal
+from soupctl_reconcilers.outputs import (
+    WEIGHTS,
+    AdapterOutputs,
+    ChannelOutputs,
+    Content,
+    DatasetOutputs,
+    GateOutputs,
+    ModelOutputs,
+    ReleaseOutputs,
+    Seal,
+    parse_outputs,
+)
+from soupctl_reconcilers.outputs.server import ServerOutputs
+from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.store.builds import BUILDS, UPSTREAM, Build, read_build
 from soupctl_reconcilers.store.inventory import Inventory
-from soupctl_reconcilers.store.store import JOURNAL, BlobError
+from soupctl_reconcilers.store.store import BlobError, Store
+from soupctl_reconcilers.walk import walk
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError)
 
@@ -52,13 +66,13 @@ class Past:
         self.gaps: list[str] = []
         """Words for each part of the past that could not be read."""
         self._read_locks(workspace)
-        self._read_store(workspace)
+        self._read_store(workspace.store)
 
     def addresses_of(self, digest: str) -> list[Address]:
         return sorted(address for address, had in self.digests.items() if digest in had)
 
     def _read_locks(self, workspace: Workspace) -> None:
-        """As plain JSON, and each entry just once, since most commits change few of them."""
+        """Parse each entry just once, since most commits change few of them."""
         checkout, previous = workspace.checkout, dict[str, Any]()
         if checkout.is_shallow:
             self.gaps.append("commits that this shallow clone lacks: run `git fetch --unshallow`")
@@ -67,80 +81,83 @@ class Past:
                 entries = json.loads(data)["resources"]
                 for address, entry in entries.items():
                     if previous.get(address) != entry:
-                        self._note_entry(Address(address), entry, commit)
+                        self._note_entry(Address(address), Entry.model_validate(entry), commit)
                 previous = entries
             except _DAMAGE:
                 self.gaps.append(f"the lock of commit {commit[:12]}, which is damaged")
         for address, locked in lockfile.Lock.read(workspace.root).entries.items():
             try:
-                self._note_entry(address, dict(locked), None)
+                self._note_entry(address, locked, None)
             except _DAMAGE:
                 self.gaps.append(f"the lock's entry for {address}, which is damaged")
         if not self.digests:
             self.gaps.append("the source files: nothing has been applied yet")
 
-    def _note_entry(self, address: Address, entry: dict[str, Any], commit: str | None) -> None:
-        outputs = entry["outputs"]
-        self._note_outputs(address, outputs)
-        if address.kind == "adapter" or "prompts" in entry["inputs"]:
-            made = self._note_build(entry["identity"], entry["inputs"], outputs)
+    def _note_entry(self, address: Address, entry: Entry, commit: str | None) -> None:
+        match outputs := parse_outputs(address, entry.outputs):
+            case GateOutputs(checks=checks):
+                self.scored |= {(address, d) for c in checks for d in c.adapter_score.derived_from}
+            case ReleaseOutputs(seal=seal):
+                self.seals[seal.name, seal.version] = seal
+            case ChannelOutputs() | ServerOutputs():
+                canary = outputs.canary if isinstance(outputs, ServerOutputs) else None
+                for held in filter(None, (outputs.seal, canary)):
+                    self.seals[held.name, held.version] = held
+                    self.held[address, held.version] = commit is None
+            case ModelOutputs() | DatasetOutputs():
+                self._note_content(address, outputs)
+                for file in outputs.files.values():
+                    self.files[file].add(outputs.digest)
+            case AdapterOutputs():
+                self._note_content(address, outputs)
+        if isinstance(outputs, AdapterOutputs | DatasetOutputs) and entry.build.record:
+            made = self._note_build(entry.identity, entry.inputs, outputs)
             made.addresses.add(address)
             made.commit = made.commit or commit
-        elif address.kind == "gate":
-            scores = (check["adapterScore"] for check in outputs["checks"])
-            self.scored |= {(address, d) for score in scores for d in score.get("derivedFrom", ())}
-        elif "seal" in outputs:
-            seal = Seal.model_validate(outputs["seal"])
-            self.seals[seal.name, seal.version] = seal
-            if address.kind != "release":
-                self.held[address, seal.version] = commit is None
-            if "canary" in outputs:
-                self.held[address, outputs["canary"]["version"]] = commit is None
 
-    def _note_outputs(self, address: Address, outputs: dict[str, Any]) -> None:
-        if address.kind in ("model", "dataset", "adapter"):
-            self.digests[address].add(outputs["digest"])
-        if address.kind in ("model", "dataset"):
-            for file in outputs["files"].values():
-                self.files[file].add(outputs["digest"])
-        if address.kind == "dataset":
-            data = DatasetOutputs.model_validate(outputs)
-            self.datasets[data.digest, data.train.digest] = data
+    def _note_content(self, address: Address, outputs: Content) -> None:
+        self.digests[address].add(outputs.digest)
+        if isinstance(outputs, DatasetOutputs):
+            self.datasets[outputs.digest, outputs.train.digest] = outputs
 
-    def _note_build(self, identity: str, inputs: dict[str, str], outputs: dict[str, Any]) -> Made:
-        digest, weights = (
-            outputs["digest"],
-            outputs["files"].get(WEIGHTS, outputs.get("train", outputs)["digest"]),
-        )
-        is_opaque = "source" in inputs
-        made = Made(identity, digest, weights, set(inputs.values()), is_opaque=is_opaque)
-        return self.builds.setdefault((identity, digest), made)
+    def _note_build(
+        self, identity: str, inputs: dict[str, str], outputs: AdapterOutputs | DatasetOutputs
+    ) -> Made:
+        learnt = outputs.train.digest if isinstance(outputs, DatasetOutputs) else outputs.digest
+        weights, is_opaque = outputs.files.get(WEIGHTS, learnt), "source" in inputs
+        made = Made(identity, outputs.digest, weights, set(inputs.values()), is_opaque=is_opaque)
+        return self.builds.setdefault((identity, outputs.digest), made)
 
-    def _read_store(self, workspace: Workspace) -> None:
-        store = workspace.store
+    def _read_store(self, store: Store) -> None:
+        builds, versions = list[Build](), Versions(store)
         for record in Inventory(store).members[BUILDS]:
             with suppress(BlobError):
-                self._note_record(read_build(store, record), "")
-        for seal in seals.every(store):
+                builds.append(read_build(store, record))
+        for seal in versions:
             self.seals[seal.name, seal.version] = seal
-            if build := seals.build_of(store, seal):
-                self._note_record(build, "")
-        journals = {entry.key.rpartition("/")[0] for entry in store.backend.list(JOURNAL)}
-        for address in (Address(key.removeprefix(f"{JOURNAL}/")) for key in journals):
-            moves = [entry.pointer.version for entry in Journal(store, address).newest_first()]
+            builds += filter(None, [versions.build_of(seal)])
+        for build, owner in walk(((each, "") for each in builds), _parents, key=id):
+            self._note_record(build, owner)
+        for address in versions.channels():
+            moves = [entry.pointer.version for entry in versions.journal(address).newest_first()]
             self.held |= {(address, version): version == moves[0] for version in moves if version}
 
     def _note_record(self, build: Build, owner: str) -> None:
         """`owner` sets another owner's names apart from this workspace's."""
-        made = self._note_build(build.identity, build.inputs, build.outputs)
+        made = self._note_build(build.identity, build.inputs, build.parsed)
         for role, material in build.provenance.materials.items():
-            within = owner or (f"{material.address} > " if role == UPSTREAM else "")
-            if material.address.kind == "dataset":
-                data = DatasetOutputs.model_validate(material.outputs)
-                self.datasets[data.digest, data.train.digest] = data
-            if "digest" in material.outputs and role != UPSTREAM:
-                self.digests[Address(within + material.address)].add(material.outputs["digest"])
+            if not isinstance(outputs := material.parsed, Content):
+                continue
+            if role != UPSTREAM:
+                self._note_content(Address(owner + material.address), outputs)
             if material.build:
-                made.made_from.add(material.build.outputs.get("train", material.outputs)["digest"])
+                rows = outputs.train if isinstance(outputs, DatasetOutputs) else outputs
+                made.made_from.add(rows.digest)
                 made.is_opaque = False
-                self._note_record(material.build, within)
+
+
+def _parents(record: tuple[Build, str]) -> Iterator[tuple[Build, str]]:
+    build, owner = record
+    for role, material in build.provenance.materials.items():
+        if material.build:
+            yield material.build, owner or (f"{material.address} > " if role == UPSTREAM else "")

@@ -11,7 +11,10 @@ from soupctl.operations.trace.rows import rows_with
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.identity import hex_of, short
+from soupctl_reconcilers.outputs import ChannelOutputs, Outputs, type_at
+from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.records.snapshot import read_rows
+from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.store.store import BlobError, Store
 
 _SHORTEST_DIGEST = 8
@@ -59,13 +62,14 @@ def trace(directory: Path, address: Address | None, digest: str | None, text: st
         for m in builds
     ]
     found.releases = [{"name": name, "version": version} for name, version in versions]
+    known = Versions(store)
     found.withdrawn = [
-        {"name": mark.name, "version": mark.version, "erased": mark.weights in store.erased}
-        for mark in store.withdrawn
-        if (mark.name, mark.version) in versions
+        {"name": name, "version": version, "erased": known.is_erased(withdrawal)}
+        for name, version in versions
+        if (withdrawal := known.withdrawn(name).get(version))
     ]
     found.channels, found.servers = (
-        list(_holders(kind, versions, past)) for kind in ("channel", "server")
+        list(_holders(each, versions, past)) for each in (ChannelOutputs, ServerOutputs)
     )
     found.gates = sorted(
         {gate for gate, data in past.scored if data in snapshots & {w for w, _ in past.datasets}}
@@ -143,7 +147,9 @@ def _spread(start: set[str], past: Past) -> list[Made]:
     return found
 
 
-def _holders(kind: str, versions: list[tuple[str, str]], past: Past) -> Iterator[dict[str, Any]]:
+def _holders(
+    outputs: type[Outputs], versions: list[tuple[str, str]], past: Past
+) -> Iterator[dict[str, Any]]:
     for (address, version), now in sorted(past.held.items()):
-        if address.kind == kind and (address.key, version) in versions:
-            yield {kind: address.name, "name": address.key, "version": version, "now": now}
+        if type_at(address) is outputs and (address.key, version) in versions:
+            yield {address.kind: address.name, "name": address.key, "version": version, "now": now}

@@ -12,6 +12,8 @@ from soupctl.operations.tracking.sinks import Sink, open_sink
 from soupctl_crds.address import Address
 from soupctl_crds.workspace import Tracker
 from soupctl_reconcilers import events
+from soupctl_reconcilers.contract import Work
+from soupctl_reconcilers.outputs import Content, GateOutputs, Outputs, ReleaseOutputs
 
 _TO_DRAIN = 60
 _TRACKED = ("train", "merge", "import", "evaluate", "judge", "publish")
@@ -64,7 +66,7 @@ class Feed:
                 self._open[twin] if twin else open_sink(self._tracker, event.adapter, self._root)
             )
             self._runs[address] = event.adapter
-            if address.kind == "adapter":
+            if Work(event.work).makes:
                 self._open[address].describe(dict(flat(event.settings)))
         elif isinstance(event, events.Advanced) and event.values and address in self._open:
             self._open[address].measure(
@@ -78,15 +80,17 @@ class Feed:
                 sink.close(failed=isinstance(event, events.Failed))
 
 
-def _report(address: Address, outputs: Mapping[str, Any], sink: Sink) -> None:
-    gate = "/".join([address.name, *address.key.split("/")[1:]])
-    for check in outputs.get("checks", ()):
-        name = f"gate/{gate}/{check['name']}"
-        sink.measure(0, {name: check["value"], f"{name}/base": check["baseValue"]})
-    if seal := outputs.get("seal"):
-        sink.describe({f"release/{seal['name']}/{seal['version']}": seal["adapter"]})
-    elif digest := outputs.get("digest"):
-        sink.describe({"digest": digest})
+def _report(address: Address, outputs: Outputs | None, sink: Sink) -> None:
+    match outputs:
+        case GateOutputs(checks=checks):
+            gate = "/".join([address.name, *address.key.split("/")[1:]])
+            for check in checks:
+                name = f"gate/{gate}/{check.name}"
+                sink.measure(0, {name: check.value, f"{name}/base": check.base_value})
+        case ReleaseOutputs(seal=seal):
+            sink.describe({f"release/{seal.name}/{seal.version}": seal.adapter})
+        case Content(digest=digest):
+            sink.describe({"digest": digest})
 
 
 def flat(value: Any, path: str = "") -> Iterator[tuple[str, str]]:

@@ -7,6 +7,7 @@ from soupctl.operations.report import ResourceReport
 from soupctl.views import channels
 from soupctl.views.html.markup import TONES, Markup, badge, table, tag
 from soupctl_crds.address import Address
+from soupctl_reconcilers.outputs import ReleaseOutputs, WithdrawalOutputs, type_at
 
 Resources = Mapping[Address, ResourceReport]
 _SHOWN = 8
@@ -37,7 +38,7 @@ def releases(resources: Resources) -> list[Markup]:
     """Those that are not settled everywhere come first."""
     columns, held = channels.grid(r.status.holding for r in resources.values() if r.status.holding)
     withdrawn = defaultdict(list)
-    for address in (a for a in resources if a.kind == "release" and a.key):
+    for address in (a for a in resources if type_at(a) is WithdrawalOutputs):
         withdrawn[address.name].append(address.key)
 
     def cell(address: Address, version: str | None, since: str | None = None) -> object:
@@ -59,7 +60,7 @@ def releases(resources: Resources) -> list[Markup]:
         return is_settled, [release.name, cell(release, version), *cells, *[gone] * bool(withdrawn)]
 
     rows = sorted(
-        (row(a) for a in resources if a.kind == "release" and not a.key), key=lambda pair: pair[0]
+        (row(a) for a in resources if type_at(a) is ReleaseOutputs), key=lambda pair: pair[0]
     )
     heading = ("Release", "Published", *columns, *["Withdrawn"] * bool(withdrawn))
     return [tag("h2", "Fleet"), table(heading, (cells for _, cells in rows))] if rows else []

@@ -12,7 +12,14 @@ from soupctl.views.text import value
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import State
-from soupctl_reconcilers.outputs import CheckResult, Seal
+from soupctl_reconcilers.outputs import (
+    AdapterOutputs,
+    CheckResult,
+    GateOutputs,
+    ReleaseOutputs,
+    Seal,
+    type_at,
+)
 
 Resources = Mapping[Address, ResourceReport]
 _GRAPHED = 40
@@ -37,22 +44,27 @@ def render(name: str, resources: Resources) -> str:
         graph = charts.graph({a: p.status.inputs for a, p in resources.items()}, states)
         is_large = len(resources) > _GRAPHED
         body.append(tag("details", tag("summary", "Graph"), graph) if is_large else graph)
-    cards = {"release": _release, "gate": _gate, "adapter": _adapter}
-    by_kind = defaultdict(list)
+    cards = {
+        ReleaseOutputs: ("Releases", _release),
+        GateOutputs: ("Gates", _gate),
+        AdapterOutputs: ("Adapters", _adapter),
+    }
+    by_type = defaultdict[type | None, list[ResourceReport]](list)
     for address, resource in resources.items():
-        kind = address.kind
-        is_part = kind != "gate" and address.key
-        by_kind[kind if kind in cards and not is_part else ""].append(resource)
-    for kind, card in cards.items():
-        body += [tag("h2", f"{kind.title()}s")] * bool(by_kind[kind])
-        body += [_card(resource, card(resource, resources)) for resource in by_kind[kind]]
+        is_merged = type_at(address) is AdapterOutputs and address.key
+        has_card = type_at(address) in cards and not is_merged
+        by_type[type_at(address) if has_card else None].append(resource)
+    for outputs, (title, card) in cards.items():
+        if by_type[outputs]:
+            body.append(tag("h2", title))
+            body += [_card(each, card(each, resources)) for each in by_type[outputs]]
     rows = [
         (
             tag("span", p.status.address, id=p.status.address),
             badge(p.status.state),
             p.status.detail,
         )
-        for p in by_kind[""]
+        for p in by_type[None]
     ]
     body += tag("h2", "Everything else"), table(("Resource", "State", ""), rows)
     style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
@@ -83,7 +95,7 @@ def _release(resource: ResourceReport, resources: Resources) -> object:
     built = (
         p
         for a, p in resources.items()
-        if a.kind == "adapter" and p.shown.get("digest") == seal.adapter
+        if type_at(a) is AdapterOutputs and p.shown.get("digest") == seal.adapter
     )
     if adapter := next(built, None):
         facts["Lineage"] = _lineage(adapter, resources)

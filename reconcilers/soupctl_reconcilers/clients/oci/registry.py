@@ -11,8 +11,8 @@ from pydantic import Field, ValidationError
 
 from soupctl_crds.identity import canonical, digest_bytes
 from soupctl_reconcilers.clients.oci.session import Session
+from soupctl_reconcilers.disk.files import hash_file
 from soupctl_reconcilers.outputs import Data
-from soupctl_reconcilers.store.files import hash_file
 
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"

@@ -13,8 +13,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 
 from soupctl_crds.training import ALL_LINEAR, Lora
+from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.llm import targets
-from soupctl_reconcilers.store import bounded
 
 _BYTES = {"F64": 8, "F32": 4, "BF16": 2, "F16": 2}
 _TOWER = re.compile(r"vis(ion|ual)|audio|projector")

@@ -1,3 +1,3 @@
-"""Training: the run, trl's loop, and a module for each method."""
+"""Training: the run, its loop, and a module for each method."""
 
 import soupctl_reconcilers.llm.no_hub_kernels  # noqa: F401

@@ -9,7 +9,6 @@ from pathlib import Path
 import safetensors.torch
 import torch
 from transformers import PreTrainedModel
-from trl.trainer.utils import disable_dropout_in_model
 
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
@@ -264,7 +263,9 @@ def _objective(
     spec = preprocessor.spec
     has_reference = preprocessor.objective.has_reference and spec.beta > 0
     if has_reference:  # The base's own dropout would set the model apart from its reference.
-        disable_dropout_in_model(model)
+        for module in model.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0
     if data.parent:
         adapted = lora.continue_from(model, data.parent, spec.lora.dropout)
     else:

@@ -10,7 +10,6 @@ from soupctl_crds.diagnostics import some
 from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
-from soupctl_reconcilers.records.remarks import Correction
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,6 @@ def _is_unquoted(file: File, header: DelimitedHeader) -> bool:
         return _is_whole_without_quotes(file, header)
     if line is None or not _is_whole_without_quotes(file, header):
         return False
-    file.remarks.corrections.add(Correction.QUOTES)
     file.notices.append(f"has a stray quote on line {line}, so its quotes were read as text")
     return True
 

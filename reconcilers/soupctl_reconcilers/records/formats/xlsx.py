@@ -19,7 +19,6 @@ from soupctl_crds.diagnostics import some, suggest
 from soupctl_reconcilers.records.errors import ROW_LIMIT, ReadError, SourceRow, too_long
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, find_header, named_rows
-from soupctl_reconcilers.records.remarks import Correction
 
 _MAX_ROWS, _MAX_SHEET, _MAX_PART = 2**20, 2**31, 2**28
 _MERGED = re.compile(rb"mergeCell [^<>]*?ref=.([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})")
@@ -32,7 +31,6 @@ def read_xlsx(file: File) -> Iterator[SourceRow]:
     with _opened(file) as (values, formulas):
         title, header = _choose_sheet(values, formulas, file)
         rows = _rows(values[title], formulas[title], len(header.names))
-        file.remarks.corrections.add(Correction.SHEETS)
         yield from named_rows(_filled_down(rows, _merged(values[title], file)), header, file)
 
 

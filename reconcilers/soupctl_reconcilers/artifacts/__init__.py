@@ -1,1 +1,0 @@
-"""Signed releases, wherever they are: their layout, signing, verifying and destinations."""

@@ -1,0 +1,74 @@
+"""What an adapter descends from, as its manifests declare it."""
+
+from collections.abc import Iterator
+
+from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.address import Address
+from soupctl_crds.dataset import HUB, DatasetSpec
+from soupctl_crds.generation import Generate
+from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.merging import Import
+from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.contract.resource import Catalog, SpecT
+from soupctl_reconcilers.walk import walk
+
+MERGED = "merged"
+"""The last part of the address of a whole model and of its gates, and its role as an input."""
+
+
+def training_data(catalog: Catalog, adapter: Address) -> list[Address]:
+    """The datasets that the adapter or any of its ancestors is trained on."""
+    specs = _ancestry(catalog, adapter).values()
+    return list(dict.fromkeys(dataset for spec in specs for dataset in spec.sources("dataset")))
+
+
+def imports(catalog: Catalog, adapter: Address) -> dict[Address, Import]:
+    """Those among the adapter and its ancestors that were made elsewhere."""
+    ancestry = _ancestry(catalog, adapter)
+    return {address: spec.import_ for address, spec in ancestry.items() if spec.import_}
+
+
+def declared_data(catalog: Catalog, adapter: Address) -> list[Address]:
+    """The workspace's datasets that those imports list as theirs, by name or by source."""
+    names = {each.name for spec in imports(catalog, adapter).values() for each in spec.datasets}
+    datasets = catalog.specs(DatasetSpec) if names else {}
+    return [
+        address
+        for address, spec in datasets.items()
+        if names
+        & {address, address.name, *(s.removeprefix(HUB) for s in spec.source), *spec.source}
+    ]
+
+
+def _ancestry(catalog: Catalog, adapter: Address) -> dict[Address, AdapterSpec]:
+    found = walk([adapter], lambda each: catalog.spec(each, AdapterSpec).sources("adapter"))
+    return {address: catalog.spec(address, AdapterSpec) for address in found}
+
+
+def holdouts(catalog: Catalog, adapter: Address) -> list[Address]:
+    """The datasets whose holdouts test the adapter: its own, or with none, its ancestors'."""
+    own = catalog.spec(adapter, AdapterSpec).sources("dataset")
+    return own or training_data(catalog, adapter) or declared_data(catalog, adapter)
+
+
+def releases(catalog: Catalog, adapter: Address) -> dict[Address, ReleaseSpec]:
+    return catalog.referrers(adapter, ReleaseSpec)
+
+
+def merged(catalog: Catalog, adapter: Address) -> Address | None:
+    """The adapter as a whole model, if a Release asks for that."""
+    is_wanted = any(spec.format == "merged" for spec in releases(catalog, adapter).values())
+    return Address.of("adapter", adapter.name, MERGED) if is_wanted else None
+
+
+def behind(catalog: Catalog, adapter: Address, schema: type[SpecT]) -> dict[Address, SpecT]:
+    """Return the models, datasets or adapters that have shaped it, through teachers too."""
+
+    def inputs(address: Address) -> Iterator[Address]:
+        spec = catalog.spec(address, ResourceSpec)
+        made = spec.generate if isinstance(spec, DatasetSpec) else spec
+        if isinstance(made, AdapterSpec | Generate):
+            yield from (each for each in made.inputs.values() if each in catalog)
+
+    found = {address: catalog.spec(address, ResourceSpec) for address in walk([adapter], inputs)}
+    return {address: spec for address, spec in found.items() if isinstance(spec, schema)}

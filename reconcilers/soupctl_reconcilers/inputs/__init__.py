@@ -1,1 +1,0 @@
-"""What several kinds need to know of their inputs: a base's files, an adapter's lineage."""

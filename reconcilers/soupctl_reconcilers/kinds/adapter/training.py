@@ -1,0 +1,362 @@
+"""An adapter that is trained."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+from soupctl_crds.diagnostics import SoupError, count
+from soupctl_crds.identity import canonical, digest_json, identity
+from soupctl_crds.refusals import Code
+from soupctl_crds.training import Lora, Train
+from soupctl_reconcilers.bases.model_files import open_base
+from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
+from soupctl_reconcilers.formats import limits
+from soupctl_reconcilers.grading.workspace_files import Loads
+from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
+from soupctl_reconcilers.llm.methods import METHODS
+from soupctl_reconcilers.outputs import (
+    CONFIG,
+    WEIGHTS,
+    AdapterOutputs,
+    DatasetOutputs,
+    EnvironmentOutputs,
+    ModelOutputs,
+)
+from soupctl_reconcilers.records.record import Row
+from soupctl_reconcilers.records.sample import Choice, choose
+from soupctl_reconcilers.records.snapshot import Tally, read_rows
+from soupctl_reconcilers.sources import loaded
+from soupctl_reconcilers.store.store import BlobError
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.kinds.adapter.estimates import Estimator
+    from soupctl_reconcilers.llm.train.run import Trained, TrainingData
+
+_CURVE_POINTS = 500
+_HOLDS = {
+    "conversation": "prompts with answers",
+    "preference": "preference pairs",
+    "labelled": "answers labelled good or bad",
+    "text": "raw text",
+    "prompts": "prompts with no answers",
+}
+
+
+@dataclass(frozen=True)
+class Facts:
+    sources: Mapping[str, str] = field(default_factory=dict)
+    """The files of its reward functions."""
+    digests: Mapping[str, str | None] = field(default_factory=dict)
+    """Of those functions, and of the kept columns and the files that they read."""
+    findings: tuple[Finding, ...] = ()
+
+
+class Training(Recipe[Facts]):
+    def resolve(self, resource: Adapter, context: Context) -> Facts:
+        _require_a_row_for_each_process(resource)
+        facts = _reward_facts(resource, context) if _train(resource).rewards else Facts()
+        if _datasets(resource):
+            _require_rows(resource)
+        if facts.sources:
+            revision = loaded.revision(resource, self.identify(resource, facts), context)
+            facts = replace(facts, digests={**facts.digests, **revision})
+        return facts
+
+    def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
+        spec, model = _train(resource), resource.known("model", ModelOutputs)
+        inputs = {"model": model.digest if model else None}
+        for role in spec.datasets:
+            dataset = resource.known(role, DatasetOutputs)
+            inputs[role] = dataset.train.digest if dataset else None
+        if any(portion.weight != 1 for portion in spec.dataset):
+            inputs["weights"] = digest_json([portion.weight for portion in spec.dataset])
+        if spec.parent:
+            parent = _parent(resource)
+            inputs["from"] = parent.digest if parent else None
+        return {**inputs, **facts.digests}
+
+    def observe(self, resource: Adapter, facts: Facts) -> tuple[Finding, ...]:
+        return facts.findings
+
+    def propose(self, resource: Adapter, facts: Facts) -> Proposal:
+        processes = resource.spec.execution.processes
+        flaws = tuple(
+            f"{resource.node.inputs[role]} has {flaw}"
+            for role in _train(resource).datasets
+            if (dataset := resource.known(role, DatasetOutputs))
+            for flaw in dataset.flaws or ()
+        )
+        needs, refusals = tuple(resource.upstream), Code.BAD_DATA.because(*flaws)
+        return Proposal(Work.TRAIN, needs=needs, refusals=refusals, processes=processes)
+
+    def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
+        if not _datasets(resource):
+            return proposal
+        estimate = _estimator(resource, context).estimate()
+        return replace(
+            proposal, summary=estimate.summary, estimate=estimate.figures, notices=estimate.notices
+        )
+
+    def preflight(self, resource: Adapter, facts: Facts, context: Context) -> None:
+        from soupctl_reconcilers.llm.machine import require_usable
+        from soupctl_reconcilers.llm.train.run import fitted, preflight
+
+        require_usable(host.accelerator())
+        if not _datasets(resource):
+            return  # A teacher is still to write its rows.
+        spec = _train(resource)
+        training_data = _training_data(resource, facts, loaded.watch(context), context)
+        base = open_base(resource.input("model", ModelOutputs), context)
+        found = preflight(base, training_data, spec, resource.spec.execution)
+        parent = _parent(resource)
+        exists = parent and all(map(context.store.has, parent.files.values()))
+        folder = context.store.checkout(parent.files) if parent and exists else None
+        _estimator(resource, context).note_lengths(found)
+        fitted(base, spec, resource.spec.execution, found.lengths, folder)
+
+    def build(self, resource: Adapter, facts: Facts, context: Context) -> Built:
+        from soupctl_reconcilers.kinds.adapter.resuming import open_checkpoints
+        from soupctl_reconcilers.llm.train.run import train
+
+        spec, model = _train(resource), resource.input("model", ModelOutputs)
+        pinned = resource.input("environment", EnvironmentOutputs).pins.get(host.platform_name())
+        packages = {*(pinned.packages if pinned else host.STACK)}
+        pin = host.installed(packages | {"bitsandbytes"} if spec.needs_bitsandbytes else packages)
+        inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
+        own = identity(resource.spec, inputs)
+        parent, loads = _parent(resource), loaded.watch(context)
+        training_data = replace(
+            _training_data(resource, facts, loads, context),
+            holdout=_holdout(resource, context),
+            parent=context.store.checkout(parent.files) if parent else None,
+        )
+        run = digest_json([own, pin.digest, *loads.files.values()])
+        checkpoints = open_checkpoints(run, [own, *inputs.values()], context)
+        with context.cache.scratch() as folder:
+            folder.mkdir()
+            trained = train(
+                open_base(model, context),
+                training_data,
+                spec,
+                resource.spec.execution,
+                output=folder,
+                checkpoints=checkpoints,
+                base_name=model.public_name,
+                base_revision=model.commit,
+                progress=context.progress,
+            )
+            config = json.loads((folder / CONFIG).read_bytes())
+            files = {name: context.store.put_file(folder / name) for name in (CONFIG, WEIGHTS)}
+        _estimator(resource, context).note_rate(trained)
+        validated = trained.validation_curve
+        outputs = AdapterOutputs(
+            digest=digest_json(files),
+            files=files,
+            rank=parent.rank if parent else spec.lora.rank,
+            variant=parent.variant if parent else _variant(spec.lora, config),
+            loaded=loads.files or None,
+            steps=trained.steps,
+            rows=trained.rows,
+            dropped_rows=trained.dropped,
+            loss=round(trained.final_loss, 6),
+            validation_loss=round(validated[-1][1], 6) if validated else None,
+        )
+        if parent:
+            outputs = outputs.model_copy(update=_inherited(parent, config))
+        details = {"environment": pin.plain(), **_details(trained)}
+        return Built(outputs, details, checkpoints.folder)
+
+    def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
+        """The first training rows as the model sees them, in pieces that are trained or not."""
+        host.require_training_stack()
+        from soupctl_reconcilers.llm.data.encoder import token_spans
+        from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
+
+        if (model := resource.known("model", ModelOutputs)) is None:
+            raise SoupError(
+                "its model is not downloaded yet",
+                f"run `soupctl apply --target {resource.node.inputs['model']}`",
+            )
+        base = open_base(model, context)
+        preprocessor = Preprocessor(base, _train(resource))
+        shown = [row for data in _datasets(resource) for row in islice(_rows(data, context), rows)]
+        return [
+            {
+                "row": number,
+                "pieces": [
+                    {"text": text, "trained": on}
+                    for text, on in token_spans(
+                        base, record, lambda r: preprocessor.example(r).sequences
+                    )
+                ],
+            }
+            for number, record in shown
+        ]
+
+
+def _train(resource: Adapter) -> Train:
+    assert resource.spec.train is not None
+    return resource.spec.train
+
+
+def _datasets(resource: Adapter) -> list[DatasetOutputs]:
+    """All of them, or none while any is unknown."""
+    known = [resource.known(role, DatasetOutputs) for role in _train(resource).datasets]
+    return [dataset for dataset in known if dataset] if all(known) else []
+
+
+def _parent(resource: Adapter) -> AdapterOutputs | None:
+    return resource.known("from", AdapterOutputs) if _train(resource).parent else None
+
+
+def _variant(lora: Lora, config: dict[str, Any]) -> str | None:
+    if lora.use_dora or lora.modules_to_save:
+        return limits.DORA if lora.use_dora else limits.TRAINED_WHOLE
+    return "adapted experts" if config.get("target_parameters") else None
+
+
+def _inherited(parent: AdapterOutputs, config: dict[str, Any]) -> dict[str, list[str] | None]:
+    """What formats and servers must know of a shape that the spec does not give."""
+    changed = [*(parent.vocabulary_layers or ()), *(config.get("modules_to_save") or ())]
+    return {
+        "vocabulary_layers": limits.vocabulary_layers(changed) or None,
+        "scaling": limits.scaling(config) or None,
+    }
+
+
+def _require_a_row_for_each_process(resource: Adapter) -> None:
+    processes, rows = resource.spec.execution.processes, _train(resource).batch_size
+    if processes > rows:
+        raise SoupError(
+            f"{processes:,} processes cannot share a batch of {count(rows, 'row')}",
+            "lower `processes`: `batchSize` counts the rows of all of them together",
+            field=("spec", "execution", "processes"),
+        )
+
+
+def _require_rows(resource: Adapter) -> None:
+    spec = _train(resource)
+    for index, (portion, dataset) in enumerate(zip(spec.dataset, _datasets(resource), strict=True)):
+        at, holds = ("spec", "train", "dataset", index), _HOLDS[dataset.layout]
+        methods = [name for name, traits in METHODS.items() if dataset.layout in traits.layouts]
+        if not dataset.train.rows:
+            message = f"dataset/{portion.name} has no rows outside its holdout"
+            raise SoupError(message, "lower its `holdout`", field=at)
+        if spec.method not in methods:
+            raise SoupError(
+                f"dataset/{portion.name} holds {holds}, which `{spec.method}` cannot learn from",
+                "use " + " or ".join(f"`method: {method}`" for method in methods)
+                if methods
+                else "have a teacher answer them, in a Dataset with `generate`",
+                field=at,
+            )
+
+
+def _rows(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:
+    snapshot = context.store.path(dataset.digest, reread=True)
+    return read_rows(snapshot, dataset, "holdout" if held_out else "train")
+
+
+def _holdout(resource: Adapter, context: Context) -> Choice | None:
+    datasets, most = _datasets(resource), resource.spec.execution.validation_rows
+    if not (most and any(dataset.holdout.rows for dataset in datasets)):
+        return None
+    held = chain.from_iterable(_rows(dataset, context, held_out=True) for dataset in datasets)
+    trained = chain.from_iterable(_rows(dataset, context) for dataset in datasets)
+    # Numbered afresh, since two datasets have the same numbers.
+    return choose(enumerate(record for _, record in held), trained, most)
+
+
+def _training_data(
+    resource: Adapter, facts: Facts, loads: Loads, context: Context
+) -> "TrainingData":
+    from soupctl_reconcilers.llm.train.run import TrainingData
+    from soupctl_reconcilers.sources.rewards import compiled
+
+    rewards = _train(resource).rewards
+    return TrainingData(
+        [_rows(dataset, context) for dataset in _datasets(resource)],
+        reward=compiled(rewards, facts.sources, loads) if rewards else None,
+    )
+
+
+def _estimator(resource: Adapter, context: Context) -> "Estimator":
+    from soupctl_reconcilers.kinds.adapter.estimates import Estimator
+
+    spec, model = resource.spec, resource.known("model", ModelOutputs)
+    return Estimator(
+        _train(resource), spec.execution, model, _datasets(resource), _parent(resource), context
+    )
+
+
+def _reward_facts(resource: Adapter, context: Context) -> Facts:
+    from soupctl_reconcilers.sources.rewards import code_digests, read_sources
+
+    rewards = _train(resource).rewards
+    sources = read_sources(rewards, context.root)
+    facts = Facts(sources, code_digests(rewards, sources))
+    if not any(reward.columns for reward in rewards):
+        return facts
+    try:
+        digests = [_kept_digest(resource, data, context) for data in _datasets(resource)]
+        digest = digest_json(digests) if digests else None
+    except BlobError:
+        # Only a pinned dataset goes unread, and its pin stands for its rows.
+        digest = resource.prior.inputs.get("columns") if resource.prior else None
+        unread = Finding(State.UNCHECKED, "the columns that its rewards use were not read")
+        facts = replace(facts, findings=(unread,))
+    return replace(facts, digests={**facts.digests, "columns": digest})
+
+
+def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -> str:
+    """Of the training rows' values in the columns that rewards read."""
+    readers = {c: i for i, reward in enumerate(_train(resource).rewards) for c in reward.columns}
+    columns = sorted(readers)
+
+    def compute() -> str:
+        tally = Tally()
+        for _, record in _rows(dataset, context):
+            kept = record.get("kept", {})
+            if missing := next((column for column in columns if column not in kept), None):
+                raise SoupError(
+                    f"a dataset of this adapter does not keep `{missing}`",
+                    "add it to the dataset's `keep`",
+                    field=("spec", "train", "rewards", readers[missing], "columns"),
+                )
+            tally.add([canonical([kept[column] for column in columns])])
+        return tally.digest
+
+    key = dataset.digest, dataset.holdout_share, columns
+    return context.cache.memo("kept columns", *key, compute=compute)
+
+
+def _details(trained: "Trained") -> dict[str, Any]:
+    from soupctl_reconcilers.kinds.adapter.estimates import cost
+    from soupctl_reconcilers.llm.code import code_digest
+
+    price = trained.execution.price_per_hour
+    return {
+        "execution": trained.execution.model_dump(by_alias=True, exclude_none=True),
+        "device": trained.device,
+        "precision": trained.precision,
+        "path": trained.path,
+        "fallbackReason": trained.fallback_reason,
+        "kernels": list(trained.kernels),
+        "code": code_digest(),
+        "tokens": trained.tokens,
+        "seconds": round(trained.seconds, 1),
+        "cost": None if price is None else round(cost(trained.seconds, price), 4),
+        "resumedFromStep": trained.resumed_from,
+        "validationRows": trained.validation_rows or None,
+        "curve": _curve(trained.curve),
+        "validationCurve": _curve(trained.validation_curve) if trained.validation_curve else None,
+    }
+
+
+def _curve(losses: list[tuple[int, float]]) -> list[list[float]]:
+    stride = ceil(len(losses) / _CURVE_POINTS)
+    return [[step, round(loss, 6)] for step, loss in losses[::-stride][::-1]]

@@ -1,0 +1,122 @@
+"""What the journal and the destinations hold, beside what the manifests ask for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from soupctl_crds.diagnostics import Diagnostic, DriftError, SoupError, some
+from soupctl_crds.release import ReleaseSpec
+from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.kinds.channel.admission import Admission, Channel, admit
+from soupctl_reconcilers.kinds.channel.nodes import RELEASE, clash, pinned_version, release_of
+from soupctl_reconcilers.kinds.channel.pointers import FoundPointer, look_up
+from soupctl_reconcilers.outputs import ReleaseOutputs, Seal
+from soupctl_reconcilers.outputs.release import Signer
+from soupctl_reconcilers.releases import copies
+from soupctl_reconcilers.releases.channels.journal import Entry
+from soupctl_reconcilers.releases.destinations.destination import Destination, Presence
+from soupctl_reconcilers.releases.destinations.schemes import open_destinations
+from soupctl_reconcilers.releases.signing import signers
+from soupctl_reconcilers.releases.versions import Candidate, Versions
+
+
+@dataclass
+class Facts:
+    signer: Signer
+    version: str | None
+    """What the manifests ask for. None while it depends on an adapter that is not known."""
+    versions: Versions
+    seal: Seal | None = None
+    withdrawn: str | None = None
+    """Words to say that that version is withdrawn."""
+    head: Entry | None = None
+    is_a_return: bool = False
+    """The channel has held this version before."""
+    admission: Admission = field(default_factory=Admission)
+    pointers: dict[str, FoundPointer] = field(default_factory=dict)
+    """By destination, but for a folder that is on another machine."""
+    unreachable: dict[str, Diagnostic] = field(default_factory=dict)
+
+    @property
+    def target(self) -> Seal | None:
+        """What the channel is to hold."""
+        return None if self.withdrawn else self.seal
+
+
+def gather_facts(channel: Channel, context: Context) -> Facts:
+    node, prior, release = channel.node, channel.prior, release_of(channel.node)
+    published = channel.known(RELEASE, ReleaseOutputs) if RELEASE in channel.upstream else None
+    version = pinned_version(node) or release.version or (published and published.seal.version)
+    locked = [published, channel.peers.get(RELEASE), prior.outputs if prior else None]
+    versions = Versions.seen_from(context, locked)
+    facts = Facts(declared_signer(release, context.root), version or None, versions)
+    facts.seal = versions.find(node.address.key, version) if version else None
+    wanted = facts.seal or Candidate(node.address.key, facts.version)
+    facts.withdrawn = versions.why_withdrawn(wanted)
+    journal = versions.journal(node.address)
+    facts.head, is_locked = (
+        journal.head,
+        bool(prior and version and prior.outputs.version == version),
+    )
+    has_no_journal = bool(prior and not prior.here and not facts.head)
+    facts.is_a_return = bool(version and journal.has_held(version)) or (
+        is_locked and has_no_journal
+    )
+    if not (facts.is_a_return or facts.withdrawn):
+        facts.admission = admit(channel, facts.version, context)
+    if context.purpose is Purpose.OFFLINE:
+        return facts
+    if not is_locked and versions.stored(node.address.key, node.address.name):
+        raise clash(node.address.name, node.address.key)
+    for place in open_destinations(release.publish, node.address.key, context.root):
+        with _noting_failure(place, facts):
+            _look_at_pointer(place, channel, facts, context)
+            if version and not is_locked:
+                facts.withdrawn = facts.withdrawn or versions.why_withdrawn(wanted, place)
+            if version and not (is_locked or facts.withdrawn or RELEASE in channel.upstream):
+                _look_at_version(place, version, facts, context)
+    if version and not (facts.seal or facts.withdrawn or RELEASE in channel.upstream):
+        facts.admission = Admission(_never_published(node.address.key, version, context))
+    return facts
+
+
+def declared_signer(release: ReleaseSpec, root: Path) -> Signer:
+    try:
+        return signers.read(release.sign, root)
+    except SoupError as error:
+        raise error.at(()) from None  # The field is in the Release's manifest.
+
+
+def _look_at_pointer(place: Destination, channel: Channel, facts: Facts, context: Context) -> None:
+    prior = channel.prior
+    trusted = (facts.signer, *([prior.outputs.signer] if prior else []))
+    found = look_up(place, channel.node.address.name, facts.head, trusted)
+    version = prior.outputs.version if prior else None
+    is_absent = prior and not found.bundle and not (version and place.has(version))
+    if not is_absent or (prior and copies.belongs_here(place, version, prior.here, context)):
+        facts.pointers[place.url] = found
+
+
+def _look_at_version(place: Destination, version: str, facts: Facts, context: Context) -> None:
+    """A copy that is missing is made again from the store. One that is altered is drift."""
+    if context.purpose is Purpose.DRIFT:
+        return
+    facts.seal = facts.seal or copies.signed_seal(place, version, facts.signer)
+    if facts.seal and place.presence(facts.seal, context.cache) is Presence.OTHER:
+        raise DriftError(place.occupied(version), "`soupctl apply --repair` puts its files back")
+
+
+def _never_published(name: str, version: str, context: Context) -> str:
+    known = Versions(context.store).numbers(name)
+    return f"{name} has no version {version}" + (f"; it has {some(known)}" if known else "")
+
+
+@contextmanager
+def _noting_failure(place: Destination, facts: Facts) -> Iterator[None]:
+    try:
+        yield
+    except DriftError:
+        raise
+    except SoupError as error:
+        facts.unreachable[place.url] = error.diagnostics[0]

@@ -1,0 +1,167 @@
+"""Puts the rows to the adapter, its base and the last release, where the store has no score."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from soupctl_crds.diagnostics import count
+from soupctl_reconcilers import migrations
+from soupctl_reconcilers.bases.model_files import open_base
+from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.kinds.gate import baseline, credit, scores
+from soupctl_reconcilers.kinds.gate.lookup import Measurement, setting_of
+from soupctl_reconcilers.kinds.gate.nodes import execution_of, subject_of
+from soupctl_reconcilers.kinds.gate.sealed import Gate
+from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutputs
+from soupctl_reconcilers.outputs.gate import Readings, Score
+from soupctl_reconcilers.records.seen import Seen
+from soupctl_reconcilers.responders.local import Local
+from soupctl_reconcilers.scoring import harness_tasks
+from soupctl_reconcilers.scoring.analysis import analyse, slices
+from soupctl_reconcilers.scoring.metrics import METRICS
+from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
+from soupctl_reconcilers.sources import loaded
+from soupctl_reconcilers.store.evidence import Evidence
+
+
+class Evaluation:
+    def __init__(self, gate: Gate, context: Context) -> None:
+        self.gate, self.context = gate, context
+        self.model = gate.input("model", ModelOutputs)
+        self.base = open_base(self.model, context)
+        self._models: dict[str | None, Local] = {}
+
+    def preflight(self, due: Measurement) -> None:
+        """Fail if the check is bound to. This needs no adapter, and loads no weights."""
+        from soupctl_reconcilers.llm.machine import require_usable
+
+        require_usable(host.accelerator())
+        task = self._task(due, reread=False)
+        if due.baseline and not self._from_another_base(due):
+            baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)
+        if preflight := METRICS[due.check.metric].preflight:
+            preflight(task)
+
+    def measure(self, due: Measurement) -> Readings:
+        task, store = self._task(due, reread=True), self.context.store
+        adapter = subject_of(self.gate)
+        assert adapter is not None
+        # Gates that run side by side share these scores, so only one of them computes them.
+        with store.lease(due.key_for(self.model.digest, None), (), self.context.progress):
+            base = self._score(due, task, "base", None)
+            commonest = self._guess(due, task) if due.commonest else None
+        ours = self._score(
+            due, task, "adapter", (adapter.digest, store.checkout(adapter.files)), base
+        )
+        release = self._from_another_base(due)
+        if due.baseline and not release:
+            weights = baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)
+            release = self._score(due, task, "release", (due.baseline.adapter, weights), base)
+        others = {"base": base, "release": release, "commonest answer": commonest}
+        return analyse(due.check, store, {"adapter": ours, **others})
+
+    def _task(self, due: Measurement, *, reread: bool) -> Task:
+        from soupctl_reconcilers.llm.data.encoder import encoder_for
+
+        assert due.pool is not None
+        check, context = due.check, self.context
+        rows = [] if check.task else due.pool.rows(context, reread=reread)
+        is_chat = any("messages" in record for _, record in rows)
+        task = Task(
+            check,
+            rows,
+            self.base,
+            due.file,
+            context.progress,
+            encoder_for(self.base).chat.markers if is_chat else Markers(),
+            loaded.watch(context),
+            harness_tasks.definition(check.task, context) if check.task else None,
+        )
+        METRICS[check.metric].admit(task)
+        slices(check, (record for _, record in rows))
+        return task
+
+    def _from_another_base(self, due: Measurement) -> Score | None:
+        """That base is not at hand, so only the score from the release's own gate will do."""
+        if due.baseline is None or due.baseline.model == self.model.digest:
+            return None
+        return next(iter(due.release_scores(self.context)), None)
+
+    def _score(
+        self,
+        due: Measurement,
+        task: Task,
+        who: str,
+        adapter: tuple[str, Path] | None,
+        base: Score | None = None,
+    ) -> Score:
+        digest, folder = adapter or (None, None)
+        weights, metric, pool = self.base, METRICS[due.check.metric], due.pool
+        if digest and folder and not (folder / WEIGHTS).exists():
+            weights, folder = replace(weights, folder=folder, digest=digest), None
+        local = Local(weights, folder, task.progress, execution_of(self.gate))
+        model = self._models.setdefault(digest, local)
+
+        def score(task: Task) -> Scored:
+            rows = due.check.task or count(len(task.rows), "row")
+            task.progress.note(f"{due.check.name}: scoring the {who} on {rows}")
+            scored = metric.score(task, model)
+            of_the_base = Evidence.read(self.context.store, base.evidence) if base else None
+            if scored.records and pool and of_the_base:
+                seen = Seen(record for _, record in pool.training_rows(self.context))
+                return credit.as_the_base_where_seen(scored, of_the_base, seen)
+            if due.baseline and digest == due.baseline.adapter:
+                scored = credit.marked_where_seen(scored, task, due.baseline, self.context.store)
+            return _above(scored, of_the_base) if metric.above_base else scored
+
+        return self._stored_or_new(due, task, digest, model, [*filter(None, [digest])], score)
+
+    def _guess(self, due: Measurement, task: Task) -> Score:
+        """Score always giving the commonest answer, which takes no model."""
+        pool, guess = due.pool, METRICS[due.check.metric].guess
+        assert pool is not None
+        assert guess is not None
+
+        def score(task: Task) -> Scored:
+            return Scored(guess(task, list(pool.answers(self.context))))
+
+        trained = [data.digest for data in (*pool.trained, *pool.declared)]
+        return self._stored_or_new(due, task, due.commonest, self._models[None], trained, score)
+
+    def _stored_or_new(
+        self,
+        due: Measurement,
+        task: Task,
+        who: str | None,
+        model: Local,
+        sources: list[str],
+        score: Callable[[Task], Scored],
+    ) -> Score:
+        assert due.pool is not None
+        pin = self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
+        key, scorer = due.key_for(self.model.digest, who), model.scorer
+        for known in () if self.gate.replace else due.stored(key, self.context):
+            is_alike = setting_of(known) == (pin.digest, scorer.precision)
+            if is_alike and migrations.version_of(known) >= migrations.oldest_usable(task):
+                return known
+        task = replace(task, loads=loaded.watch(self.context))
+        scored = score(task)
+        invocation = {
+            "device": scorer.device,
+            "precision": scorer.precision,
+            "metricVersion": migrations.METRIC_VERSION,
+            "derivedFrom": list(dict.fromkeys([*(d.digest for d in due.pool.scored), *sources])),
+        }
+        return scores.record(self.context, key, task, scored, pin, invocation)
+
+
+def _above(scored: Scored, base: Evidence | None) -> Scored:
+    """With no `base`, these are the base's own rows."""
+    floors = [row["measured"] for row in base.rows] if base else [row.score for row in scored.rows]
+    rows = [
+        replace(row, score=row.score - floor, shown=row.shown | {"measured": row.score})
+        for row, floor in zip(scored.rows, floors, strict=True)
+    ]
+    return replace(scored, rows=rows)

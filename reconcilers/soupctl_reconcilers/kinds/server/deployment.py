@@ -1,0 +1,186 @@
+"""One release on all of a Server's replicas: what is amiss with it, and how that is put right."""
+
+import posixpath
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_crds.identity import canonical
+from soupctl_crds.refusals import DeployError
+from soupctl_crds.release import ReleaseSpec
+from soupctl_crds.server import ServerSpec
+from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.disk.files import remove, staging, write_atomically
+from soupctl_reconcilers.kinds.server import probe
+from soupctl_reconcilers.kinds.server.directory import Directory
+from soupctl_reconcilers.kinds.server.replicas.llamacpp import LlamaCpp
+from soupctl_reconcilers.kinds.server.replicas.replica import Replica, ReplicaError
+from soupctl_reconcilers.kinds.server.replicas.vllm import Sglang, Vllm
+from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.releases import copies, publishing
+from soupctl_reconcilers.releases.destinations.copy import Copy
+from soupctl_reconcilers.releases.destinations.destination import Destination
+from soupctl_reconcilers.releases.destinations.folder import list_folder
+from soupctl_reconcilers.releases.destinations.schemes import open_destinations
+from soupctl_reconcilers.releases.versions import Versions
+
+TYPES: dict[str, type[Replica]] = {"llamacpp": LlamaCpp, "vllm": Vllm, "sglang": Sglang}
+
+
+def versioned(seal: Seal) -> str:
+    return f"{seal.name}@{seal.version}"
+
+
+class Deployment:
+    def __init__(self, spec: ServerSpec, name: str, context: Context) -> None:
+        self.name, self.context = name, context
+        self.directory = Directory(spec, name, context.root)
+        self.replicas = [TYPES[spec.type](url, self.directory) for url in spec.urls]
+
+    def directory_faults(self, seal: Seal) -> list[str]:
+        reread = self.context.purpose is not Purpose.PLAN
+        faults = self.directory.faults(seal, self.context.cache, reread=reread)
+        lacking = f"{self.directory.spec.dir} lacks the probe's record of {seal.version}"
+        return faults or ([] if self._record(seal) else [lacking])
+
+    def fault(self, replica: Replica, name: str, seal: Seal) -> str | None:
+        """An answer that is off is asked for once more, since load can blur one reading."""
+        listed = replica.listed()
+        if name not in listed:
+            return f"{replica.url} does not list {name}"
+        if posixpath.normpath(listed[name] or "") != self.directory.mounted(seal):
+            return f"{replica.url} has loaded {name} from elsewhere"
+        if replica.has_another_base(name):
+            return f"{replica.url} has {name} on another base"
+        if (record := self._record(seal)) is None:
+            return None
+        for _ in range(2):
+            reading = probe.read(replica, replica.model(name), seal)
+            if any(record.base):
+                probe.require_some(replica, reading)
+            if not (found := record.fault(reading)):
+                return None
+        return f"{replica.url}: {name} {found}"
+
+    def model(self, replica: Replica, name: str) -> str:
+        """What to ask it for. If it is away, another replica may know."""
+        for each in (replica, *self.replicas):
+            with suppress(ReplicaError):
+                return each.model(name)
+        return replica.model(name)
+
+    def own(self, replica: Replica) -> dict[str, str]:
+        """The names that soupctl has loaded there, each with the digest of its folder."""
+        listed = replica.listed().items()
+        return {
+            name: posixpath.basename(posixpath.normpath(path))
+            for name, path in listed
+            if path and self.directory.has(path) and name.partition("@")[0] == self.name
+        }
+
+    def stage(self, seal: Seal, release: ReleaseSpec) -> bool:
+        """Puts verified files in place. Returns whether it had to."""
+        store, folder = self.context.store, self.directory.folder(seal)
+        if not self.directory.faults(seal, self.context.cache, reread=True):
+            self._verify(folder, seal)
+            return False
+        places = list(open_destinations(release.publish, seal.name, self.context.root))
+        if withdrawn := self._why_withdrawn(seal, places):
+            raise DeployError(withdrawn, "put another version in its channel")
+        if not all(map(store.is_at_hand, seal.files.values())):
+            publishing.take_in(places, seal, seal.signer, self.context)
+        with staging(self.directory.path) as staged:
+            store.export(seal.files, staged)
+            self._verify(staged, seal)
+            remove(folder)
+            staged.rename(folder)
+        return True
+
+    def serve(self, replica: Replica, name: str, seal: Seal, *, anew: bool = False) -> None:
+        """Unless `anew`, it leaves alone a name that answers rightly already."""
+        if not anew and self._record(seal) and not self.fault(replica, name, seal):
+            return
+        trial = f"{self.name}@_trial"  # A new base must pass before it answers to a live name.
+        if self._record(seal) is None and name != trial and replica.has_another_base(name):
+            try:
+                self.serve(replica, trial, seal)
+            finally:
+                replica.unload(trial)
+        self.context.progress.note(f"loading {name} on {replica.url}")
+        replica.load(name, seal)
+        if self._record(seal) is None:
+            record = probe.first_fingerprint(replica, name, seal, self.context)
+            write_atomically(self.directory.record(seal), canonical(record.plain()))
+        elif fault := self.fault(replica, name, seal):
+            remedy = "check its base; if that was changed on purpose, `--replace` this resource"
+            raise SoupError(f"{fault}, though it has just loaded it", remedy)
+
+    def switch(self, seal: Seal, previous: Seal | None) -> None:
+        """Both are staged. If any replica fails, all go back to `previous`."""
+        switched: list[Replica] = []
+        try:
+            for replica in self.replicas:
+                self.serve(replica, versioned(seal), seal)
+            for replica in self.replicas:
+                switched.append(replica)
+                self.serve(replica, self.name, seal)
+        except SoupError as error:
+            failures = [
+                *error.diagnostics,
+                *self.at_each(switched, lambda r: self._go_back(r, previous)),
+            ]
+            raise DeployError.of(failures) from None
+
+    def prune(self, replica: Replica, goes: Callable[[str], bool], *, stable: bool = False) -> None:
+        """Unloads the versions whose folders `goes` picks, and if asked the stable name."""
+        for name, digest in self.own(replica).items():
+            if goes(digest) or (stable and name == self.name):
+                replica.unload(name)
+
+    def clear(self, goes: Callable[[str], bool], *, stable: bool = False) -> list[Diagnostic]:
+        """The files go even if a replica cannot be told, so that it cannot load them again."""
+        failures = self.at_each(
+            self.replicas, lambda replica: self.prune(replica, goes, stable=stable)
+        )
+        for folder in filter(lambda folder: goes(folder.name), self.directory.versions()):
+            self.directory.discard(folder)
+        return failures
+
+    @staticmethod
+    def at_each(replicas: Iterable[Replica], action: Callable[[Replica], None]) -> list[Diagnostic]:
+        """One that fails holds up no other."""
+        failures: list[Diagnostic] = []
+        for replica in replicas:
+            try:
+                action(replica)
+            except SoupError as error:
+                failures += error.diagnostics
+        return failures
+
+    def _why_withdrawn(self, seal: Seal, places: Iterable[Destination]) -> str | None:
+        """Ask the destinations, for a checkout that is behind. One that is away stops nothing."""
+        for place in places:
+            with suppress(SoupError):
+                if words := Versions.seen_from(self.context).why_withdrawn(seal, place):
+                    return words
+        return None
+
+    def _go_back(self, replica: Replica, previous: Seal | None) -> None:
+        if previous:
+            self.serve(replica, self.name, previous)
+        else:
+            self.prune(replica, lambda _: False, stable=True)
+
+    def _record(self, seal: Seal) -> probe.Fingerprint | None:
+        with suppress(FileNotFoundError, ValidationError):
+            return probe.Fingerprint.model_validate_json(self.directory.record(seal).read_bytes())
+        return None
+
+    @staticmethod
+    def _verify(folder: Path, seal: Seal) -> None:
+        found = copies.attested(Copy(list_folder(folder)), seal.signer)
+        if not (found and found.seal == seal):
+            raise DeployError(f"{versioned(seal)} does not verify", "`soupctl drift` says more")

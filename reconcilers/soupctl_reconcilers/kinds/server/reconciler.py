@@ -1,0 +1,198 @@
+"""Has every replica answer with what a channel holds. It needs no torch and no signing key."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import Diagnostic, SoupError, count
+from soupctl_crds.identity import digest_json
+from soupctl_crds.refusals import DeployError
+from soupctl_crds.release import ReleaseSpec
+from soupctl_crds.server import ServerSpec
+from soupctl_reconcilers.contract import (
+    Built,
+    Catalog,
+    Context,
+    Finding,
+    Node,
+    Proposal,
+    Purpose,
+    Reconciler,
+    State,
+    Work,
+)
+from soupctl_reconcilers.contract.proposal import Holding
+from soupctl_reconcilers.contract.protocols import Detaching, Live, Observing
+from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
+from soupctl_reconcilers.kinds.server.facts import Facts, Server, gather_facts, names_of
+from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, named_version, nodes_of
+from soupctl_reconcilers.kinds.server.replicas.replica import Replica, ReplicaError
+from soupctl_reconcilers.kinds.server.routes import RouteFile
+from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
+from soupctl_reconcilers.outputs.server import ServerOutputs
+from soupctl_reconcilers.releases.versions import Candidate, Versions
+
+
+class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, Observing, Live):
+    schema = ServerSpec
+
+    def expand(self, address: Address, spec: ServerSpec, catalog: Catalog) -> list[Node[Any]]:
+        return list(nodes_of(address, spec, catalog))
+
+    def settled(
+        self, node: Node[Any], peers: Mapping[str, Outputs], context: Context
+    ) -> Iterator[str]:
+        """So servers go back, or drop a withdrawn version, even if no pointer can be signed."""
+        name, versions = node.address.key, Versions.seen_from(context, peers.values())
+        if version := named_version(node):
+            is_a_return = versions.journal(node.inputs[CHANNEL]).has_held(version)
+            is_withdrawn = versions.why_withdrawn(Candidate(name, version))
+            if is_withdrawn or (is_a_return and versions.find(name, version)):
+                yield CHANNEL
+                held = peers.get(CHANNEL)
+                if isinstance(held, ChannelOutputs) and held.version != version:
+                    yield CANARY  # No candidate that fails its gates holds up a rollback.
+        version = named_version(node, CANARY) if CANARY in node.inputs else None
+        if version and versions.journal(node.inputs[CANARY]).has_held(version):
+            yield CANARY
+
+    def resolve(self, resource: Server, context: Context) -> Facts:
+        return gather_facts(resource, context)
+
+    def identify(self, resource: Server, facts: Facts) -> Mapping[str, str | None]:
+        spec, seal = resource.spec, facts.wanted.seal
+        if spec.suspend and resource.prior:
+            return resource.prior.inputs
+        served = digest_json(seal.files if seal and not spec.suspend else None)
+        return {
+            "version": served if facts.is_known else None,
+            "setup": digest_json(
+                [spec.type, sorted(spec.urls), spec.dir, spec.mount_path, spec.base]
+            ),
+        }
+
+    def observe(self, resource: Server, facts: Facts, context: Context) -> Iterator[Finding]:
+        if context.purpose is Purpose.OFFLINE or resource.spec.suspend:
+            why = "it is suspended" if resource.spec.suspend else "its replicas were not asked"
+            yield Finding(State.UNCHECKED, why)
+        yield from (Finding(State.UNCHECKED, d.message, d.remedy) for d in facts.unreachable)
+
+    def divergence(self, resource: Server, facts: Facts) -> Proposal | None:
+        return Proposal(Work.DEPLOY, ", ".join(facts.faults)) if facts.faults else None
+
+    def holding(self, resource: Server, facts: Facts) -> Holding:
+        return Holding(resource.node.address, seal.version if (seal := facts.locked.seal) else None)
+
+    def check(self, resource: Server, facts: Facts, identity: str | None) -> Proposal:
+        prior, replicas = resource.prior, count(len(resource.spec.urls), "replica")
+        if resource.spec.suspend:
+            return Proposal(waiting="until `suspend` is removed")
+        is_routed = prior and prior.spec.routes == resource.spec.routes
+        if prior and resource.is_current(identity) and prior.outputs == facts.wanted and is_routed:
+            return Proposal()
+        wanted = (
+            facts.wanted.brief()
+            if facts.is_known
+            else named_version(resource.node) or "a new version"
+        )
+        was = f"{prior.outputs.brief()} -> " if prior and prior.outputs.brief() != wanted else ""
+        return Proposal(
+            Work.DEPLOY,
+            f"{was}{wanted} on {replicas}",
+            facts.wanted if facts.is_known else None,
+            refusals=tuple(facts.refusals),
+        )
+
+    def build(self, resource: Server, facts: Facts, context: Context) -> Built:
+        deployment = Deployment(resource.spec, resource.node.address.key, context)
+        release, served = resource.node.manifest("release", ReleaseSpec), facts.wanted
+        seal, previous = served.seal, facts.locked.seal
+        if seal is None or (seal == previous and not served.percent):
+            _route(
+                resource.node.address, deployment, served
+            )  # No replica holds up a share of zero.
+        if seal is None:
+            _require(deployment.clear(lambda _: True))
+            return Built(served)
+        for each in filter(None, (seal, served.canary)):
+            deployment.stage(each, release)
+            if resource.replace:
+                deployment.directory.record(each).unlink(missing_ok=True)
+        if previous and previous != seal:
+            with suppress(
+                SoupError
+            ):  # What is wrong with the old version must not keep it in force.
+                deployment.stage(previous, release)
+        if (canary := served.canary) and (
+            failures := deployment.at_each(
+                deployment.replicas, lambda r: deployment.serve(r, versioned(canary), canary)
+            )
+        ):
+            _require(failures if seal == previous else [])
+            context.progress.note(f"going on without its canary: {failures[0].message}")
+            served = served.model_copy(update={"canary": None, "percent": None})
+        deployment.switch(seal, previous)
+        _route(resource.node.address, deployment, served)
+        # A gateway goes on asking for what it knew, until it has read the new routes.
+        kept = {
+            deployment.directory.folder(s).name
+            for each in (served, facts.locked)
+            for s in names_of(each).values()
+        }
+        _require(
+            deployment.clear(lambda d: d in facts.withdrawn or (previous != seal and d not in kept))
+        )
+        return Built(served)
+
+    def restore(self, resource: Server, facts: Facts, context: Context) -> None:
+        deployment, names = (
+            Deployment(resource.spec, resource.node.address.key, context),
+            names_of(facts.locked),
+        )
+        release = resource.node.manifest("release", ReleaseSpec)
+        is_stopped = facts.wanted.percent == 0 and facts.wanted.canary == facts.locked.canary
+        routed = facts.locked.model_copy(update={"percent": 0}) if is_stopped else facts.locked
+        failures: list[Diagnostic] = []
+        try:
+            _route(resource.node.address, deployment, routed)
+        except ReplicaError as error:  # With every replica away, withdrawn files must still go.
+            failures += error.diagnostics
+        failures += deployment.clear(facts.withdrawn.__contains__, stable=not names)
+        damaged = [seal for seal in names.values() if deployment.stage(seal, release)]
+
+        def mend(replica: Replica) -> None:
+            for name, seal in names.items():
+                deployment.serve(replica, name, seal, anew=seal in damaged)
+
+        _require(list(dict.fromkeys([*failures, *deployment.at_each(deployment.replicas, mend)])))
+
+    def removal(self, address: Address, outputs: ServerOutputs, catalog: Catalog) -> Proposal:
+        """Nothing is sent to an address that only the lock names."""
+        if outputs.seal is None:
+            return Proposal()
+        if address.manifest in catalog and not catalog.spec(address.manifest, ServerSpec).suspend:
+            return Proposal(Work.DEPLOY, f"{outputs.brief()} -> nothing")
+        loaded = (
+            f"{versioned(outputs.seal)} is still loaded on {count(outputs.replicas, 'replica')}"
+        )
+        return Proposal(summary=loaded)
+
+    def remove(
+        self, address: Address, outputs: ServerOutputs, catalog: Catalog, context: Context
+    ) -> None:
+        spec = catalog.spec(address.manifest, ServerSpec)
+        deployment = Deployment(spec, address.key, context)
+        _route(address, deployment, ServerOutputs(replicas=0))
+        if failures := deployment.clear(lambda _: True):
+            raise SoupError.of(failures)
+
+
+def _route(address: Address, deployment: Deployment, served: ServerOutputs) -> None:
+    if routes := deployment.directory.spec.routes:
+        RouteFile(routes, address.name, deployment).write(served)
+
+
+def _require(failures: list[Diagnostic]) -> None:
+    if failures:
+        raise DeployError.of(failures)

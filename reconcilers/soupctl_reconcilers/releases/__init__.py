@@ -1,0 +1,1 @@
+"""What is published: versions, their layout and signatures, channels and withdrawals."""

@@ -1,0 +1,1 @@
+"""The metrics, and the statistics that compare two models' scores."""

@@ -1,0 +1,1 @@
+"""Production logs, and the verdict that they give on a canary."""

@@ -1,0 +1,113 @@
+"""Built-in rewards, and functions in the workspace."""
+
+import shutil
+
+import pytest
+
+from soupctl_crds.training import Reward
+from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.sources.rewards import compiled
+from tests.llm.runs import chat
+from tests.support.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details
+
+REWARD = """\
+def score(output, expected, row):
+    assert row["messages"][-1]["content"] == expected and list(row["kept"]) == ["bonus"]
+    return float(row["kept"]["bonus"]) + len(output) / 1000
+"""
+
+
+def with_columns(studio, bonus=7, region="north"):
+    rows = [row | {"bonus": bonus, "region": region} for row in LAYOUTS["answers"]]
+    add_dataset(studio, "answers", rows, keep=["bonus", "region"])
+
+
+@pytest.fixture
+def rewarded(studio):
+    with_columns(studio)
+    studio.write("rewards.py", REWARD)
+    reward = {"function": "rewards.py:score", "columns": "bonus", "weight": 2}
+    settings = {"rewards": [reward], "maxNewTokens": 2, "generations": 3, "batchSize": 2, "beta": 0}
+    add_adapter(studio, method="grpo", execution={"validationRows": 0}, **settings)
+    return studio
+
+
+@pytest.mark.parametrize(
+    ("reward", "answer", "good", "bad"),
+    [
+        ("exactMatch", "billing", " billing\n", "billing."),
+        ("contains", "billing", "It is billing.", "It is a bill."),
+        ("numeric", "9 * 2 = 18\n#### 1,200", "3 eggs cost $1200.00.", "1200 - 1"),
+        ("contains", "1", "It is 1.", "It is 10."),
+        ("numeric", "-3", "so -3", "5-3"),
+        ("jsonValid", "", '{"a": [1]}', "7"),
+        ({"builtin": "regex", "pattern": r"^\d+$"}, "", "42", "42!"),
+    ],
+    ids=str,
+)
+def test_a_built_in_reward_tells_good_from_bad(reward, answer, good, bad):
+    score, row = compiled([Reward.model_validate(reward)], {}, None), chat("question", answer)
+    assert [score(Markers().parse(output), row) for output in (good, bad, "")] == [1, 0, 0]
+    assert score(Markers(native=True).parse(f"<think>{bad}</think>{good}"), row) == 1
+    assert score(Markers(native=True).parse(f"<think>{good}</think>{bad}"), row) == 0
+
+
+def test_the_identity_holds_the_code_and_the_columns_that_it_reads(rewarded):
+    rewarded.apply()
+    assert details(rewarded)["curve"][0][1] == pytest.approx(-14, abs=0.1)
+
+    with_columns(rewarded, region="south")
+    assert ROUTER not in rewarded.plan().work
+    rewarded.write("moved.py", REWARD.replace("\n", "\r\n"))
+    rewarded.edit(ROUTER, {"train.rewards.0.function": "moved.py:score"})
+    assert ROUTER not in rewarded.plan("--no-refresh").work
+
+    with_columns(rewarded, bonus=8)
+    assert rewarded.plan().work[ROUTER] == "train"
+    with_columns(rewarded)
+    rewarded.write("moved.py", REWARD.replace("1000", "999"))
+    assert rewarded.plan().work[ROUTER] == "train"
+
+
+def test_an_unread_pinned_dataset_leaves_the_columns_unchecked_and_not_changed(rewarded):
+    rewarded.edit("dataset/answers", {"pinned": True})
+    rewarded.apply()
+    shutil.rmtree(rewarded / ".soupctl")
+    plan = rewarded.plan("--no-refresh")
+    assert (plan.work, ROUTER in plan.addresses("unchecked")) == ({}, True)
+
+
+def test_only_apply_runs_the_file(rewarded):
+    rewarded.write("rewards.py", f"open({str(rewarded / 'ran')!r}, 'w').close()\n{REWARD}")
+    for command in ("validate", "plan", "drift"):
+        rewarded.run(command)
+    assert not (rewarded / "ran").exists()
+    rewarded.apply()
+    assert (rewarded / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "source", "complaint"),
+    [
+        ("validate", "def scores(output, expected, row): ...", "has no function `score`"),
+        ("validate", "\ndef score(:", "rewards.py:2"),
+        ("validate", b"\xff\xfe\0", "is not UTF-8"),
+        ("apply", "import absent_module\nscore = 1", "rewards.py:1"),
+        ("apply", "def score(output): ...", "`score(output, expected, row)`"),
+        ("apply", "def score(output, expected, row):\n  return row['kept']['region']", "`columns`"),
+        ("apply", "def score(output, expected, row): return float('nan')", "returned nan"),
+        ("apply", "def score(output, expected, row): print(output)", "returned None"),
+        ("apply", "def score(output, expected, row): return 1", "differ in reward"),
+    ],
+    ids=range(9),
+)
+def test_a_faulty_reward_is_explained_and_builds_nothing(rewarded, command, source, complaint):
+    rewarded.write("rewards.py", source)
+    result = rewarded.apply(expect=1) if command == "apply" else rewarded.run(command)
+    assert (result.code, complaint in result.err) == (1, True), result.err
+    assert command == "validate" or ROUTER not in result.work
+
+
+def test_a_column_that_is_not_kept_is_refused_at_plan(rewarded):
+    rewarded.edit("dataset/answers", {"keep": ["region"]})
+    assert "does not keep `bonus`" in rewarded.run("plan").err

@@ -1,1 +1,0 @@
-from tests.releases.conftest import _crane, front, remote, writable_hub  # noqa: F401
