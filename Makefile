@@ -76,6 +76,7 @@ gateway: install programs
 	LITELLM=$(CURDIR)/build/litellm/bin/litellm $(BIN)/pytest --capture=no tests/e2e/gateway.py
 
 fuzz: install programs
+	SOUPCTL_TEST_HISTORIES=2000 $(PYTEST) tests/e2e/test_production.py
 	SOUPCTL_TEST_ROUNDS=2000 SOUPCTL_TEST_RACES=100 $(BIN)/pytest --numprocesses 2 $(patsubst %,tests/e2e/test_%.py,faults fuzz sizes)
 
 soak: install programs

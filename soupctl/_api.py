@@ -87,7 +87,7 @@ def drift(
 def verify(
     release: StrPath,
     *,
-    key: StrPath | None = None,
+    key: StrPath | Iterable[StrPath] | None = None,
     identity: str | None = None,
     issuer: str | None = None,
     trust_config: StrPath | None = None,
@@ -100,10 +100,11 @@ def verify(
     update: bool = False,
 ) -> "Verification":
     """Checks a release in a folder, a registry, S3 or the Hub. See the result's `verified`."""
-    from soupctl.operations.verify import dest_of, expectations, named_signer
+    from soupctl.operations.verify import dest_of, expectations, named_signers
     from soupctl_reconcilers.releases.verification import verifier
 
-    signer = named_signer(_path(key), identity, issuer, _path(trust_config))
+    keys = [key] if isinstance(key, str | PathLike) else key or ()
+    signer = named_signers(list(map(Path, keys)), identity, issuer, _path(trust_config))
     expected = expectations(signer, _path(policy), _path(base), name, version, channel)
     return verifier.verify(fspath(release), expected, dest_of(_path(dest), update))
 

@@ -143,7 +143,11 @@ class ReleaseSpec(ResourceSpec):
         "which the gates score again.",
         "peft",
     )
-    sign: Sign = policy("Who signs. A new signer signs new versions only.")
+    sign: Sign = policy("Who signs. A new signer signs new versions and new moves only.")
+    vouch_for: OneOrMore[Version] = policy(
+        "Versions of an earlier signer that are to verify against this one too, as after a leak.",
+        (),
+    )
     publish: OneOrMore[Annotated[Place, AfterValidator(destination)]] = policy(
         "Folders, `oci://HOST/PATH`, `s3://BUCKET/PREFIX` or `hf://OWNER`. Each gets every "
         "version, and a pointer to the one in force.",

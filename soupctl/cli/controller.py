@@ -30,6 +30,12 @@ def controller(
     work_dir: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For its clone. Omitted: in ~/.cache.")
     ] = None,
+    stuck_after: Annotated[
+        float,
+        typer.Option(
+            metavar="SECONDS", min=1, help="With no progress for so long, it is not healthy."
+        ),
+    ] = 1800,
     targets: Targets = None,
     selectors: Selectors = None,
     exclude: Exclude = None,
@@ -37,6 +43,7 @@ def controller(
     """Follow a branch: apply each commit, push the lock, and put servers back in between."""
     from soupctl.ci.runner import time_limit
     from soupctl.controller.clone import Clone
+    from soupctl.controller.health import Health
     from soupctl.controller.loop import Controller
     from soupctl.controller.metrics import Metrics, listening
     from soupctl.engine.config.scope import Scope
@@ -58,7 +65,9 @@ def controller(
             from soupctl.executors.remote.kubernetes.lease import Leadership
 
             lease = stack.enter_context(Leadership(namespace, f"soupctl-{clone.id}"))
-        running = Controller(clone, scope, interval, metrics, lease)
+        running = Controller(
+            clone, scope, interval, metrics, Health(metrics, lease, stuck_after), lease
+        )
         for number in (signal.SIGINT, signal.SIGTERM):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: running.stop()))
         running.run(once=once)

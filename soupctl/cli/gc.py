@@ -45,9 +45,8 @@ def gc(
         garbage, deleted = collect(
             directory, keep_days=keep_days, purge=purge, approve=approve, timeout=lock_timeout
         )
-    why = ", because an `apply` is using the store. Run this again later" * garbage.postponed
     emit(
         output,
         {"deleted": deleted, **asdict(garbage)},
-        lambda: ["Deleted." if deleted else f"Nothing was deleted{why}."],
+        lambda: ["Deleted." if deleted else "Nothing was deleted."],
     )

@@ -27,11 +27,11 @@ def complain(diagnostics: Iterable[Diagnostic]) -> None:
 
 
 def emit(output: str, document: dict[str, Any], lines: Callable[[], Iterable[str]]) -> None:
-    say(
-        [json.dumps({"format_version": JSON_FORMAT} | document, indent=2)]
-        if output == "json"
-        else lines()
-    )
+    if output == "json":
+        json.dump({"format_version": JSON_FORMAT} | document, sys.stdout, indent=2)
+        print(flush=True)
+    else:
+        say(lines())
 
 
 def emit_report(output: str, report: "Report", above: "Report | None" = None) -> None:

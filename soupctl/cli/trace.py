@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -27,4 +26,4 @@ def trace(
 
     with errors_as(output):
         found = trace(directory, Address(address) if address else None, digest, text)
-    emit(output, {**asdict(found), "complete": not found.unsearched}, lambda: list(render(found)))
+    emit(output, {**vars(found), "complete": not found.unsearched}, lambda: list(render(found)))

@@ -17,7 +17,8 @@ def verify(
         ),
     ],
     key: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The public key that you trust.")
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="A public key that you trust. May be repeated."),
     ] = None,
     identity: Annotated[
         str | None, typer.Option(metavar="NAME", help="The keyless signer that you trust.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from soupctl.ci import forges, proposals
 from soupctl.engine.config.git import Checkout
-from soupctl.engine.config.workspace import find_root
+from soupctl.engine.config.workspace import Workspace, find_root
 from soupctl.engine.results import Outcome
 from soupctl.engine.state import lockfile
 from soupctl.engine.state.lockfile import Entries, Lock
@@ -34,6 +34,7 @@ class Clone:
         self._lock = Path(path, lockfile.NAME).as_posix()
         self._memory = self.top / ".git" / "soupctl-applied.json"
         self.commit: str | None = None
+        self._applied_commit: str | None = None
         self._before: Entries = {}
         self._own_files: set[str] = set()
         self._pushed: lock_branch.Pushed | None = None
@@ -64,9 +65,11 @@ class Clone:
         lock_branch.LockBranch(find_root(self.root), self.branch).merge_in(fetch=False)
         self._before = Lock.read(self.root).entries
 
-    def push(self, outcome: Outcome) -> str | None:
+    def push(self, outcome: Outcome, applied: Applied | None) -> str | None:
         """Gives a line for the log, if there was anything to push."""
-        branch = lock_branch.LockBranch(self.root, self.branch)
+        branch = lock_branch.LockBranch(
+            self.root, self.branch, applied.workspace if applied else None
+        )
         pushed = branch.push(self._before, plans.verdict(outcome))
         self._own_files = {self._lock, *branch.routes()}
         self._before = Lock.read(self.root).entries
@@ -83,16 +86,24 @@ class Clone:
             "\n".join(markdown.render(outcome)),
         )
 
-    def remember(self) -> Applied:
-        applied = Applied(load(self.root), lock := Lock.read(self.root))
-        memory = {"commit": self.commit, "lock": lock.encode(lock.entries).decode()}
+    def remember(self, earlier: Applied | None) -> Applied | None:
+        """Keep what was just applied. Of a broken commit, that is only what it did to the lock."""
+        workspace, lock = Workspace.read(self.root), Lock.read(self.root)
+        if not workspace.problems:
+            self._applied_commit = self.commit
+        elif earlier is None:
+            return None
+        else:
+            workspace = earlier.workspace
+        memory = {"commit": self._applied_commit, "lock": lock.encode(lock.entries).decode()}
         write_atomically(self._memory, json.dumps(memory).encode())
-        return applied
+        return Applied(workspace, lock)
 
     def recall(self) -> Applied | None:
         """After a restart, when the branch may be broken or away."""
         with suppress(OSError, SoupError):
             memory = json.loads(self._memory.read_bytes())
+            self._applied_commit = memory["commit"]
             self._git.reset(memory["commit"], self._git.branch or self.branch)
             write_atomically(self.root / lockfile.NAME, memory["lock"].encode())
             return Applied(load(self.root), Lock.read(self.root))

@@ -7,19 +7,22 @@ so that a deployment and a restoration never meet.
 import logging
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event
 from typing import TYPE_CHECKING
 
 from soupctl.controller.clone import Clone
+from soupctl.controller.health import Health
 from soupctl.controller.metrics import Metrics
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.results import Outcome, Report
 from soupctl.operations.apply import apply
+from soupctl.operations.live import Restorer
 from soupctl.operations.plan import plan
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, distinct
 from soupctl_reconcilers.contract import Work
 from soupctl_reconcilers.events import CancelToken, Started
 from soupctl_reconcilers.registry import SERVING
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
     from soupctl.executors.remote.kubernetes.lease import Leadership
 
 _LONGEST_PAUSE = 900
+_PATIENCE = 15
+"""The seconds that a round waits for the servers, before it goes on beside them."""
 
 log = logging.getLogger(__name__)
 
@@ -55,10 +60,12 @@ class Controller:
         scope: Scope,
         interval: float,
         metrics: Metrics,
+        health: Health,
         lease: "Leadership | None",
     ) -> None:
         self._clone, self._scope, self._interval = clone, scope, interval
-        self._metrics, self._lease = metrics, lease
+        self._metrics, self._health, self._lease = metrics, health, lease
+        self._restorer, self._is_collecting = Restorer(), False
         self._applied = clone.recall()
         self._fetching, self._applying, self._retrying = BackOff(), BackOff(), BackOff()
         self._background, self._wake = ThreadPoolExecutor(1), Event()
@@ -71,7 +78,7 @@ class Controller:
         """Of that, what no training is to blame for, and so is tried again: a judge was away."""
         self._trainings: set[Address] = set()
         self._unpushed: Outcome | None = None
-        self._said = ("", "")
+        self._said: dict[str, str] = {}
         self.exit_code = 0
         if lease:
             lease.when_lost = self._interrupt
@@ -80,19 +87,24 @@ class Controller:
         try:
             while not self._is_stopping:
                 began = time.monotonic()
-                self.round()
+                with self._health.round():
+                    self.round()
                 if once and self._build is None:
                     return
                 self._wake.wait(self._interval - (time.monotonic() - began))
                 self._wake.clear()
+        except KeyboardInterrupt:
+            pass
         finally:
             self._finish_build()
             self._background.shutdown()
 
     def stop(self) -> None:
-        """For a signal handler. A training saves its checkpoint."""
-        self._is_stopping = True
+        """For a signal handler. It breaks off a wait for others, and a training saves its state."""
+        was_stopping, self._is_stopping = self._is_stopping, True
         self._interrupt()
+        if self._health.is_in_a_round and not self._is_collecting and not was_stopping:
+            raise KeyboardInterrupt
 
     def _interrupt(self) -> None:
         self._cancel.cancel()
@@ -116,18 +128,17 @@ class Controller:
         tip = self._fetch()
         if is_news := bool(tip and self._clone.is_news(tip)):
             self._applying = BackOff()
-        is_urgent = is_news or bool(self._applied and self._applied.has_a_new_verdict(self._scope))
-        if self._build and (is_urgent or self._build.done()):
+        if self._build and (is_news or self._build.done()):
             self._finish_build()
         if is_news:
             self._failed = {}
         if self._retrying.is_over:
             self._failed = {a: why for a, why in self._failed.items() if a not in self._passing}
             self._passing = set()
-        is_due = tip and self._build is None and (is_urgent or self._applying.is_over)
-        if not (is_due and tip and self._apply(tip)):
-            self._restore()
-        self._metrics.healthy.set(not self.exit_code and tip is not None)
+        is_due = tip and self._build is None and self._applying.is_over
+        is_well = is_due and tip and self._apply(tip, is_news)
+        away = [] if is_well or self._is_stopping else self._restore()
+        self._health.judge(is_applied=not self.exit_code, away=away if tip else ["remote", *away])
 
     def _fetch(self) -> str | None:
         """None while the remote is away. What could not be pushed before goes first."""
@@ -137,36 +148,44 @@ class Controller:
         try:
             if self._push():
                 tip = self._clone.fetch()
-        except SoupError as error:
+        except (SoupError, OSError) as error:
             self._git_failed(error)
         self._fetching.after(self._interval, failed=tip is None)
         return tip
 
-    def _apply(self, tip: str) -> bool:
-        """All but the work that computes, which it then starts. Returns whether all went well."""
-        root, slow = self._clone.root, set[Address]()
+    def _apply(self, tip: str, is_news: bool) -> bool:
+        """Apply all but the work that computes, and start that. Return whether all went well."""
+        root, slow, outcome = self._clone.root, set[Address](), Outcome()
+        applying = partial(
+            apply,
+            root,
+            approve=lambda _: True,
+            listener=self._health.beat,
+            cancel=self._cancel,
+            is_tip=True,
+        )
         try:
             if self._clone.was_rewritten(tip):
                 self._metrics.force_pushes.inc()
-                self._tell(
-                    "ForcePushed",
-                    f"the branch was rewritten, and is now at {tip[:12]}",
-                    is_warning=True,
-                )
+                said = f"the branch was rewritten, and is now at {tip[:12]}"
+                self._tell("ForcePushed", said, is_warning=True)
             self._clone.check_out(tip)
+            if is_news or self.exit_code:
+                outcome = applying(self._scope, urgent_only=True)
             planned = plan(root, self._without(*SERVING), refresh=True)
             slow = {change.address for change in planned.resource_changes if change.work.computes}
             self._trainings = {c.address for c in planned.resource_changes if c.work is Work.TRAIN}
-            outcome = self._apply_quickly(self._without(*slow))
-            if (
-                outcome.resource_changes
-                or not (outcome.errors or outcome.resource_drift)
-                or not self._applied
-            ):
-                self._applied = self._clone.remember()
+            rest = applying(self._without(*slow))
+            changes = (*outcome.resource_changes, *rest.resource_changes)
+            outcome = replace(rest, resource_changes=changes)
         except (SoupError, OSError) as error:
-            outcome, slow = Outcome(errors=SoupError.from_any(error).diagnostics), set()
+            errors = distinct([*outcome.errors, *SoupError.from_any(error).diagnostics])
+            outcome, slow = replace(outcome, errors=errors), set()
             self._failed = {}  # Whatever is away may have failed that work too.
+        is_sound = not (outcome.errors or outcome.resource_drift)
+        if outcome.resource_changes or is_sound or not self._applied:
+            with suppress(SoupError, OSError):
+                self._applied = self._clone.remember(self._applied)
         if not (outcome.resource_drift or self._is_stopping):
             self._building = slow - self._failed.keys()
         for earlier in [self._failed[address] for address in slow & self._failed.keys()][:1]:
@@ -179,17 +198,8 @@ class Controller:
         if self._building:
             self._start_build(self._without(*SERVING, *(slow - self._building)))
         self._applying.after(self._interval, failed=bool(self.exit_code))
-        return not self.exit_code
-
-    def _apply_quickly(self, scope: Scope) -> Outcome:
-        """Drift elsewhere, such as logs that have grown, leaves no worse canary its share."""
-        applying = partial(apply, self._clone.root, approve=lambda _: True, cancel=self._cancel)
-        outcome = applying(scope)
-        if outcome.resource_drift and self._applied and self._applied.has_a_new_verdict(scope):
-            servers = self._applied.servers(scope)
-            made = applying(replace(scope, targets=servers)).resource_changes if servers else ()
-            return replace(outcome, resource_changes=made)
-        return outcome
+        is_reached = not any(each.address.kind in SERVING for each in outcome.unchecked)
+        return is_reached and not (self.exit_code or slow)
 
     def _start_build(self, scope: Scope) -> None:
         self._metrics.building.set(1)
@@ -199,6 +209,7 @@ class Controller:
             scope,
             approve=lambda _: True,
             listener=_narrate,
+            is_tip=True,
             cancel=self._cancel,
         )
         self._build.add_done_callback(lambda _: self._wake.set())
@@ -206,7 +217,9 @@ class Controller:
     def _finish_build(self) -> None:
         """One that is still running is stopped, and later resumes from its checkpoint."""
         if self._build:
+            self._is_collecting = True
             self._collect(self._build)
+            self._is_collecting = False
         if self._cancel.is_cancelled and not self._is_stopping:
             self._cancel = CancelToken()
 
@@ -262,7 +275,11 @@ class Controller:
 
     def _push(self) -> bool:
         try:
-            if self._unpushed and self._leads and (said := self._clone.push(self._unpushed)):
+            if (
+                self._unpushed
+                and self._leads
+                and (said := self._clone.push(self._unpushed, self._applied))
+            ):
                 log.info("%s", said)
         except SoupError as error:
             self._git_failed(error)
@@ -270,15 +287,31 @@ class Controller:
         self._unpushed = None
         return True
 
-    def _restore(self) -> None:
-        for each in self._applied.restore(self._scope) if self._applied else ():
+    def _restore(self) -> list[str]:
+        """Put the servers back. Return what could not be reached."""
+        try:
+            found = (
+                self._restorer.restore(self._applied, self._scope, _PATIENCE)
+                if self._applied
+                else []
+            )
+        except (SoupError, OSError) as error:
+            self._tell(
+                "StoreFailed", f"no server can be checked: {error}", is_warning=True, about="store"
+            )
+            return ["store"]
+        for each in found:
             self._metrics.restores.labels("failed" if each.failure else "ok").inc()
             said = f"{each.address}: {each.found}; {each.failure or 'it was put back'}"
-            self._tell(
-                "NotRestored" if each.failure else "Restored", said, is_warning=bool(each.failure)
-            )
+            reason = "NotRestored" if each.failure else "Restored"
+            self._tell(reason, said, is_warning=bool(each.failure), about=each.address)
+            if not each.failure and self._clone.commit:
+                self._unpushed = self._unpushed or Outcome()  # It may have written routes.
+        for settled in self._said.keys() - {each.address for each in found if each.failure} - {""}:
+            del self._said[settled]
+        return ["replica"] if any(each.failure for each in found) else []
 
-    def _git_failed(self, error: SoupError) -> None:
+    def _git_failed(self, error: Exception) -> None:
         self.exit_code = 1
         self._metrics.git_failures.inc()
         self._tell("GitFailed", str(error), is_warning=True)
@@ -286,10 +319,10 @@ class Controller:
     def _without(self, *excluded: str) -> Scope:
         return replace(self._scope, exclude=(*self._scope.exclude, *excluded))
 
-    def _tell(self, reason: str, message: str, *, is_warning: bool) -> None:
-        """The same thing is not said twice in a row."""
-        if self._said != (said := (reason, message)):
-            self._said = said
+    def _tell(self, reason: str, message: str, *, is_warning: bool, about: str = "") -> None:
+        """Log it, and write an Event, unless it is what was last said about the same thing."""
+        if self._said.get(about) != message:
+            self._said[about] = message
             log.log(logging.WARNING if is_warning else logging.INFO, "%s", message)
             if self._lease:
                 self._lease.tell(reason, message, is_warning=is_warning)

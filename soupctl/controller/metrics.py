@@ -17,11 +17,12 @@ from prometheus_client import (
 from soupctl_crds.diagnostics import SoupError
 
 RESULTS = ("ok", "blocked", "drift", "error")
+NEEDS = ("remote", "store", "replica")
 
 
 class Metrics:
     def __init__(self) -> None:
-        self.registry, self.is_ready = CollectorRegistry(), False
+        self.registry, self.is_ready, self.is_stuck = CollectorRegistry(), False, False
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(name, about, labels, namespace="soupctl", registry=self.registry)
@@ -36,7 +37,10 @@ class Metrics:
         )
         self.git_failures = counter("git_failures", "Fetches and pushes that failed.")
         self.force_pushes = counter("force_pushes", "Times that the branch was found rewritten.")
-        self.healthy = gauge("healthy", "1 if the branch was fetched, and applied in full.")
+        self.healthy = gauge(
+            "healthy", "1 if the branch is applied in full, and all could be reached."
+        )
+        self.unreachable = gauge("unreachable", "1 if the last round could not reach it.", "what")
         self.leader = gauge("leader", "1 if this controller is the one that acts.")
         self.building = gauge("building", "1 while it trains, generates or scores.")
         self.last_success = gauge(
@@ -54,7 +58,8 @@ def listening(address: str, metrics: Metrics) -> Iterator[None]:
 
         def do_GET(self) -> None:
             ready = HTTPStatus.OK if metrics.is_ready else HTTPStatus.SERVICE_UNAVAILABLE
-            known = {"/metrics": HTTPStatus.OK, "/healthz": HTTPStatus.OK, "/readyz": ready}
+            alive = HTTPStatus.SERVICE_UNAVAILABLE if metrics.is_stuck else HTTPStatus.OK
+            known = {"/metrics": HTTPStatus.OK, "/healthz": alive, "/readyz": ready}
             status = known.get(path := self.path.partition("?")[0], HTTPStatus.NOT_FOUND)
             self.send_response(status)
             self.send_header("Content-Type", CONTENT_TYPE_PLAIN_0_0_4)

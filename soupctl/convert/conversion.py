@@ -12,7 +12,7 @@ from soupctl.convert.datasets import Dataset
 from soupctl.convert.omissions import Omission, explain
 from soupctl.convert.places import model_source
 from soupctl.scaffold.drafts import Draft, name_for
-from soupctl_crds.diagnostics import Diagnostic, SoupError, dotted
+from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, dotted
 from soupctl_crds.training import Train
 
 _OUR_DEFAULTS = Train.model_validate({"dataset": "any"}).model_dump(by_alias=True)
@@ -26,6 +26,8 @@ _OPTIMIZERS = {
         ("adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit"), "adamw8bit"
     ),
 }
+
+_MOST_DATASETS = 200
 
 
 class Conversion:
@@ -102,6 +104,9 @@ class Conversion:
             self.model.put("stopTokens", stops)
 
     def dataset(self, called: str, sources: list[str]) -> Dataset:
+        if len(self.datasets) == _MOST_DATASETS:
+            message = f"this config has more than the limit of {_MOST_DATASETS} datasets"
+            raise SoupError(message, "join their files", location=Location(str(self.config.path)))
         stem, taken = name_for(called, "data"), [each.draft.name for each in self.datasets]
         names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
         spec: dict[str, Any] = {"source": sources[0] if len(sources) == 1 else sources}

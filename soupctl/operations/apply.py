@@ -1,24 +1,27 @@
 """`apply`: load, plan, ask, and carry out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
 
 from soupctl.engine.apply import delegation
 from soupctl.engine.apply.repair import Repairer
 from soupctl.engine.apply.run import Run
 from soupctl.engine.config.scope import Scope
-from soupctl.engine.config.workspace import find_root
+from soupctl.engine.config.workspace import Workspace, find_root
 from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.planner import Planner
 from soupctl.engine.plan.saved import SavedPlan
-from soupctl.engine.results import Outcome, Plan, Remark, Report
+from soupctl.engine.results import Change, Outcome, Plan, Remark, Report
 from soupctl.engine.state.hold import hold
+from soupctl.engine.state.lockfile import Lock
+from soupctl.executors.executor import InProcess
 from soupctl.operations.load import planner_for
 from soupctl.operations.tracking.feed import Feed
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, distinct
 from soupctl_reconcilers.contract import Purpose, State
 from soupctl_reconcilers.events import CancelToken, Event, Listener
 
@@ -34,7 +37,10 @@ def apply(
     repair: bool = False,
     lock_timeout: float = 0,
     parallelism: int | None = None,
+    is_tip: bool = False,
+    urgent_only: bool = False,
 ) -> Outcome:
+    """`is_tip` says that the checkout is the branch as it was just fetched, which has the say."""
     if parallelism is not None and parallelism < 1:
         raise SoupError(f"the parallelism cannot be {parallelism}", "give 1 or more")
     if reviewed := SavedPlan.read(saved) if saved else None:
@@ -43,36 +49,96 @@ def apply(
             raise SoupError("a saved plan says what to do", remedy)
         scope = replace(reviewed.scope, exclude=(*reviewed.scope.exclude, *scope.exclude))
     with hold(find_root(directory), lock_timeout):
-        planner = planner_for(directory, Purpose.APPLY, scope)
+        run = partial(_run, listener=listener, cancel=cancel, parallelism=parallelism)
+        try:
+            planner = planner_for(directory, Purpose.APPLY, scope, is_tip=is_tip)
+        except SoupError as error:
+            if reviewed or not (salvage := _salvage(directory, scope, is_tip)):
+                raise
+            trouble = Plan(errors=error.diagnostics)
+            return _in_spite_of(trouble, *salvage, approve, run)
+        if urgent_only:
+            return _in_spite_of(Plan(), planner, planner.urgent(), approve, run)
         taken, gone = _take_over(planner, approve) if repair else ((), ())
         repaired = (*taken, *_repair(planner, approve)) if repair else ()
         planned = planner.plan()
-        if reviewed and (moved := reviewed.moved(planner, planned)):
-            return Outcome(resource_drift=tuple(moved))
-        found = planned.plan
-        if found.resource_drift or found.errors or not found.resource_changes:
-            shared = {field.name: getattr(found, field.name) for field in fields(Report)}
-            return replace(Outcome(**shared), repaired=repaired, notices=(*found.notices, *gone))
-        _require(approve(found))
-        settings = planner.workspace.manifests.settings
-        width = delegation.width(settings, parallelism, planned.pending)
-        feeds = [Feed(tracker, planner.workspace.root) for tracker in settings.trackers]
+        urgent = planner.urgent(planned)
+        if reviewed:
+            moved = reviewed.moved(planner, planned)
+            urgent = reviewed.still_stands(urgent, moved)
+            if moved:
+                return _in_spite_of(Plan(tuple(moved)), planner, urgent, approve, run)
+        found = planned.plan_with(urgent)
+        if not (planned.is_sound and found.resource_changes):
+            outcome = _in_spite_of(found, planner, urgent, approve, run)
+        else:
+            _require(approve(found))
+            outcome = run(planner, planned, urgent, (reviewed or found).resource_changes)
+        return replace(outcome, repaired=repaired, notices=(*outcome.notices, *gone))
 
-        def tell(event: Event) -> None:
-            for each in filter(None, (listener, *feeds)):
-                each(event)
 
-        try:
-            with (
-                closing(delegation.open_executor(settings, width)) as executor,
-                planner.context.store.applying(),
-            ):
-                approved = (reviewed or found).resource_changes
-                run = Run(planner, executor, approved, tell, cancel or CancelToken())
-                outcome = run.carry_out(planned, width)
-        finally:
-            missed = [remark for feed in feeds for remark in feed.close()]
-        return replace(outcome, repaired=repaired, notices=(*outcome.notices, *gone, *missed))
+def _salvage(directory: Path, scope: Scope, is_tip: bool) -> tuple[Planner, PlannedGraph] | None:
+    """Return the urgent work that can be planned while manifests are broken, if there is any."""
+    with suppress(SoupError):
+        workspace = Workspace.read(directory)
+        if workspace.problems and workspace.manifests.has_settings:
+            lock = Lock.read(workspace.root)
+            planner = Planner(workspace.salvaged(), lock, Purpose.APPLY, scope, is_tip=is_tip)
+            if (urgent := planner.urgent()).steps:
+                return planner, urgent
+    return None
+
+
+def _in_spite_of(
+    found: Plan,
+    planner: Planner,
+    urgent: PlannedGraph,
+    approve: Callable[[Plan], bool],
+    run: Callable[..., Outcome],
+) -> Outcome:
+    """Carry out only the urgent work, and report it beside whatever was found."""
+    outcome = Outcome(**{field.name: getattr(found, field.name) for field in fields(Report)})
+    if not urgent.steps:
+        if not (found.resource_drift or found.errors):
+            planner.context.store.note_use(planner.lock.path)
+        return outcome
+    _require(approve(replace(found, resource_changes=urgent.changes)))
+    done = run(planner, PlannedGraph({}, []), urgent, urgent.changes)
+    return replace(
+        outcome,
+        resource_changes=done.resource_changes,
+        resource_drift=(*found.resource_drift, *done.resource_drift),
+        blocked=tuple(dict.fromkeys([*found.blocked, *done.blocked])),
+        errors=distinct([*found.errors, *done.errors]),
+    )
+
+
+def _run(
+    planner: Planner,
+    planned: PlannedGraph,
+    urgent: PlannedGraph,
+    approved: Iterable[Change],
+    *,
+    listener: Listener | None,
+    cancel: CancelToken | None,
+    parallelism: int | None,
+) -> Outcome:
+    settings, store = planner.workspace.manifests.settings, planner.context.store
+    width = delegation.width(settings, parallelism, planned.pending)
+    feeds = [Feed(tracker, planner.workspace.root) for tracker in settings.trackers]
+
+    def tell(event: Event) -> None:
+        for each in filter(None, (listener, *feeds)):
+            each(event)
+
+    executor = delegation.open_executor(settings, width) if planned.steps else InProcess()
+    try:
+        with closing(executor), store.applying(planner.lock.path):
+            run = Run(planner, executor, approved, tell, cancel or CancelToken())
+            outcome = run.carry_out(planned, urgent, width)
+    finally:
+        missed = [remark for feed in feeds for remark in feed.close()]
+    return replace(outcome, notices=(*outcome.notices, *missed))
 
 
 def _take_over(

@@ -1,16 +1,22 @@
 """An adapter that has been built, with its base, ready to be loaded on this machine."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Self
 
+from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import Workspace
+from soupctl.engine.state import lockfile
 from soupctl.engine.state.lockfile import Lock, recorded
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, some, suggest
+from soupctl_crds.identity import short
 from soupctl_crds.release import is_version
 from soupctl_reconcilers.bases.model_files import open_base
+from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.events import Listener, Progress
 from soupctl_reconcilers.llm.base import Base
@@ -56,11 +62,24 @@ class BuiltAdapter:
                 f"adapter/{name} has not been built",
                 suggest(name, built) if built else "run `soupctl apply`",
             )
-        locked = recorded(entries, ModelOutputs).values()
-        models = (each for each in locked if each.digest == build.base.digest)
-        if (model := next(models, None)) is None:
-            raise SoupError(
-                f"the base of {given} is no longer in the lock", "declare it again, and apply"
-            )
-        base = open_base(model, context)
-        return cls(build, store.checkout(build.adapter.files), base)
+        return cls(build, store.checkout(build.adapter.files), _base_of(build, given, context))
+
+
+def _base_of(build: Build, given: str, context: Context) -> Base:
+    """Open the base that the build attests, where the lock or one of its commits has that."""
+    wanted, past = build.base, Checkout(context.root).every_version(lockfile.NAME)
+    if wanted.repository and wanted.commit:
+        repository = Repository(wanted.repository)
+        for name in wanted.files:
+            if not (repository.folder(wanted.commit) / name).is_file():
+                repository.download(wanted.commit, name)
+        return open_base(wanted, context)
+    for _, data in chain([("", (context.root / lockfile.NAME).read_bytes())], past):
+        with suppress(SoupError):
+            models = recorded(lockfile.parse(data), ModelOutputs).values()
+            if model := next((each for each in models if each.digest == wanted.digest), None):
+                return open_base(model, context)
+    raise SoupError(
+        f"the base of {given}, {wanted.public_name} ({short(wanted.digest)}), is not at hand",
+        "declare a Model with those files, and apply",
+    )

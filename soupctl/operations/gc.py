@@ -19,9 +19,9 @@ from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Score
 from soupctl_reconcilers.store.builds import ANSWERS, SCORES, SIGNATURES
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS
-from soupctl_reconcilers.store.inventory import Inventory, digests_in
+from soupctl_reconcilers.store.inventory import Inventory
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
-from soupctl_reconcilers.store.store import BlobError
+from soupctl_reconcilers.store.store import LOCKS, BlobError, digests_in
 
 _CACHED = ("blobs", "checkouts", "checkpoints", "scratch", "set-aside")
 
@@ -36,8 +36,6 @@ class Garbage:
     """The runs whose workers left one in the store."""
     affected_releases: list[str] = field(default_factory=list)
     purged: list[str] = field(default_factory=list)
-    postponed: bool = False
-    """An `apply` is running on this store."""
 
 
 def collect(
@@ -54,8 +52,6 @@ def collect(
         lockfile.Lock.read(workspace.root)
         workspace.store.reach()
         inventory, cutoff = Inventory(workspace.store), time.time() - keep_days * 86_400
-        if not purge and workspace.store.is_being_applied_to():
-            return Garbage({}, [], [], postponed=True), False
         garbage = (
             _derived(workspace, inventory, purge)
             if purge
@@ -66,11 +62,12 @@ def collect(
             _tidy(workspace)
         if is_empty or not approve(garbage):
             return garbage, False
-        if not purge and workspace.store.is_being_applied_to():  # It began during the question.
-            return replace(garbage, postponed=True), False
         for digest in garbage.purged:
             workspace.store.name(f"purged/{hex_of(digest)}", digest)
-        inventory.delete(set(garbage.blobs))
+        if purge:
+            inventory.delete(set(garbage.blobs))
+        else:
+            garbage = _delete_if_still_unused(workspace, garbage, cutoff)
         for path in garbage.cached:
             remove(workspace.cache.folder / path)
         for run in garbage.checkpoints:
@@ -79,8 +76,20 @@ def collect(
         return garbage, True
 
 
+def _delete_if_still_unused(workspace: Workspace, garbage: Garbage, cutoff: float) -> Garbage:
+    """Look again, since other runs have gone on. They wait now, and only for these deletions."""
+    with workspace.store.collecting():
+        inventory = Inventory(workspace.store)
+        unused = _unused(workspace, inventory, cutoff).blobs.keys() & garbage.blobs.keys()
+        inventory.delete(unused)
+    backend = workspace.store.backend
+    for key in [noted.key for noted in backend.list(LOCKS) if noted.modified <= cutoff]:
+        backend.delete(key)
+    return replace(garbage, blobs={digest: garbage.blobs[digest] for digest in sorted(unused)})
+
+
 def _tidy(workspace: Workspace) -> None:
-    """What runs leave behind, and nothing refers to."""
+    """Delete what runs leave behind, and nothing refers to."""
     backend = workspace.store.backend
     for key in [each.key for each in backend.list("leases")]:
         if not backend.is_leased(key):
@@ -109,9 +118,11 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
     roots = digests_in(b"".join([*locks, lock.read_bytes() if lock.exists() else b""]))
     roots.update(inventory.releases.values())
     roots.update(digest for digest, blob in inventory.blobs.items() if blob.modified > cutoff)
-    leased = {_key(item.key) for item in workspace.store.backend.list("leases")}
-    leased = set(filter(workspace.store.is_leased, leased))
-    roots.update(member.digest for member in inventory.memberships if member.key in leased)
+    for noted in (backend := workspace.store.backend).list(LOCKS):
+        roots |= digests_in(backend.read(noted.key) or b"") if noted.modified > cutoff else set()
+    roots.update(
+        member.digest for member in inventory.memberships if member.key in inventory.leased
+    )
     live = inventory.reachable(roots)
     live.update(digest for digest, score in _scores(inventory).items() if score.evidence in live)
     live.update(m.digest for m in inventory.memberships if m.list == ANSWERS and m.key in live)

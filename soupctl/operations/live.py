@@ -1,8 +1,9 @@
 """Puts servers back to what an apply left, whatever has become of the working tree since."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from functools import partial
+from concurrent.futures import Future, wait
+from dataclasses import dataclass, replace
+from itertools import chain
+from threading import BoundedSemaphore, Thread
 
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.config.workspace import Workspace
@@ -12,9 +13,16 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Purpose, State
 from soupctl_reconcilers.contract.protocols import Live
-from soupctl_reconcilers.registry import SERVING, reconciler_of
+from soupctl_reconcilers.registry import reconciler_of
 
 _AT_ONCE = 16
+_UNCHECKED = "it could not be checked"
+
+
+@dataclass(frozen=True)
+class Applied:
+    workspace: Workspace
+    lock: Lock
 
 
 @dataclass(frozen=True)
@@ -24,40 +32,49 @@ class Restored:
     failure: str | None = None
 
 
-@dataclass(frozen=True)
-class Applied:
-    workspace: Workspace
-    lock: Lock
+class Restorer:
+    """Each resource has a thread, so that one that hangs holds up no other, nor an exit."""
 
-    def restore(self, scope: Scope) -> list[Restored]:
-        """Restore each by itself, so that one that hangs holds up no other."""
-        planner = self._planner(scope)
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            return list(filter(None, pool.map(partial(_restore, planner), self.servers(scope))))
+    def __init__(self) -> None:
+        self._running: dict[Address, Future[Restored | None]] = {}
+        self._slots = BoundedSemaphore(_AT_ONCE)
 
-    def servers(self, scope: Scope) -> tuple[Address, ...]:
-        return tuple(a for a in self._planner(scope).watched() if a.kind in SERVING)
+    def restore(self, applied: Applied, scope: Scope, patience: float) -> list[Restored]:
+        """Return what was found amiss. One that takes longer than `patience` is left running."""
+        fresh = replace(applied.workspace)  # It reads the store anew, for others' withdrawals.
+        planner = Planner(fresh, applied.lock, Purpose.APPLY, scope)
+        for address in set(planner.watched()) - self._running.keys():
+            self._running[address] = result = Future[Restored | None]()
+            Thread(target=self._settle, args=(result, planner, address), daemon=True).start()
+        wait(self._running.values(), patience)
+        found: list[Restored] = []
+        for address, result in sorted(self._running.items()):
+            if result.done():
+                found += filter(None, [self._running.pop(address).result()])
+            else:
+                found.append(Restored(address, _UNCHECKED, "it is slow to answer"))
+        return found
 
-    def has_a_new_verdict(self, scope: Scope) -> bool:
-        planner = self._planner(scope)
-        steps = (planner.alone(a) for a in planner.watched() if a.kind not in SERVING)
-        return any(found.state is State.DIVERGED for step in steps for found in step.findings)
-
-    def _planner(self, scope: Scope) -> Planner:
-        return Planner(self.workspace, self.lock, Purpose.APPLY, scope)
+    def _settle(self, result: Future[Restored | None], planner: Planner, address: Address) -> None:
+        with self._slots:
+            try:
+                result.set_result(_restore(planner, address))
+            except BaseException as error:
+                result.set_exception(error)
 
 
 def _restore(planner: Planner, address: Address) -> Restored | None:
-    step, kind = planner.alone(address), reconciler_of(address)
+    step, kind, context = planner.alone(address), reconciler_of(address), planner.context
     assert isinstance(kind, Live)
-    doubts = [
-        *(e.message for e in step.errors),
-        *(f.detail for f in step.findings if f.state is State.UNCHECKED),
-    ]
     if step.divergence is None:
-        return Restored(address, "it could not be checked", doubts[0]) if doubts else None
+        unchecked = (found.detail for found in step.findings if found.state is State.UNCHECKED)
+        doubt = next(chain((error.message for error in step.errors), unchecked), None)
+        return Restored(address, _UNCHECKED, doubt) if doubt and not step.proposal.waiting else None
     try:
-        kind.restore(step.resource, step.facts, planner.context)
+        with kind.exclusive(step.resource, context):
+            if planner.stamps.is_ahead(address, step.locked_identity):
+                raise SoupError("another run has moved it since this controller last applied")
+            kind.restore(step.resource, step.facts, context)
     except (SoupError, OSError) as error:
         return Restored(address, step.divergence.summary, str(error))
     return Restored(address, step.divergence.summary)

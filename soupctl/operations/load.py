@@ -22,9 +22,15 @@ def load(directory: Path) -> Workspace:
     return workspace
 
 
-def planner_for(directory: Path, purpose: Purpose, scope: Scope) -> Planner:
-    workspace = load(directory)
-    return Planner(workspace, Lock.read(workspace.root), purpose, scope)
+def planner_for(
+    directory: Path, purpose: Purpose, scope: Scope, *, is_tip: bool = False
+) -> Planner:
+    """Raise with every problem, unless none of them is within the scope."""
+    workspace = Workspace.read(directory)
+    lock = Lock.read(workspace.root)
+    if workspace.problems and not scope.is_clear_of_problems(workspace, lock.entries):
+        raise SoupError.of(_with_local_problems(workspace))
+    return Planner(workspace, lock, purpose, scope, is_tip=is_tip)
 
 
 def validate(directory: Path) -> Report:

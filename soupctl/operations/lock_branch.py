@@ -33,7 +33,9 @@ class Pushed:
 
 
 class LockBranch:
-    def __init__(self, root: Path, target: str) -> None:
+    def __init__(self, root: Path, target: str, earlier: Workspace | None = None) -> None:
+        """The routes of an `earlier` workspace count too, for a commit that has broken a Server."""
+        self._earlier = earlier
         here = Checkout(root)
         self._root, self._target, self._path = root, target, here.prefix + lockfile.NAME
         self._git = Checkout(here.top or root)
@@ -166,8 +168,9 @@ class LockBranch:
 
     def routes(self) -> dict[str, Path]:
         """The files that Servers write, by path from the repository's root."""
-        specs = (each.spec for each in Workspace.read(self._root).manifests.valid.values())
-        names = (spec.routes.path for spec in specs if isinstance(spec, ServerSpec) and spec.routes)
+        workspaces = filter(None, (Workspace.read(self._root), self._earlier))
+        specs = (spec for each in workspaces for spec in each.manifests.specs(ServerSpec).values())
+        names = (spec.routes.path for spec in specs if spec.routes)
         return {
             PurePosixPath(self._path).parent.joinpath(n).as_posix(): self._root / n for n in names
         }

@@ -23,12 +23,13 @@ def plan(
         )
     planner = planner_for(directory, Purpose.PLAN if refresh else Purpose.OFFLINE, scope)
     planned = planner.plan()
-    if out and not (planned.plan.resource_drift or planned.plan.errors):
+    found = planned.plan_with(planner.urgent(planned))
+    if out and planned.is_sound:
         from soupctl.engine.plan.saved import SavedPlan
 
-        SavedPlan.of(planner, planned).write(out)
+        SavedPlan.of(planner, planned, found).write(out)
     if since:
         from soupctl.operations import since as branches
 
-        return branches.since(since, planner.workspace, planned)
-    return planned.plan
+        return branches.since(since, planner.workspace, planned, found)
+    return found

@@ -19,13 +19,13 @@ from soupctl_reconcilers.contract import Node
 from soupctl_reconcilers.outputs import parse_outputs
 
 
-def since(ref: str, workspace: Workspace, planned: PlannedGraph) -> Plan:
+def since(ref: str, workspace: Workspace, planned: PlannedGraph, whole: Plan) -> Plan:
     touched = _touched(ref, workspace, planned)
     for address, cause in planned.held.items():
         if cause in touched:
             touched.add(address)
-    before = _part(planned.plan, lambda address: address not in touched)
-    return replace(_part(planned.plan, touched.__contains__), already_pending=before)
+    before = _part(whole, lambda address: address not in touched)
+    return replace(_part(whole, touched.__contains__), already_pending=before)
 
 
 def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Address | None]:

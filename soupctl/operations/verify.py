@@ -1,5 +1,6 @@
 """Turns the arguments of `verify` into what it expects of a release."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
@@ -12,28 +13,26 @@ from soupctl_reconcilers.releases.verification.policy_file import PolicyFile
 from soupctl_reconcilers.releases.verification.verifier import Expectations
 
 
-def named_signer(
-    key: Path | None, identity: str | None, issuer: str | None, trust_config: Path | None
-) -> Signer | None:
-    if key and (identity or issuer or trust_config):
-        raise SoupError("a signer is either a key or an identity", "give `--key` alone")
-    if key and not key.is_file():
+def named_signers(
+    keys: Sequence[Path], identity: str | None, issuer: str | None, trust_config: Path | None
+) -> list[Signer]:
+    if keys and (identity or issuer or trust_config):
+        raise SoupError("a signer is either a key or an identity", "list both in a `--policy`")
+    for key in (key for key in keys if not key.is_file()):
         raise SoupError(f"there is no public key at {key}", "ask the publisher for theirs")
-    if key:
-        return signers.read(Sign.model_construct(public_key=str(key)), Path())
     if not (identity and issuer):
-        if (identity, issuer, trust_config) != (None, None, None):
+        if not keys and (identity, issuer, trust_config) != (None, None, None):
             raise SoupError(
                 "an identity counts only with its issuer", "give `--identity` and `--issuer`"
             )
-        return None
+        return [signers.read(Sign.model_construct(public_key=str(key)), Path()) for key in keys]
     trust = str(trust_config) if trust_config else None
     keyless = Keyless.model_construct(identity=identity, issuer=issuer, trust_config=trust)
-    return signers.read(Sign.model_construct(keyless=keyless), Path())
+    return [signers.read(Sign.model_construct(keyless=keyless), Path())]
 
 
 def expectations(
-    named: Signer | None,
+    named: list[Signer],
     policy: Path | None,
     base: Path | None,
     name: str | None,
@@ -49,12 +48,11 @@ def expectations(
     if not (named or listed):
         remedy = "give `--key`, or `--identity` with `--issuer`, or a `--policy` with `signers`"
         raise SoupError("nothing can be verified without a signer to trust", remedy)
-    if named and listed:
-        listed = [signer for signer in listed if signer.label == named.label]
-        if not listed:
-            message = f"{named.label} is not among the signers of {policy}"
-            raise SoupError(message, "leave the choice of signer to the policy")
-    trusted = [named] if named and not listed else listed
+    labels = {signer.label for signer in named}
+    if listed and (strangers := labels - {signer.label for signer in listed}):
+        message = f"{min(strangers)} is not among the signers of {policy}"
+        raise SoupError(message, "leave the choice of signer to the policy")
+    trusted = [signer for signer in listed if not named or signer.label in labels] or named
     demands = file.policy if file else None
     return Expectations(trusted, revoked, demands, _model_files(base), name, version, channel)
 

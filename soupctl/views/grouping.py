@@ -14,7 +14,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import some
 from soupctl_reconcilers.contract import Work
 
-_SINGLY = {Change: 20, Remark: 6}
+_CHANGES_SINGLY, _REMARKS_SINGLY = 20, 6
 """Up to this many are shown one by one."""
 _FEWEST = 3
 _NUMBER = re.compile(r"(?<![^\s(])\d+(?:,\d{3})*(?:\.\d+)?(?=[,;:)%]?(?:\s|$))")
@@ -52,7 +52,7 @@ def changes(all_of_them: Sequence[Change]) -> list[Group[Change]]:
             replace(change, summary=change.summary if names_versions else _shape(change.summary))
         )
 
-    return list(_groups(all_of_them, blanked, likeness, "summary"))
+    return list(_groups(all_of_them, blanked, likeness, "summary", _CHANGES_SINGLY))
 
 
 def remarks(all_of_them: Sequence[Remark]) -> list[Group[Remark]]:
@@ -61,7 +61,13 @@ def remarks(all_of_them: Sequence[Remark]) -> list[Group[Remark]]:
         return Remark(Address(blank(remark.address)), blank(remark.detail), blank(remark.remedy))
 
     return list(
-        _groups(all_of_them, blanked, lambda r: replace(r, detail=_shape(r.detail)), "detail")
+        _groups(
+            all_of_them,
+            blanked,
+            lambda r: replace(r, detail=_shape(r.detail)),
+            "detail",
+            _REMARKS_SINGLY,
+        )
     )
 
 
@@ -70,10 +76,11 @@ def _groups(
     blanked: Callable[[ItemT], ItemT],
     likeness: Callable[[ItemT], Hashable],
     text: str,
+    singly: int,
 ) -> Iterator[Group[ItemT]]:
     alike: dict[Hashable, list[ItemT]] = {}
     for index, item in enumerate(items):
-        key = likeness(blanked(item)) if len(items) > _SINGLY[type(item)] else index
+        key = likeness(blanked(item)) if len(items) > singly else index
         alike.setdefault(key, []).append(item)
     for members in alike.values():
         if len(members) < _FEWEST:

@@ -1,6 +1,7 @@
 import json
 import shutil
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
@@ -136,3 +137,73 @@ def test_of_two_controllers_one_acts_with_no_more_rights_than_are_shipped(team, 
         cluster.kubectl("--namespace", namespace, "get", "events", "-o", "json").stdout
     )
     assert "Applied" in {event["reason"] for event in events["items"]}
+
+
+def test_a_recall_in_a_broken_commit_is_applied_and_stays(team):
+    workspace, replica = team
+    with controller(workspace) as running:
+        workspace.write("manifests/broken.yaml", "kind: [")
+        workspace.edit("release/router", {"withdrawn": [{"version": "1.0.0", "reason": "No"}]})
+        push(workspace)
+        eventually(lambda: locked(workspace, "release/router/1.0.0"))
+        eventually(lambda: running.metric('applies_total{result="error"}') >= 3)
+        assert replica.answering() == {}
+
+
+def test_it_says_which_of_the_store_and_the_replicas_is_away_and_outlasts_both(team, tmp_path):
+    workspace, replica = team
+    header = tmp_path / "store/store.json"
+    with controller(workspace) as running:
+        eventually(lambda: running.metric("healthy"))
+        replica.interfere = lambda *_: (503, {})
+        eventually(lambda: running.metric('unreachable{what="replica"}'))
+        assert (running.metric("healthy"), "status 503" in running.log()) == (0, True)
+        replica.interfere = lambda *_: None
+        eventually(lambda: running.metric("healthy"))
+
+        intact = header.read_bytes()
+        header.write_text("{")
+        eventually(lambda: running.metric('unreachable{what="store"}'))
+        assert (running.metric("healthy"), "store.json" in running.log()) == (0, True)
+        header.write_bytes(intact)
+        eventually(lambda: running.metric("healthy"))
+        assert is_put_back(replica, "1.0.0")
+
+
+@pytest.fixture
+def silent():
+    """The address of a git remote that accepts, and never answers."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        yield f"git://127.0.0.1:{server.getsockname()[1]}/adapters.git"
+
+
+def follow(tmp_path, remote):
+    [clone] = (tmp_path / "controller").iterdir()
+    subprocess.run(["git", "config", "remote.origin.url", remote], cwd=clone, check=True)
+
+
+def test_a_remote_that_never_answers_is_given_up_on(team, tmp_path, silent):
+    workspace, replica = team
+    with controller(workspace, env={"SOUPCTL_GIT_TIMEOUT": "2"}) as running:
+        follow(tmp_path, silent)
+        eventually(lambda: running.metric('unreachable{what="remote"}'))
+        assert "no full answer from the remote in 2 s" in running.log()
+        assert is_put_back(replica, "1.0.0")
+
+
+def test_one_that_is_stuck_says_so_hands_over_and_heeds_sigterm(team, cluster, tmp_path, silent):
+    workspace, _ = team
+    namespace = cluster.new_namespace()
+    cluster.kubectl("--namespace", namespace, "apply", "--filename", DEPLOY)
+    env = {"KUBECONFIG": str(cluster.kubeconfig_for(namespace, "soupctl-controller"))}
+    options = "--namespace", namespace
+    with (
+        controller(workspace, *options, "--stuck-after", 8, env=env) as first,
+        controller(workspace, *options, env=env, name="second") as second,
+    ):
+        eventually(lambda: first.metric("healthy"))
+        follow(tmp_path, silent)
+        eventually(lambda: second.metric("healthy"), seconds=60)
+        assert (first.get("/healthz").status_code, first.metric("healthy")) == (503, 0)
+        first.send_signal(signal.SIGTERM)
+        assert first.wait(30) == 0

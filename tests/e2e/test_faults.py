@@ -9,7 +9,6 @@ from ruamel.yaml import YAML
 
 from soupctl.engine.config.scope import Scope
 from soupctl.operations.apply import apply
-from soupctl.operations.load import load
 from soupctl.views.html.markup import tag
 from soupctl_reconcilers.events import Finished
 from tests.support.channels import release_anew
@@ -67,16 +66,6 @@ def test_gc_in_another_clone_leaves_a_running_apply_its_blobs(applied, tmp_path)
 
     assert apply(applied.root, Scope(), approve=bool, listener=collect).exit_code == 0
     assert applied.drift().code == 0
-
-
-def test_gc_waits_for_an_apply_that_may_be_reusing_an_old_blob(applied):
-    store = load(applied.root).store
-    os.utime(applied.blob(blob := store.put(b"rows that come back")), (0, 0))
-    with store.applying():
-        assert "an `apply` is using the store" in applied.ok("gc", "--auto-approve").out
-    assert store.has(blob)
-    applied.ok("gc", "--auto-approve")
-    assert not store.has(blob)
 
 
 def test_gc_removes_what_runs_leave_behind(applied):

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shutil
 import struct
 import zipfile
@@ -11,7 +12,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.grading.json_answers import schema_test
+from soupctl_reconcilers.records.formats import labelling
 from tests.support.fixtures.servers import base_of
+from tests.support.harness import cli
 
 MIB = 1 << 20
 DEEP = "[" * 100_000 + "]" * 100_000
@@ -137,3 +142,42 @@ def test_a_pattern_that_backtracks_ends(applied):
     assert applied.drift().code in (1, 3)
     applied.edit("monitor/live", {"valid.pattern": r"(a|aa|a\w)+$"})
     assert "over the limit of 2 s" in applied.drift().text
+
+
+def test_a_row_of_more_cells_than_excel_has_is_refused(workspace):
+    workbook(workspace / "wide.xlsx", b'<row r="2">', b'<row r="2">' + b"<c/>" * (6 * MIB))
+    assert "over Excel's limit of 16,384 cells" in refusal(workspace, "wide.xlsx")
+
+
+def test_sets_that_together_yield_too_much_are_refused_before_any_is_filled_in(workspace):
+    hundred = [str(number) for number in range(100)]
+    for number in range(11):
+        model = {"kind": "Model", "metadata": {"name": f"m{number}-${{a}}-${{b}}"}}
+        spec = {"matrix": {"a": hundred, "b": hundred}, "resources": [model]}
+        manifest = {"apiVersion": "soupctl.dev/v1", "kind": "ManifestSet", "spec": spec}
+        named = manifest | {"metadata": {"name": f"set{number}"}}
+        workspace.write(f"manifests/{number}.yaml", json.dumps(named))
+    assert "more than the limit of 100,000 resources" in refusal(workspace)
+
+
+def test_a_config_with_too_many_datasets_is_not_converted(here):
+    entries = "".join(f"- {{path: acme/data{n}, type: alpaca}}\n" for n in range(5000))
+    (here / "run.yaml").write_text(f"base_model: acme/base\nadapter: lora\ndatasets:\n{entries}")
+    assert "more than the limit of 200 datasets" in cli("convert", "run.yaml").err
+
+
+@pytest.mark.parametrize("keyword", ["additionalProperties", "unevaluatedProperties"])
+def test_a_pattern_for_keys_has_the_time_limit_of_any_other(keyword):
+    schema = {"patternProperties": {"^(a|a)+$": {"type": "integer"}}, keyword: False}
+    conforms = schema_test(json.dumps(schema), "schema.json")
+    assert list(map(conforms, ['{"aa": 1}', '{"aa": ""}', '{"b": 1}'])) == [True, False, False]
+    with pytest.raises(SoupError, match="over the limit of 2 s"):
+        conforms(json.dumps({"a" * 60 + "!": 1}))
+
+
+@pytest.mark.parametrize("cell", ["=1", "a;=6", "a\n=4", 'a;"@b', "a\t-1", "'=1", "a;'+1", "\tx"])
+def test_no_part_of_a_cell_can_be_taken_for_a_formula(cell):
+    written = labelling.as_text(cell)
+    assert written != cell
+    assert not re.search(r"""(^|[;\t\n])[ "]*[-=+@]""", written)
+    assert labelling.as_written(written) == cell

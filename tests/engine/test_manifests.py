@@ -45,7 +45,7 @@ error: unknown field `learning_rate`
         ["apply"],
         ["drift"],
         ["status"],
-        ["show", "model/tiny"],
+        ["show", "adapter/router"],
     ):
         result = declared.run(*command)
         assert (result.code, result.err) == (1, expected)
@@ -170,7 +170,7 @@ def test_a_bad_file_gets_a_message_that_names_it(declared, text, message):
     [
         ("gate/quality", {"checks": []}, "`checks` is empty"),
         ("gate/quality", {"checks.0.minGainOverBase": None}, "could never fail"),
-        ("gate/quality", {"checks.0.maxNewTokens": 5}, "generates nothing"),
+        ("gate/quality", {"checks.0.maxNewTokens": 5}, "has no effect on"),
         ("adapter/router", {"gates": None}, "ungated: true"),
         ("release/router", {"ungated": True}, "remove `ungated`"),
         ("release/router", {"version": "../1"}, "cannot be a version"),

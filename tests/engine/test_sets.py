@@ -151,3 +151,12 @@ def test_the_fleet_template_has_twelve_customers_in_under_eighty_lines(here, tin
     assert cli("init", "--template", "fleet", "--model", tiny_model).code == 0
     work = Workspace(here).plan().work
     assert sum(address.startswith("channel/staging/") for address in work) == 12
+
+
+def test_a_member_that_was_removed_is_still_in_its_sets_scope(declared):
+    member = template("Dataset", "of-${name}", ROUTER["dataset/tickets"])
+    declare_set(declared, inputs=[{"name": "a"}, {"name": "b"}], resources=[member])
+    declared.apply("--target", "manifestset/all")
+    declare_set(declared, inputs=[{"name": "a"}], resources=[member])
+    assert declared.plan("--target", "manifestset/all").actions == {"dataset/of-b": "delete"}
+    assert "dataset/of-b" not in declared.plan("--exclude", "manifestset/all").actions

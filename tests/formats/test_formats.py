@@ -200,9 +200,16 @@ def test_a_continuation_is_judged_by_the_shape_that_it_inherits(declared):
 def test_a_server_is_not_given_an_import_whose_scales_it_would_ignore(declared):
     imported(declared, "llama", True, UNEVEN)
     declared.declare("channel/prod", {"follow": ["router"]})
-    declared.apply()
-    for type, ignored in (("vllm", 2), ("sglang", 3)):
+    for type, code, ignored in (("vllm", 0, 0), ("sglang", 4, 3)):
         server = {"channel": "prod", "type": type, "urls": ["http://127.0.0.1:1"], "dir": "served"}
         declared.declare("server/prod", server)
         planned = declared.run("plan")
-        assert (planned.code, planned.text.count(f"`{type}` ignores")) == (4, ignored)
+        assert (planned.code, planned.text.count(f"`{type}` ignores")) == (code, ignored)
+
+
+def test_a_child_has_its_parents_shape_before_either_is_trained(declared):
+    declared.duplicate("adapter/router", "adapter/parent", {"train.lora.useDora": True})
+    declared.edit("adapter/router", {"train.from": "parent"})
+    declared.edit(RELEASE, {"format": "gguf"})
+    planned = declared.run("plan")
+    assert (planned.code, "`gguf` cannot express an adapter with DoRA" in planned.out) == (4, True)

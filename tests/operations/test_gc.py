@@ -1,10 +1,16 @@
 """`gc` deletes what nothing needs; `--purge` erases data and all that came of it."""
 
+import os
 import shutil
+
+import pytest
 
 from soupctl.engine.config.workspace import Workspace
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.store import open_store
 from tests.operations.test_trace import question
+from tests.support.harness import WEIGHTS
 from tests.support.tiny import routing_rows
 
 NOW = ("gc", "--keep-days", "0", "--auto-approve")
@@ -161,3 +167,37 @@ def test_the_builds_of_every_stash_are_kept(applied):
     applied.git("stash", "clear")
     applied.ok("gc", "--keep-days", "0", "--auto-approve")
     assert [path.exists() for path in weights] == [False, False]
+
+
+@pytest.fixture
+def sharing(applied, tmp_path):
+    """Two clones of one store, in which only the first one's lock names an old adapter."""
+    store = (applied / ".soupctl/store").rename(tmp_path / "store")
+    applied.declare("workspace/main", {"store": str(store)})
+    applied.commit()
+    colleague = applied.clone()
+    applied.duplicate("adapter/router", "adapter/mine", {"train.seed": 1})
+    applied.apply()
+    for path in store.rglob("*"):
+        os.utime(path, (0, 0))
+    shutil.rmtree(store / "locks")
+    weights = applied.entries["adapter/mine"]["outputs"]["files"][WEIGHTS].removeprefix("sha256:")
+    return applied, colleague, store / "blobs/sha256" / weights[:2] / weights
+
+
+def test_what_another_clone_has_lately_used_is_kept(sharing):
+    mine, colleague, weights = sharing
+    assert weights.name in colleague.ok("gc", "--dry-run", "-o", "json").out
+    mine.apply()
+    colleague.ok("gc", "--auto-approve")
+    assert (weights.exists(), mine.drift().code) == (True, 0)
+
+
+def test_a_busy_store_loses_its_garbage_and_nothing_that_a_run_has_touched(sharing):
+    mine, colleague, weights = sharing
+    store = open_store(str(weights.parents[3]), mine.root, Cache(mine / ".soupctl/cache"))
+    garbage = store.put(b"garbage")
+    with store.applying(mine / "no.lock"):
+        assert store.has(f"sha256:{weights.name}")
+        assert garbage in colleague.ok(*NOW, "-o", "json").json["blobs"]
+    assert weights.exists()

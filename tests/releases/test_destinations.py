@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from soupctl_reconcilers.clients.s3 import Bucket
-from tests.support.harness import WEIGHTS, Workspace
+from tests.support.harness import WEIGHTS, Workspace, cli
 from tests.support.releases import FIRST, RELEASE, contents, details, problems, verify
 
 
@@ -81,7 +81,7 @@ def test_a_fresh_clone_takes_its_build_from_the_destination(published, remote):
 def test_verify_tells_a_version_that_is_not_there_from_one_that_fails(published, remote):
     assert verify(published, remote.at("9")).code == 1
     published.ok("keygen", "keys/other.pub")
-    other = verify(published, remote.at("1.0.0"), "--key", published / "keys/other.pub")
+    other = cli("verify", remote.at("1.0.0"), "--key", published / "keys/other.pub", "-o", "json")
     assert "was not signed with this key" in problems(other)
 
 

@@ -45,7 +45,7 @@ def test_the_pointer_of_another_channel_release_or_signer_is_refused(staged, des
     stranger.edit(RELEASE, {"sign.publicKey": "keys/other.pub"})
     stranger.duplicate(RELEASE, "release/other", {"sign.publicKey": "keys/release.pub"})
     stranger.edit("channel/prod", {"after": None, "versions.other": "1.1.0"})
-    stranger.apply()
+    stranger.apply("--replace", "channel/prod/router")
     for source, words in {
         staged / POINTER.replace("prod", "staging"): "pointer of router in staging",
         stranger / POINTER.replace("router", "other"): "pointer of other in prod",

@@ -237,8 +237,14 @@ class Workspace:
         return self.blob(self.entries[adapter]["outputs"]["files"][WEIGHTS])
 
     def files(self):
-        """Every file but the cache's and git's, for showing that a command wrote nothing."""
-        skipped = (".git/", ".soupctl/cache/", ".soupctl/hold", ".soupctl/.gitignore")
+        """Every file but git's and the notes, for showing that a command wrote nothing."""
+        skipped = (
+            ".git/",
+            ".soupctl/cache/",
+            ".soupctl/hold",
+            ".soupctl/.gitignore",
+            "store/locks/",
+        )
         paths = {
             p.relative_to(self.root).as_posix(): p for p in self.root.rglob("*") if p.is_file()
         }

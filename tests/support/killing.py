@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from contextlib import contextmanager
+from itertools import count
 
 _watchers = []
 
@@ -21,6 +22,18 @@ def _on_event(event, arguments):
 
 
 sys.addaudithook(_on_event)
+
+
+def killed_at(write, work):
+    """Run the work in a fork that dies just before that write. Return whether it got so far."""
+    if (child := os.fork()) == 0:
+        writes = count(1)
+        _watchers.append(lambda target: "/cache/" in target or next(writes) != write or os._exit(9))
+        try:
+            work()
+        finally:
+            os._exit(0)
+    return os.waitpid(child, 0)[1] != 0
 
 
 @contextmanager

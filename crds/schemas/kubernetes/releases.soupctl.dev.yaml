@@ -70,7 +70,7 @@ spec:
                 - mlx
                 - merged
               sign:
-                description: Who signs. A new signer signs new versions only.
+                description: Who signs. A new signer signs new versions and new moves only.
                 type: object
                 properties:
                   publicKey:
@@ -108,6 +108,17 @@ spec:
                         maxProperties: 0
                         minItems: 1
                         maxItems: 0
+              vouchFor:
+                description: Versions of an earlier signer that are to verify against this one too, as after a leak.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
               publish:
                 description: 'Folders, `oci://HOST/PATH`, `s3://BUCKET/PREFIX` or `hf://OWNER`. Each gets every version, and a pointer to the one in force. Default: `[dist]`.'
                 x-kubernetes-preserve-unknown-fields: true

@@ -2,8 +2,10 @@
 
 import ipaddress
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
+from threading import Timer
 from typing import Any
 
 import httpx2
@@ -12,6 +14,7 @@ from soupctl_reconcilers import __version__
 from soupctl_reconcilers.clients.retry import TRANSIENT, retry
 
 _LONGEST_REASON = 300
+_LARGEST_REPLY = 32 << 20
 _tls = cache(httpx2.create_ssl_context)
 
 
@@ -59,10 +62,25 @@ def post_json(
     method: str = "POST",
 ) -> bytes:
     """Redirects are not followed: they would take the body and the key where nobody named."""
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {key}"} if key else {})
+
+    def request() -> httpx2.Response:
+        with (
+            client_for(url, timeout) as client,
+            _closed_after(timeout, client),
+            client.stream(method, url, json=body, headers=headers) as streamed,
+        ):
+            content = bytearray()
+            for chunk in streamed.iter_raw():  # Nothing is inflated, so this is the whole size.
+                content += chunk
+                if len(content) > _LARGEST_REPLY:
+                    raise PostError(f"answered with over the limit of {_LARGEST_REPLY >> 20} MiB")
+        kept = [pair for pair in streamed.headers.items() if pair[0] != "content-encoding"]
+        status, asked = streamed.status_code, streamed.request
+        return httpx2.Response(status, headers=kept, content=bytes(content), request=asked)
+
     try:
-        with client_for(url, timeout) as client:
-            reply = send(lambda: client.request(method, url, json=body, headers=headers), retries)
+        reply = send(request, retries)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise PostError(f"could not be reached ({type(error).__name__})") from None
     if not reply.is_success:
@@ -71,6 +89,18 @@ def post_json(
         reason = reason_in(reply, *secrets, where.path.rstrip("/"))
         raise PostError(f"answered with status {status}", status, reason)
     return reply.content
+
+
+@contextmanager
+def _closed_after(seconds: float, client: httpx2.Client) -> Iterator[None]:
+    """The client's own timeout is for each read, and never ends a reply that trickles."""
+    timer = Timer(seconds, client.close)
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def reason_in(refusal: httpx2.Response, *secrets: str | None) -> str:
@@ -86,9 +116,9 @@ def reason_in(refusal: httpx2.Response, *secrets: str | None) -> str:
 
 
 def _messages(body: Any) -> list[str]:
-    """OpenAI has `error.message`, a registry `errors[].message`, and others one of the three."""
+    """OpenAI has `error.message`, a registry `errors[].message`, and others a key of their own."""
     if isinstance(body, dict):
-        body = [body.get(key) for key in ("message", "error", "errors", "detail")]
+        body = [body.get(key) for key in ("message", "error", "errors", "detail", "error_message")]
     if isinstance(body, list):
         return [message for part in body for message in _messages(part)]
     return [body] if isinstance(body, str) else []

@@ -40,9 +40,24 @@ def declared_data(catalog: Catalog, adapter: Address) -> list[Address]:
     ]
 
 
+def ancestors(catalog: Catalog, adapter: Address) -> list[Address]:
+    """Return the adapters whose weights it was continued or merged from."""
+    return list(_ancestry(catalog, adapter))[1:]
+
+
 def _ancestry(catalog: Catalog, adapter: Address) -> dict[Address, AdapterSpec]:
     found = walk([adapter], lambda each: catalog.spec(each, AdapterSpec).sources("adapter"))
     return {address: catalog.spec(address, AdapterSpec) for address in found}
+
+
+def origin(catalog: Catalog, adapter: Address) -> Address:
+    """Return the adapter that gives it its shape: the first in its chain of `from`."""
+
+    def parent(address: Address) -> list[Address]:
+        spec = catalog.spec(address, AdapterSpec)
+        return spec.sources("adapter") if spec.train else []
+
+    return list(walk([adapter], parent))[-1]
 
 
 def holdouts(catalog: Catalog, adapter: Address) -> list[Address]:

@@ -106,6 +106,10 @@ class Proposal:
     """A policy says no: neither this resource nor any that depends on it is built."""
     holds: tuple[str, ...] = ()
     """The roles of inputs that the refusal keeps from being built as well."""
+    is_urgent: bool = False
+    """A recall, a rollback or a canary's stop. It goes ahead whatever else is wrong."""
+    unknown: str | None = None
+    """For a divergence: the version that was found, if this store has never sealed it."""
     waiting: str | None = None
     """Until when the work is put off, as in `until 14:05`. Meanwhile the lock's entry stands."""
     notices: tuple[str, ...] = ()

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,10 @@ class Live(ABC):
     @abstractmethod
     def restore(self, resource: AnyResource, facts: Any, context: Context) -> None:
         """Puts back what `resource.prior` says, while no change of its own can go ahead."""
+
+    def exclusive(self, resource: AnyResource, context: Context) -> AbstractContextManager[None]:
+        """Keep other runs from moving it meanwhile, if the moves of two could interleave."""
+        return nullcontext()
 
     def holding(self, resource: AnyResource, facts: Any) -> Holding | None:
         """For `status` and the reports. Pure."""

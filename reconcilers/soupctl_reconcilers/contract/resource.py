@@ -1,6 +1,7 @@
 """A resource as a kind is given it: what is declared, what it is made from, what is recorded."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
@@ -43,6 +44,8 @@ class Node(Generic[SpecT]):
     persistence: Persistence = Persistence.DECLARED
     is_advisory: bool = False
     """What its outputs object to is a notice, and blocks nothing."""
+    stands_alone: bool = False
+    """It can be planned without its inputs, from the lock and the store, for urgent work."""
     is_watched: bool = False
     """It changes between commits, so the controller looks at it in every round."""
     tracked_under: Address | None = None
@@ -70,12 +73,19 @@ def grouped(group: str, addresses: Iterable[Address]) -> dict[str, Address]:
     return {f"{group}/{address.name}": address for address in addresses}
 
 
+class BrokenManifestError(Exception):
+    """A manifest that another relies on is missing or invalid. That is reported already."""
+
+
 class Catalog(Protocol):
     """All the manifests of a workspace."""
 
     def __hash__(self) -> int: ...
 
     def __contains__(self, address: Address) -> bool: ...
+
+    def apart(self, address: Address) -> AbstractContextManager[None]:
+        """Expand one resource in this block, so that a problem with it costs no other."""
 
     def spec(self, address: Address, schema: type[SpecT]) -> SpecT: ...
 

@@ -6,9 +6,12 @@ from typing import Any, Self
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.release import Format
-from soupctl_reconcilers.outputs import AdapterOutputs
+from soupctl_reconcilers.bases.model_files import model_folder
+from soupctl_reconcilers.contract import Context, Purpose, Upstream
+from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 
 DORA, WHOLE_MODULES = "DoRA", "weights besides its updates"
+EXPERTS = "adapted experts"
 TRAINED_WHOLE = "modules trained whole"
 """How a training's outputs spell `WHOLE_MODULES`."""
 FAMILIES = {
@@ -34,6 +37,12 @@ class Shape:
     scaling: tuple[str, ...] = ()
 
     @classmethod
+    def of_input(cls, adapter: Upstream) -> Self:
+        assert isinstance(adapter.spec, AdapterSpec)
+        outputs = adapter.outputs if isinstance(adapter.outputs, AdapterOutputs) else None
+        return cls.of(adapter.spec, outputs)
+
+    @classmethod
     def of(cls, spec: AdapterSpec, outputs: AdapterOutputs | None) -> Self:
         if spec.train is None or spec.train.parent:
             if outputs is None:
@@ -47,7 +56,8 @@ class Shape:
             DORA: lora.use_dora,
             WHOLE_MODULES: lora.modules_to_save,
         }
-        variant = next((name for name, is_set in variants.items() if is_set), None)
+        found = outputs.variant if outputs else None
+        variant = next((name for name, is_set in variants.items() if is_set), found)
         rank = outputs.rank if outputs and outputs.rank else lora.rank
         return cls(
             variant,
@@ -74,6 +84,16 @@ def objections(format: Format, shape: Shape, config: Mapping[str, Any] | None) -
         yield f"`{format}` is written for {', '.join(sorted(FAMILIES))}, and not for {family}"
     if config and format == "merged" and config.get("quantization_config"):
         yield "`merged` needs a base that is not quantized"
+
+
+def adapts_experts(spec: AdapterSpec, model: ModelOutputs | None, context: Context) -> bool:
+    """Return whether a training from scratch is known to change the base's fused experts."""
+    from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
+
+    if not (model and spec.train) or spec.train.parent or context.purpose is Purpose.OFFLINE:
+        return False
+    dims = read_dimensions(model_folder(model.source, model.commit, context.root))
+    return dims is not None and bool(dims.adapted_experts(spec.train.lora))
 
 
 def vocabulary_layers(names: Iterable[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Answers that are JSON: their type, their fields, and whether a schema allows them."""
 
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from fractions import Fraction
 from math import isfinite
 from typing import Any, NoReturn
@@ -9,6 +10,8 @@ from typing import Any, NoReturn
 from soupctl_crds.diagnostics import Location, SoupError
 from soupctl_reconcilers.grading.patterns import is_found
 from soupctl_reconcilers.grading.words import composed
+
+_PATTERNED = "patternProperties"
 
 
 def json_type(answer: str) -> type | None:
@@ -66,10 +69,15 @@ def schema_test(text: str, path: str) -> Callable[[str], bool]:
     keywords = {"pattern": pattern, "multipleOf": multiple_of}
     extended = validators.extend(dialect, keywords)  # type: ignore[no-untyped-call]
     validator = extended(schema, registry=Registry(), format_checker=dialect.FORMAT_CHECKER)
+    has_patterned_keys = _PATTERNED in text
 
     def conforms(answer: str) -> bool:
         try:
-            return is_json(answer) and bool(validator.is_valid(_read(answer)))
+            if not is_json(answer):
+                return False
+            value = _read(answer)
+            own = _for_keys(schema, _keys(value)) if has_patterned_keys else schema
+            return bool(validator.evolve(schema=own).is_valid(value))
         except RecursionError:
             return False
         except Unresolvable as error:
@@ -77,6 +85,34 @@ def schema_test(text: str, path: str) -> Callable[[str], bool]:
             raise SoupError(message, "put that under `$defs`", location=Location(path)) from None
 
     return conforms
+
+
+def _keys(value: Any) -> set[str]:
+    if isinstance(value, dict):
+        return set(value).union(*map(_keys, value.values()))
+    return set().union(*map(_keys, value)) if isinstance(value, list) else set()
+
+
+def _for_keys(schema: Any, keys: set[str], holder: str = "") -> Any:
+    """Return the schema with each pattern for keys spelt out as those of these keys that it finds.
+
+    Three of jsonschema's keywords run such patterns, and none with a time limit.
+    """
+    if isinstance(schema, list):
+        return [_for_keys(each, keys) for each in schema]
+    if not isinstance(schema, dict):
+        return schema
+    found = {key: _for_keys(each, keys, key) for key, each in schema.items()}
+    if holder != "properties" and isinstance(patterned := found.get(_PATTERNED), dict):
+        found[_PATTERNED] = {
+            f"(?#{at}){_any_of(key for key in keys if is_found(pattern, key))}": each
+            for at, (pattern, each) in enumerate(patterned.items())
+        }
+    return found
+
+
+def _any_of(texts: Iterable[str]) -> str:
+    return rf"\A(?:{'|'.join(['(?!)', *map(re.escape, texts)])})\Z"
 
 
 def _read_schema(text: str, path: str) -> tuple[Any, Any]:

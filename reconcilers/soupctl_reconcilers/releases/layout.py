@@ -20,6 +20,9 @@ CHANNELS = "_channels"
 
 WITHDRAWN = "_withdrawn"
 """The group that holds the notice of each withdrawn version."""
+VOUCHED = "_vouched"
+"""The group that holds a later signer's word for each version that it vouches for."""
+
 PROVENANCE = "attestations/provenance.sigstore.json"
 BOM_ATTESTATION = "attestations/bom.sigstore.json"
 GATES = "attestations/gates.sigstore.json"
@@ -40,6 +43,7 @@ PREDICATE_TYPES = {
 }
 POINTER_TYPE = "https://soupctl.dev/attestation/channel/v1"
 NOTICE_TYPE = "https://soupctl.dev/attestation/withdrawal/v1"
+VOUCHER_TYPE = "https://soupctl.dev/attestation/voucher/v1"
 ENDORSEMENT_TYPE = "https://soupctl.dev/attestation/record/v1"
 BUILD_TYPE = "https://soupctl.dev/build/v1"
 BUILD_RECORD = "build.json"

@@ -79,6 +79,10 @@ class Versions:
         locked = (seal for seal in self._locked if (seal.name, seal.version) == (name, version))
         return self.stored(name, version) or next(locked, None)
 
+    def first_unknown(self, name: str, versions: Iterable[str | None]) -> str | None:
+        """Return one of these that was sealed on a machine with another store."""
+        return next((v for v in versions if v and is_version(v) and not self.find(name, v)), None)
+
     def register(self, seal: Seal) -> Seal:
         """Return the seal that counts, which is another machine's if that was first."""
         self._store.name(f"releases/{seal.name}/{seal.version}", self._store.put(seal.encoded()))
@@ -146,6 +150,20 @@ class Versions:
 
     def withdraw(self, withdrawal: Withdrawal) -> None:
         self._store.withdraw(withdrawal)
+
+    def why_worse(self, subject: Seal | Candidate) -> str | None:
+        """Return words to say that a canary found this version worse, or the weights it has."""
+        for mark in self._store.names("worse"):
+            _, name, baseline, candidate = mark.split("/")
+            if (name, candidate) == (subject.name, subject.version):
+                return f"{candidate} was found worse than {baseline}"
+            if (seal := self.stored(name, candidate)) and seal.weights == subject.weights:
+                return f"these weights were found worse than {baseline}, as {name} {candidate}"
+        return None
+
+    def mark_worse(self, name: str, baseline: str, candidate: str) -> None:
+        """Put the verdict where no revert of the lock takes it back."""
+        self._store.name(f"worse/{name}/{baseline}/{candidate}", digest_json([baseline, candidate]))
 
     def is_erased(self, subject: Seal | Withdrawal) -> bool:
         return subject.weights in self._store.erased

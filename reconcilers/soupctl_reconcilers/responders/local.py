@@ -32,6 +32,7 @@ class Local(Responder):
     execution: Execution | None = None
     _answers: dict[tuple[str, int, int], list[Answer]] = field(default_factory=dict)
     _losses: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
+    _first_tokens: dict[str, list[list[tuple[int, str]]]] = field(default_factory=dict)
 
     @cached_property
     def scorer(self) -> "Scorer":
@@ -59,6 +60,13 @@ class Local(Responder):
             with self.scorer:
                 self._losses[key] = self.scorer.losses(rows, self.progress)
         return self._losses[key]
+
+    def first_tokens(self, prompts: Sequence[Record], most: int) -> list[list[tuple[int, str]]]:
+        """Return the likeliest tokens to follow each prompt, by id and by text."""
+        if (key := _digest(list(enumerate(prompts)))) not in self._first_tokens:
+            with self.scorer:
+                self._first_tokens[key] = self.scorer.first_tokens(prompts, most)
+        return self._first_tokens[key]
 
 
 def _digest(rows: Sequence[Row]) -> str:

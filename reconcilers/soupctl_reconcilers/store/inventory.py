@@ -1,17 +1,11 @@
 """Everything in a store at one moment, and which blobs refer to which."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from soupctl_reconcilers.store.backend import Listing
-from soupctl_reconcilers.store.store import IN_USE, BlobError, Store
-
-
-def digests_in(data: bytes) -> set[str]:
-    """Whatever looks like a digest, so that no format, old, new or damaged, hides a reference."""
-    return {digest.decode() for digest in re.findall(rb"sha256:[0-9a-f]{64}", data)}
+from soupctl_reconcilers.store.store import IN_USE, BlobError, Store, digests_in
 
 
 @dataclass(frozen=True)
@@ -25,6 +19,9 @@ class Membership:
 class Inventory:
     def __init__(self, store: Store) -> None:
         self.store = store
+        leases = (_digest(item.key) for item in store.backend.list("leases"))
+        self.leased = set(filter(store.is_leased, leases))
+        """Read first, so that a run that ends meanwhile has left its lock's record by then."""
         self.blobs = {_digest(item.key): item for item in store.backend.list("blobs")}
         self.memberships = [
             Membership(item, parts[1], _digest(parts[2]), _digest(parts[3]))

@@ -6,15 +6,19 @@ lists/LIST/KEY/abcd...       membership: the builds of an identity, the scores o
 names/NAME                   a value, given once: a sealed version's digest, or where it was copied
 withdrawn/NAME/VERSION       that a version is withdrawn, for good
 journal/ADDRESS/00000001     what a channel has held, and when
-checkpoints/RUN/             the newest checkpoint of a Job or a CI runner
+stamps/ADDRESS/00000001      the commit that last moved a pointer or a server
+    locks/DAY-DIGEST             the digests that some clone's lock named on that day
+    checkpoints/RUN/             the newest checkpoint of a Job or a CI runner
 leases/IDENTITY              who is building it now
 """
 
 import json
+import re
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import date
 from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
@@ -30,7 +34,8 @@ from soupctl_reconcilers.store.folder import FolderBackend
 
 FORMAT_VERSION = 1
 IN_USE = "in-use"
-_RUN = "apply-"
+LOCKS = "locks"
+_COLLECTING = "leases/collecting"
 JOURNAL = "journal"
 WITHDRAWN = "withdrawn"
 DEFAULT = ".soupctl/store"
@@ -64,6 +69,11 @@ def place_of(location: str, root: Path) -> str:
     return (folder.relative_to(root) if folder.is_relative_to(root) else folder).as_posix()
 
 
+def digests_in(data: bytes) -> set[str]:
+    """Return whatever looks like a digest, so that no format or damage hides a reference."""
+    return {digest.decode() for digest in re.findall(rb"sha256:[0-9a-f]{64}", data)}
+
+
 def blob_key(digest: str) -> str:
     return f"blobs/sha256/{hex_of(digest)[:2]}/{hex_of(digest)}"
 
@@ -74,6 +84,8 @@ class Store:
         self.backend = backend
         self.cache = cache
         self._absorbed: dict[str, bool] = {}
+        self._run: str | None = None
+        self._used: set[str] = set()
 
     @cached_property
     def id(self) -> str | None:
@@ -104,6 +116,7 @@ class Store:
 
     def condition(self, digest: str, *, reread: bool = False) -> tuple[Condition, str | None]:
         """The state of the store's own copy of a blob, and the digest that it really has."""
+        self._use(digest)
         key = blob_key(digest)
         if path := self.backend.local(key):
             found = self.cache.digest_if_file(path, reread=reread)
@@ -119,10 +132,11 @@ class Store:
         return (Condition.INTACT if found == digest else Condition.ALTERED), found
 
     def has(self, digest: str) -> bool:
+        self._use(digest)
         return self.backend.stat(blob_key(digest)) is not None
 
     def put(self, data: bytes) -> str:
-        digest = digest_bytes(data)
+        self._use(digest := digest_bytes(data))
         if not self.backend.create(blob_key(digest), data):
             with self.cache.scratch() as staged:
                 staged.write_bytes(data)
@@ -139,6 +153,7 @@ class Store:
     def path(self, digest: str, *, reread: bool = False) -> Path:
         """A local file that has this digest: the store's own, the cache's, or a fresh download."""
         self._require_not_erased(digest)
+        self._use(digest)
         own = self.backend.local(blob_key(digest))
         if own and self.cache.digest_if_file(own, reread=reread) == digest:
             return own
@@ -242,16 +257,45 @@ class Store:
             yield
 
     @contextmanager
-    def applying(self) -> Iterator[None]:
-        """Keeps `gc` away: no lock yet names the blobs that a run writes or reuses."""
-        key = f"leases/{_RUN}{secrets.token_hex(8)}"
-        with self.backend.lease(key, Progress()):
+    def applying(self, lock: Path) -> Iterator[None]:
+        """Keep `gc` from each blob that this run touches, since no lock names that yet."""
+        if self.is_private_to(lock.parent):  # The workspace's own hold keeps `gc` away.
             yield
-        self.backend.delete(key)
+            return
+        run = digest_bytes(secrets.token_bytes())
+        with self.backend.lease(key := f"leases/{hex_of(run)}", Progress()):
+            self._run, self._used = run, set()
+            try:
+                self.note_use(lock)
+                yield
+            finally:
+                self._run = None
+                self.note_use(lock)
+        for mark in [
+            *(each.key for each in self.backend.list(f"lists/{IN_USE}/{hex_of(run)}")),
+            key,
+        ]:
+            self.backend.delete(mark)
 
-    def is_being_applied_to(self) -> bool:
-        keys = (each.key for each in self.backend.list("leases") if _RUN in each.key)
-        return any(map(self.backend.is_leased, keys))
+    def note_use(self, lock: Path) -> None:
+        """Tell the `gc` of other clones what this one's lock names, at most once a day."""
+        if self.id and lock.is_file() and not self.is_private_to(lock.parent):
+            named = "\n".join(sorted(digests_in(lock.read_bytes()))).encode()
+            with suppress(SoupError, OSError):  # A store that is full or read-only stops no recall.
+                self.backend.create(f"{LOCKS}/{date.today()}-{hex_of(digest_bytes(named))}", named)
+
+    def collecting(self) -> AbstractContextManager[None]:
+        """Hold this from the last look at what is in use, until the rest is deleted."""
+        return self.backend.lease(_COLLECTING, Progress())
+
+    def _use(self, digest: str) -> None:
+        """The mark comes first, so that `gc` either sees it or is done before the blob is read."""
+        if self._run and digest not in self._used:
+            self._used.add(digest)
+            self.append(IN_USE, self._run, digest)
+            if self.backend.is_leased(_COLLECTING):
+                with self.collecting():
+                    pass
 
     def is_leased(self, identity: str) -> bool:
         return self.backend.is_leased(f"leases/{hex_of(identity)}")

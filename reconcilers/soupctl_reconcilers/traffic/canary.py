@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from math import log, sqrt
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_crds.diagnostics import Diagnostic, SoupError, count
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.outputs import Outputs
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
+from soupctl_reconcilers.releases.versions import Candidate, Versions
 
 Verdict = Literal["better", "noWorse", "worse", "undecided"]
 Sums = Sequence[float]
@@ -53,6 +54,15 @@ def verdict_of(bounds: tuple[float, float] | None, margin: float) -> Verdict:
     return "worse" if bounds and bounds[1] < 0 else "undecided"
 
 
+def why_worse(name: str, version: str, locked: Outputs | None, context: Context) -> str | None:
+    """Return the verdict that stands against a version for good, whatever it is now beside."""
+    for baseline, candidate in locked.worse or () if isinstance(locked, MonitorOutputs) else ():
+        if candidate == version:
+            return f"{candidate} was found worse than {baseline}"
+    versions = Versions(context.store)
+    return versions.why_worse(versions.find(name, version) or Candidate(name, version))
+
+
 def judge(
     spec: MonitorSpec,
     name: str,
@@ -60,34 +70,29 @@ def judge(
     locked: Outputs | None,
     context: Context,
 ) -> Analysis:
-    """`worse` stands for good. Logs that cannot all be read let nothing in."""
+    """Return the verdict of the logs. A row that cannot be read never speaks for the candidate."""
     assert spec.compare is not None
-    baseline, candidate = versions
-    is_locked = isinstance(locked, MonitorOutputs) and versions in (locked.worse or ())
-    if is_locked or context.store.named(mark(name, versions)):
-        return Analysis("worse", f"{candidate} was found worse than {baseline}")
+    if standing := why_worse(name, versions[1], locked, context):
+        return Analysis("worse", standing)
     try:
-        sums, faults = _read(spec, context)
+        sums, faults, unread = _read(spec, context)
     except SoupError as error:
         return Analysis("undecided", str(error), problems=list(error.diagnostics))
-    arms = [sums.get(f"{name}@{version}", (0, 0, 0)) for version in versions]
+    baseline, candidate = arms = [sums.get(f"{name}@{v}", (0, 0, 0)) for v in versions]
     verdict = verdict_of(bounds := interval(*arms), spec.compare.margin)
     told = [
         f"{v} has {n:,.0f} scores" + (f" with mean {total / n:.3f}" if n else "")
         for v, (n, total, _) in zip(versions, arms, strict=True)
     ]
     problems = [Diagnostic(fault, "log scores from 0 to 1") for fault in faults]
-    return Analysis(
-        "undecided" if faults and verdict != "worse" else verdict,
-        " and ".join(told),
-        bounds,
-        problems,
-    )
-
-
-def mark(name: str, versions: tuple[str, str]) -> str:
-    """The store's name for that verdict, which no revert of the lock takes back."""
-    return f"worse/{name}/{'/'.join(versions)}"
+    if unread.rows and verdict in ("better", "noWorse"):  # Each may be one of its zeros.
+        at_worst = interval(baseline, (candidate[0] + unread.rows, *candidate[1:]))
+        if (verdict := verdict_of(at_worst, spec.compare.margin)) in ("worse", "undecided"):
+            rows = f"{count(unread.rows, 'row')} that could change the verdict cannot be read"
+            problems.append(Diagnostic(f"{unread.first}: {rows}", "mend what writes the log"))
+            verdict = "undecided"
+    verdict = "undecided" if faults and verdict != "worse" else verdict
+    return Analysis(verdict, " and ".join(told), bounds, problems)
 
 
 def _variance_of_mean(rows: float, total: float, squares: float) -> float:
@@ -95,54 +100,69 @@ def _variance_of_mean(rows: float, total: float, squares: float) -> float:
     return ((squares + 2) / (rows + 4) - ((total + 2) / (rows + 4)) ** 2) / rows
 
 
-def _read(spec: MonitorSpec, context: Context) -> tuple[dict[str, Sums], list[str]]:
-    """Once for all the releases that are judged by these files."""
+class _Unread(NamedTuple):
+    rows: int = 0
+    first: str = ""
+
+
+def _read(spec: MonitorSpec, context: Context) -> tuple[dict[str, Sums], list[str], _Unread]:
+    """Read the logs once for all the releases that are judged by them."""
     from soupctl_reconcilers.traffic import logs
 
     assert spec.compare is not None
     files, path = logs.files(spec, context), spec.compare.score
-    state = [
-        (name, digest)
-        for name, digest in zip(files, map(context.cache.digest, files.values()), strict=True)
-    ]
-    key = ("canary scores", spec.source, path)
+    state = [[name, context.cache.digest(file)] for name, file in files.items()]
+    key = ("canary sums", spec.source, path)
     known = context.cache.recall(*key)
-    if not known or known[0] != list(map(list, state)):
+    if not known or known[0] != state:
         context.cache.remember(*key, value=(known := [state, *_add_up(files, path)]))
-    return known[1], known[2]
+    return known[1], known[2], _Unread(*known[3])
 
 
-def _add_up(files: dict[str, Path], path: str) -> tuple[dict[str, list[float]], list[str]]:
+def _add_up(files: dict[str, Path], path: str) -> tuple[dict[str, list[float]], list[str], _Unread]:
     sums: dict[str, list[float]] = defaultdict(lambda: [0, 0, 0])
-    seen, faults = set[str](), list[str]()
-    for place, request, model, value in _scores(files, path):
-        if (score := _number(value)) is None:
-            faults += [f"{place}: `{path}` is not a score from 0 to 1"] * (len(faults) < _NAMED)
-        elif request is None or request not in seen:
-            seen.add(request or "")
-            arm = sums[model.rpartition("/")[2].rpartition(":")[2]]  # Without a gateway's prefix.
-            arm[:] = arm[0] + 1, arm[1] + score, arm[2] + score**2
-    return dict(sums), faults
+    seen, faults, unread = set[str](), list[str](), _Unread()
+    for place, row in _rows(files):
+        if row is None:
+            unread = _Unread(unread.rows + 1, unread.first or str(place))
+        for request, model, value in _scores(row or {}, path):
+            if (score := _number(value)) is None:
+                faults = [*faults, f"{place}: `{path}` is not a score from 0 to 1"][:_NAMED]
+            elif request is None or request not in seen:
+                seen.add(request or "")
+                arm = sums[model.rpartition("/")[2].rpartition(":")[2]]  # Less a gateway's prefix.
+                arm[:] = arm[0] + 1, arm[1] + score, arm[2] + score**2
+    return dict(sums), faults, unread
 
 
-def _scores(files: dict[str, Path], path: str) -> Iterator[tuple[object, str | None, str, Any]]:
-    """A live log often ends in half a line, and most rows have no feedback: neither counts."""
-    from soupctl_reconcilers.records.errors import ReadError
-    from soupctl_reconcilers.records.logs import at_path, is_log, model_of, outputs_in, request_id
+def _rows(files: dict[str, Path]) -> Iterator[tuple[object, dict[str, Any] | None]]:
+    """Yield None for a row that cannot be read, but for the half line that ends a live log."""
     from soupctl_reconcilers.traffic import logs
 
-    for place, row in (each for file in files.items() for each in logs.rows(*file)):
-        if isinstance(row, ReadError):
-            continue
-        parts: list[tuple[dict[str, Any], str | None]] = [(row, None)]
-        if is_log(row) and at_path(row, path) is None:
-            with suppress(ReadError):
-                parts = [(output.row, output.span) for output in outputs_in(row, None)]
-        for fields, span in parts:
-            if (value := at_path(fields, path)) not in (None, "") and (
-                model := model_of(fields) or at_path(fields, "response.model")
-            ):
-                yield place, request_id(fields) or span, str(model), value
+    for file in files.items():
+        torn = None
+        for place, row in logs.rows(*file):
+            if torn:
+                yield torn, None
+            if isinstance(row, dict):
+                yield place, row
+            torn = None if isinstance(row, dict) else place
+
+
+def _scores(row: dict[str, Any], path: str) -> Iterator[tuple[str | None, str, Any]]:
+    """Yield each request's id, model and score. Most rows have no feedback, and do not count."""
+    from soupctl_reconcilers.records.errors import ReadError
+    from soupctl_reconcilers.records.logs import at_path, is_log, model_of, outputs_in, request_id
+
+    parts: list[tuple[dict[str, Any], str | None]] = [(row, None)]
+    if is_log(row) and at_path(row, path) is None:
+        with suppress(ReadError):
+            parts = [(output.row, output.span) for output in outputs_in(row, None)]
+    for fields, span in parts:
+        if (value := at_path(fields, path)) not in (None, "") and (
+            model := model_of(fields) or at_path(fields, "response.model")
+        ):
+            yield request_id(fields) or span, str(model), value
 
 
 def _number(value: Any) -> float | None:

@@ -53,24 +53,34 @@ class Run:
         self._steps: dict[Address, Step] = {}
         self._skipped: dict[Address, Address] = {}
         self._done: dict[Address, Change] = {}
+        self._restored: set[Address] = set()
         self._errors: list[Diagnostic] = []
         self._drift: list[Remark] = []
 
-    def carry_out(self, planned: PlannedGraph, parallelism: int) -> Outcome:
+    def carry_out(self, planned: PlannedGraph, urgent: PlannedGraph, parallelism: int) -> Outcome:
+        """Carry out the urgent work whatever happens, and the rest if the plan is sound.
+
+        Urgent work goes before any that takes long. Otherwise it goes last, so that a server can
+        pass from a withdrawn version straight to the next one.
+        """
         self._steps = dict(planned.steps)
+        takes_long = any(s.work.makes or s.work is Work.FETCH for s in planned.pending)
         try:
-            planned = self._fetch(planned)
-            if not (planned.plan.resource_drift or planned.plan.errors) and self._preflight(
-                planned
-            ):
+            if planned.is_sound and takes_long and urgent.steps:
+                self._hurry(urgent)
+                planned = self._plan_again()
+            if planned.is_sound:
+                planned = self._fetch(planned)
+            if planned.is_sound and self._preflight(planned):
                 self._build(planned, parallelism)
+            self._hurry(urgent)
         except (events.Cancelled, KeyboardInterrupt):
             remedy = "what was finished is kept; apply again to carry on"
             self._errors.append(Diagnostic("interrupted", remedy))
         finally:
             self._writer.write()
         after = PlannedGraph(self._steps, planned.orphans)
-        order = (*planned.steps, *(deletion.address for deletion in planned.deletions))
+        order = (*self._steps, *(deletion.address for deletion in planned.deletions))
         done = [self._done[address] for address in order if address in self._done]
         return Outcome(
             notices=after.trials(self._done),
@@ -91,10 +101,31 @@ class Run:
             self._change(step)
             if step.address not in self._skipped:
                 self._planner.read_again(step.address)
-        if fetches:
-            planned = self._planner.plan()
-            self._steps = dict(planned.steps)
+        return self._plan_again() if fetches else planned
+
+    def _plan_again(self) -> PlannedGraph:
+        self._writer.write()
+        planned = self._planner.plan()
+        refused = {a: s for a, s in self._steps.items() if a in self._skipped and s.objections}
+        self._steps = planned.steps | refused
         return planned
+
+    def _hurry(self, urgent: PlannedGraph) -> None:
+        """Take each urgent step that has not been tried yet."""
+        self._writer.write()
+        for address, step in urgent.steps.items():
+            is_done = address in self._done and not (step.action and address in self._restored)
+            if is_done or self._skipped.get(address) == address:
+                continue
+            self._done.pop(address, None)
+            self._skipped.pop(address, None)
+            held_back = self._steps.setdefault(address, step)
+            if step.action:
+                self._change(step)
+            if step.divergence and address not in self._done:
+                self._restore(step)
+            if held_back.action and held_back.identity != step.identity and address in self._done:
+                self._steps[address] = held_back  # Its own change is still to come.
 
     def _preflight(self, planned: PlannedGraph) -> bool:
         """Whether all the work can start. The cheap checks, such as for a key, go first."""
@@ -153,16 +184,17 @@ class Run:
                 self._reconcile(step, began)
                 return
             self._writer.write()
-            with self._claimed(step) as claimed:
+            with self._claimed(step) as claimed, self._moving(claimed, _wanted(claimed)):
                 self._reconcile(claimed, began)
                 self._writer.write()
 
     def _restore(self, step: Step) -> None:
         kind, began = reconciler_of(step.address), time.monotonic()
         assert isinstance(kind, Live)
-        with self._attempting(step.address):
+        with self._attempting(step.address), self._moving(step, step.locked_identity):
             kind.restore(step.resource, step.facts, self._context(step.address))
             self._finish(step.restoration(), began)
+            self._restored.add(step.address)
 
     def _delete(self, deletion: Deletion) -> None:
         address, kind = deletion.address, reconciler_of(deletion.address)
@@ -203,6 +235,21 @@ class Run:
             if step.work.computes:
                 self._executor.attach(self._job("build", step))
             yield self._refine(step)
+
+    @contextmanager
+    def _moving(self, step: Step, identity: str | None) -> Iterator[None]:
+        """Move live state alone, and only if no newer commit has moved it meanwhile."""
+        kind, address = reconciler_of(step.address), step.address
+        if not (isinstance(kind, Live) and identity):
+            yield
+            return
+        self._planner.context.store.initialise()
+        stamps, force = self._planner.stamps, step.resource.replace
+        with (
+            kind.exclusive(step.resource, self._context(address)),
+            stamps.moving(address, identity, step.locked_identity, force=force),
+        ):
+            yield
 
     def _refine(self, planned: Step) -> Step:
         """Its inputs are known by now, and someone else may have done the work meanwhile."""
@@ -280,6 +327,10 @@ class Run:
     def _stop_if_cancelled(self) -> None:
         if self._token.is_cancelled:
             raise events.Cancelled
+
+
+def _wanted(step: Step) -> str | None:
+    return step.identity if step.action and not step.proposal.refusals else None
 
 
 def _subject(step: Step) -> events.Subject | None:

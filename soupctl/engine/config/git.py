@@ -2,6 +2,8 @@
 
 import os
 import re
+import signal
+import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +17,7 @@ from soupctl_reconcilers.store.builds import Origin
 if TYPE_CHECKING:
     from git import Git
 
+_TIMEOUT = "SOUPCTL_GIT_TIMEOUT"
 _AUTHOR = {"NAME": "soupctl", "EMAIL": "soupctl@example.invalid"}
 _DIFF = ("-c", "core.bigFileThreshold=16m", "diff", "--no-ext-diff", "--no-color", "--full-index")
 
@@ -161,7 +164,9 @@ class Checkout:
     def fetch(self, *branches: str, unshallow: bool = False) -> None:
         """Each may be a pattern."""
         wanted = (f"+refs/heads/{name}:refs/remotes/origin/{name}" for name in branches)
-        self._run("fetch", "--quiet", "--prune", *["--unshallow"] * unshallow, "origin", *wanted)
+        self._over_network(
+            "fetch", "--quiet", "--prune", *["--unshallow"] * unshallow, "origin", *wanted
+        )
 
     @classmethod
     def following(cls, url: str, folder: Path) -> "Checkout":
@@ -180,12 +185,30 @@ class Checkout:
 
     def default_branch(self) -> str:
         found = re.match(
-            r"ref: refs/heads/(\S+)", self._text("ls-remote", "--symref", "origin", "HEAD")
+            r"ref: refs/heads/(\S+)", self._over_network("ls-remote", "--symref", "origin", "HEAD")
         )
         return found[1] if found else "main"
 
     def descends_from(self, commit: str, earlier: str) -> bool:
         return self._text("merge-base", commit, earlier, ok=(0, 1)) == earlier
+
+    def contains(self, commit: str) -> bool:
+        """Return whether HEAD descends from the commit, which may be one that was never fetched."""
+        if self.find(commit) and self.descends_from("HEAD", commit):
+            return True
+        with suppress(SoupError):
+            if self.is_shallow:
+                self._over_network("fetch", "--quiet", "--unshallow", "origin")
+                return not self.is_shallow and self.contains(commit)
+        return False
+
+    def date_of(self, commit: str) -> int:
+        return int(self._text("show", "--no-patch", "--format=%ct", commit))
+
+    def ever_had(self, file: str, text: str, since: str | None = None) -> bool:
+        """Return whether a commit that led to HEAD put this text into the file, or took it out."""
+        commits = f"{since}..HEAD" if since else "HEAD"
+        return bool(self._text("log", "-1", "-m", f"-S{text}", commits, "--", file, ok=(0, 128)))
 
     def commit_files(self, parent: str, files: Mapping[str, bytes], message: str) -> str:
         """A commit that is made without touching the working tree or the index."""
@@ -211,12 +234,38 @@ class Checkout:
             return self._text("commit-tree", self._text("write-tree"), "-p", parent, "-m", message)
 
     def push(self, commit: str, branch: str) -> None:
-        self._run("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}")
+        self._over_network("push", "--quiet", "origin", f"{commit}:refs/heads/{branch}")
 
     def replace(self, branch: str, old: str | None, new: str | None) -> None:
         """Moves a remote branch, if it is still at `old`. None stands for no branch."""
         lease = f"--force-with-lease=refs/heads/{branch}:{old or ''}"
-        self._run("push", "--quiet", lease, "origin", f"{new or ''}:refs/heads/{branch}")
+        self._over_network("push", "--quiet", lease, "origin", f"{new or ''}:refs/heads/{branch}")
+
+    def _over_network(self, *arguments: str) -> str:
+        """Run git with a deadline, in a session of its own so that its helpers are stopped too."""
+        if self._git is None:
+            return ""
+        with subprocess.Popen(
+            ["git", *arguments],
+            cwd=self.root,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+        ) as git:
+            try:
+                output, errors = git.communicate(timeout=(seconds := _deadline()))
+            except subprocess.TimeoutExpired:
+                message = f"git had no full answer from the remote in {seconds:g} s"
+                raise SoupError(message, f"see to the remote, or raise {_TIMEOUT}") from None
+            finally:
+                if git.poll() is None:
+                    os.killpg(git.pid, signal.SIGKILL) if os.name == "posix" else git.kill()
+        if git.returncode:
+            raise SoupError(f"git failed: {errors.strip()}", "mend the repository, then try again")
+        return output
 
     def _text(self, *arguments: str, ok: tuple[int, ...] = (0,)) -> str:
         return self._run(*arguments, ok=ok).decode(errors="replace").strip()
@@ -234,6 +283,12 @@ class Checkout:
         if status not in ok:
             raise SoupError(f"git failed: {errors}", "mend the repository, then try again")
         return bytes(output)
+
+
+def _deadline() -> float:
+    if not re.fullmatch(r"\d{1,6}", given := os.environ.get(_TIMEOUT, "120")):
+        raise SoupError(f"{_TIMEOUT} is not a number of seconds", "write one such as 600")
+    return float(given)
 
 
 def _open(root: Path) -> "Git | None":

@@ -6,9 +6,9 @@ from graphlib import CycleError, TopologicalSorter
 from heapq import heappop, heappush
 from typing import Any
 
-from soupctl.engine.config.manifests import BrokenManifestError, Manifests
+from soupctl.engine.config.manifests import Manifests
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import Diagnostic, SoupError
+from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Node
 from soupctl_reconcilers.contract.resource import SpecT
 from soupctl_reconcilers.registry import KINDS, reconcilers_of_manifest
@@ -69,25 +69,24 @@ def reading_order(address: Address) -> tuple[int, Address]:
     return list(KINDS).index(address.kind), address
 
 
-def expand(manifests: Manifests) -> tuple[Graph, list[Diagnostic]]:
-    """The graph of whatever can be expanded, and the problems with the rest."""
+def expand(manifests: Manifests) -> dict[Address, Node[Any]]:
+    """Return whatever can be expanded. The manifests get the problems."""
     nodes: dict[Address, Node[Any]] = {}
-    problems = []
     for address, manifest in manifests.valid.items():
         for reconciler in reconcilers_of_manifest(address):
-            try:
+            with manifests.apart(address):
                 expanded = reconciler.expand(address, manifest.spec, manifests)
                 nodes |= {node.address: node for node in expanded}
-            except SoupError as error:
-                problems += [manifests.place(found, address) for found in error.diagnostics]
-            except BrokenManifestError:
-                continue
+    return nodes
+
+
+def acyclic(nodes: dict[Address, Node[Any]], manifests: Manifests) -> Graph:
+    """Return the graph of the nodes, from which one of each cycle is taken as a problem."""
     while True:
         try:
-            return Graph(nodes.values()), problems
+            return Graph(nodes.values())
         except CycleError as error:
             cycle = error.args[1][::-1]
-            found = Diagnostic(
-                f"a cycle: {' needs '.join(cycle)}", "remove one of these references"
-            )
-            problems.append(manifests.place(found, nodes.pop(cycle[0]).address.manifest))
+            with manifests.apart(nodes.pop(cycle[0]).address):
+                message = f"a cycle: {' needs '.join(cycle)}"
+                raise SoupError(message, "remove one of these references") from None

@@ -1,7 +1,8 @@
 """Loads `manifests/`, reporting every problem in one go."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +17,13 @@ from soupctl_crds.manifest_set import ManifestSetSpec
 from soupctl_crds.scalars import packed, unpacked
 from soupctl_crds.validation import validated
 from soupctl_crds.workspace import WorkspaceSpec
-from soupctl_reconcilers.contract.resource import SpecT
+from soupctl_reconcilers.contract.resource import BrokenManifestError, SpecT
 from soupctl_reconcilers.registry import KINDS, reconciler_for
 from soupctl_reconcilers.store.cache import Cache
 
 _SETTINGS: dict[str, type[Spec]] = {s.kind: s for s in (ManifestSetSpec, WorkspaceSpec)}
 """The kinds that are no resources, and so have no reconciler and no entry in the lock."""
+_MOST_RESOURCES = 100_000
 _KINDS = (*map(str.title, KINDS), *_SETTINGS)
 
 
@@ -51,10 +53,6 @@ class Manifest(NamedTuple):
     """None for one that exists without being written."""
 
 
-class BrokenManifestError(Exception):
-    """A manifest that another relies on is missing or invalid. That is reported already."""
-
-
 class Manifests:
     """The valid manifests of a workspace by address, and the problems with the rest."""
 
@@ -63,6 +61,12 @@ class Manifests:
         self.sets: dict[Address, list[Address]] = {}
         """What each ManifestSet yields."""
         self.problems: list[Diagnostic] = []
+        self.broken: set[Address] = set()
+        """The manifests, and the single resources, that have a problem."""
+        self.has_settings = True
+        """False if the Workspace may be among them, and so the store is not known."""
+        self._labels: dict[Address, dict[str, str]] = {}
+        self._unfilled: dict[Address, tuple[ManifestSetSpec, Position]] = {}
         self._positions: dict[Address, Position] = {}
         self._references: list[tuple[Address, FieldPath, Address]] = []
         self._referrers: dict[Address, list[Address]] = defaultdict(list)
@@ -70,6 +74,7 @@ class Manifests:
         self._unread = False
         for path in manifest_files(root / "manifests"):
             self._load_file(root, path, cache)
+        self._load_sets()
         self._resolve_references()
         self.settings = self._take_settings()
 
@@ -97,6 +102,29 @@ class Manifests:
             raise BrokenManifestError
         return found
 
+    @contextmanager
+    def apart(self, address: Address) -> Iterator[None]:
+        try:
+            yield
+        except SoupError as error:
+            self.problems += [self.place(found, address.manifest) for found in error.diagnostics]
+            self.broken.add(address)
+        except BrokenManifestError:
+            self.broken.add(address)
+
+    def labels_of(self, address: Address) -> dict[str, str]:
+        """Return its manifest's labels, as far as they could be read."""
+        found = self.valid.get(address.manifest)
+        return found.labels if found else self._labels.get(address.manifest, {})
+
+    def members(self, address: Address, locked: Iterable[Address]) -> list[Address]:
+        """Return what a set yields, and the entries that it must have yielded before an edit."""
+        from soupctl.engine.config.sets import could_yield
+
+        spec, _ = self._unfilled[address]
+        gone = {each.manifest for each in locked} - self._positions.keys()
+        return [*self.sets[address], *(each for each in sorted(gone) if could_yield(spec, each))]
+
     def place(self, found: Diagnostic, address: Address) -> Diagnostic:
         """The diagnostic with its address and, unless it has a location, its manifest's."""
         position = self._positions.get(address.manifest)
@@ -109,11 +137,14 @@ class Manifests:
             if (values := unpacked(cache.recall(*key))) is None:
                 values = [document.value for document in source.yaml.documents]
                 self.problems.extend(source.yaml.problems)
-                if not source.yaml.problems:
+                if source.yaml.problems:
+                    self.has_settings &= not _may_declare_settings(path)
+                else:
                     cache.remember(*key, value=packed(values))
         except SoupError as error:
             self.problems.extend(error.diagnostics)
             self._unread = True
+            self.has_settings &= not _may_declare_settings(path)
             return
         for index, value in enumerate(values):
             self._load(value, Position(source, index))
@@ -148,12 +179,30 @@ class Manifests:
             self._positions[address] = position
             self._references += [(address, *named) for named in references(schema, body)]
             if envelope and isinstance(spec, ManifestSetSpec):
-                self._load_set(address, spec, envelope.metadata.labels, position)
+                self._unfilled[address] = spec, position
             elif envelope and spec:
                 self.valid[address] = Manifest(address, envelope.metadata.labels, spec, position)
         self._unread |= schema is ManifestSetSpec and bool(found)
         self.problems += [replace(position.place(each), address=address) for each in found]
+        if address and envelope:
+            self._labels[address] = envelope.metadata.labels
+        if address and found:
+            self.broken.add(address)
+        self.has_settings &= not (found and nearest(str(kind), [WorkspaceSpec.kind]))
         return address
+
+    def _load_sets(self) -> None:
+        """Fill the sets in, once it is known that together they are within the limit."""
+        total = len(self.valid)
+        for address, (spec, _) in self._unfilled.items():
+            if (total := total + spec.combinations * len(spec.resources)) > _MOST_RESOURCES:
+                message = f"the workspace has more than the limit of {_MOST_RESOURCES:,} resources"
+                raise SoupError.of([self.place(Diagnostic(message, "split it"), address)])
+        for address, (spec, position) in self._unfilled.items():
+            before = len(self.problems)
+            self._load_set(address, spec, self._labels[address], position)
+            if len(self.problems) > before:
+                self.broken.add(address)
 
     def _load_set(
         self, address: Address, spec: ManifestSetSpec, labels: dict[str, str], position: Position
@@ -208,7 +257,14 @@ class Manifests:
             if index:
                 second = Diagnostic("there is more than one Workspace", "keep one", field=("kind",))
                 self.problems.append(self.place(second, address))
+                self.has_settings = False
         return next(iter(specs.values()), None) or WorkspaceSpec()
+
+
+def _may_declare_settings(unreadable: Path) -> bool:
+    with unreadable.open("rb") as file:
+        text = file.read(1 << 20).replace(b"\0", b"")  # It may be UTF-16.
+    return WorkspaceSpec.kind.encode() in text
 
 
 def _declared_twice(address: Address, first: Position, second: Position) -> Diagnostic:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from soupctl.engine.config.graph import Graph
 from soupctl.engine.config.manifests import Manifests
+from soupctl.engine.config.workspace import Workspace
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.registry import KINDS
@@ -22,23 +23,42 @@ class Scope:
     replace: tuple[str, ...] = ()
     repin: tuple[str, ...] = ()
 
-    def of_members(self, manifests: Manifests) -> "Scope":
-        """With what each ManifestSet yields in its place."""
+    def of_members(self, manifests: Manifests, locked: Collection[Address] = ()) -> "Scope":
+        """Return it with the members of each ManifestSet in that set's place."""
 
-        def members(words: tuple[str, ...]) -> tuple[str, ...]:
-            addresses = map(Address, words)
-            return tuple(each for one in addresses for each in manifests.sets.get(one) or [one])
+        def members(word: Address) -> list[Address]:
+            return (word in manifests.sets and manifests.members(word, locked)) or [word]
 
-        return replace(self, targets=members(self.targets), exclude=members(self.exclude))
+        targets, exclude = (
+            tuple(each for word in words for each in members(Address(word)))
+            for words in (self.targets, self.exclude)
+        )
+        return replace(self, targets=targets, exclude=exclude)
+
+    def is_clear_of_problems(self, workspace: Workspace, locked: Collection[Address]) -> bool:
+        """Return whether all that it chooses is sound, whatever is wrong with other manifests."""
+        manifests, graph = workspace.manifests, workspace.graph
+        if not (manifests.has_settings and (self.targets or self.selectors)):
+            return False
+        named = {*map(Address, (*self.targets, *self.of_members(manifests, locked).targets))}
+        with_parents = named | {each.manifest for each in named}
+
+        def is_chosen(address: Address) -> bool:
+            is_named = not named or address in with_parents or address.manifest in named
+            return is_named and self.selects(manifests.labels_of(address))
+
+        left_out = {*workspace.expanded, *locked} - graph.nodes.keys()
+        read = {each.manifest for each in graph.with_inputs(filter(is_chosen, graph.nodes))}
+        is_hit = read & manifests.broken or any(map(is_chosen, left_out | manifests.broken))
+        return bool(read) and not is_hit
 
     def select(self, graph: Graph, manifests: Manifests, locked: Iterable[Address]) -> set[Address]:
         """The declared addresses in scope with their inputs, and those that only the lock has."""
         known = graph.nodes.keys() | set(locked)
         chosen = match(self.targets, known) if self.targets else known
         if self.selectors:
-            labelled = manifests.valid
             chosen = {
-                a for a in chosen & graph.nodes.keys() if self.selects(labelled[a.manifest].labels)
+                a for a in chosen & graph.nodes.keys() if self.selects(manifests.labels_of(a))
             }
             if not chosen:
                 message = f"no resource has the labels `{','.join(self.selectors)}`"

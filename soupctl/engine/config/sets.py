@@ -5,9 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from itertools import product
 from typing import Any
 
+from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, nearest, some, suggest
 from soupctl_crds.identity import digest_bytes, hex_of
 from soupctl_crds.manifest import API_VERSION
@@ -75,6 +77,16 @@ def instances(spec: ManifestSetSpec) -> Iterator[Instance]:
                 yield Instance(place, combination, fill(values))
             except SoupError as error:
                 yield Instance(place, combination, None, error.diagnostics)
+
+
+def could_yield(spec: ManifestSetSpec, address: Address) -> bool:
+    """Return whether one of its templates has this kind, and with some values this name."""
+    for template in spec.resources:
+        metadata = template.get("metadata")
+        name = str(metadata.get("name")) if isinstance(metadata, dict) else ""
+        if fnmatchcase(address, f"{template.get('kind')}/{_TOKEN.sub('*', name)}".lower()):
+            return True
+    return False
 
 
 def _combinations(spec: ManifestSetSpec) -> Iterator[Combination]:

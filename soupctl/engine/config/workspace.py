@@ -3,16 +3,17 @@
 import atexit
 import shutil
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from soupctl.engine.config.graph import Graph, expand
+from soupctl.engine.config.graph import Graph, acyclic, expand
 from soupctl.engine.config.manifests import Manifests
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_reconcilers.contract import Context, Purpose, Site
+from soupctl_reconcilers.contract import Context, Node, Purpose, Site
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases.signing import signers
@@ -30,16 +31,29 @@ class Workspace:
     cache: Cache
     manifests: Manifests
     graph: Graph
-    problems: list[Diagnostic]
-    """With the manifests. While there are any, the graph is only a part of the whole."""
+    """Without the resources that have a problem, and all that depends on them."""
+    expanded: Mapping[Address, Node[Any]]
+    """With those too that are only left out for their inputs."""
 
     @classmethod
     def read(cls, start: Path) -> "Workspace":
         root = find_root(start)
         cache = Cache(_cache_folder(root))
         manifests = Manifests(root, cache)
-        graph, problems = expand(manifests)
-        return cls(root, cache, manifests, graph, [*manifests.problems, *problems])
+        nodes = expand(manifests)
+        return cls(root, cache, manifests, acyclic(nodes, manifests), nodes)
+
+    @property
+    def problems(self) -> list[Diagnostic]:
+        return self.manifests.problems
+
+    def salvaged(self) -> "Workspace":
+        """Return it with every resource that could be expanded, less edges to nowhere."""
+        nodes = (
+            replace(node, inputs={r: a for r, a in node.inputs.items() if a in self.expanded})
+            for node in self.expanded.values()
+        )
+        return replace(self, graph=Graph(nodes))
 
     @cached_property
     def store(self) -> Store:

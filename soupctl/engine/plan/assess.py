@@ -11,6 +11,7 @@ from soupctl.engine.plan.reuse import Reuse
 from soupctl.engine.plan.step import Locked, Step
 from soupctl.engine.state import integrity
 from soupctl.engine.state.lockfile import Lock
+from soupctl.engine.state.stamps import Stamps
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import identity
@@ -21,8 +22,10 @@ from soupctl_reconcilers.contract import (
     Node,
     Persistence,
     Proposal,
+    Purpose,
     Resource,
     State,
+    Work,
 )
 from soupctl_reconcilers.contract.protocols import (
     Detaching,
@@ -37,7 +40,8 @@ from soupctl_reconcilers.registry import reconciler_of
 
 
 class Assessor:
-    def __init__(self, workspace: Workspace, lock: Lock, context: Context) -> None:
+    def __init__(self, workspace: Workspace, lock: Lock, context: Context, stamps: Stamps) -> None:
+        self._stamps = stamps
         self._workspace, self._lock, self._context = workspace, lock, context
         self._context = replace(context, withdrawals=Withdrawals(self._withdrawals()))
         self._clean_only = {n.inputs[role] for n in workspace.graph for role in n.clean_inputs}
@@ -81,15 +85,15 @@ class Assessor:
                     step, findings=tuple(integrity.inspect(resource, locked.entry, context))
                 )
             step = self._consult(step)
+            step = self._as_the_newest(step)
             proposed = self._estimate(self._reuse.avoid_work(step, clean_only=clean_only))
             return policy.enforce(proposed, self._workspace, context, clean_only=clean_only)
         except DriftError as error:
             found = (Finding(State.DRIFTED, d.message, d.remedy) for d in error.diagnostics)
             return replace(step, findings=(*step.findings, *found))
         except (SoupError, OSError) as error:
-            return replace(
-                step, errors=self._workspace.diagnose(error, address), proposal=Proposal()
-            )
+            errors = self._workspace.diagnose(error, address)
+            return replace(step, errors=errors, proposal=Proposal(), divergence=None)
 
     def read_again(self, address: Address) -> None:
         self._sources.pop(address, None)
@@ -144,6 +148,24 @@ class Assessor:
         if key not in known:
             known[key] = reconciler_of(node.address).resolve(resource, self._context)
         return known[key]
+
+    def _as_the_newest(self, step: Step) -> Step:
+        """Raise if the step would move live state back from where a newer commit has put it."""
+        is_a_move = step.divergence or (step.action and not step.work.is_bookkeeping)
+        may_act = (
+            self._context.purpose in (Purpose.PLAN, Purpose.APPLY) and not step.resource.replace
+        )
+        if not (is_a_move and may_act and isinstance(reconciler_of(step.address), Live)):
+            return step
+        wanted = step.identity if step.action else step.locked_identity
+        self._stamps.require_newest(step.address, wanted, step.locked_identity)
+        if step.divergence and step.divergence.unknown:
+            self._stamps.require_known(step.address, step.divergence.unknown)
+        # If its own change is held up, a lock that is behind is nothing to go back to.
+        is_behind = step.work is not Work.NONE and self._stamps.is_ahead(
+            step.address, step.locked_identity
+        )
+        return replace(step, divergence=None) if is_behind else step
 
     def _estimate(self, step: Step) -> Step:
         kind = reconciler_of(step.address)

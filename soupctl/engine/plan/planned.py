@@ -1,11 +1,11 @@
 """The graph with a step for each resource, and the plan that they add up to."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from soupctl.engine.plan.step import Deletion, Step
-from soupctl.engine.results import Blocked, Plan, Remark, Scored
+from soupctl.engine.results import Blocked, Change, Plan, Remark, Scored
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import distinct
 from soupctl_crds.refusals import Code
@@ -75,6 +75,25 @@ class PlannedGraph:
                 for s in steps
             ),
         )
+
+    @property
+    def is_sound(self) -> bool:
+        return not (self.plan.resource_drift or self.plan.errors)
+
+    @property
+    def changes(self) -> tuple[Change, ...]:
+        return self.plan.resource_changes
+
+    def is_settled(self, address: Address) -> bool:
+        step = self.steps[address]
+        return not (step.action or step.divergence or step.errors or step.proposal.waiting)
+
+    def plan_with(self, urgent: "PlannedGraph") -> Plan:
+        """Return the plan with the urgent changes too that it would otherwise hold back."""
+        pending = {step.address for step in self.pending}
+        further = {each.address: each for each in urgent.changes if each.address not in pending}
+        own = (change for change in self.changes if change.address not in further)
+        return replace(self.plan, resource_changes=(*own, *further.values()))
 
     def scores(self, changing: Iterable[Address]) -> tuple[Scored, ...]:
         steps = self.steps

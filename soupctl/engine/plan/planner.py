@@ -14,6 +14,7 @@ from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.step import Deletion, Locked, Step
 from soupctl.engine.state.integrity import read_prior
 from soupctl.engine.state.lockfile import Lock
+from soupctl.engine.state.stamps import Stamps
 from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import Node, Proposal, Purpose, Work
 from soupctl_reconcilers.contract.protocols import Live
@@ -31,14 +32,16 @@ class Planner:
         scope: Scope,
         *,
         validating: bool = False,
+        is_tip: bool = False,
     ) -> None:
         self.workspace, self.lock, self.scope = workspace, lock, scope
         context = replace(workspace.context(purpose), validating=validating)
         context.store.reach()
-        self._assessor = Assessor(workspace, lock, context)
+        self.stamps = Stamps(workspace, context.store, is_tip=is_tip)
+        self._assessor = Assessor(workspace, lock, context, self.stamps)
         self.context, self.needed = self._assessor.context, set[Address]()
         self._graph = graph = self._assessor.detached(workspace.graph)
-        spelt_out = scope.of_members(workspace.manifests)
+        spelt_out = scope.of_members(workspace.manifests, lock.entries)
         self.excluded = spelt_out.excluded(graph, graph.nodes.keys() | lock.entries.keys())
         self._selected = spelt_out.select(graph, workspace.manifests, lock.entries)
         self._replace = match(scope.replace, graph.nodes)
@@ -72,9 +75,19 @@ class Planner:
         return [node.address for node in self._graph if node.is_watched and node.address in known]
 
     def alone(self, address: Address) -> Step:
-        """Plan one resource that is on record, taking the lock's word for all its inputs."""
-        node = replace(self._graph.nodes[address], inputs={})
-        return self.step(node, Locked(address, self.lock.entries[address]), {})
+        """Plan one resource, taking the word of the lock and the store for all its inputs."""
+        node, entry = replace(self._graph.nodes[address], inputs={}), self.lock.entries.get(address)
+        return self.step(node, Locked(address, entry) if entry else None, {})
+
+    def urgent(self, planned: PlannedGraph | None = None) -> PlannedGraph:
+        """Return the recalls, rollbacks and canaries' stops, each planned alone.
+
+        What is settled in the whole plan, if there is one, is not looked at again.
+        """
+        chosen = (n.address for n in self._graph if n.stands_alone and n.address in self._selected)
+        due = (address for address in chosen if planned is None or not planned.is_settled(address))
+        steps = filter(None, (self.alone(address).urgent_part() for address in due))
+        return PlannedGraph({step.address: step for step in steps}, [])
 
     def read_again(self, address: Address) -> None:
         self._assessor.read_again(address)

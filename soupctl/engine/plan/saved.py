@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.planner import Planner
-from soupctl.engine.results import Change, Remark
+from soupctl.engine.results import Change, Plan, Remark
 from soupctl.engine.state.lockfile import NAME
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Location, SoupError
@@ -37,7 +37,7 @@ class SavedPlan:
     resource_changes: tuple[Change, ...]
 
     @classmethod
-    def of(cls, planner: Planner, planned: PlannedGraph) -> "SavedPlan":
+    def of(cls, planner: Planner, planned: PlannedGraph, shown: Plan) -> "SavedPlan":
         basis = {
             address: {
                 "manifest": digest_json(step.resource.spec.written()),
@@ -51,7 +51,7 @@ class SavedPlan:
             address: digest_json(entry.plain()) for address, entry in planner.lock.entries.items()
         }
         store = place_of(planner.workspace.manifests.settings.store, planner.workspace.root)
-        return cls(planner.scope, lock, store, basis, planned.plan.resource_changes)
+        return cls(planner.scope, lock, store, basis, shown.resource_changes)
 
     @classmethod
     def read(cls, path: Path) -> "SavedPlan":
@@ -79,13 +79,20 @@ class SavedPlan:
 
     def moved(self, planner: Planner, planned: PlannedGraph) -> list[Remark]:
         """A fact that only one of the two could know, such as a download's digest, is let be."""
-        found = list(self._differences(self.of(planner, planned), planner))
+        found = list(self._differences(self.of(planner, planned, planned.plan), planner))
         shown = {change.address: change.work for change in self.resource_changes}
         for step in planned.pending if not found else ():
             if step.identity and not shown.get(step.address, Work.NONE).covers(step.work):
                 what = "what the store held for it has gone" if step.work.makes else "it has moved"
                 found.append(_moved(step.address, what))
         return found
+
+    def still_stands(self, urgent: PlannedGraph, moved: list[Remark]) -> PlannedGraph:
+        """Return the urgent steps that were reviewed, and whose own facts have not moved since."""
+        shown = {change.address for change in self.resource_changes} - {m.address for m in moved}
+        if Address("workspace") in {each.address for each in moved}:
+            shown = set()
+        return PlannedGraph({a: step for a, step in urgent.steps.items() if a in shown}, [])
 
     def _differences(self, now: "SavedPlan", planner: Planner) -> Iterator[Remark]:
         for address in sorted(self.lock.keys() | now.lock.keys()):

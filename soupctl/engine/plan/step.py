@@ -10,7 +10,15 @@ from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
 from soupctl_crds.refusals import Refusal
-from soupctl_reconcilers.contract import AnyResource, Finding, Holding, Proposal, Upstream, Work
+from soupctl_reconcilers.contract import (
+    AnyResource,
+    Finding,
+    Holding,
+    Proposal,
+    State,
+    Upstream,
+    Work,
+)
 from soupctl_reconcilers.outputs import Outputs
 
 
@@ -67,6 +75,10 @@ class Step:
         return tuple(dict.fromkeys(self.resource.node.inputs.values()))
 
     @property
+    def locked_identity(self) -> str | None:
+        return self.locked.entry.identity if self.locked else None
+
+    @property
     def moved_from(self) -> Address | None:
         return self.locked.address if self.locked and self.locked.address != self.address else None
 
@@ -95,6 +107,15 @@ class Step:
     def notices(self) -> tuple[str, ...]:
         failure = self.failure if self.resource.node.is_advisory else None
         return (*self.proposal.notices, *([f"in a trial, {failure}"] if failure else []))
+
+    def urgent_part(self) -> "Step | None":
+        """Return it with only the work that may not wait, unless it has trouble of its own."""
+        if self.errors or any(found.state is State.DRIFTED for found in self.findings):
+            return None
+        if self.action and self.proposal.is_urgent and not self.proposal.refusals:
+            return self
+        is_urgent = self.divergence and self.divergence.is_urgent
+        return replace(self, proposal=Proposal()) if is_urgent else None
 
     def refused(self, *refusals: Refusal) -> "Step":
         return replace(self, proposal=replace(self.proposal, refusals=refusals))

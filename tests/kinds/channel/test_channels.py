@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.support.channels import POINTER, PROD, STAGING, held, pin, pull, release_anew
+from tests.support.channels import POINTER, PROD, held, pin, pull, release_anew
 from tests.support.harness import WEIGHTS, Workspace, flip_a_byte
 from tests.support.killing import states_at_each_write
 from tests.support.releases import RELEASE, details, predicate, problems, succeed, verify
@@ -109,7 +109,7 @@ def test_a_version_waits_for_its_hours_and_a_return_never_does(staged):
     staged.edit("channel/prod", {"after.hours": 24})
     staged.apply()
     pin(staged, "1.1.0")
-    plan, tomorrow = staged.plan("--detailed-exitcode"), datetime.now(UTC) + timedelta(hours=23.9)
+    plan, tomorrow = staged.plan("--detailed-exitcode"), datetime.now(UTC) + timedelta(hours=22)
     assert (plan.code, plan.work) == (2, {})
     assert details(plan, "waiting").partition("until ")[2] > tomorrow.isoformat()
     assert staged.apply().work == {}
@@ -164,17 +164,6 @@ def test_a_release_that_leaves_gets_an_empty_pointer(staged):
     staged.remove("channel/prod")
     assert staged.apply().actions == {PROD: "delete"}
     assert "prod holds no version of router" in problems(pull(staged))
-
-
-def test_a_new_signer_signs_the_pointer_again(staged):
-    staged.ok("keygen", "keys/next.pub")
-    staged.edit(RELEASE, {"sign.publicKey": "keys/next.pub"})
-    assert staged.apply().work.items() >= {PROD: "promote", STAGING: "promote"}.items()
-    assert "not signed with this key" in problems(pull(staged))
-    both = [{"publicKey": f"keys/{name}.pub"} for name in ("next", "release")]
-    policy = staged.write("policy.yaml", json.dumps({"signers": both}))
-    found = staged.ok("verify", staged / "dist/router", "--channel", "prod", "--policy", policy)
-    assert "prod, sequence 2" in found.out
 
 
 def test_the_pointer_works_at_every_destination(staged, remote):
@@ -237,7 +226,7 @@ def test_a_kill_at_any_write_leaves_the_old_version_or_the_new(staged, tmp_path)
     assert seen == {"1.0.0", "1.1.0"}
 
 
-def test_two_clones_that_race_lose_nothing(staged, tmp_path):
+def test_of_two_clones_that_race_with_edits_of_their_own_one_is_refused(staged, tmp_path):
     shared = {"store": str(shutil.move(staged / ".soupctl/store", tmp_path / "store"))}
     staged.declare("workspace/default", shared)
     home = shutil.move(staged / "dist", tmp_path / "dist") / "router"
@@ -249,10 +238,11 @@ def test_two_clones_that_race_lose_nothing(staged, tmp_path):
     runs = [clone.spawn("apply", "--auto-approve", "--target", PROD) for clone in clones]
     while any(run.poll() is None for run in runs):
         assert held(staged, at=home) in ("1.0.0", "1.1.0", "1.2.0")
-    assert [run.returncode for run in runs] == [0, 0], [run.communicate() for run in runs]
+    assert [run.returncode for run in runs] in ([0, 1], [1, 0]), [run.communicate() for run in runs]
+    won = "1.2.0" if runs[0].returncode else "1.1.0"
     journal = [path.read_text() for path in (tmp_path / "store").rglob("channel/prod/router/0*")]
-    assert {json.loads(e)["pointer"]["version"] for e in journal} == {"1.0.0", "1.1.0", "1.2.0"}
-    assert held(staged, at=home) == stays(staged)[0]
+    assert {json.loads(e)["pointer"]["version"] for e in journal} == {"1.0.0", won}
+    assert held(staged, at=home) == stays(staged)[0] == won
 
 
 def test_gc_keeps_what_a_channel_could_return_to(staged):

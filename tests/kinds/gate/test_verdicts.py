@@ -126,7 +126,7 @@ def test_free_text_is_never_published_as_the_names_of_slices(skilled):
         ({"metric": "regex", "pattern": "("}, "not a regular expression"),
         ({"metric": "multipleChoice"}, "needs `choices` or `choicesColumn`"),
         ({"metric": "forgetting", "dataset": None}, "needs `dataset`"),
-        ({"metric": "memorization"}, "remove `dataset`"),
+        ({"metric": "memorization"}, "`dataset` has no effect"),
         ({"metric": "memorization", "dataset": None, "maxNewTokens": 11}, "recite 12 words"),
         ({"metric": "python", "scorer": "nowhere.py"}, "there is no file nowhere.py"),
         ({"metric": "python", "scorer": "models/tiny/README.md"}, "this is not Python"),

@@ -34,7 +34,7 @@ ASKED_FOR = {
         train.rewards.function merge.sources.adapter import""",
     "Gate": """checks.name checks.dataset checks.judge.model checks.choicesColumn checks.task
         checks.measure checks.against checks.sliceBy""",
-    "Release": "adapter version sign licenses withdrawn",
+    "Release": "adapter version sign licenses withdrawn vouchFor",
 }
 """What a release is there to state: names, origins, terms, and what it takes to serve it."""
 IN_A_BOOK = {

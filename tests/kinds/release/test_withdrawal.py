@@ -202,3 +202,27 @@ def test_it_reaches_every_kind_of_destination(applied, remote, erase):
     applied.apply()
     assert held(applied, at=remote.current) == "1.1.0"
     assert applied.drift().code == 0
+
+
+def test_the_plan_shows_at_once_that_a_twin_release_leaves_its_channel(applied):
+    applied.duplicate("adapter/router", "adapter/twin")
+    applied.duplicate(RELEASE, "release/twin", {"adapter": "twin"})
+    applied.declare("channel/prod", {"versions": {"twin": "1.0.0"}})
+    applied.apply()
+    applied.edit(RELEASE, {"withdrawn": [{"version": "1.0.0", "reason": "No"}]})
+    assert applied.plan().work["channel/prod/twin"] == "promote"
+    applied.apply(expect=4)
+    assert not applied.plan().work
+
+
+@pytest.mark.parametrize("recipe", ["merge", "from"])
+def test_nothing_that_is_made_from_withdrawn_weights_is_released(applied, recipe):
+    applied.edit(RELEASE, {"withdrawn": [{"version": "1.0.0", "reason": "It recites"}]})
+    applied.duplicate("adapter/router", "adapter/other", {"train.seed": 1})
+    merge = {"train": None, "merge.sources": [{"adapter": "router"}, {"adapter": "other"}]}
+    changes = merge if recipe == "merge" else {"train.from": "router"}
+    applied.duplicate("adapter/router", "adapter/child", changes)
+    applied.duplicate(RELEASE, "release/child", {"adapter": "child", "withdrawn": None})
+    blocked = {each["address"]: each for each in applied.apply(expect=4).json["blocked"]}
+    assert blocked["release/child"]["code"] == "withdrawn"
+    assert not (applied / "dist/child").exists()

@@ -165,3 +165,53 @@ def test_the_verdict_holds_over_a_hundred_looks(share):
 
 def test_a_fall_of_a_tenth_is_caught_within_1500_rows():
     assert verdicts(0.8, 0.7, 3000, 0.5)["worse"] >= 900
+
+
+def test_rows_that_cannot_be_read_never_speak_for_the_candidate(trial):
+    log(trial, (0.7, 0.8))
+    pin(trial, "1.1.0")
+    trial.write("logs/b.jsonl", '{"model": "router@1.1.0", "meta": {"feedback": 0\n' * 2000)
+    assert "1,999 rows that could change the verdict" in trial.apply().json["waiting"][0]["detail"]
+    trial.write("logs/b.jsonl", "{torn\n{torn\n")
+    trial.apply()
+    assert held(trial) == "1.1.0"
+
+
+@pytest.mark.parametrize("version", ["1.1.0", "1.1.1"])
+def test_a_worse_version_stays_out_of_an_emptied_channel_under_any_number(trial, version):
+    log(trial, (0.8, 0.7))
+    trial.apply()
+    trial.edit("release/router", {"withdrawn": [{"version": "1.0.0", "reason": "No"}]})
+    trial.edit("release/router", {"version": version})
+    trial.apply(expect=4)
+    pin(trial, version)
+    assert "finds it worse" in trial.apply(expect=4).text
+
+
+def test_a_worse_canary_is_stopped_while_its_successor_cannot_be_planned(trial):
+    log(trial, (0.8, 0.7))
+    trial.edit("release/router", {"version": "1.2.0"})
+    trial.write("data/tickets.csv", "")
+    trial.apply(expect=1)
+    assert weights(trial) == {"1.0.0": 100}
+
+
+@pytest.mark.parametrize("trouble", ["the remote is away", "its own manifest is broken"])
+def test_the_controller_stops_a_worse_canary_by_itself(trial, tmp_path, trouble):
+    trial.edit(MONITOR, {"source": str(tmp_path / "logs" / "*.jsonl")})
+    publish(trial, tmp_path)
+    with controller(trial) as running:
+        eventually(lambda: running.metric("healthy"))
+        if trouble == "the remote is away":
+            trial.remote.rename(tmp_path / "away")
+        else:
+            trial.edit("server/prod", {"tpye": "vllm"})
+            push(trial)
+        eventually(lambda: not running.metric("healthy"))
+        log(trial, (0.8, 0.7))
+        (trial / "logs").rename(tmp_path / "logs")
+        [routes] = tmp_path.glob("controller/*/routes.yaml")
+        eventually(lambda: "router@1.1.0" not in routes.read_text(), seconds=30)
+        if not trial.remote.exists():
+            (tmp_path / "away").rename(trial.remote)
+        eventually(lambda: "router@1.1.0" not in pushed(trial, "routes.yaml"))

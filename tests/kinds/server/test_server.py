@@ -5,7 +5,7 @@ from safetensors.numpy import load_file, save_file
 
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.state.lockfile import Lock
-from soupctl.operations.live import Applied
+from soupctl.operations.live import Applied, Restorer
 from soupctl.operations.load import load
 from tests.kinds.release.test_reach import without_its_store
 from tests.kinds.release.test_withdrawal import withdraw
@@ -273,7 +273,7 @@ def test_a_checkout_from_before_a_withdrawal_does_not_put_it_back(serve, tmp_pat
     stale = without_its_store(workspace)
     withdraw(workspace, "1.0.0")
     workspace.apply(expect=4)
-    [tried] = Applied(load(stale.root), Lock.read(stale.root)).restore(Scope())
+    [tried] = Restorer().restore(Applied(load(stale.root), Lock.read(stale.root)), Scope(), 60)
     assert ("withdrawn" in tried.failure, names(replica)) == (True, [])
 
 

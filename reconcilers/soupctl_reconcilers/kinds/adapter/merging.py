@@ -9,8 +9,8 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.identity import digest_json
 from soupctl_crds.merging import Merge
-from soupctl_reconcilers.bases.model_files import model_folder
-from soupctl_reconcilers.contract import Built, Context, Proposal, Purpose, Work
+from soupctl_reconcilers.contract import Built, Context, Proposal, Work
+from soupctl_reconcilers.formats.limits import EXPERTS, adapts_experts
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 
@@ -27,7 +27,7 @@ class Merging(Recipe[None]):
             if source := resource.known(role, AdapterOutputs):
                 require_mergeable(self.spec, index, source.variant)
             elif _will_adapt_experts(resource, role, context):
-                require_mergeable(self.spec, index, "adapted experts")
+                require_mergeable(self.spec, index, EXPERTS)
 
     def preflight(self, resource: Adapter, facts: None, context: Context) -> None:
         """The model may have been fetched since the plan."""
@@ -96,15 +96,8 @@ def require_mergeable(spec: Merge, index: int, variant: str | None) -> None:
 
 
 def _will_adapt_experts(resource: Adapter, role: str, context: Context) -> bool:
-    from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
-
     source, model = resource.upstream[role].spec, resource.known("model", ModelOutputs)
-    if not (model and isinstance(source, AdapterSpec) and source.train and not source.train.parent):
-        return False
-    if context.purpose is Purpose.OFFLINE:
-        return False
-    dims = read_dimensions(model_folder(model.source, model.commit, context.root))
-    return dims is not None and bool(dims.adapted_experts(source.train.lora))
+    return isinstance(source, AdapterSpec) and adapts_experts(source, model, context)
 
 
 def _config(model: ModelOutputs, layers: list[str], rank: int, transposed: bool) -> bytes:

@@ -76,7 +76,7 @@ def fetch(spec: Import, expected: Expectations, commit: str | None, context: Con
             release = Signed(
                 name=seal.name,
                 version=seal.version,
-                signer=seal.signer.label,
+                signer=found.signer.label,
                 licenses=attested.licenses,
             )
             return Fetched(_folder(found.copy, context), commit, True, release, attested.build)

@@ -216,7 +216,7 @@ def _parent(resource: Adapter) -> AdapterOutputs | None:
 def _variant(lora: Lora, config: dict[str, Any]) -> str | None:
     if lora.use_dora or lora.modules_to_save:
         return limits.DORA if lora.use_dora else limits.TRAINED_WHOLE
-    return "adapted experts" if config.get("target_parameters") else None
+    return limits.EXPERTS if config.get("target_parameters") else None
 
 
 def _inherited(parent: AdapterOutputs, config: dict[str, Any]) -> dict[str, list[str] | None]:

@@ -38,12 +38,15 @@ def _by_its_canary(channel: Channel, version: str | None, context: Context) -> A
         node.peers[MONITOR],
         held.version if isinstance(held, ChannelOutputs) else None,
     )
+    judged = channel.peers.get(MONITOR)
+    if version and (worse := canary.why_worse(node.address.key, version, judged, context)):
+        return Admission(f"{monitor} finds it worse: {worse}")
     if baseline in (None, version):
         return Admission(notice=f"{monitor} has no other version to compare it with")
     if version is None:
         return Admission(waiting=f"for the verdict of {monitor}")
     spec, versions = node.manifest(MONITOR, MonitorSpec), (str(baseline), version)
-    analysis = canary.judge(spec, node.address.key, versions, channel.peers.get(MONITOR), context)
+    analysis = canary.judge(spec, node.address.key, versions, judged, context)
     if analysis.verdict == "worse":
         return Admission(f"{monitor} finds it worse: {analysis.detail}")
     said = "; ".join(

@@ -31,6 +31,8 @@ class Facts:
     withdrawn: str | None = None
     """Words to say that that version is withdrawn."""
     head: Entry | None = None
+    kept: Entry | None = None
+    """The journal's pointer, if that is to stay as an earlier signer signed it."""
     is_a_return: bool = False
     """The channel has held this version before."""
     admission: Admission = field(default_factory=Admission)
@@ -46,7 +48,9 @@ class Facts:
 
 def gather_facts(channel: Channel, context: Context) -> Facts:
     node, prior, release = channel.node, channel.prior, release_of(channel.node)
-    published = channel.known(RELEASE, ReleaseOutputs) if RELEASE in channel.upstream else None
+    source = channel.upstream.get(RELEASE)
+    found = source.outputs if source else channel.peers.get(RELEASE)
+    published = found if isinstance(found, ReleaseOutputs) else None
     version = pinned_version(node) or release.version or (published and published.seal.version)
     locked = [published, channel.peers.get(RELEASE), prior.outputs if prior else None]
     versions = Versions.seen_from(context, locked)
@@ -63,6 +67,8 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
     facts.is_a_return = bool(version and journal.has_held(version)) or (
         is_locked and has_no_journal
     )
+    if prior and _stays_signed(channel, facts):
+        facts.kept = facts.head
     if not (facts.is_a_return or facts.withdrawn):
         facts.admission = admit(channel, facts.version, context)
     if context.purpose is Purpose.OFFLINE:
@@ -79,6 +85,22 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
     if version and not (facts.seal or facts.withdrawn or RELEASE in channel.upstream):
         facts.admission = Admission(_never_published(node.address.key, version, context))
     return facts
+
+
+def _stays_signed(channel: Channel, facts: Facts) -> bool:
+    """Return whether the pointer keeps its signer, so that a new one breaks no consumer.
+
+    It does until it moves, or until the new signer vouches for its version.
+    """
+    held, head = channel.prior.outputs if channel.prior else None, facts.head
+    return bool(
+        held
+        and head
+        and facts.signer != held.signer == head.signer
+        and held.seal == facts.target
+        and head.pointer.names(held.seal)
+        and not (channel.replace or facts.version in release_of(channel.node).vouch_for)
+    )
 
 
 def declared_signer(release: ReleaseSpec, root: Path) -> Signer:

@@ -1,8 +1,9 @@
 """Brings a channel's journal and its pointers to one version, whatever state they are in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from soupctl_crds.address import Address
+from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.kinds.channel.pointers import FoundPointer, look_up
 from soupctl_reconcilers.outputs import ChannelOutputs
@@ -25,26 +26,46 @@ class Move:
         """`earlier` may have signed the pointers that are there, whose sequence it goes on from."""
         self._address, self._to, self._context = address, to, context
         self._trusted = (to.signer, *earlier)
+        self._is_urgent, self._failures = False, list[Diagnostic]()
         self._places = open_destinations(to.destinations, address.key, context.root)
 
-    def carry_out(self, *, is_a_break: bool) -> None:
-        """`is_a_break`: the pointer was found elsewhere, so the version's stay begins anew."""
+    def carry_out(self, *, is_a_break: bool, is_urgent: bool = False) -> None:
+        """Move it, and raise for the destinations that failed.
+
+        `is_a_break` says that the pointer was found elsewhere, so the version's stay begins anew.
+        If it `is_urgent`, a destination that is away holds up none of the others.
+        """
         self._context.store.initialise()
+        self._is_urgent = is_urgent
         if seal := self._to.seal:
-            publishing.at_each(
-                self._places,
-                lambda place: publishing.supply(place, seal, self._to.signer, self._context),
-            )
+            self._at_each(lambda at: publishing.supply(at, seal, self._to.signer, self._context))
         while not self._begin(journal := self._journal(), is_a_break):
             pass
         # Whoever has appended since then is the later one, whose pointer must be written last.
         while not self._finish(journal):
             journal = self._journal()
+        if self._failures:
+            raise SoupError.of(self._failures)
+
+    def _at_each(self, action: Callable[[Destination], None]) -> None:
+        """Leave out, from now on, each destination at which the action fails."""
+        done: list[Destination] = []
+
+        def attempt(place: Destination) -> None:
+            action(place)
+            done.append(place)
+
+        try:
+            publishing.at_each(self._places, attempt)
+        except SoupError as error:
+            if not (self._is_urgent and done):
+                raise
+            self._places, self._failures = done, [*self._failures, *error.diagnostics]
 
     def _begin(self, journal: Journal, is_a_break: bool) -> bool:
         head, to = journal.head, self._to
         seen: dict[str, FoundPointer] = {}
-        publishing.at_each(self._places, lambda p: seen.update({p.url: self._look_up(p, head)}))
+        self._at_each(lambda p: seen.update({p.url: self._look_up(p, head)}))
         pointer, bundle = self._signed(head, list(seen.values()))
         if (
             head

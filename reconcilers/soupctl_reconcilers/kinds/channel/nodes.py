@@ -1,6 +1,7 @@
 """A channel has a resource for each of its releases. This finds what each one reads."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
@@ -9,9 +10,11 @@ from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec, is_version
 from soupctl_reconcilers.contract import Catalog, Node
+from soupctl_reconcilers.contract.resource import BrokenManifestError
 from soupctl_reconcilers.releases.channels.membership import judging, releases_of, selected
 
 RELEASE, AFTER, MONITOR, BASELINE = "release", "after", "monitor", "baseline"
+_MONITOR_FIELD = ("spec", "after", "monitor")
 
 
 def nodes_of(address: Address, spec: ChannelSpec, catalog: Catalog) -> Iterator[Node[ChannelSpec]]:
@@ -20,38 +23,51 @@ def nodes_of(address: Address, spec: ChannelSpec, catalog: Catalog) -> Iterator[
     Its edges are all that it could need. `settled` takes away those that it does not.
     """
     _require_sense(address, spec, catalog)
-    earlier = Address.of("channel", spec.after.channel) if spec.after else None
-    offered = releases_of(catalog.spec(earlier, ChannelSpec), catalog) if earlier else {}
+    offered = {}
+    if spec.after:
+        with suppress(BrokenManifestError):  # Then only a return can be planned.
+            earlier = catalog.spec(Address.of("channel", spec.after.channel), ChannelSpec)
+            offered = releases_of(earlier, catalog)
     for name, pinned in releases_of(spec, catalog).items():
-        released = Address.of("release", name)
-        release = catalog.spec(released, ReleaseSpec)
-        wanted = pinned or release.version
-        if address.name in (pinned, release.version):
-            raise clash(address.name, name)
-        inputs = {RELEASE: released} if _may_be_equal(wanted, release.version) else {}
-        if earlier and name in offered and _may_be_equal(wanted, offered[name] or release.version):
-            inputs[AFTER] = Address.of("channel", earlier.name, name)
-        own = {
-            "follow": None if pinned else (name,),
-            "versions": {name: pinned} if pinned else None,
-        }
-        peers, manifests = {RELEASE: released}, dict[str, ResourceSpec]({RELEASE: release})
-        if spec.after and spec.after.monitor:
-            at = ("spec", "after", "monitor")
-            if monitor := judging(catalog, spec.after.monitor, name, spec.after.channel, at):
-                watching = manifests[MONITOR] = catalog.spec(monitor.manifest, MonitorSpec)
-                assert watching.compare is not None
-                peers |= {
-                    MONITOR: monitor,
-                    BASELINE: Address.of("channel", watching.compare.baseline, name),
-                }
-        yield Node(
-            Address.of("channel", address.name, name),
-            spec.model_copy(update=own),
-            inputs,
-            peers=peers,
-            manifests=manifests,
-        )
+        with catalog.apart(own := Address.of("channel", address.name, name)):
+            yield _node(own, spec, pinned, offered, catalog)
+
+
+def _node(
+    address: Address,
+    spec: ChannelSpec,
+    pinned: str | None,
+    offered: Mapping[str, str | None],
+    catalog: Catalog,
+) -> Node[ChannelSpec]:
+    name, after = address.key, spec.after
+    release = catalog.spec(released := Address.of("release", name), ReleaseSpec)
+    wanted = pinned or release.version
+    if address.name in (pinned, release.version):
+        raise clash(address.name, name)
+    inputs = {RELEASE: released} if _may_be_equal(wanted, release.version) else {}
+    peers, manifests = {RELEASE: released}, dict[str, ResourceSpec]({RELEASE: release})
+    if after:
+        is_offered = name in offered and _may_be_equal(wanted, offered[name] or release.version)
+        if is_offered or Address.of("channel", after.channel) not in catalog:
+            inputs[AFTER] = Address.of("channel", after.channel, name)
+    if after and after.monitor:
+        if (monitor := Address.of("monitor", after.monitor)) not in catalog:
+            inputs[MONITOR] = monitor  # An edge to nowhere leaves it nothing but a return.
+        elif judge := judging(catalog, after.monitor, name, after.channel, _MONITOR_FIELD):
+            watching = manifests[MONITOR] = catalog.spec(monitor, MonitorSpec)
+            assert watching.compare is not None
+            baseline = Address.of("channel", watching.compare.baseline, name)
+            peers |= {MONITOR: judge, BASELINE: baseline}
+    own = {"follow": None if pinned else (name,), "versions": {name: pinned} if pinned else None}
+    return Node(
+        address,
+        spec.model_copy(update=own),
+        inputs,
+        peers=peers,
+        manifests=manifests,
+        stands_alone=True,
+    )
 
 
 def pinned_version(node: Node[ChannelSpec]) -> str | None:
@@ -80,7 +96,7 @@ def _require_sense(address: Address, spec: ChannelSpec, catalog: Catalog) -> Non
         remedy = "set them under a Release's `metadata.labels`"
         raise SoupError("no Release has these labels", remedy, field=("spec", "follow"))
     chain, after = [address.name], spec.after
-    while after and after.channel not in chain:
+    while after and after.channel not in chain and Address.of("channel", after.channel) in catalog:
         chain.append(after.channel)
         after = catalog.spec(Address.of("channel", after.channel), ChannelSpec).after
     if after and after.channel == address.name:

@@ -43,6 +43,7 @@ from soupctl_reconcilers.kinds.channel.nodes import (
 )
 from soupctl_reconcilers.kinds.channel.pointers import FoundPointer
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
+from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases import copies, publishing
 from soupctl_reconcilers.releases.channels.journal import stamp
 from soupctl_reconcilers.releases.destinations.schemes import open_destinations
@@ -130,8 +131,11 @@ class ChannelReconciler(
             return bool(pointer and any(map(pointer.names, named)) and pointer.sequence >= latest)
 
         seen = (facts.pointers[url] for url in _kept(resource) if url in facts.pointers)
-        moved = [str(each) for each in seen if not is_sound(each)]
-        return Proposal(Work.PROMOTE, ", ".join(moved)) if moved else None
+        if not (moved := [each for each in seen if not is_sound(each)]):
+            return None
+        found = (each.pointer.version for each in moved if each.pointer)
+        unknown = facts.versions.first_unknown(resource.node.address.key, found)
+        return Proposal(Work.PROMOTE, ", ".join(map(str, moved)), unknown=unknown)
 
     def restore(self, resource: Channel, facts: Facts, context: Context) -> None:
         assert resource.prior is not None
@@ -163,6 +167,7 @@ class ChannelReconciler(
             _summary(resource, facts),
             outputs if facts.seal or facts.withdrawn else None,
             refusals=Code.NOT_ADMITTED.because(admission.refusal),
+            is_urgent=_is_urgent(resource, facts),
             waiting=admission.waiting,
             notices=(admission.notice,) if admission.notice else (),
             rests_on={
@@ -180,7 +185,8 @@ class ChannelReconciler(
         prior, to = resource.prior, _outputs(resource, facts)
         assert to.seal or to.emptied
         move = Move(resource.node.address, to, context, [prior.outputs.signer] if prior else [])
-        move.carry_out(is_a_break=bool(prior and self.divergence(resource, facts)))
+        is_a_break = bool(prior and self.divergence(resource, facts))
+        move.carry_out(is_a_break=is_a_break, is_urgent=_is_urgent(resource, facts))
         return Built(to)
 
     def removal(self, address: Address, outputs: ChannelOutputs, catalog: Catalog) -> Proposal:
@@ -233,14 +239,26 @@ def _kept(resource: Channel) -> list[str]:
 
 
 def _withdrawn(resource: Channel, facts: Facts) -> list[str]:
+    if facts.kept:
+        return facts.kept.pointer.withdrawn
     return list(facts.versions.withdrawn(resource.node.address.key))
+
+
+def _signer(facts: Facts) -> Signer:
+    return facts.kept.signer if facts.kept else facts.signer
+
+
+def _is_urgent(resource: Channel, facts: Facts) -> bool:
+    """Return whether it goes back to a version that it has held, or loses a withdrawn one."""
+    held = resource.prior.outputs if resource.prior else None
+    return bool(held and held.seal != facts.target and (facts.is_a_return or facts.withdrawn))
 
 
 def _outputs(resource: Channel, facts: Facts) -> ChannelOutputs:
     return ChannelOutputs(
         seal=facts.target,
         destinations=sorted(release_of(resource.node).publish),
-        signer=facts.signer,
+        signer=_signer(facts),
         withdrawn=_withdrawn(resource, facts),
         emptied=facts.withdrawn,
     )
@@ -254,7 +272,7 @@ def _is_in_place(resource: Channel, facts: Facts) -> bool:
     withdrawn = _withdrawn(resource, facts)
 
     def is_wanted(seen: FoundPointer | None) -> bool:
-        if not (seen and seen.pointer) or seen.fault or seen.signer != facts.signer:
+        if not (seen and seen.pointer) or seen.fault or seen.signer != _signer(facts):
             return False
         is_whole = seen.pointer.withdrawn == withdrawn and seen.pointer.sequence >= latest
         return is_whole and seen.pointer.names(facts.target)
@@ -269,7 +287,7 @@ def _summary(resource: Channel, facts: Facts) -> str:
         return wanted
     if held.brief() != wanted:
         return f"{held.brief()} -> {wanted}"
-    if held.signer != facts.signer:
+    if held.signer != _signer(facts):
         return f"{wanted}, signed by its new signer"
     if held.withdrawn != _withdrawn(resource, facts):
         return f"{wanted}, with word of what is withdrawn"

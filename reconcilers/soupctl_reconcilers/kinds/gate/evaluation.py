@@ -1,10 +1,12 @@
 """Puts the rows to the adapter, its base and the last release, where the store has no score."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from soupctl_crds.diagnostics import count
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_reconcilers import migrations
 from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import Context
@@ -18,7 +20,7 @@ from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutput
 from soupctl_reconcilers.outputs.gate import Readings, Score
 from soupctl_reconcilers.records.seen import Seen
 from soupctl_reconcilers.responders.local import Local
-from soupctl_reconcilers.scoring import harness_tasks
+from soupctl_reconcilers.scoring import first_tokens, harness_tasks
 from soupctl_reconcilers.scoring.analysis import analyse, slices
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
@@ -108,6 +110,8 @@ class Evaluation:
             rows = due.check.task or count(len(task.rows), "row")
             task.progress.note(f"{due.check.name}: scoring the {who} on {rows}")
             scored = metric.score(task, model)
+            if who == "adapter":
+                scored = replace(scored, header=_for_the_probe(model))
             of_the_base = Evidence.read(self.context.store, base.evidence) if base else None
             if scored.records and pool and of_the_base:
                 seen = Seen(record for _, record in pool.training_rows(self.context))
@@ -155,6 +159,17 @@ class Evaluation:
             "derivedFrom": list(dict.fromkeys([*(d.digest for d in due.pool.scored), *sources])),
         }
         return scores.record(self.context, key, task, scored, pin, invocation)
+
+
+def _for_the_probe(model: Local) -> dict[str, Any]:
+    from soupctl_reconcilers.llm.data.encoder import encoder_for
+    from soupctl_reconcilers.llm.data.template import UnusableRowError
+
+    has_template = model.base.chat_template or encoder_for(model.base).tokenizer.chat_template
+    prompts = first_tokens.prompts(as_chat=bool(has_template))
+    with suppress(UnusableRowError, SoupError):  # A template may demand more than a user's turn.
+        return {first_tokens.KEY: model.first_tokens(prompts, first_tokens.LIKELIEST)}
+    return {}
 
 
 def _above(scored: Scored, base: Evidence | None) -> Scored:

@@ -75,6 +75,7 @@ def record(
         "decoding": scored.decoding,
         **({} if task.markers.are_plain else {"markers": asdict(task.markers)}),
         "environment": pin.plain(),
+        **scored.header,
         **invocation,
     }
     lines = [

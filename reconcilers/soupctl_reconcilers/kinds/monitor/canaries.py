@@ -39,7 +39,7 @@ def nodes_of(
         raise SoupError(message, "name one that it holds", field=("spec", "release"))
     for name in [spec.release] if spec.release else both:
         peers = {role: Address.of("channel", channel, name) for role, channel in arms.items()}
-        yield Node(monitor_of(address, spec, name), spec, peers=peers, is_watched=True)
+        yield Node(monitor_of(address, spec, name), spec, peers=peers, stands_alone=True)
 
 
 def gather(monitor: Monitor, context: Context) -> Facts:

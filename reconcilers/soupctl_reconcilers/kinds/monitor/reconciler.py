@@ -9,7 +9,6 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
-from soupctl_crds.identity import digest_json
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import (
@@ -31,7 +30,7 @@ from soupctl_reconcilers.grading.patterns import is_found
 from soupctl_reconcilers.grading.workspace_files import read_text
 from soupctl_reconcilers.kinds.monitor import canaries
 from soupctl_reconcilers.outputs.monitor import MonitorOutputs
-from soupctl_reconcilers.traffic import canary
+from soupctl_reconcilers.releases.versions import Versions
 
 if TYPE_CHECKING:
     from soupctl_reconcilers.kinds.monitor.comparison import Comparison
@@ -99,13 +98,12 @@ class MonitorReconciler(
         if resource.prior and resource.is_current(identity) and resource.prior.outputs == outputs:
             return Proposal()
         if facts and facts.analysis.verdict == "worse":
-            return Proposal(Work.RECORD, f"worse: {facts.analysis.detail}", outputs)
+            return Proposal(Work.RECORD, f"worse: {facts.analysis.detail}", outputs, is_urgent=True)
         return Proposal(Work.RECORD, f"watch {outputs.brief()}", outputs)
 
     def build(self, resource: Monitor, facts: canaries.Facts | None, context: Context) -> Built:
         if facts and facts.versions and facts.analysis.verdict == "worse":
-            mark = canary.mark(resource.node.peers["baseline"].key, facts.versions)
-            context.store.name(mark, digest_json(facts.versions))
+            Versions(context.store).mark_worse(resource.node.peers["baseline"].key, *facts.versions)
         return Built(_outputs(resource, facts))
 
     def describe(

@@ -1,6 +1,5 @@
 """Puts an adapter into a release's format."""
 
-from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.bases import model_files
 from soupctl_reconcilers.contract import Context
@@ -14,9 +13,10 @@ from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 def objections(release: AnyResource, context: Context) -> list[str]:
     if release.spec.format == "peft":
         return []
-    spec, adapter = release.upstream["adapter"].spec, release.known("adapter", AdapterOutputs)
-    assert isinstance(spec, AdapterSpec)
-    shape = limits.Shape.of(spec, adapter)
+    source = release.upstream["adapter"]
+    if source.outputs is None:
+        source = release.upstream.get("origin", source)
+    shape = limits.Shape.of_input(source)
     config = model_files.config_if_at_hand(release.known("model", ModelOutputs), context)
     return [
         f"{each}: release it as `peft`"

@@ -9,7 +9,7 @@ from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.identity import short
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Context, Purpose, Resource
-from soupctl_reconcilers.kinds.release import converting, drift
+from soupctl_reconcilers.kinds.release import converting, drift, vouching
 from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases import copies
@@ -41,6 +41,8 @@ class Facts:
     """For each place that bears this version's name and holds something else, words to say so."""
     to_copy: list[str] = field(default_factory=list)
     to_promote: list[str] = field(default_factory=list)
+    to_vouch: dict[str, list[Seal]] = field(default_factory=dict)
+    """By destination."""
     moved: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By destination: its pointer, and the version there that neither lock nor manifest names."""
     unreachable: dict[str, Diagnostic] = field(default_factory=dict)
@@ -73,6 +75,8 @@ def gather_facts(release: Release, context: Context) -> Facts:
         and not versions.why_withdrawn(locked.seal)
     ):
         _look_at_pointers(locked, spec, facts, context)
+    if spec.vouch_for and context.purpose is not Purpose.OFFLINE:
+        _look_at_vouchers(release, facts, context)
     if version is None:
         facts.inexpressible = converting.objections(release, context)
         return facts
@@ -136,6 +140,14 @@ def _look_at_pointers(
             is_named = current in (seal.version, facts.version)
             if current and not is_named and drift.is_a_release(place, current, seal, None, context):
                 facts.moved[place.url] = place.label(CURRENT), current
+
+
+def _look_at_vouchers(release: Release, facts: Facts, context: Context) -> None:
+    seals = vouching.seals_named(release, facts.signer, facts.versions)
+    for place in open_destinations(release.spec.publish, release.node.address.name, context.root):
+        with _noting_failure(place, facts):
+            if due := vouching.lacking(place, seals, facts.signer):
+                facts.to_vouch[place.url] = due
 
 
 @contextmanager

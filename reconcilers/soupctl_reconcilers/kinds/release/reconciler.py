@@ -9,7 +9,7 @@ from typing import Any
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import SoupError, suggest
+from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_crds.model import ModelSpec
@@ -41,18 +41,18 @@ from soupctl_reconcilers.contract.protocols import (
     Validating,
 )
 from soupctl_reconcilers.formats.load_check import require_releasable
-from soupctl_reconcilers.kinds.release import converting, drift, gating, sealing
+from soupctl_reconcilers.kinds.release import converting, drift, gating, sealing, vouching
 from soupctl_reconcilers.kinds.release.documents.contents import gather
 from soupctl_reconcilers.kinds.release.facts import Facts, Release, declared_signer, gather_facts
 from soupctl_reconcilers.kinds.release.license_review import is_licensed, review, source_of
-from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs, ReleaseOutputs, Seal
+from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs, ModelOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.releases import copies, publishing
 from soupctl_reconcilers.releases.destinations.destination import Destination
 from soupctl_reconcilers.releases.destinations.schemes import open_destinations
 from soupctl_reconcilers.releases.layout import SPDX
 from soupctl_reconcilers.releases.licenses.terms import require_exact_denials
 from soupctl_reconcilers.releases.signing import signers
-from soupctl_reconcilers.releases.versions import Versions
+from soupctl_reconcilers.releases.versions import Candidate, Versions
 
 _RAISE = "raise the version"
 
@@ -86,6 +86,7 @@ class ReleaseReconciler(
             **grouped("trained", behind(DatasetSpec)),
             **grouped("teacher", (each for each in behind(ModelSpec) if each != model)),
             **grouped("imported", (a for a, made in behind(AdapterSpec).items() if made.import_)),
+            **grouped("ancestor", lineage.ancestors(catalog, released)),
             **grouped("dataset", (Address.of("dataset", c.dataset) for c in checks if c.dataset)),
         }
         if spec.format == "merged":
@@ -94,6 +95,8 @@ class ReleaseReconciler(
         require_exact_denials(spec.licenses, ("spec", "licenses"))
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
         clean = ("adapter",) if spec.require_clean_tree else ()
+        if (origin := lineage.origin(catalog, released)) != released:
+            inputs["origin"] = origin
         return [Node(address, spec, inputs, clean, tracked_under=released)]
 
     def validate(self, spec: ReleaseSpec, root: Path) -> None:
@@ -135,16 +138,30 @@ class ReleaseReconciler(
                 yield Finding(State.UNCHECKED, failure.message, failure.remedy)
 
     def divergence(self, resource: Release, facts: Facts) -> Proposal | None:
-        found = (f"{pointer} names {version}" for pointer, version in facts.moved.values())
-        return Proposal(Work.PROMOTE, ", ".join(found)) if facts.moved else None
+        found = [f"{pointer} names {version}" for pointer, version in facts.moved.values()]
+        if resource.prior and resource.prior.spec.vouch_for == resource.spec.vouch_for:
+            found += (f"{url} lacks a voucher" for url in facts.to_vouch)
+        named = (version for _, version in facts.moved.values())
+        unknown = facts.versions.first_unknown(resource.node.address.name, named)
+        return Proposal(Work.PROMOTE, ", ".join(found), unknown=unknown) if found else None
 
     def restore(self, resource: Release, facts: Facts, context: Context) -> None:
         assert resource.prior is not None
         seal = resource.prior.outputs.seal
         places = open_destinations(facts.moved, seal.name, context.root)
         publishing.at_each(places, lambda place: publishing.point(place, seal.version, context))
+        vouching.vouch(facts.to_vouch, seal.name, facts.signer, context.root)
 
     def check(self, resource: Release, facts: Facts, identity: str | None) -> Proposal:
+        proposal = self._propose(resource, facts, identity)
+        due = sorted({seal.version for seals in facts.to_vouch.values() for seal in seals})
+        if not (due and facts.seal) or proposal.work is Work.PUBLISH:
+            return proposal
+        summary = "; ".join(filter(None, [proposal.summary, f"vouch for {some(due)}"]))
+        outputs = _outputs(facts.seal, resource.spec)
+        return replace(proposal, work=Work.PUBLISH, summary=summary, outputs=outputs)
+
+    def _propose(self, resource: Release, facts: Facts, identity: str | None) -> Proposal:
         seal = facts.seal
         if facts.withdrawn:
             return _when_withdrawn(resource, facts, identity)
@@ -192,6 +209,9 @@ class ReleaseReconciler(
     def build(self, resource: Release, facts: Facts, context: Context) -> Built:
         assert facts.version is not None
         store, spec = context.store, resource.spec
+        vouching.vouch(facts.to_vouch, resource.node.address.name, facts.signer, context.root)
+        if facts.seal and facts.withdrawn:
+            return Built(_outputs(facts.seal, spec))
         if (seal := facts.seal) is None:
             adapter, model = (
                 resource.input("adapter", AdapterOutputs),
@@ -322,6 +342,7 @@ def _refusals(resource: Release, facts: Facts) -> Iterator[Refusal]:
     conflicts = _conflicts(resource, seal) if seal else ()
     yield from Code.VERSION_TAKEN.because(*(f"{each}: {_RAISE}" for each in conflicts))
     yield from Code.INCOMPATIBLE.because(*facts.inexpressible)
+    yield from Code.WITHDRAWN.because(*(() if seal else _withdrawn_ancestors(resource, facts)))
     for place in facts.occupied:
         yield Refusal(Code.OCCUPIED, f"{place}: {_RAISE}, or remove that one")
     if facts.dirty and seal is None:
@@ -330,6 +351,13 @@ def _refusals(resource: Release, facts: Facts) -> Iterator[Refusal]:
             f"{adapter.address} was not built from a clean tree, as `requireCleanTree` demands: "
             f"commit, then run `soupctl apply --replace {adapter.address}`",
         )
+
+
+def _withdrawn_ancestors(resource: Release, facts: Facts) -> Iterator[str]:
+    for role in resource.roles("ancestor"):
+        weights = found.files[WEIGHTS] if (found := resource.known(role, AdapterOutputs)) else None
+        if words := facts.versions.why_withdrawn(Candidate(weights=weights)):
+            yield f"it is made from {resource.node.inputs[role]}, and {words}; make it from others"
 
 
 def _conflicts(resource: Release, seal: Seal) -> Iterator[str]:

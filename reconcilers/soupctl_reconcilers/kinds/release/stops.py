@@ -17,6 +17,14 @@ def stop_tokens(model: ModelOutputs, context: Context) -> list[str]:
     return sorted({*_named(model, context), *(t["content"] for t in added if t["id"] in ids)})
 
 
+def decoding(model: ModelOutputs, context: Context) -> dict[str, Any]:
+    """Return what a request must add, where a server would go by the base's own settings."""
+    settings, own = _settings(model, context), list(model.stop_tokens or ())
+    is_penalised = settings.get("repetition_penalty") not in (None, 1)
+    stops = {"stop": own, "stopTokenIds": _ids(own, model, context)} if own else {}
+    return stops | ({"repetitionPenalty": 1} if is_penalised else {})
+
+
 def generation_config(model: ModelOutputs, context: Context) -> dict[str, str]:
     """Return the file for a merged model, unless the base's own lists every stop token."""
     settings, named = _settings(model, context), _named(model, context)
@@ -57,4 +65,4 @@ def _ids(tokens: list[str], model: ModelOutputs, context: Context) -> list[int]:
     host.require_training_stack()
     from soupctl_reconcilers.llm.data.encoder import encoder_for
 
-    return list(encoder_for(model_files.open_base(model, context)).stops)
+    return sorted(encoder_for(model_files.open_base(model, context)).stops)

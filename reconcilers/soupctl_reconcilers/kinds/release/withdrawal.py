@@ -74,6 +74,7 @@ class WithdrawalReconciler(
                 WithdrawalSpec(**dict(entry)),
                 peers={"release": address, **suspended, **(protected if entry.erase else {})},
                 manifests={"release": spec},
+                stands_alone=True,
             )
 
     def withdrawal(self, node: Node[Any], locked: Iterable[Outputs], store: Store) -> Withdrawal:
@@ -100,7 +101,7 @@ class WithdrawalReconciler(
 
     def divergence(self, resource: Entry, facts: Facts) -> Proposal | None:
         is_off = facts.undone and is_on_record(resource, facts)
-        return Proposal(Work.WITHDRAW, ", ".join(facts.undone)) if is_off else None
+        return Proposal(Work.WITHDRAW, ", ".join(facts.undone), is_urgent=True) if is_off else None
 
     def restore(self, resource: Entry, facts: Facts, context: Context) -> None:
         self.build(resource, facts, context)
@@ -113,6 +114,7 @@ class WithdrawalReconciler(
         return Proposal(
             Work.WITHDRAW,
             f"from {places}{erasing}",
+            is_urgent=True,
             refusals=Code.PROTECTED.because(*_protections(resource, facts)) if spec.erase else (),
             notices=(
                 *(f"{s.name} {s.version} has the same weights" for s in facts.siblings),

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_crds.identity import canonical
+from soupctl_crds.diagnostics import Diagnostic, SoupError, some
+from soupctl_crds.identity import canonical, short
 from soupctl_crds.refusals import DeployError
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.disk.files import remove, staging, write_atomically
-from soupctl_reconcilers.kinds.server import probe
+from soupctl_reconcilers.kinds.server import bases, probe
 from soupctl_reconcilers.kinds.server.directory import Directory
 from soupctl_reconcilers.kinds.server.replicas.llamacpp import LlamaCpp
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica, ReplicaError
@@ -28,6 +28,7 @@ from soupctl_reconcilers.releases.destinations.schemes import open_destinations
 from soupctl_reconcilers.releases.versions import Versions
 
 TYPES: dict[str, type[Replica]] = {"llamacpp": LlamaCpp, "vllm": Vllm, "sglang": Sglang}
+_UNLOADS = 4
 
 
 def versioned(seal: Seal) -> str:
@@ -35,8 +36,11 @@ def versioned(seal: Seal) -> str:
 
 
 class Deployment:
-    def __init__(self, spec: ServerSpec, name: str, context: Context) -> None:
-        self.name, self.context = name, context
+    def __init__(
+        self, spec: ServerSpec, name: str, context: Context, *, anew: bool = False
+    ) -> None:
+        """`anew` takes the replicas as they are, and forgets what was known of their base."""
+        self.name, self.context, self._anew = name, context, anew
         self.directory = Directory(spec, name, context.root)
         self.replicas = [TYPES[spec.type](url, self.directory) for url in spec.urls]
 
@@ -84,6 +88,8 @@ class Deployment:
     def stage(self, seal: Seal, release: ReleaseSpec) -> bool:
         """Puts verified files in place. Returns whether it had to."""
         store, folder = self.context.store, self.directory.folder(seal)
+        if withdrawn := self.directory.why_withdrawn(seal):
+            raise DeployError(withdrawn, "put another version in its channel")
         if not self.directory.faults(seal, self.context.cache, reread=True):
             self._verify(folder, seal)
             return False
@@ -110,13 +116,26 @@ class Deployment:
             finally:
                 replica.unload(trial)
         self.context.progress.note(f"loading {name} on {replica.url}")
-        replica.load(name, seal)
-        if self._record(seal) is None:
-            record = probe.first_fingerprint(replica, name, seal, self.context)
-            write_atomically(self.directory.record(seal), canonical(record.plain()))
-        elif fault := self.fault(replica, name, seal):
-            remedy = "check its base; if that was changed on purpose, `--replace` this resource"
-            raise SoupError(f"{fault}, though it has just loaded it", remedy)
+        try:
+            self._load(replica, name, seal)
+        except SoupError as error:
+            if name != self.name and not isinstance(error, ReplicaError):
+                with suppress(ReplicaError):  # It would answer under its version's name.
+                    replica.unload(name)
+            raise
+
+    def remember_base(self, seal: Seal) -> None:
+        if found := self._record(seal):
+            bases.remember(self.directory, seal, found)
+
+    def serving(self) -> str | None:
+        """Return the version that answers to the stable name on the first replica that has one."""
+        versions = {folder.name: version for folder, version in self.directory.versions().items()}
+        for replica in self.replicas:
+            with suppress(ReplicaError):
+                if version := versions.get(self.own(replica).get(self.name, "")):
+                    return version
+        return None
 
     def switch(self, seal: Seal, previous: Seal | None) -> None:
         """Both are staged. If any replica fails, all go back to `previous`."""
@@ -135,19 +154,27 @@ class Deployment:
             raise DeployError.of(failures) from None
 
     def prune(self, replica: Replica, goes: Callable[[str], bool], *, stable: bool = False) -> None:
-        """Unloads the versions whose folders `goes` picks, and if asked the stable name."""
-        for name, digest in self.own(replica).items():
-            if goes(digest) or (stable and name == self.name):
+        """Unload the versions whose folders `goes` picks, and if asked the stable name.
+
+        The listing is read again, since SGLang loads a name anew for a request that was under way.
+        """
+        for _ in range(_UNLOADS):
+            own = self.own(replica).items()
+            due = [name for name, digest in own if goes(digest) or (stable and name == self.name)]
+            if not due:
+                return
+            for name in due:
                 replica.unload(name)
+        raise replica.error(f"goes on listing {some(due)}, which it was told to unload")
 
     def clear(self, goes: Callable[[str], bool], *, stable: bool = False) -> list[Diagnostic]:
-        """The files go even if a replica cannot be told, so that it cannot load them again."""
-        failures = self.at_each(
-            self.replicas, lambda replica: self.prune(replica, goes, stable=stable)
+        """Delete the files first, so that no replica can load them again, and then unload."""
+        self.directory.note_withdrawn(
+            Versions.seen_from(self.context).withdrawn(self.name).values()
         )
         for folder in filter(lambda folder: goes(folder.name), self.directory.versions()):
             self.directory.discard(folder)
-        return failures
+        return self.at_each(self.replicas, lambda each: self.prune(each, goes, stable=stable))
 
     @staticmethod
     def at_each(replicas: Iterable[Replica], action: Callable[[Replica], None]) -> list[Diagnostic]:
@@ -159,6 +186,46 @@ class Deployment:
             except SoupError as error:
                 failures += error.diagnostics
         return failures
+
+    def _load(self, replica: Replica, name: str, seal: Seal) -> None:
+        if self._record(seal):
+            replica.load(name, seal)
+            if fault := self.fault(replica, name, seal):
+                remedy = "check its base; if that was changed on purpose, `--replace` this resource"
+                raise SoupError(f"{fault}, though it has just loaded it", remedy)
+            return
+        with replica.bare() as bare:
+            base = probe.read(replica, bare, seal)
+        is_known = self._require_its_base(replica, seal, base)
+        replica.load(name, seal)
+        found = probe.first_fingerprint(replica, name, seal, base)
+        was_compared = probe.answers_as_gated(replica, name, seal, found, self.context.store)
+        if not (was_compared or is_known or self._anew) and self.directory.gates(seal):
+            raise SoupError(
+                f"nothing shows that {replica.url} has the base of {versioned(seal)}: "
+                "this store has no answers from its gates",
+                "check the base yourself, then `--replace` this resource",
+            )
+        write_atomically(self.directory.record(seal), canonical(found.plain()))
+        self.remember_base(seal)
+
+    def _require_its_base(self, replica: Replica, seal: Seal, reading: probe.Reading) -> bool:
+        """Raise if the replica is known to have another base. Return whether it has this one."""
+        wanted, known = self.directory.base(seal), bases.recognise(self.directory, reading)
+        if bases.weights_of(wanted) in {each.weights for each in known.values()}:
+            return True
+        for file, other in known.items():
+            if not self._anew:
+                raise SoupError(
+                    f"{replica.url} has the base {other.name} ({short(other.weights)}), and "
+                    f"{versioned(seal)} is for {wanted.public_name} "
+                    f"({short(bases.weights_of(wanted))})",
+                    "set `base` to that one"
+                    if self.directory.spec.base
+                    else "start it on that one",
+                )
+            file.unlink()
+        return False
 
     def _why_withdrawn(self, seal: Seal, places: Iterable[Destination]) -> str | None:
         """Ask the destinations, for a checkout that is behind. One that is away stops nothing."""

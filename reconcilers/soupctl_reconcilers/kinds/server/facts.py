@@ -1,19 +1,28 @@
 """What a Server is to serve of a release, and what its replicas are found to serve."""
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import Diagnostic
+from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.refusals import Code, Refusal
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.bases.model_files import config_if_at_hand
-from soupctl_reconcilers.contract import Context, Purpose, Resource
-from soupctl_reconcilers.formats.limits import RSLORA, Shape
-from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
-from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, MONITOR, named_version
+from soupctl_reconcilers.contract import Context, Purpose, Resource, Upstream
+from soupctl_reconcilers.formats.limits import EXPERTS, Shape, adapts_experts
+from soupctl_reconcilers.kinds.server.bases import weights_of
+from soupctl_reconcilers.kinds.server.deployment import TYPES, Deployment, versioned
+from soupctl_reconcilers.kinds.server.nodes import (
+    CANARY,
+    CHANNEL,
+    MODEL,
+    MONITOR,
+    ORIGIN,
+    named_version,
+)
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.kinds.server.routes import RouteFile
 from soupctl_reconcilers.outputs import (
@@ -22,13 +31,12 @@ from soupctl_reconcilers.outputs import (
     ReleaseOutputs,
     Seal,
 )
-from soupctl_reconcilers.outputs.monitor import MonitorOutputs
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.releases.signing import signers
 from soupctl_reconcilers.releases.versions import Candidate, Versions
+from soupctl_reconcilers.traffic import canary as canaries
 
 Server = Resource[ServerSpec, ServerOutputs]
-_MOST_RANK = 512
 
 
 @dataclass
@@ -40,9 +48,21 @@ class Facts:
     """What the lock says that it serves, without whatever is withdrawn."""
     withdrawn: set[str] = field(default_factory=set)
     """The digests of the folders in `dir` whose versions are."""
+    is_urgent: bool = False
+    """It is to go back, to drop a withdrawn version, or to stop a canary."""
+    is_worse: bool = False
+    """Of the canary that it is to serve."""
+    unknown: str | None = None
+    notices: list[str] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     unreachable: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def standing(self) -> ServerOutputs:
+        """What the lock says, with no share for a canary that is worse."""
+        is_stopped = self.is_worse and self.wanted.canary == self.locked.canary
+        return self.locked.model_copy(update={"percent": 0}) if is_stopped else self.locked
 
 
 def gather_facts(server: Server, context: Context) -> Facts:
@@ -64,8 +84,18 @@ def gather_facts(server: Server, context: Context) -> Facts:
     seal, canary = (
         _held(server, role, versions) if role in roles else None for role in (CHANNEL, CANARY)
     )
-    wanted = serving(seal, canary, _share(server, seal, canary))
-    facts = Facts(is_known, wanted, serving(was.seal, was.canary, was.percent))
+    notices = []
+    if seal and canary and _weights_of_base(seal, versions) != _weights_of_base(canary, versions):
+        notices, canary = (
+            [f"{versioned(canary)} is for another base, so it is no canary here"],
+            None,
+        )
+    is_worse = bool(seal and canary and _is_worse(server, seal, canary, context))
+    percent = 0 if is_worse else node.spec.canary.percent if node.spec.canary else None
+    wanted = serving(seal, canary, percent)
+    facts = Facts(is_known, wanted, serving(was.seal, was.canary, was.percent), notices=notices)
+    facts.is_worse = is_worse and wanted.canary is not None
+    facts.is_urgent = bool(prior and is_known) and _is_urgent(server, was, facts, versions)
     is_rebased = not prior or node.spec.base != prior.spec.base
     new = [
         each
@@ -93,32 +123,50 @@ def gather_facts(server: Server, context: Context) -> Facts:
     }
     if prior:
         _examine(deployment, prior.spec.urls, facts, is_withdrawn)
+        if facts.faults:
+            facts.unknown = versions.first_unknown(name, [deployment.serving()])
         if node.spec.routes and node.spec == prior.spec and not facts.unreachable:
             file = RouteFile(node.spec.routes, node.address.name, deployment)
-            if not (file.says(facts.locked) or file.says(wanted)):
+            if not (file.says(facts.standing) or file.says(wanted)):
                 facts.faults.append(f"{node.spec.routes.path} has other weights")
     return facts
 
 
 def _held(server: Server, role: str, versions: Versions) -> Seal | None:
-    """Without an edge, a channel is about to hold a version that it has held, or stays as it is."""
-    node, version = server.node, named_version(server.node, role)
+    """Without an edge, a channel is about to go back or be emptied, or else stays as it is."""
+    name, version = server.node.address.key, named_version(server.node, role)
     held = server.upstream[role].outputs if role in server.upstream else server.peers.get(role)
-    if (
-        role not in server.upstream
-        and version
-        and (role == CHANNEL or versions.journal(node.peers[role]).has_held(version))
-    ):
-        return versions.find(node.address.key, version)
+    if role not in server.upstream:
+        journal = versions.journal(server.node.peers[role])
+        if version and (
+            journal.has_held(version) or versions.why_withdrawn(Candidate(name, version))
+        ):
+            return versions.find(name, version)
+        if (head := journal.head) and head.arrived:
+            return versions.find(name, head.pointer.version) if head.pointer.version else None
     return held.seal if isinstance(held, ChannelOutputs) else None
 
 
-def _share(server: Server, seal: Seal | None, canary: Seal | None) -> int | None:
-    if not (seal and canary and server.spec.canary):
-        return None
-    judged = server.known(MONITOR, MonitorOutputs) if MONITOR in server.upstream else None
-    is_worse = judged and any(canary.version == worse for _, worse in judged.worse or ())
-    return 0 if is_worse else server.spec.canary.percent
+def _weights_of_base(seal: Seal, versions: Versions) -> str | None:
+    return weights_of(base) if (base := versions.base_of(seal)) else None
+
+
+def _is_worse(server: Server, seal: Seal, candidate: Seal, context: Context) -> bool:
+    """It reads the logs itself, so that a canary is stopped even where no lock can be written."""
+    if MONITOR not in server.node.manifests or candidate == seal:
+        return False
+    spec, locked = server.node.manifest(MONITOR, MonitorSpec), server.peers.get(MONITOR)
+    if context.purpose is Purpose.OFFLINE:
+        return bool(canaries.why_worse(seal.name, candidate.version, locked, context))
+    pair = seal.version, candidate.version
+    return canaries.judge(spec, seal.name, pair, locked, context).verdict == "worse"
+
+
+def _is_urgent(server: Server, was: ServerOutputs, facts: Facts, versions: Versions) -> bool:
+    seal, journal = facts.wanted.seal, versions.journal(server.node.peers[CHANNEL])
+    is_recalled = (was.seal, was.canary) != (facts.locked.seal, facts.locked.canary)
+    is_a_return = bool(seal and seal != was.seal and journal.has_held(seal.version))
+    return is_recalled or is_a_return or bool(was.percent and not facts.wanted.percent)
 
 
 def names_of(served: ServerOutputs) -> dict[str, Seal]:
@@ -166,27 +214,30 @@ def _refusals(server: Server, seal: Seal | None, context: Context) -> Iterator[R
 
 def _misfits(server: Server, seal: Seal | None, context: Context) -> Iterator[str]:
     """A sealed version is judged by its own build, and one to come by the manifests."""
-    node, kind, model = server.node, server.spec.type, server.peers.get("model")
-    shape = Shape.of(node.manifest("adapter", AdapterSpec), None)
+    node, kind = server.node, server.spec.type
+    model = found if isinstance(found := server.peers.get(MODEL), ModelOutputs) else None
+    shape = Shape()
     if seal and (build := Versions(context.store).build_of(seal)):
         shape = Shape.of(AdapterSpec.model_validate(build.spec), build.adapter)
-    elif seal:
-        shape = Shape()
+    elif not seal and ORIGIN in server.upstream:
+        shape = Shape.of_input(origin := server.upstream[ORIGIN])
+        shape = replace(shape, variant=shape.variant or _experts(origin, model, context))
     if seal and (seal.format or "peft") != node.manifest("release", ReleaseSpec).format:
         yield f"`{kind}` cannot take {versioned(seal)}, which is `{seal.format or 'peft'}`"
-    if kind != "llamacpp" and shape.variant:
-        yield f"`{kind}` cannot load an adapter with {shape.variant}"
-    if kind == "vllm" and (shape.rank or 0) > _MOST_RANK:
-        yield f"`vllm` cannot load an adapter with a rank over {_MOST_RANK}"
-    for key in shape.scaling if kind != "llamacpp" else ():
-        if key != RSLORA or kind == "sglang":
-            setting = "useRslora" if key == RSLORA else key
-            yield f"`{kind}` ignores `{setting}`, and so would answer otherwise than was gated"
+    yield from (f"`{kind}` {words}" for words in TYPES[kind].objections(shape))
     if server.spec.base and (base := context.root / server.spec.base).is_file():
         from soupctl_reconcilers.formats.gguf import misfit
 
-        config = config_if_at_hand(model if isinstance(model, ModelOutputs) else None, context)
+        attested = Versions(context.store).base_of(seal) if seal else None
+        is_declared = model and (attested is None or attested.digest == model.digest)
+        config = config_if_at_hand(model if is_declared else None, context)
         yield from filter(None, [config and misfit(base, config)])
+
+
+def _experts(origin: Upstream, model: ModelOutputs | None, context: Context) -> str | None:
+    if isinstance(origin.spec, AdapterSpec) and adapts_experts(origin.spec, model, context):
+        return EXPERTS
+    return None
 
 
 def _is_vouched_for(server: Server, seal: Seal, root: Path) -> bool:

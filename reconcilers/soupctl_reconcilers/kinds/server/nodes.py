@@ -1,6 +1,7 @@
 """A Server has a resource for each release that it serves. This finds what each one reads."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from posixpath import normpath
 from typing import Any
 
@@ -8,18 +9,23 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
-from soupctl_reconcilers.contract import Catalog, Node
+from soupctl_reconcilers.contract import Catalog, Node, lineage
+from soupctl_reconcilers.contract.resource import BrokenManifestError
 from soupctl_reconcilers.kinds.server.deployment import TYPES
 from soupctl_reconcilers.releases.channels.membership import judging, releases_of, selected
 
 CHANNEL, CANARY, MONITOR = "channel", "canary", "monitor"
+ORIGIN, MODEL = "origin", "model"
+_MONITOR_FIELD = ("spec", "canary", "monitor")
 
 
 def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[Node[ServerSpec]]:
     channel = catalog.spec(Address.of("channel", spec.channel), ChannelSpec)
-    served, models = _served(spec, catalog), set()
+    served = _served(spec, catalog)
     if spec.releases and not served:
         message, held = (
             f"{spec.channel} holds none of these releases",
@@ -28,46 +34,50 @@ def nodes_of(address: Address, spec: ServerSpec, catalog: Catalog) -> Iterator[N
         raise SoupError(message, f"it holds {some(held) or 'nothing'}", field=("spec", "releases"))
     _refuse_rivals(address, spec, catalog)
     for name in served:
-        released = Address.of("release", name)
-        release = catalog.spec(released, ReleaseSpec)
-        adapter = catalog.spec(Address.of("adapter", release.adapter), AdapterSpec)
-        if release.format != (taken := TYPES[spec.type].format):
-            raise SoupError(
-                f"`{spec.type}` takes the format `{taken}`, and {released} is `{release.format}`",
-                f"serve a Release with `format: {taken}`, and list it under `releases`",
-                field=("spec", "type"),
-            )
-        models.add(adapter.inputs["model"])
-        own = Address.of("channel", spec.channel, name)
-        channels, specs = {CHANNEL: own}, {CHANNEL: channel}
-        if spec.canary and name in releases_of(
-            trying := catalog.spec(Address.of("channel", spec.canary.channel), ChannelSpec), catalog
-        ):
-            channels[CANARY], specs[CANARY] = (
-                Address.of("channel", spec.canary.channel, name),
-                trying,
-            )
-        at, monitor = ("spec", "canary", "monitor"), None
-        if CANARY in channels and spec.canary and spec.canary.monitor:
-            monitor = judging(catalog, spec.canary.monitor, name, spec.canary.channel, at)
-        yield Node(
-            Address.of("server", address.name, name),
-            spec.model_copy(update={"releases": (name,)}),
-            channels | ({MONITOR: monitor} if monitor else {}),
-            peers={
-                **channels,
-                "release": released,
-                "adapter": Address.of("adapter", release.adapter),
-                "model": adapter.inputs["model"],
-            },
-            manifests={**specs, "release": release, "adapter": adapter},
-            is_watched=True,
-        )
-    if len(models) > 1:
-        message = f"a server has one base, and these releases have {some(sorted(models))}"
+        with catalog.apart(own := Address.of("server", address.name, name)):
+            yield _node(own, spec, channel, catalog)
+
+
+def _node(
+    address: Address, spec: ServerSpec, channel: ChannelSpec, catalog: Catalog
+) -> Node[ServerSpec]:
+    """A manifest that it can do without in a recall leaves, if broken, an edge to nowhere."""
+    name, canary = address.key, spec.canary
+    release = catalog.spec(released := Address.of("release", name), ReleaseSpec)
+    if release.format != (taken := TYPES[spec.type].format):
         raise SoupError(
-            message, "list those of one base under `releases`", field=("spec", "channel")
+            f"`{spec.type}` takes the format `{taken}`, and {released} is `{release.format}`",
+            f"serve a Release with `format: {taken}`, and list it under `releases`",
+            field=("spec", "type"),
         )
+    inputs = {CHANNEL: Address.of("channel", spec.channel, name)}
+    peers = {**inputs, "release": released}
+    manifests: dict[str, ResourceSpec] = {CHANNEL: channel, "release": release}
+    if canary and (trial := Address.of("channel", canary.channel)) not in catalog:
+        inputs[CANARY] = trial
+    elif canary and name in releases_of(trying := catalog.spec(trial, ChannelSpec), catalog):
+        inputs[CANARY] = peers[CANARY] = Address.of("channel", canary.channel, name)
+        manifests[CANARY] = trying
+        if canary.monitor and (monitor := Address.of("monitor", canary.monitor)) not in catalog:
+            inputs[MONITOR] = monitor
+        elif canary.monitor and (
+            judge := judging(catalog, canary.monitor, name, canary.channel, _MONITOR_FIELD)
+        ):
+            inputs[MONITOR] = peers[MONITOR] = judge
+            manifests[MONITOR] = catalog.spec(monitor, MonitorSpec)
+    adapter = Address.of("adapter", release.adapter)
+    with suppress(BrokenManifestError):
+        peers[MODEL] = catalog.spec(adapter, AdapterSpec).inputs[MODEL]
+        inputs[ORIGIN] = lineage.origin(catalog, adapter)
+    return Node(
+        address,
+        spec.model_copy(update={"releases": (name,)}),
+        inputs,
+        peers=peers,
+        manifests=manifests,
+        stands_alone=True,
+        is_watched=True,
+    )
 
 
 def _refuse_rivals(address: Address, spec: ServerSpec, catalog: Catalog) -> None:
@@ -90,7 +100,9 @@ def _refuse_rivals(address: Address, spec: ServerSpec, catalog: Catalog) -> None
 
 
 def _served(spec: ServerSpec, catalog: Catalog) -> list[str]:
-    held = releases_of(catalog.spec(Address.of("channel", spec.channel), ChannelSpec), catalog)
+    if (channel := Address.of("channel", spec.channel)) not in catalog:
+        return []
+    held = releases_of(catalog.spec(channel, ChannelSpec), catalog)
     wanted = selected(spec.releases, catalog) if spec.releases else held
     return [name for name in wanted if name in held]
 

@@ -1,7 +1,7 @@
 """Has every replica answer with what a channel holds. It needs no torch and no signing key."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from soupctl_crds.address import Address
@@ -26,7 +26,7 @@ from soupctl_reconcilers.contract.proposal import Holding
 from soupctl_reconcilers.contract.protocols import Detaching, Live, Observing
 from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
 from soupctl_reconcilers.kinds.server.facts import Facts, Server, gather_facts, names_of
-from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, named_version, nodes_of
+from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, ORIGIN, named_version, nodes_of
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica, ReplicaError
 from soupctl_reconcilers.kinds.server.routes import RouteFile
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
@@ -45,17 +45,22 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
     ) -> Iterator[str]:
         """So servers go back, or drop a withdrawn version, even if no pointer can be signed."""
         name, versions = node.address.key, Versions.seen_from(context, peers.values())
-        if version := named_version(node):
-            is_a_return = versions.journal(node.inputs[CHANNEL]).has_held(version)
-            is_withdrawn = versions.why_withdrawn(Candidate(name, version))
-            if is_withdrawn or (is_a_return and versions.find(name, version)):
-                yield CHANNEL
-                held = peers.get(CHANNEL)
-                if isinstance(held, ChannelOutputs) and held.version != version:
-                    yield CANARY  # No candidate that fails its gates holds up a rollback.
-        version = named_version(node, CANARY) if CANARY in node.inputs else None
-        if version and versions.journal(node.inputs[CANARY]).has_held(version):
-            yield CANARY
+        roles = [role for role in (CHANNEL, CANARY) if role in node.manifests]
+        named = {role: named_version(node, role) for role in roles}
+        if all(version and versions.find(name, version) for version in named.values()):
+            yield ORIGIN  # What is sealed is judged by its own build.
+        for role, version in named.items():
+            is_held = version and versions.journal(node.peers[role]).has_held(version)
+            if is_held or (version and versions.why_withdrawn(Candidate(name, version))):
+                yield role
+            if is_held and role == CHANNEL and _is_to_move(peers.get(role), version):
+                yield from (
+                    CANARY,
+                    ORIGIN,
+                )  # No candidate that fails its gates holds up a rollback.
+
+    def exclusive(self, resource: Server, context: Context) -> AbstractContextManager[None]:
+        return _deployment(resource, context).directory.alone(context.progress)
 
     def resolve(self, resource: Server, context: Context) -> Facts:
         return gather_facts(resource, context)
@@ -79,7 +84,12 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         yield from (Finding(State.UNCHECKED, d.message, d.remedy) for d in facts.unreachable)
 
     def divergence(self, resource: Server, facts: Facts) -> Proposal | None:
-        return Proposal(Work.DEPLOY, ", ".join(facts.faults)) if facts.faults else None
+        if not facts.faults:
+            return None
+        is_urgent = bool(facts.withdrawn) or facts.is_worse
+        return Proposal(
+            Work.DEPLOY, ", ".join(facts.faults), is_urgent=is_urgent, unknown=facts.unknown
+        )
 
     def holding(self, resource: Server, facts: Facts) -> Holding:
         return Holding(resource.node.address, seal.version if (seal := facts.locked.seal) else None)
@@ -90,7 +100,7 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             return Proposal(waiting="until `suspend` is removed")
         is_routed = prior and prior.spec.routes == resource.spec.routes
         if prior and resource.is_current(identity) and prior.outputs == facts.wanted and is_routed:
-            return Proposal()
+            return Proposal(notices=tuple(facts.notices))
         wanted = (
             facts.wanted.brief()
             if facts.is_known
@@ -102,28 +112,41 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             f"{was}{wanted} on {replicas}",
             facts.wanted if facts.is_known else None,
             refusals=tuple(facts.refusals),
+            is_urgent=facts.is_urgent,
+            notices=tuple(facts.notices),
         )
 
     def build(self, resource: Server, facts: Facts, context: Context) -> Built:
-        deployment = Deployment(resource.spec, resource.node.address.key, context)
+        try:
+            return self._deploy(resource, facts, context)
+        except SoupError:  # What is withdrawn goes, though nothing could take its place.
+            _deployment(resource, context).clear(facts.withdrawn.__contains__)
+            raise
+
+    def _deploy(self, resource: Server, facts: Facts, context: Context) -> Built:
+        deployment, address = _deployment(resource, context), resource.node.address
         release, served = resource.node.manifest("release", ReleaseSpec), facts.wanted
-        seal, previous = served.seal, facts.locked.seal
-        if seal is None or (seal == previous and not served.percent):
-            _route(
-                resource.node.address, deployment, served
-            )  # No replica holds up a share of zero.
+        seal, versions = served.seal, Versions.seen_from(context, resource.peers.values())
+        if seal and seal == facts.locked.seal and not served.percent:
+            _note_verdict(facts, context)
+            _route(address, deployment, served)  # No replica holds up a share of zero.
         if seal is None:
+            _route(address, deployment, served)
             _require(deployment.clear(lambda _: True))
             return Built(served)
+        # Another clone may have deployed since this one's lock was written.
+        found = versions.find(seal.name, now) if (now := deployment.serving()) else None
+        journal, previous = versions.journal(resource.node.peers[CHANNEL]), facts.locked.seal
+        if found and found != seal and journal.has_held(found.version):
+            previous = versions.unless_withdrawn(found)
+        if previous and previous != seal:
+            with suppress(SoupError):  # What is wrong with the old version must not keep it on.
+                deployment.stage(previous, release)
+                deployment.remember_base(previous)
         for each in filter(None, (seal, served.canary)):
             deployment.stage(each, release)
             if resource.replace:
                 deployment.directory.record(each).unlink(missing_ok=True)
-        if previous and previous != seal:
-            with suppress(
-                SoupError
-            ):  # What is wrong with the old version must not keep it in force.
-                deployment.stage(previous, release)
         if (canary := served.canary) and (
             failures := deployment.at_each(
                 deployment.replicas, lambda r: deployment.serve(r, versioned(canary), canary)
@@ -137,8 +160,8 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         # A gateway goes on asking for what it knew, until it has read the new routes.
         kept = {
             deployment.directory.folder(s).name
-            for each in (served, facts.locked)
-            for s in names_of(each).values()
+            for s in (*names_of(served).values(), *names_of(facts.locked).values(), previous)
+            if s
         }
         _require(
             deployment.clear(lambda d: d in facts.withdrawn or (previous != seal and d not in kept))
@@ -146,16 +169,12 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         return Built(served)
 
     def restore(self, resource: Server, facts: Facts, context: Context) -> None:
-        deployment, names = (
-            Deployment(resource.spec, resource.node.address.key, context),
-            names_of(facts.locked),
-        )
+        deployment, names = _deployment(resource, context), names_of(facts.locked)
         release = resource.node.manifest("release", ReleaseSpec)
-        is_stopped = facts.wanted.percent == 0 and facts.wanted.canary == facts.locked.canary
-        routed = facts.locked.model_copy(update={"percent": 0}) if is_stopped else facts.locked
+        _note_verdict(facts, context)
         failures: list[Diagnostic] = []
         try:
-            _route(resource.node.address, deployment, routed)
+            _route(resource.node.address, deployment, facts.standing)
         except ReplicaError as error:  # With every replica away, withdrawn files must still go.
             failures += error.diagnostics
         failures += deployment.clear(facts.withdrawn.__contains__, stable=not names)
@@ -186,6 +205,20 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         _route(address, deployment, ServerOutputs(replicas=0))
         if failures := deployment.clear(lambda _: True):
             raise SoupError.of(failures)
+
+
+def _deployment(resource: Server, context: Context) -> Deployment:
+    return Deployment(resource.spec, resource.node.address.key, context, anew=resource.replace)
+
+
+def _is_to_move(held: Outputs | None, version: str | None) -> bool:
+    return isinstance(held, ChannelOutputs) and held.version != version
+
+
+def _note_verdict(facts: Facts, context: Context) -> None:
+    """So the share stays at zero, whatever becomes of the logs."""
+    if facts.is_worse and (seal := facts.wanted.seal) and (canary := facts.wanted.canary):
+        Versions(context.store).mark_worse(seal.name, seal.version, canary.version)
 
 
 def _route(address: Address, deployment: Deployment, served: ServerOutputs) -> None:

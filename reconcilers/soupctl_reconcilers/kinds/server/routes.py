@@ -1,6 +1,7 @@
 """One release's weights in a gateway's file. All else in that file stays as it was written."""
 
 import io
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,20 @@ from typing import Any
 from filelock import FileLock
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scalarstring import SingleQuotedScalarString
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.server import Routes
 from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.disk.files import write_atomically
 from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
+from soupctl_reconcilers.kinds.server.replicas.replica import Replica
+from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.records.logs import at_path
 
 _MOST_BYTES = 4 << 20
+_NO_TEXT_IN_1_1 = re.compile(r"y|n|yes|no|on|off|[-+.\d][\w:.+-]*", re.IGNORECASE)
 
 
 class RouteFile:
@@ -38,15 +43,15 @@ class RouteFile:
             for at in reversed(own):
                 del entries[at]
             for at, entry in enumerate(self._entries(served), own[0] if own else len(entries)):
-                entries.insert(at, entry)
-            YAML().dump_all(documents, text)
+                entries.insert(at, _quoted(entry))
+            _yaml().dump_all(documents, text)
             write_atomically(self._path, text.getvalue())
 
     def _read(self) -> tuple[list[Any], list[Any]]:
         """The file's documents, and the list among them that holds the entries."""
         with suppress(YAMLError, AttributeError, TypeError, ValueError, RecursionError):
             text = bounded.read_bytes(self._path, _MOST_BYTES) if self._path.exists() else b""
-            documents = [each for each in YAML().load_all(text) if each is not None]
+            documents = [each for each in _yaml().load_all(text) if each is not None]
             if self._routes.type != "litellm":
                 return documents, documents
             documents = documents or [{}]
@@ -69,6 +74,7 @@ class RouteFile:
             self._deployment.directory.spec.api_key_env,
             {a: w for a, w in _arms(served).items() if w},
         )
+        seals = {versioned(each): each for each in (served.seal, served.canary) if each}
         if self._routes.type == "litellm":
             return [
                 {
@@ -78,6 +84,7 @@ class RouteFile:
                         "api_base": f"{replica.url}/v1",
                         "api_key": f"os.environ/{variable}" if variable else "none",
                         "weight": weight,
+                        **self._decoding(replica, seals[arm]),
                     },
                     "model_info": {"soupctl": f"{self._server}/{name}"},
                 }
@@ -104,6 +111,26 @@ class RouteFile:
             },
         }
         return [rewrite] if arms else []
+
+    def _decoding(self, replica: Replica, seal: Seal) -> dict[str, Any]:
+        serving = self._deployment.directory.serving(seal)
+        return {"extra_body": fields} if (fields := replica.decoding(serving)) else {}
+
+
+def _yaml() -> YAML:
+    yaml = YAML()
+    yaml.preserve_quotes = True
+    return yaml
+
+
+def _quoted(value: Any) -> Any:
+    """Gateways read YAML 1.1, in which a bare `no` is false and `1_0` is ten."""
+    if isinstance(value, dict):
+        return {_quoted(key): _quoted(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_quoted, value))
+    is_ambiguous = isinstance(value, str) and _NO_TEXT_IN_1_1.fullmatch(value)
+    return SingleQuotedScalarString(value) if is_ambiguous else value
 
 
 def _arms(served: ServerOutputs) -> dict[str, int]:

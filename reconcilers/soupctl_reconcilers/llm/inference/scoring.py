@@ -24,7 +24,7 @@ from soupctl_reconcilers.llm.memory.footprint import Device, Scoring
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import why_padded
 from soupctl_reconcilers.llm.model.loading import context_length, is_saved_quantized, load_model
-from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.records.record import Message, Record, Row
 
 _MARGIN = 8
 
@@ -146,6 +146,23 @@ class Scorer:
         Decoder(self.model, layout, limit, stops, choose=choose).decode([prompt.ids])
         flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
         return answer
+
+    @quiet()
+    @_scoring
+    @torch.inference_mode()
+    def first_tokens(self, prompts: Sequence[Record], most: int) -> list[list[tuple[int, str]]]:
+        """Return the likeliest tokens to follow each conversation, or each raw text."""
+        found = []
+        for prompt in prompts:
+            if "text" in prompt:
+                ids = self._encoder.tokenizer(prompt["text"]).input_ids
+            else:
+                blank = Message(role="assistant", content="-")
+                ids = self._encoder.prompt(Record(messages=[*prompt["messages"], blank])).ids
+            batch = torch.as_tensor(ids, dtype=torch.long, device=self.device)[None]
+            likeliest = self.model(batch, use_cache=False).logits[0, -1].topk(most).indices.tolist()
+            found.append([(token, self._encoder.decode([token])) for token in likeliest])
+        return found
 
     def _placement(self) -> tuple[Offload, bool]:
         if is_saved_quantized(self._base):

@@ -3,13 +3,15 @@
 import re
 
 HEADER = ["prompt", "completion", "confidence"]
-_FORMULA = re.compile(r"'* *[-=+@\t\r]")
+_FORMULA = r"""(?='*[ "]*[-=+@])|\A(?='*[ ]*[\t\r])"""
+_FIELD = r"(?:\A|(?<=[;\t\r\n]))"
+"""Where a spreadsheet may take a cell to begin, if it expects another separator."""
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run it otherwise."""
-    return f"'{cell}" if _FORMULA.match(cell) else cell
+    """Return the cell with an apostrophe wherever a spreadsheet could run what follows."""
+    return re.sub(f"{_FIELD}(?:{_FORMULA})", "'", cell)
 
 
 def as_written(cell: object) -> object:
-    return cell.removeprefix("'") if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return re.sub(f"{_FIELD}(?:{_FORMULA})'", "", cell) if isinstance(cell, str) else cell

@@ -22,6 +22,8 @@ from soupctl_reconcilers.records.formats.table import HEADER_WITHIN, Header, fin
 
 _MAX_ROWS, _MAX_SHEET, _MAX_PART = 2**20, 2**31, 2**28
 _MERGED = re.compile(rb"mergeCell [^<>]*?ref=.([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})")
+_MAX_CELLS = 2**14
+_ROW, _CELL = re.compile(rb"<(?:\w+:)?row\b"), re.compile(rb"<(?:\w+:)?c[\s/>]")
 _AS_EXCEL = Context(prec=600, rounding=ROUND_HALF_UP)
 Line = tuple[int, list[str | ReadError]]
 _AS_TEXT = "format the column as Text and enter it again, or save the sheet as CSV"
@@ -68,10 +70,16 @@ def _require_bounded(file: File) -> None:
     with ZipFile(file.path) as book:
         for part in (part for part in book.infolist() if part.file_size > ROW_LIMIT):
             with book.open(part) as xml:
-                unbroken = 0
+                unbroken = cells = 0
                 while block := xml.read(2**20):
                     if (unbroken := 0 if b"<" in block else unbroken + len(block)) > ROW_LIMIT:
                         raise too_long()
+                    is_one_row = not _ROW.search(block)
+                    if (
+                        cells := cells + len(_CELL.findall(block)) if is_one_row else 0
+                    ) > _MAX_CELLS:
+                        message = f"a row is over Excel's limit of {_MAX_CELLS:,} cells"
+                        raise ReadError(message, "save it again")
                     if xml.tell() > (
                         limit := _MAX_SHEET if "worksheets/" in part.filename else _MAX_PART
                     ):

@@ -16,7 +16,7 @@ from soupctl_reconcilers.releases import layout
 from soupctl_reconcilers.releases.channels.pointer import Pointer
 from soupctl_reconcilers.releases.destinations import schemes
 from soupctl_reconcilers.releases.destinations.copy import Copy, Listing, differences
-from soupctl_reconcilers.releases.destinations.destination import Reference, claim
+from soupctl_reconcilers.releases.destinations.destination import Destination, Reference, claim
 from soupctl_reconcilers.releases.verification import policy
 from soupctl_reconcilers.releases.verification.dest import Dest
 from soupctl_reconcilers.releases.verification.notices import read_notice, require_no_notice
@@ -27,6 +27,7 @@ from soupctl_reconcilers.releases.verification.statements import (
     examine,
     file_signature,
 )
+from soupctl_reconcilers.releases.verification.vouchers import Voucher, read_voucher
 
 _GIT_SETTINGS = (".gitattributes", ".gitignore")
 _OF_A_DOWNLOAD = re.compile(
@@ -82,6 +83,8 @@ class Accepted:
     pointer: Pointer | None
     copy: Copy
     attested: Attested
+    signer: Signer
+    """The trusted one that sealed it, or that vouches for it."""
 
 
 @contextmanager
@@ -96,11 +99,11 @@ def accepted(
     try:
         require_no_notice(reference.home, version, None, expected.signers)
         with Copy(_without_bookkeeping(reference.listing)) as copy:
-            attested = examine(copy, _signer_of(copy, expected))
+            attested, signer = _examined(copy, reference.home, version, expected)
             require_no_notice(reference.home, None, attested.seal.weights, expected.signers)
             if problems := dict.fromkeys(_problems(reference, pointer, attested, expected)):
                 raise RejectedError(*problems)
-            yield Accepted(reference.label, pointer, copy, attested)
+            yield Accepted(reference.label, pointer, copy, attested, signer)
     except RejectedError as rejection:
         rejection.label = reference.label
         raise
@@ -124,7 +127,7 @@ def verify(location: str, expected: Expectations, dest: Dest | None = None) -> V
     seal = attested.seal
     return Verification(
         found.label,
-        seal.signer.label,
+        found.signer.label,
         name=seal.name,
         version=seal.version,
         digest=seal.adapter,
@@ -175,6 +178,25 @@ def _without_bookkeeping(listing: Listing) -> Listing:
         if not (file and name in _GIT_SETTINGS)
         and not (isinstance(file, Path) and _OF_A_DOWNLOAD.fullmatch(name))
     }
+
+
+def _examined(
+    copy: Copy, home: Destination | None, version: str | None, expected: Expectations
+) -> tuple[Attested, Signer]:
+    try:
+        signer = _signer_of(copy, expected)
+    except RejectedError:
+        revoked = {each.label for each in expected.revoked}
+        trusted = [each for each in expected.signers if each.label not in revoked]
+        if not (home and version and (found := read_voucher(home, version, trusted))):
+            raise
+        voucher, signer = found
+        if Voucher.of((attested := examine(copy, voucher.signer)).seal) != voucher:
+            raise RejectedError(
+                f"it is not the {version} that {signer.label} vouches for"
+            ) from None
+        return attested, signer
+    return examine(copy, signer), signer
 
 
 def _signer_of(copy: Copy, expected: Expectations) -> Signer:

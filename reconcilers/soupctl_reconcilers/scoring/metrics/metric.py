@@ -90,6 +90,8 @@ class Scored:
     decoding: dict[str, Any] | None = None
     records: list[Row] | None = None
     """For a metric that brings its own rows."""
+    header: dict[str, Any] = field(default_factory=dict)
+    """What else the evidence keeps."""
 
 
 @dataclass(frozen=True)

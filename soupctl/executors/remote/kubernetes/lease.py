@@ -9,7 +9,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
 from threading import Event as Flag
-from threading import Thread
+from threading import Lock, Thread
 
 import httpx2
 from lightkube import ApiError
@@ -32,9 +32,9 @@ class Leadership:
     def __init__(self, namespace: str, name: str) -> None:
         self._api, self._name, self._namespace = connect(namespace), name, namespace
         self._identity = f"{socket.gethostname()}-{secrets.token_hex(4)}"
-        self._renewed = self._changed = -float("inf")
+        self._renewed = self._changed = self._resigned = -float("inf")
         self._seen: Lease | None = None
-        self._stop = Flag()
+        self._stop, self._claiming = Flag(), Lock()
         self._threads = [Thread(target=each, daemon=True) for each in (self._keep, self._watch)]
         self.when_lost: Callable[[], None] = lambda: None
 
@@ -49,10 +49,16 @@ class Leadership:
         self._stop.set()
         for thread in self._threads:
             thread.join()
-        if self.is_held and self._seen and self._seen.spec:
-            self._seen.spec.holderIdentity = None
-            with suppress(ApiError, httpx2.HTTPError):
-                self._api.replace(self._seen)
+        self.resign()
+
+    def resign(self) -> None:
+        """Stop acting, hand the Lease back, and leave it to the others for as long as one lasts."""
+        with self._claiming:
+            was_held, self._renewed, self._resigned = self.is_held, -float("inf"), time.monotonic()
+            if was_held and self._seen and self._seen.spec:
+                self._seen.spec.holderIdentity = None
+                with suppress(ApiError, httpx2.HTTPError):
+                    self._api.replace(self._seen)
 
     @property
     def is_held(self) -> bool:
@@ -93,7 +99,9 @@ class Leadership:
 
     def _try(self) -> None:
         try:
-            self._claim()
+            with self._claiming:
+                if time.monotonic() - self._resigned > _LASTS:
+                    self._claim()
         except (ApiError, httpx2.HTTPError) as error:
             if not (isinstance(error, ApiError) and error.status.code == HTTPStatus.CONFLICT):
                 log.warning("cannot hold the Lease %s: %s", self._name, error)

@@ -7,7 +7,7 @@ from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.bases import model_files
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.kinds.release.documents.contents import Contents
-from soupctl_reconcilers.kinds.release.stops import stop_tokens
+from soupctl_reconcilers.kinds.release.stops import decoding, stop_tokens
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.releases import layout
 from soupctl_reconcilers.store.store import BlobError
@@ -23,6 +23,8 @@ def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[s
         "templateArgs": model.template_args or {},
         "stopTokens": stop_tokens(model, context),
     }
+    if overrides := decoding(model, context):
+        document["decoding"] = overrides
     try:
         system, tools = shared_prompt(contents.adapter.build, context.store)
     except BlobError:

@@ -26,6 +26,7 @@ class LlamaCpp(Replica):
     format = "gguf"
     options: ClassVar[Mapping[str, Any]] = {"cache_prompt": False, "grammar": 'root ::= "a"'}
     """The probabilities are those before the grammar, which keeps half a character from failing."""
+    spellings: ClassVar[Mapping[str, str]] = {"repetitionPenalty": "repeat_penalty", "stop": "stop"}
 
     def listed(self) -> dict[str, str | None]:
         return {

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import Format
 from soupctl_reconcilers.clients.http import PostError, post_json
+from soupctl_reconcilers.formats.limits import Shape
 from soupctl_reconcilers.kinds.server.directory import Directory
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.responders.endpoint import Endpoint, EndpointError
@@ -27,9 +28,19 @@ class Replica(ABC):
     format: ClassVar[Format] = "peft"
     options: ClassVar[Mapping[str, Any]] = {}
     """For each request of log-probabilities."""
+    spellings: ClassVar[Mapping[str, str]] = {
+        "repetitionPenalty": "repetition_penalty",
+        "stopTokenIds": "stop_token_ids",
+    }
+    """Its fields for the keys under `decoding` in `serving.json`."""
 
     def __init__(self, url: str, directory: Directory) -> None:
         self.url, self.directory = url, directory
+
+    @classmethod
+    def objections(cls, shape: Shape) -> Iterator[str]:
+        """Yield why it cannot serve such an adapter, in words that follow its type."""
+        return iter(())
 
     @abstractmethod
     def listed(self) -> dict[str, str | None]:
@@ -45,6 +56,12 @@ class Replica(ABC):
     @abstractmethod
     def bare(self) -> AbstractContextManager[str]:
         """The model to ask for, to be answered with no adapter."""
+
+    def decoding(self, serving: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the fields that a request needs, to be decoded as the gates did it."""
+        arguments, overrides = serving.get("templateArgs"), serving.get("decoding", {})
+        fields = {name: overrides[key] for key, name in self.spellings.items() if key in overrides}
+        return fields | ({"chat_template_kwargs": arguments} if arguments else {})
 
     def has_another_base(self, name: str) -> bool:
         """Whether the name is set up with another base than the manifest's."""
