@@ -10,15 +10,14 @@ from soupctl.engine.apply import delegation
 from soupctl.engine.apply.repair import Repairer
 from soupctl.engine.apply.run import Run
 from soupctl.engine.config.scope import Scope
-from soupctl.engine.config.workspace import Workspace, find_root
+from soupctl.engine.config.workspace import find_root
 from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.planner import Planner
 from soupctl.engine.plan.saved import SavedPlan
 from soupctl.engine.results import Change, Outcome, Plan, Remark, Report
 from soupctl.engine.state.hold import hold
-from soupctl.engine.state.lockfile import Lock
-from soupctl.executors.executor import InProcess
-from soupctl.operations.load import planner_for
+from soupctl.executors.executor import Executor, InProcess
+from soupctl.operations.load import planner_for, salvage
 from soupctl.operations.tracking.feed import Feed
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, distinct
@@ -53,10 +52,12 @@ def apply(
         try:
             planner = planner_for(directory, Purpose.APPLY, scope, is_tip=is_tip)
         except SoupError as error:
-            if reviewed or not (salvage := _salvage(directory, scope, is_tip)):
+            if not (salvaged := salvage(directory, Purpose.APPLY, scope, is_tip=is_tip)):
                 raise
-            trouble = Plan(errors=error.diagnostics)
-            return _in_spite_of(trouble, *salvage, approve, run)
+            planner, urgent = salvaged
+            if reviewed:
+                urgent = reviewed.still_stands(urgent, reviewed.moved(planner, urgent))
+            return _in_spite_of(Plan(errors=error.diagnostics), planner, urgent, approve, run)
         if urgent_only:
             return _in_spite_of(Plan(), planner, planner.urgent(), approve, run)
         taken, gone = _take_over(planner, approve) if repair else ((), ())
@@ -75,18 +76,6 @@ def apply(
             _require(approve(found))
             outcome = run(planner, planned, urgent, (reviewed or found).resource_changes)
         return replace(outcome, repaired=repaired, notices=(*outcome.notices, *gone))
-
-
-def _salvage(directory: Path, scope: Scope, is_tip: bool) -> tuple[Planner, PlannedGraph] | None:
-    """Return the urgent work that can be planned while manifests are broken, if there is any."""
-    with suppress(SoupError):
-        workspace = Workspace.read(directory)
-        if workspace.problems and workspace.manifests.has_settings:
-            lock = Lock.read(workspace.root)
-            planner = Planner(workspace.salvaged(), lock, Purpose.APPLY, scope, is_tip=is_tip)
-            if (urgent := planner.urgent()).steps:
-                return planner, urgent
-    return None
 
 
 def _in_spite_of(
@@ -131,7 +120,15 @@ def _run(
         for each in filter(None, (listener, *feeds)):
             each(event)
 
-    executor = delegation.open_executor(settings, width) if planned.steps else InProcess()
+    executor: Executor = InProcess()
+    try:
+        if not all(step.resource.node.stands_alone for step in planned.pending):
+            executor = delegation.open_executor(settings, width)
+    except SoupError as error:
+        if not urgent.steps:
+            raise
+        here = partial(_run, listener=listener, cancel=cancel, parallelism=parallelism)
+        return _in_spite_of(Plan(errors=error.diagnostics), planner, urgent, lambda _: True, here)
     try:
         with closing(executor), store.applying(planner.lock.path):
             run = Run(planner, executor, approved, tell, cancel or CancelToken())

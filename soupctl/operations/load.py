@@ -1,5 +1,6 @@
 """Loading a workspace, which every command begins with, and `validate`."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from soupctl.engine.config.scope import Scope
@@ -31,6 +32,20 @@ def planner_for(
     if workspace.problems and not scope.is_clear_of_problems(workspace, lock.entries):
         raise SoupError.of(_with_local_problems(workspace))
     return Planner(workspace, lock, purpose, scope, is_tip=is_tip)
+
+
+def salvage(
+    directory: Path, purpose: Purpose, scope: Scope, *, is_tip: bool = False
+) -> tuple[Planner, PlannedGraph] | None:
+    """Return the urgent work that can be planned while manifests are broken, if there is any."""
+    with suppress(SoupError):
+        workspace = Workspace.read(directory)
+        if workspace.problems and workspace.manifests.has_settings:
+            lock = Lock.read(workspace.root)
+            planner = Planner(workspace.salvaged(), lock, purpose, scope, is_tip=is_tip)
+            if (urgent := planner.urgent()).steps:
+                return planner, urgent
+    return None
 
 
 def validate(directory: Path) -> Report:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from soupctl.engine.config.scope import Scope
 from soupctl.engine.results import Plan
-from soupctl.operations.load import planner_for
+from soupctl.operations.load import planner_for, salvage
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Purpose
 
@@ -21,13 +21,21 @@ def plan(
         raise SoupError(
             "a plan made with `--no-refresh` cannot be saved", "leave out one of the two"
         )
-    planner = planner_for(directory, Purpose.PLAN if refresh else Purpose.OFFLINE, scope)
-    planned = planner.plan()
-    found = planned.plan_with(planner.urgent(planned))
-    if out and planned.is_sound:
+    purpose = Purpose.PLAN if refresh else Purpose.OFFLINE
+    try:
+        planner = planner_for(directory, purpose, scope)
+    except SoupError as error:
+        if not (salvaged := salvage(directory, purpose, scope)):
+            raise
+        planner, urgent = salvaged
+        planned, found = urgent, Plan(resource_changes=urgent.changes, errors=error.diagnostics)
+    else:
+        planned = planner.plan()
+        found = planned.plan_with(urgent := planner.urgent(planned))
+    if out and (planned.is_sound or urgent.steps):
         from soupctl.engine.plan.saved import SavedPlan
 
-        SavedPlan.of(planner, planned, found).write(out)
+        SavedPlan.of(planner, planned, found if planned.is_sound else urgent.plan).write(out)
     if since:
         from soupctl.operations import since as branches
 

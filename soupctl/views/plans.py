@@ -59,7 +59,9 @@ def verdict(report: Report) -> str:
     """One line that sums up any report."""
     if drifted := {remark.address for remark in report.resource_drift}:
         refused = (
-            "" if isinstance(report, DriftReport) else " Nothing is applied until that is mended."
+            ""
+            if isinstance(report, DriftReport)
+            else " Until that is mended, only recalls and rollbacks are applied."
         )
         return f"Drift in {count(len(drifted), 'resource')}.{refused}"
     if isinstance(report, DriftReport):

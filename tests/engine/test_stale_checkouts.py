@@ -2,11 +2,13 @@
 
 import shutil
 import threading
+import time
 
 import pytest
 
 from tests.support.channels import PROD, held, pin, release_anew
 from tests.support.following import publish, serves
+from tests.support.llama import names
 from tests.support.releases import RELEASE
 
 
@@ -122,3 +124,59 @@ def test_erased_weights_stay_off_the_server_while_the_destination_is_away(serve,
     ours.apply(expect=4)
     assert "is withdrawn: No" in older.apply(expect=4).text
     assert replica.answering() == {}
+
+
+def test_a_squash_counts_as_the_move_and_so_its_revert_goes_back(team):
+    ours, _, _ = team
+    ours.git("checkout", "-b", "feature")
+    pin(ours, "1.1.0")
+    ours.commit()
+    ours.apply()
+    ours.commit()
+    time.sleep(1.1)
+    ours.git("checkout", "main")
+    ours.git("merge", "--squash", "feature")
+    ours.commit()
+    ours.git("revert", "--no-edit", "HEAD")
+    ours.apply()
+    assert state(ours)[1] == "1.0.0"
+
+
+def test_a_later_commit_in_a_stale_clone_is_no_squash_of_a_rollback(team):
+    ours, stale, replica = team
+    pin(ours, "1.1.0")
+    ours.commit()
+    stale.git("pull")
+    ours.apply()
+    pin(ours, "1.0.0")
+    ours.commit()
+    ours.apply()
+    time.sleep(1.1)
+    stale.commit("Something else")
+    stale.apply(expect=1)
+    assert (state(ours)[1], serves(replica, "1.0.0")) == ("1.0.0", True)
+
+
+def test_a_stale_clone_does_not_empty_a_channel(team):
+    ours, stale, _ = team
+    ours.remove("server/prod")
+    ours.remove("channel/prod")
+    ours.commit()
+    stale.git("pull")
+    ours.git("revert", "--no-edit", "HEAD")
+    pin(ours, "1.1.0")
+    ours.commit()
+    ours.apply()
+    assert "it was last moved by" in stale.apply(expect=1).err
+    assert state(ours)[1] == "1.1.0"
+
+
+def test_any_checkout_recalls_a_version_that_another_has_deployed(team):
+    ours, stale, replica = team
+    pin(ours, "1.1.0")
+    ours.commit()
+    ours.apply()
+    stale.edit(RELEASE, {"withdrawn": [{"version": "1.1.0", "reason": "It recites a password"}]})
+    stale.run("apply", "--auto-approve")
+    assert held(ours, at=ours.root.parent / "dist/router") == "1.0.0"
+    assert names(replica) == ["router", "router@1.0.0"]

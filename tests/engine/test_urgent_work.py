@@ -1,8 +1,12 @@
 """A recall, a rollback and a canary's stop go through, whatever else is broken."""
 
+import socket
+
 import pytest
 
+from tests.engine.test_sets import declare_set
 from tests.support.channels import PROD, held, pin, pull, release_anew
+from tests.support.following import serves
 from tests.support.llama import names
 from tests.support.releases import RELEASE, verify
 from tests.support.tiny import routing_rows
@@ -35,7 +39,7 @@ def broken_data(workspace):
 
 
 def unreadable_manifest(workspace):
-    workspace.write("manifests/other.yaml", "kind: [")
+    workspace.write("manifests/other.yaml", "# Exported from Google Workspace\nkind: [")
     return 1
 
 
@@ -107,11 +111,13 @@ def test_a_recall_does_not_wait_for_a_training(live):
     assert (held(live), names(live.replica)) == ("1.2.0", ["router", "router@1.2.0"])
 
 
-def test_a_saved_recall_goes_through_though_other_data_has_drifted_since(live):
+@pytest.mark.parametrize("trouble", [drifted_data, unreadable_manifest])
+@pytest.mark.parametrize("is_saved_first", [True, False])
+def test_a_recall_is_shown_saved_and_applied_amid_trouble(live, trouble, is_saved_first):
     live.edit(RELEASE, RECALL)
-    live.run("plan", "--out", live / "recall.plan")
-    drifted_data(live)
-    live.apply(live / "recall.plan", expect=3)
+    code = None if is_saved_first else trouble(live)
+    assert "release/router/1.1.0" in live.run("plan", "--out", live / "recall.plan").text
+    live.apply(live / "recall.plan", expect=code or trouble(live))
     assert names(live.replica) == []
 
 
@@ -138,3 +144,93 @@ def test_a_scope_with_a_broken_manifest_in_it_is_refused_and_forgets_nothing(liv
     for target in ("gate/quality", RELEASE, "adapter/router"):
         assert "maxStep" in live.run("apply", "--auto-approve", "--target", target).err
     assert live.lock == lock
+
+
+@pytest.mark.parametrize("trouble", [broken_data, unreadable_manifest])
+def test_a_rollback_by_git_revert_goes_through(serve, trouble):
+    workspace, [replica] = serve("vllm")
+    for version in ("1.0.0", "1.1.0"):
+        pin(workspace, version)
+        workspace.apply()
+        workspace.commit()
+    workspace.git("revert", "--no-edit", "HEAD")
+    workspace.apply(expect=trouble(workspace))
+    assert (held(workspace), serves(replica, "1.0.0")) == ("1.0.0", True)
+
+
+@pytest.mark.parametrize("is_recalled", [False, True])
+def test_a_replica_that_is_down_keeps_no_other_from_going_back(serve, is_recalled):
+    workspace, [healthy, down] = serve("vllm", replicas=2)
+    workspace.apply()
+    pin(workspace, "1.1.0")
+    workspace.apply()
+    down.interfere = lambda *_: (503, {})
+    pin(workspace, "1.0.0")
+    workspace.edit(RELEASE, RECALL if is_recalled else {})
+    for _ in range(2):
+        workspace.apply(expect=1)
+        assert serves(healthy, "1.0.0")
+    down.interfere = lambda *_: None
+    workspace.apply()
+    assert serves(down, "1.0.0")
+    assert workspace.is_settled()
+
+
+@pytest.mark.parametrize("is_recalled", [False, True])
+def test_routes_that_cannot_be_read_hold_up_no_replica(live, is_recalled):
+    live.edit("server/prod", {"routes": {"type": "litellm", "path": "routes.yaml"}})
+    live.apply()
+    live.write("routes.yaml", "router_settings: {a: [")
+    live.edit(
+        *((RELEASE, RECALL) if is_recalled else ("channel/prod", {"versions.router": "1.0.0"}))
+    )
+    assert "routes.yaml is not the YAML" in live.apply(expect=1).text
+    assert names(live.replica) == ["router@1.0.0"] if is_recalled else serves(live.replica, "1.0.0")
+
+
+def test_a_rollback_needs_no_cluster(live, monkeypatch, tmp_path, minio):
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    live.declare("workspace/main", {"store": f"{minio.new_bucket()}/store"})
+    live.ok("store", "copy")
+    cluster = {"namespace": "ml", "image": "soupctl@sha256:" + "0" * 64}
+    live.edit("workspace/main", {"executor": {"kubernetes": cluster}})
+    release_anew(live, "1.2.0", steps=21)
+    pin(live, "1.0.0")
+    assert "no cluster" in live.apply(expect=1).text
+    assert (held(live), serves(live.replica, "1.0.0")) == ("1.0.0", True)
+
+
+def test_a_registry_that_never_answers_is_asked_once(live, monkeypatch):
+    monkeypatch.setattr("soupctl_reconcilers.clients.oci.session._TO_LOOK_UP", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        there = [f"oci://127.0.0.1:{silent.getsockname()[1]}/team"]
+        live.edit(RELEASE, RECALL | {"publish": ["dist", *there]})
+        assert "it gave no answer" in live.run("apply", "--auto-approve").text
+        silent.setblocking(False)
+        silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
+    assert names(live.replica) == []
+
+
+def test_one_customers_misspelt_key_holds_up_no_other_customers_recall(live):
+    spec = live.spec(RELEASE) | {"withdrawn": "${withdrawn}"}
+    live.remove(RELEASE)
+    release = {"kind": "Release", "metadata": {"name": "${name}"}, "spec": spec}
+    inputs = [{"nmae": "other"}, {"name": "router", **RECALL}]
+    declare_set(live, inputs=inputs, resources=[release])
+    assert "no template uses `nmae`" in live.apply(expect=1).text
+    assert names(live.replica) == []
+
+
+@pytest.mark.parametrize(("typo", "code"), [({}, 4), ({"train.maxStep": 1}, 1)])
+def test_weights_that_may_be_protected_are_withdrawn_and_not_erased(live, typo, code):
+    live.edit("adapter/router", {"lifecycle.preventDestroy": True})
+    live.apply()
+    live.edit("adapter/router", typo)
+    live.edit(RELEASE, {"withdrawn": [RECALL["withdrawn"][0] | {"erase": True}]})
+    for _ in range(2):
+        live.apply(expect=code)
+        assert (verify(live, live / "dist/router/1.1.0").code, names(live.replica)) == (3, [])
+        assert live.stored_weights().exists()

@@ -86,3 +86,26 @@ def test_a_voucher_reaches_every_kind_of_destination(rotated, remote):
     rotated.edit(RELEASE, {"sign.publicKey": NEW, "vouchFor": ["1.0.0"]})
     rotated.apply()
     assert pull(rotated, NEW, at=f"{remote.destination}/router").code == 0
+
+
+def test_a_planned_rotation_after_a_leak_breaks_no_one(rotated):
+    rotated.edit(RELEASE, {"vouchFor": ["1.0.0"]})
+    rotated.apply()
+    rotated.ok("keygen", "keys/third.pub")
+    rotated.edit(RELEASE, {"sign.publicKey": "keys/third.pub"})
+    assert "written for the last key" in rotated.apply(expect=1).text
+    rotated.edit(RELEASE, {"vouchFor": None})
+    rotated.apply()
+    assert pull(rotated, NEW).code == 0
+
+
+@pytest.mark.parametrize(("vouched", "code"), [([], 4), (["1.0.0"], 0)])
+def test_another_store_takes_an_old_keys_version_only_with_a_voucher(rotated, vouched, code):
+    release_anew(rotated, "1.1.0")
+    pin(rotated, "1.1.0")
+    rotated.edit(RELEASE, {"vouchFor": vouched})
+    rotated.apply()
+    shutil.rmtree(rotated / ".soupctl")
+    pin(rotated, "1.0.0")
+    rotated.apply("--target", "channel/prod", expect=code)
+    assert pull(rotated, NEW).json["version"] == ("1.1.0" if code else "1.0.0")

@@ -20,7 +20,7 @@ def model_folder(source: str, commit: str | None, root: Path) -> Path:
 
 
 def open_base(model: ModelOutputs, context: Context) -> Base:
-    """Fails if the files were touched since this run hashed them, as a long apply allows."""
+    """Raise if the files were touched since this run hashed them, as a long apply allows."""
     folder = model_folder(model.source, model.commit, context.root)
     paths = {name: folder / name for name in model.files}
     if context.site is Site.WORKER:
@@ -54,7 +54,7 @@ def _from_store(model: ModelOutputs, store: Store) -> Path:
 
 
 def share_base(model: ModelOutputs, context: Context) -> None:
-    """So that a worker needs neither the workspace nor the Hub."""
+    """Store the base, so that a worker needs neither the workspace nor the Hub."""
     absent = [name for name, digest in model.files.items() if not context.store.has(digest)]
     if not absent:
         return
@@ -79,7 +79,7 @@ def _as_pinned(path: Path, digest: str) -> bytes:
 
 
 def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:
-    """Folds CRLF in text files, so that a checkout on Windows holds the same model."""
+    """Fold CRLF in text files, so that a checkout on Windows holds the same model."""
 
     def folded(path: Path) -> str:
         if path.suffix in (".safetensors", ".model"):
@@ -94,7 +94,7 @@ def files_digest(folder: Path, digests: dict[Path, str], cache: Cache) -> str:
 
 
 def read_text(model: ModelOutputs, name: str, context: Context) -> str | None:
-    """One small file, for work that needs none of the base's weights."""
+    """Read one small file, for work that needs none of the base's weights."""
     if name not in model.files:
         return None
     if context.store.is_at_hand(model.files[name]):
@@ -109,7 +109,7 @@ def read_json(model: ModelOutputs, name: str, context: Context) -> Any:
 
 
 def config_if_at_hand(model: ModelOutputs | None, context: Context) -> dict[str, Any] | None:
-    """For a plan, which judges what it can see."""
+    """Return the config if it needs no download, since a plan judges only what it can see."""
     with suppress(SoupError, OSError):
         if model and context.purpose is not Purpose.OFFLINE:
             return dict(read_json(model, "config.json", context))

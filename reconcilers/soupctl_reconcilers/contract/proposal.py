@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from soupctl_crds.address import Address
+from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.refusals import Refusal
 from soupctl_reconcilers.outputs import Outputs
 
@@ -108,6 +109,10 @@ class Proposal:
     """The roles of inputs that the refusal keeps from being built as well."""
     is_urgent: bool = False
     """A recall, a rollback or a canary's stop. It goes ahead whatever else is wrong."""
+    is_a_recall: bool = False
+    """What it replaces is withdrawn, so even an older checkout may go ahead."""
+    fallback: ResourceSpec | None = None
+    """If it is refused: the spec of a lesser change, which is urgent all the same."""
     unknown: str | None = None
     """For a divergence: the version that was found, if this store has never sealed it."""
     waiting: str | None = None

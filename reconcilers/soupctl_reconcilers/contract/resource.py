@@ -80,6 +80,9 @@ class BrokenManifestError(Exception):
 class Catalog(Protocol):
     """All the manifests of a workspace."""
 
+    is_whole: bool
+    """False if any could not be read, so that what it declares is not known."""
+
     def __hash__(self) -> int: ...
 
     def __contains__(self, address: Address) -> bool: ...

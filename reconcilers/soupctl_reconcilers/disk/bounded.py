@@ -24,12 +24,12 @@ def read_bytes(path: Path, limit: int) -> bytes:
 
 
 def read_json(path: Path) -> Any:
-    """Raises ValueError if it is no JSON."""
+    """Raise ValueError if it is no JSON."""
     return _parsed(read_bytes(path, _MAX_JSON), path.name)
 
 
 def read_header(shard: Path) -> tuple[dict[str, Any], int]:
-    """A safetensors file's tensors, and where their bytes begin."""
+    """Return a safetensors file's tensors, and where their bytes begin."""
     with shard.open("rb") as file:
         [length] = struct.unpack("<Q", file.read(8).ljust(8, b"\xff"))
         if length > min(_MAX_HEADER, shard.stat().st_size - 8):

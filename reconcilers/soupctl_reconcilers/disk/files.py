@@ -20,7 +20,7 @@ def hash_file(path: Path) -> str:
 
 @contextmanager
 def staging(folder: Path) -> Iterator[Path]:
-    """An unused name in `folder`. Whatever still bears it afterwards is removed."""
+    """Give an unused name in `folder`, and remove whatever still bears it afterwards."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{STAGING}{secrets.token_hex(8)}"
     with _hold(folder, alone=False):

@@ -22,7 +22,7 @@ KEY = "SOUPCTL_BUILDER_KEY"
 
 
 def signer(context: Context) -> "SignStatement":
-    """Fails unless this machine is one of the builders."""
+    """Raise unless this machine is one of the builders."""
     from soupctl_reconcilers.releases.signing import bundles, keys
 
     for builder in sorted(context.builders, key=lambda builder: builder.public_key is None):
@@ -38,7 +38,7 @@ def signer(context: Context) -> "SignStatement":
 
 
 def endorse(records: Mapping[str, str | None], context: Context) -> None:
-    """Signs each record as filed under its key. With no key, it can be sealed but not reused."""
+    """Sign each record as filed under its key. With no key, it can be sealed but not reused."""
     if not (context.builders and records):
         return
     from soupctl_reconcilers.releases.signing import bundles

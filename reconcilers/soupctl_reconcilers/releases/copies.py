@@ -63,7 +63,7 @@ def faults(destination: Destination, seal: Seal, cache: Cache, *, thorough: bool
 
 
 def is_anothers(destination: Destination, seal: Seal, locked: Seal, cache: Cache) -> bool:
-    """Whether a machine with another store sealed this version too, and got there first."""
+    """Return whether a machine with another store sealed this version too, and got there first."""
     if not destination.shared or cache.recall(PUBLISHED, destination.location(seal.version)):
         return False
     return destination.presence(seal, cache) is Presence.OTHER and any(
@@ -87,8 +87,19 @@ def signed_seal(destination: Destination, version: str, signer: Signer) -> Seal 
     return found.seal if found and is_it else None
 
 
+def trusted_seal(destination: Destination, version: str, signer: Signer) -> Seal | None:
+    """Return the seal of a copy that the signer has signed, or vouches for."""
+    from soupctl_reconcilers.releases.verification.vouchers import Voucher, read_voucher
+
+    if seal := signed_seal(destination, version, signer):
+        return seal
+    voucher, _ = read_voucher(destination, version, [signer]) or (None, None)
+    seal = signed_seal(destination, version, voucher.signer) if voucher else None
+    return seal if seal and Voucher.of(seal) == voucher else None
+
+
 def listed_weights(copy: Copy) -> dict[str, str]:
-    """The weight files that its signature lists, unchecked. Empty if that cannot be read."""
+    """Return the weight files that its signature lists, unchecked, or none if it is unreadable."""
     from soupctl_reconcilers.releases.verification.statements import RejectedError, read
 
     try:

@@ -50,12 +50,12 @@ BUILD_RECORD = "build.json"
 
 
 def claimed(bundle: bytes) -> Any:
-    """The statement in a bundle. No signature is checked."""
+    """Return the statement in a bundle, without checking its signature."""
     return json.loads(base64.b64decode(json.loads(bundle)["dsseEnvelope"]["payload"]))
 
 
 def files_in(statement: dict[str, Any]) -> dict[str, str]:
-    """The files that the statement of a `SIGNATURE` lists, with their digests."""
+    """Return the files that the statement of a `SIGNATURE` lists, with their digests."""
     resources = statement["predicate"]["resources"]
     return {each["name"]: f"{each['algorithm']}:{each['digest']}" for each in resources}
 

@@ -51,7 +51,7 @@ def copy(
 def supply(
     destination: Destination, seal: Seal, declared: Signer, context: Context, *, mend: bool = False
 ) -> None:
-    """Sees that a version is there. `current` stays, though a copy moves it on the Hub."""
+    """See that a version is there. `current` stays, though a copy moves it on the Hub."""
     _require_not_withdrawn(destination, seal, context)
     if destination.presence(seal, context.cache) is Presence.INTACT and not (
         mend and copies.faults(destination, seal, context.cache, thorough=True)
@@ -73,7 +73,7 @@ def point(destination: Destination, version: str, context: Context) -> None:
 def take_in(
     destinations: Iterable[Destination], seal: Seal, signer: Signer, context: Context
 ) -> dict[str, str]:
-    """Caches what it can of the seal's files. Returns the record that the signer vouches for."""
+    """Cache what there is of the seal's files, and return the record that the signer attests."""
     cache, wanted, vouched = context.cache, dict(seal.files), dict[str, str]()
     for destination in destinations:
         with suppress(SoupError), destination.open(seal.version) as found:

@@ -9,6 +9,7 @@ from itertools import product
 from typing import NamedTuple, Self
 
 from soupctl_crds.address import Address
+from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_json, hex_of
 from soupctl_crds.release import is_version
@@ -160,6 +161,18 @@ class Versions:
             if (seal := self.stored(name, candidate)) and seal.weights == subject.weights:
                 return f"these weights were found worse than {baseline}, as {name} {candidate}"
         return None
+
+    def is_a_return(self, channel: Address, spec: ChannelSpec, version: str | None) -> bool:
+        """Return whether a channel has held this version, and so takes it back without a trial.
+
+        One that a monitor guards takes back none that has since been found worse.
+        """
+        journal = self.journal(channel)
+        if not (version and journal.head and journal.has_held(version)):
+            return False
+        is_guarded = spec.after and spec.after.monitor and journal.head.pointer.version != version
+        subject = self.find(channel.key, version) or Candidate(channel.key, version)
+        return not (is_guarded and self.why_worse(subject))
 
     def mark_worse(self, name: str, baseline: str, candidate: str) -> None:
         """Put the verdict where no revert of the lock takes it back."""

@@ -27,7 +27,7 @@ class Reply(Data):
 
     @property
     def is_usable(self) -> bool:
-        """Whether it says or calls something, and its arguments can be read."""
+        """Return whether it says or calls something, and its arguments can be read."""
         try:
             arguments = [json.loads(call.arguments) for call in self.calls]
         except (ValueError, RecursionError):

@@ -66,7 +66,7 @@ def versus_rows(check: Check, ours: Rows, theirs: Rows) -> Comparison:
 
 
 def slices(check: Check, records: Iterable[Record]) -> dict[str, list[int]]:
-    """The positions of each group's rows. Names are published, so free text is refused."""
+    """Return the positions of each slice's rows. Names are published, so free text is refused."""
     if check.slice_by is None:
         return {}
     groups = defaultdict(list)

@@ -45,7 +45,7 @@ def definition(task: str, context: Context) -> Path:
 
 
 def digest(task: str, context: Context) -> str | None:
-    """Of its definition, the code that this names, and its data. None if the Hub is not asked."""
+    """Digest its definition, its code and its data, or return None if the Hub is not asked."""
     settings, parts = dict[str, Any](), list[str]()
     for file, own in reversed(list(_with_includes(definition(task, context)))):
         settings |= own
@@ -96,7 +96,7 @@ def _with_includes(file: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
-    """Each collection once, however many aliases it has."""
+    """Visit each collection once, however many aliases it has."""
     pending, seen = [value], set()
     while pending:
         if not isinstance(each := pending.pop(), dict | list):

@@ -93,7 +93,7 @@ def _effective_rows(found: Estimate, variance: float) -> float:
 
 
 def _linearised(rows: Weighted, scale: Scale) -> tuple[float, list[float]]:
-    """The value, and how far each row pulls it. Rows are what is sampled, not their tokens."""
+    """Return the value, and how far each row pulls it. Rows are sampled, not their tokens."""
     total = fsum(weight for _, weight in rows)
     mean = fsum(score * weight for score, weight in rows) / total
     value, slope = (exp(mean), exp(mean)) if scale is Scale.EXPONENTIAL else (mean, 1)
@@ -118,7 +118,7 @@ def _wilson(found: Estimate, level: float) -> Interval:
 
 
 def _bonett_price(found: Comparison, level: float) -> Interval:
-    """For a difference of paired shares. Unlike Student's, it has a width when no row differs."""
+    """Bound a difference of paired shares. Unlike Student's, it has a width when no row differs."""
     rows = _effective_rows(found, (found.higher + found.lower) / found.rows - found.value**2)
     n, worth = rows + 2, rows / found.rows
     up, down = (found.higher * worth + 1) / n, (found.lower * worth + 1) / n
@@ -170,7 +170,7 @@ def _t_quantile(level: float, freedom: int) -> float:
 
 
 def _incomplete_beta(a: float, b: float, x: float) -> float:
-    """The regularised I_x(a, b), by its continued fraction and Lentz's method."""
+    """Compute the regularised I_x(a, b), by its continued fraction and Lentz's method."""
     if x <= 0:
         return 0
     if x > (a + 1) / (a + b + 2):
@@ -187,5 +187,5 @@ def _incomplete_beta(a: float, b: float, x: float) -> float:
 
 
 def _rounded(number: float) -> float:
-    """So that 0.9 - 0.8 is 0.1, and machines whose last digits differ write the same lock."""
+    """Round, so that 0.9 - 0.8 is 0.1 and machines whose last digits differ write one lock."""
     return float(f"{number:.8g}")

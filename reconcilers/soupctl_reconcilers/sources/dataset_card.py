@@ -72,7 +72,7 @@ def _declared(data_files: Any) -> dict[str, list[str]]:
 
 
 def _by_name(files: list[str]) -> dict[str, list[str]]:
-    """As the Hub does: by shards' names, else by a word in the path, else all are `train`."""
+    """Split as the Hub does: by shards' names, else by a word in the path, else all as `train`."""
     splits: dict[str, list[str]] = {}
     for file in files:
         if shard := re.fullmatch(r"data/(\w+)-\d{5}-of-\d{5}[^/]*", file):

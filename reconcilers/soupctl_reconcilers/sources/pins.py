@@ -32,7 +32,7 @@ def take(spec: EnvironmentSpec) -> Pin:
 
 
 def differences(address: str, pins: dict[str, Pin]) -> Iterator[Finding]:
-    """How this machine differs from the pin for its platform."""
+    """Say how this machine differs from the pin for its platform."""
     remedy = repin_remedy(address)
     if (pin := pins.get(host.platform_name())) is None:
         detail = f"{host.platform_name()} has no pin; pinned: {', '.join(pins) or 'nothing'}"

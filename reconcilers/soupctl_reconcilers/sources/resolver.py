@@ -40,7 +40,7 @@ class Sources:
 
     @property
     def license(self) -> str | None:
-        """What the Hub's cards say, provided that every source has one that does."""
+        """Return what the Hub's cards say, provided that every source has one that does."""
         return None if None in self.licenses else " AND ".join(sorted(map(str, self.licenses)))
 
 
@@ -177,5 +177,5 @@ def _matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def _data_files(names: Iterable[str]) -> list[str]:
-    """In the same order on every system, without hidden files or Excel's `~$` lock files."""
+    """List them in one order on every system, without hidden files or Excel's `~$` lock files."""
     return sorted(name for name in names if not posixpath.basename(name).startswith((".", "~$")))

@@ -43,7 +43,7 @@ def code_digests(rewards: Sequence[Reward], sources: Mapping[str, str]) -> dict[
 def compiled(
     rewards: Sequence[Reward], sources: Mapping[str, str], loads: Loads
 ) -> Callable[[Answer, Record], float]:
-    """The weighted sum of the rewards."""
+    """Return the weighted sum of the rewards."""
     functions = {
         reward: user_functions.load(sources[reward.file], reward.file, reward.name, loads, _HINT)
         for reward in rewards
@@ -60,7 +60,7 @@ def compiled(
 
 
 def _row(record: Record, reward: Reward) -> Record:
-    """With no kept column that is outside the adapter's identity."""
+    """Leave out each kept column that is outside the adapter's identity."""
     return record | {"kept": {name: record["kept"][name] for name in reward.columns}}
 
 

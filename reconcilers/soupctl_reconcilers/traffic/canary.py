@@ -38,7 +38,7 @@ class Analysis:
 
 
 def interval(baseline: Sums, candidate: Sums) -> tuple[float, float] | None:
-    """For the candidate's mean less the baseline's."""
+    """Bound the candidate's mean less the baseline's."""
     if min(baseline[0], candidate[0]) < _LEAST_ROWS:
         return None
     difference = candidate[1] / candidate[0] - baseline[1] / baseline[0]
@@ -96,7 +96,7 @@ def judge(
 
 
 def _variance_of_mean(rows: float, total: float, squares: float) -> float:
-    """As if it had two more scores of 0 and of 1, so that a run of like scores is no certainty."""
+    """Add two scores of 0 and two of 1, so that a run of like scores is no certainty."""
     return ((squares + 2) / (rows + 4) - ((total + 2) / (rows + 4)) ** 2) / rows
 
 

@@ -53,6 +53,7 @@ class Run:
         self._steps: dict[Address, Step] = {}
         self._skipped: dict[Address, Address] = {}
         self._done: dict[Address, Change] = {}
+        self._failed: set[Address] = set()
         self._restored: set[Address] = set()
         self._errors: list[Diagnostic] = []
         self._drift: list[Remark] = []
@@ -115,7 +116,7 @@ class Run:
         self._writer.write()
         for address, step in urgent.steps.items():
             is_done = address in self._done and not (step.action and address in self._restored)
-            if is_done or self._skipped.get(address) == address:
+            if is_done or address in self._failed:
                 continue
             self._done.pop(address, None)
             self._skipped.pop(address, None)
@@ -124,7 +125,8 @@ class Run:
                 self._change(step)
             if step.divergence and address not in self._done:
                 self._restore(step)
-            if held_back.action and held_back.identity != step.identity and address in self._done:
+            is_another = held_back.identity != step.identity or held_back.proposal.refusals
+            if held_back.action and is_another and address in self._done:
                 self._steps[address] = held_back  # Its own change is still to come.
 
     def _preflight(self, planned: PlannedGraph) -> bool:
@@ -191,6 +193,9 @@ class Run:
     def _restore(self, step: Step) -> None:
         kind, began = reconciler_of(step.address), time.monotonic()
         assert isinstance(kind, Live)
+        is_behind = self._planner.stamps.is_ahead(step.address, step.locked_identity)
+        if is_behind and step.address in self._failed:  # What did move of its own change stays.
+            return
         with self._attempting(step.address), self._moving(step, step.locked_identity):
             kind.restore(step.resource, step.facts, self._context(step.address))
             self._finish(step.restoration(), began)
@@ -201,7 +206,8 @@ class Run:
         with self._attempting(address):
             if isinstance(kind, Live) and deletion.removal.work is not Work.NONE:
                 outputs = parse_outputs(address, deletion.entry.outputs)
-                kind.remove(address, outputs, self._workspace.manifests, self._context(address))
+                with self._planner.stamps.moving(address, None, deletion.entry.identity):
+                    kind.remove(address, outputs, self._workspace.manifests, self._context(address))
             self._writer.add({address: None})
             self._done[address] = deletion.change()
 
@@ -221,6 +227,7 @@ class Run:
             else:
                 self._errors += self._workspace.diagnose(error, address)
             self._skipped[address] = address
+            self._failed.add(address)
             self._emit(events.Failed(address, str(error)))
 
     @contextmanager
@@ -244,7 +251,7 @@ class Run:
             yield
             return
         self._planner.context.store.initialise()
-        stamps, force = self._planner.stamps, step.resource.replace
+        stamps, force = self._planner.stamps, step.overrules
         with (
             kind.exclusive(step.resource, self._context(address)),
             stamps.moving(address, identity, step.locked_identity, force=force),

@@ -210,6 +210,12 @@ class Checkout:
         commits = f"{since}..HEAD" if since else "HEAD"
         return bool(self._text("log", "-1", "-m", f"-S{text}", commits, "--", file, ok=(0, 128)))
 
+    def edits(self, file: str, text: str, *, after: int) -> Iterator[bool]:
+        """Yield, for each later commit that put this text in or took it out, whether it is in."""
+        log = "log", "--format=%H", f"--since=@{after + 1}", f"-S{text}", "--", file
+        for commit in self._text(*log, ok=(0, 128)).split():
+            yield bool(self._text("grep", "-lF", "-e", text, commit, "--", file, ok=(0, 1)))
+
     def commit_files(self, parent: str, files: Mapping[str, bytes], message: str) -> str:
         """A commit that is made without touching the working tree or the index."""
         from tempfile import TemporaryDirectory

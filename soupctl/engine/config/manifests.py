@@ -1,5 +1,6 @@
 """Loads `manifests/`, reporting every problem in one go."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -75,6 +76,7 @@ class Manifests:
         for path in manifest_files(root / "manifests"):
             self._load_file(root, path, cache)
         self._load_sets()
+        self.is_whole = not self.problems
         self._resolve_references()
         self.settings = self._take_settings()
 
@@ -264,7 +266,7 @@ class Manifests:
 def _may_declare_settings(unreadable: Path) -> bool:
     with unreadable.open("rb") as file:
         text = file.read(1 << 20).replace(b"\0", b"")  # It may be UTF-16.
-    return WorkspaceSpec.kind.encode() in text
+    return bool(re.search(rf"kind\W+{WorkspaceSpec.kind}".encode(), text, re.IGNORECASE))
 
 
 def _declared_twice(address: Address, first: Position, second: Position) -> Diagnostic:

@@ -66,10 +66,13 @@ def instances(spec: ManifestSetSpec) -> Iterator[Instance]:
         compiler.compile({"apiVersion": API_VERSION} | template, place)
         for template, place in zip(spec.resources, places, strict=True)
     ]
-    if problems := [*compiler.problems, *_mismatches(spec, compiler.first_use)]:
+    problems = [*compiler.problems, *_mismatches(spec, compiler.first_use)]
+    if any(each.field[:2] != ("spec", "inputs") for each in problems):
         raise SoupError.of(problems)
     _require_a_bearable_size(spec, compiler.uses)
-    for combination in _combinations(spec):
+    if problems:  # A misspelt key costs only the inputs that have it.
+        yield Instance((), Combination(0, {}), None, tuple(problems))
+    for combination in (c for c in _combinations(spec) if c.own.keys() <= compiler.uses.keys()):
         made_up = {_ID: combination.id} if _ID in compiler.uses else {}
         values = made_up | spec.defaults | dict(combination.own)
         for place, fill in zip(places, fills, strict=True):

@@ -152,9 +152,7 @@ class Assessor:
     def _as_the_newest(self, step: Step) -> Step:
         """Raise if the step would move live state back from where a newer commit has put it."""
         is_a_move = step.divergence or (step.action and not step.work.is_bookkeeping)
-        may_act = (
-            self._context.purpose in (Purpose.PLAN, Purpose.APPLY) and not step.resource.replace
-        )
+        may_act = self._context.purpose in (Purpose.PLAN, Purpose.APPLY) and not step.overrules
         if not (is_a_move and may_act and isinstance(reconciler_of(step.address), Live)):
             return step
         wanted = step.identity if step.action else step.locked_identity

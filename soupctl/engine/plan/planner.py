@@ -77,7 +77,10 @@ class Planner:
     def alone(self, address: Address) -> Step:
         """Plan one resource, taking the word of the lock and the store for all its inputs."""
         node, entry = replace(self._graph.nodes[address], inputs={}), self.lock.entries.get(address)
-        return self.step(node, Locked(address, entry) if entry else None, {})
+        step = self.step(node, Locked(address, entry) if entry else None, {})
+        if step.proposal.refusals and (lesser := step.proposal.fallback):
+            return self.step(replace(node, spec=lesser), step.locked, {})
+        return step
 
     def urgent(self, planned: PlannedGraph | None = None) -> PlannedGraph:
         """Return the recalls, rollbacks and canaries' stops, each planned alone.

@@ -108,6 +108,12 @@ class Step:
         failure = self.failure if self.resource.node.is_advisory else None
         return (*self.proposal.notices, *([f"in a trial, {failure}"] if failure else []))
 
+    @property
+    def overrules(self) -> bool:
+        """It may move live state even from where a newer commit has put it."""
+        moves = (self.proposal, self.divergence)
+        return self.resource.replace or any(move and move.is_a_recall for move in moves)
+
     def urgent_part(self) -> "Step | None":
         """Return it with only the work that may not wait, unless it has trouble of its own."""
         if self.errors or any(found.state is State.DRIFTED for found in self.findings):

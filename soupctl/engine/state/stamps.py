@@ -23,7 +23,8 @@ _REMEDY = "pull; or to move it all the same, add `--replace {}`"
 
 
 class Stamp(Data):
-    identity: str
+    identity: str | None = None
+    """None once it has been taken down."""
     commit: str | None = None
     date: int = 0
     """The commit's, in seconds."""
@@ -54,7 +55,7 @@ class Stamps:
 
     @contextmanager
     def moving(
-        self, address: Address, wanted: str, locked: str | None, *, force: bool
+        self, address: Address, wanted: str | None, locked: str | None, *, force: bool = False
     ) -> Iterator[None]:
         """Stamp a move before it is made. One that is refused has left things as they were."""
         while True:
@@ -81,19 +82,24 @@ class Stamps:
         if stamp is None or stamp.commit is None or stamp.identity == wanted or self._is_tip:
             return
         checkout, is_locked = self._workspace.checkout, locked == stamp.identity
-        if not checkout.contains(stamp.commit):  # A squash leaves a later commit with its lock.
-            if is_locked and self._own.date > stamp.date:
+        if not checkout.contains(stamp.commit):
+            if self._has_squashed(address, stamp):
                 return
             cause = f"commit {stamp.commit[:12]}, from which this checkout does not descend"
         elif (
             is_locked
             or stamp.edited_in in (None, self._name)
-            or checkout.ever_had(NAME, stamp.identity, since=stamp.commit)
+            or checkout.ever_had(NAME, stamp.identity or f'"{address}"', since=stamp.commit)
         ):
             return
         else:
             cause = f"edits to commit {stamp.commit[:12]}, whose lock this checkout lacks"
         raise SoupError(f"it was last moved by {cause}", _REMEDY.format(address))
+
+    def _has_squashed(self, address: Address, stamp: Stamp) -> bool:
+        """Return whether a later commit of this checkout brought the move's entry into the lock."""
+        text, checkout = stamp.identity or f'"{address}"', self._workspace.checkout
+        return bool(stamp.identity) in checkout.edits(NAME, text, after=stamp.date)
 
     @cached_property
     def _name(self) -> str:
@@ -103,7 +109,6 @@ class Stamps:
     def _own(self) -> Stamp:
         origin, _ = (checkout := self._workspace.checkout).origin(["manifests"])
         return Stamp(
-            identity="",
             commit=origin.commit,
             date=checkout.date_of(origin.commit) if origin.commit else 0,
             edited_in=self._name if origin.dirty else None,

@@ -6,9 +6,10 @@ from ruamel.yaml import YAML
 
 from soupctl_reconcilers.clients.s3 import Bucket
 from tests.benchmarks.canary_simulation import verdicts
-from tests.support.channels import held, pin
-from tests.support.following import controller, eventually, locked, publish, push, pushed
+from tests.support.channels import held, pin, release_anew
+from tests.support.following import controller, eventually, locked, publish, push, pushed, serves
 from tests.support.llama import names
+from tests.support.releases import RELEASE
 from tests.support.tiny import routing_rows
 
 MONITOR, PROD = "monitor/trial", "channel/prod/router"
@@ -215,3 +216,46 @@ def test_the_controller_stops_a_worse_canary_by_itself(trial, tmp_path, trouble)
         if not trial.remote.exists():
             (tmp_path / "away").rename(trial.remote)
         eventually(lambda: "router@1.1.0" not in pushed(trial, "routes.yaml"))
+
+
+def test_a_typo_in_its_channel_stops_no_healthy_canary(trial):
+    trial.edit("channel/staging", {"folow": ["x"]})
+    assert trial.run("apply", "--auto-approve").code == 1
+    assert weights(trial) == {"1.0.0": 90, "1.1.0": 10}
+
+
+def test_a_channel_does_not_return_to_a_version_that_has_since_been_found_worse(serve):
+    workspace, [replica] = serve("vllm")
+    for version in ("1.1.0", "1.0.0"):
+        pin(workspace, version)
+        workspace.apply()
+    on_trial(workspace)
+    workspace.apply()
+    log(workspace, (0.8, 0.6))
+    workspace.apply()
+    pin(workspace, "1.1.0")
+    assert "finds it worse" in workspace.apply(expect=4).text
+    assert (held(workspace), serves(replica, "1.0.0")) == ("1.0.0", True)
+
+
+def test_a_worse_canary_regains_no_share_while_its_monitor_is_broken(trial):
+    release_anew(trial, "1.2.0", steps=21)
+    log(trial, (0.8, 0.6))
+    trial.edit("channel/staging", {"follow": None, "versions": {"router": "1.1.0"}})
+    trial.apply()
+    trial.edit("channel/prod", {"after": None, "versions.router": "1.2.0"})
+    trial.apply()
+    pin(trial, "1.0.0")
+    trial.edit(MONITOR, {"windw": 1})
+    trial.apply(expect=1)
+    assert weights(trial) == {"1.0.0": 100}
+
+
+def test_worse_weights_do_not_come_in_as_another_release(trial):
+    log(trial, (0.8, 0.6))
+    trial.apply()
+    trial.duplicate(RELEASE, "release/twin")
+    trial.edit("channel/staging", {"follow": ["router", "twin"]})
+    trial.edit("channel/prod", {"versions.twin": "1.1.0"})
+    assert "these weights were found worse" in trial.apply(expect=4).text
+    assert "channel/prod/twin" not in trial.entries

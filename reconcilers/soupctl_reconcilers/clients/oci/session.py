@@ -1,5 +1,6 @@
 """Authenticated requests to one repository of a registry."""
 
+import time
 from collections.abc import Container, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import cached_property
@@ -15,6 +16,9 @@ from soupctl_reconcilers.clients.oci.credentials import REFRESH_TOKEN, Login, fi
 
 _API_HOSTS = {"docker.io": "registry-1.docker.io"}
 _LAST_PORT = 65_535
+_TO_LOOK_UP, _TO_TRANSFER, _LEFT_ALONE = 15, 120, 60
+_silent_until: dict[str, float] = {}
+"""By host. Without it, one silent registry would hold up a recall once for each release there."""
 
 
 class Session:
@@ -89,10 +93,24 @@ class Session:
         follow: bool,
     ) -> httpx2.Response:
         headers = headers | (self._authorization if self._is_registry(url) else {})
+        is_a_lookup = method in ("GET", "HEAD") and "/blobs/" not in url.path
+        if time.monotonic() < _silent_until.get(self.host, 0):
+            raise self.error(f"it gave no answer in {_TO_LOOK_UP} s")
         with ExitStack() as stack:
             content = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
-            request = self._client.build_request(method, url, content=content, headers=headers)
-            return self._client.send(request, stream=True, follow_redirects=follow)
+            request = self._client.build_request(
+                method,
+                url,
+                content=content,
+                headers=headers,
+                timeout=_TO_LOOK_UP if is_a_lookup else self._client.timeout,
+            )
+            try:
+                return self._client.send(request, stream=True, follow_redirects=follow)
+            except httpx2.TimeoutException:
+                if is_a_lookup:
+                    _silent_until[self.host] = time.monotonic() + _LEFT_ALONE
+                raise
 
     def _log_in(self, challenge: str) -> None:
         self._challenge, actions = challenge, "pull,push" if self._pushes else "pull"
@@ -145,4 +163,6 @@ class Session:
 
     @cached_property
     def _client(self) -> httpx2.Client:
-        return client_for(self.url, 120, event_hooks={"request": [self._require_permitted]})
+        return client_for(
+            self.url, _TO_TRANSFER, event_hooks={"request": [self._require_permitted]}
+        )

@@ -103,7 +103,7 @@ class Estimator:
         return Footprint(dims, self.spec, self._shape(), lengths, self._device())
 
     def _notices(self, footprint: Footprint) -> list[str]:
-        """Those that training will give, as far as they need no torch."""
+        """Predict the notices that training will give, as far as they need no torch."""
         from soupctl_reconcilers.llm.stop_tokens import untrained_stop_notices
 
         assert self.model is not None

@@ -137,7 +137,7 @@ def _unverified(spec: Import, reference: Reference, context: Context) -> Fetched
 
 
 def _as_it_claims(copy: Copy) -> Build | None:
-    """Holds the files to the list in their signature. Returns the build that they tell of."""
+    """Hold the files to the list in their signature, and return the build that they tell of."""
     try:
         listed = layout.files_in(claimed(read(copy, layout.SIGNATURE)))
         found = copy.digests(listed)

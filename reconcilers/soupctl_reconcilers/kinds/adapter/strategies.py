@@ -46,7 +46,7 @@ def merge_layer(layer: str, weighted: Sequence[Update], spec: Merge) -> Merged:
 
 
 def _ties(updates: Sequence[Matrix], density: float) -> Matrix:
-    """Keeps each update's largest entries, elects signs, and averages those that agree."""
+    """Keep each update's largest entries, elect signs, and average those that agree."""
     trimmed = [
         u * (np.abs(u) >= np.quantile(np.abs(u), 1 - density, method="higher")) for u in updates
     ]
@@ -63,7 +63,7 @@ def _dare(updates: Sequence[Matrix], density: float, random: np.random.RandomSta
 
 
 def _low_rank(dense: Matrix, rank: int, random: np.random.RandomState) -> Update:
-    """By subspace iteration, since a full SVD of one large layer takes minutes."""
+    """Factor by subspace iteration, since a full SVD of one large layer takes minutes."""
     probe = random.standard_normal((dense.shape[1], rank + _SPARE_COLUMNS)).astype(np.float32)
     basis = np.linalg.qr(dense @ probe)[0]
     for _ in range(_POWER_STEPS):

@@ -204,7 +204,7 @@ def _train(resource: Adapter) -> Train:
 
 
 def _datasets(resource: Adapter) -> list[DatasetOutputs]:
-    """All of them, or none while any is unknown."""
+    """Return all the datasets, or none while any is unknown."""
     known = [resource.known(role, DatasetOutputs) for role in _train(resource).datasets]
     return [dataset for dataset in known if dataset] if all(known) else []
 
@@ -220,7 +220,7 @@ def _variant(lora: Lora, config: dict[str, Any]) -> str | None:
 
 
 def _inherited(parent: AdapterOutputs, config: dict[str, Any]) -> dict[str, list[str] | None]:
-    """What formats and servers must know of a shape that the spec does not give."""
+    """Return what formats and servers must know of a shape that the spec does not give."""
     changed = [*(parent.vocabulary_layers or ()), *(config.get("modules_to_save") or ())]
     return {
         "vocabulary_layers": limits.vocabulary_layers(changed) or None,
@@ -313,7 +313,7 @@ def _reward_facts(resource: Adapter, context: Context) -> Facts:
 
 
 def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -> str:
-    """Of the training rows' values in the columns that rewards read."""
+    """Digest the training rows' values in the columns that rewards read."""
     readers = {c: i for i, reward in enumerate(_train(resource).rewards) for c in reward.columns}
     columns = sorted(readers)
 

@@ -24,7 +24,11 @@ class Admission:
 
 
 def admit(channel: Channel, version: str | None, context: Context) -> Admission:
-    """Of a version that the channel has never held. It is None while its adapter is unknown."""
+    """Judge a version that is new to the channel. It is None while its adapter is unknown."""
+    if version and (after := channel.spec.after) and after.monitor:
+        judged = channel.peers.get(MONITOR)
+        if worse := canary.why_worse(channel.node.address.key, version, judged, context):
+            return Admission(f"monitor/{after.monitor} finds it worse: {worse}")
     stay = _by_its_stay(channel, version, context)
     if stay.refusal or stay.notice or MONITOR not in channel.node.manifests:
         return stay
@@ -39,8 +43,6 @@ def _by_its_canary(channel: Channel, version: str | None, context: Context) -> A
         held.version if isinstance(held, ChannelOutputs) else None,
     )
     judged = channel.peers.get(MONITOR)
-    if version and (worse := canary.why_worse(node.address.key, version, judged, context)):
-        return Admission(f"{monitor} finds it worse: {worse}")
     if baseline in (None, version):
         return Admission(notice=f"{monitor} has no other version to compare it with")
     if version is None:

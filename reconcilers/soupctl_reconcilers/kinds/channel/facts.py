@@ -42,7 +42,7 @@ class Facts:
 
     @property
     def target(self) -> Seal | None:
-        """What the channel is to hold."""
+        """Return what the channel is to hold."""
         return None if self.withdrawn else self.seal
 
 
@@ -64,7 +64,7 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
         bool(prior and version and prior.outputs.version == version),
     )
     has_no_journal = bool(prior and not prior.here and not facts.head)
-    facts.is_a_return = bool(version and journal.has_held(version)) or (
+    facts.is_a_return = versions.is_a_return(node.address, node.spec, facts.version) or (
         is_locked and has_no_journal
     )
     if prior and _stays_signed(channel, facts):
@@ -124,14 +124,16 @@ def _look_at_version(place: Destination, version: str, facts: Facts, context: Co
     """A copy that is missing is made again from the store. One that is altered is drift."""
     if context.purpose is Purpose.DRIFT:
         return
-    facts.seal = facts.seal or copies.signed_seal(place, version, facts.signer)
+    facts.seal = facts.seal or copies.trusted_seal(place, version, facts.signer)
     if facts.seal and place.presence(facts.seal, context.cache) is Presence.OTHER:
         raise DriftError(place.occupied(version), "`soupctl apply --repair` puts its files back")
 
 
 def _never_published(name: str, version: str, context: Context) -> str:
     known = Versions(context.store).numbers(name)
-    return f"{name} has no version {version}" + (f"; it has {some(known)}" if known else "")
+    return f"{name} has no version {version} that this store sealed or its key signed" + (
+        f"; it has {some(known)}" if known else ""
+    )
 
 
 @contextmanager

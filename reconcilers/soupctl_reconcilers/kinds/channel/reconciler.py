@@ -68,7 +68,7 @@ class ChannelReconciler(
     def settled(
         self, node: Node[Any], peers: Mapping[str, Outputs], context: Context
     ) -> Iterator[str]:
-        """So a failing 1.2.0 never stands in the way of a return to 1.0.0."""
+        """Drop edges, so that a failing 1.2.0 never stands in the way of a return to 1.0.0."""
         name, pinned = node.address.key, pinned_version(node)
         version = pinned or release_of(node).version
         versions = Versions.seen_from(context, peers.values())
@@ -135,7 +135,14 @@ class ChannelReconciler(
             return None
         found = (each.pointer.version for each in moved if each.pointer)
         unknown = facts.versions.first_unknown(resource.node.address.key, found)
-        return Proposal(Work.PROMOTE, ", ".join(map(str, moved)), unknown=unknown)
+        is_a_recall = _is_recalled(facts)
+        return Proposal(
+            Work.PROMOTE,
+            ", ".join(map(str, moved)),
+            is_urgent=is_a_recall or (facts.target == locked and _is_urgent(resource, facts)),
+            is_a_recall=is_a_recall,
+            unknown=unknown,
+        )
 
     def restore(self, resource: Channel, facts: Facts, context: Context) -> None:
         assert resource.prior is not None
@@ -150,7 +157,8 @@ class ChannelReconciler(
             if head and is_vouched_for
             else _outputs(resource, facts).withdrawn,
         )
-        Move(resource.node.address, to, context, [locked.signer]).carry_out(is_a_break=True)
+        move = Move(resource.node.address, to, context, [locked.signer])
+        move.carry_out(is_a_break=True, is_urgent=_is_urgent(resource, facts))
 
     def holding(self, resource: Channel, facts: Facts) -> Holding:
         version = resource.prior.outputs.version if resource.prior else None
@@ -168,6 +176,7 @@ class ChannelReconciler(
             outputs if facts.seal or facts.withdrawn else None,
             refusals=Code.NOT_ADMITTED.because(admission.refusal),
             is_urgent=_is_urgent(resource, facts),
+            is_a_recall=_is_recalled(facts),
             waiting=admission.waiting,
             notices=(admission.notice,) if admission.notice else (),
             rests_on={
@@ -249,9 +258,19 @@ def _signer(facts: Facts) -> Signer:
 
 
 def _is_urgent(resource: Channel, facts: Facts) -> bool:
-    """Return whether it goes back to a version that it has held, or loses a withdrawn one."""
-    held = resource.prior.outputs if resource.prior else None
-    return bool(held and held.seal != facts.target and (facts.is_a_return or facts.withdrawn))
+    """Return whether it goes back to a version that it has held, or loses a withdrawn one.
+
+    After a `git revert` the lock has gone back already, and only the journal is ahead.
+    """
+    held, head = resource.prior.outputs if resource.prior else None, facts.head
+    moves = held and (held.seal != facts.target or (head and not head.pointer.names(facts.target)))
+    return bool(moves and (facts.is_a_return or facts.withdrawn))
+
+
+def _is_recalled(facts: Facts) -> bool:
+    """Return whether the version that it points to, whoever put it there, is withdrawn."""
+    pointer = facts.head.pointer if facts.head else None
+    return bool(pointer and facts.versions.why_withdrawn(Candidate(pointer.name, pointer.version)))
 
 
 def _outputs(resource: Channel, facts: Facts) -> ChannelOutputs:
@@ -265,7 +284,7 @@ def _outputs(resource: Channel, facts: Facts) -> ChannelOutputs:
 
 
 def _is_in_place(resource: Channel, facts: Facts) -> bool:
-    """Whether every pointer is what the manifests ask for already."""
+    """Return whether every pointer is what the manifests ask for already."""
     if not (facts.seal or facts.withdrawn):
         return False
     latest = facts.head.pointer.sequence if facts.head else 0

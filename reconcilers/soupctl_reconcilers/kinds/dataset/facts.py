@@ -176,7 +176,7 @@ def _not_looked_at(spec: DatasetSpec) -> Finding:
 
 
 def _is_at_hand(spec: DatasetSpec, context: Context) -> bool:
-    """Whether to read the source offline. A file missing from the workspace is always an error."""
+    """Return whether to read the source offline. A missing workspace file is always an error."""
     outside = filter(is_outside, spec.source)
     return all("://" not in s and (context.validating or on_disk(s, context.root)) for s in outside)
 

@@ -150,7 +150,7 @@ def _require_usable(generate: Generate, prompts: DatasetOutputs) -> None:
 
 
 def _prompts(dataset: Dataset, context: Context) -> Iterator[tuple[str, Record, Record]]:
-    """For each row: the digest of what the teacher is asked, that, and the row."""
+    """Pair each row with what the teacher is asked, and the digest of that."""
     system, prompts = _generate(dataset.spec).system, dataset.input("prompts", DatasetOutputs)
     for _, record in read_rows(context.store.path(prompts.digest), prompts, "all"):
         asked = _unanswered(record)

@@ -133,7 +133,7 @@ def _refusals(resource: Dataset, facts: Facts, identity: str | None) -> tuple[st
 
 
 def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
-    """For the same records. Other bytes are worth recording only when a build will attest them."""
+    """Other bytes for the same records are worth recording only when a build will attest them."""
     assert resource.prior is not None
     recorded = resource.prior.outputs
     if resource.needed or resource.repin:

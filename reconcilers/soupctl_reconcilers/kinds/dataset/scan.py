@@ -66,7 +66,7 @@ class Scan(Data):
 
 
 def raw_digest(sources: Sources) -> str:
-    """For one file, what `sha256sum` gives."""
+    """Digest the files, so that a single one gives what `sha256sum` does."""
     digests = list(sources.digests.values())
     return digests[0] if len(digests) == 1 else digest_json(digests)
 

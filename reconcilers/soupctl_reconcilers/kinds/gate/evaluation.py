@@ -173,7 +173,7 @@ def _for_the_probe(model: Local) -> dict[str, Any]:
 
 
 def _above(scored: Scored, base: Evidence | None) -> Scored:
-    """With no `base`, these are the base's own rows."""
+    """With no `base`, the rows are the base's own."""
     floors = [row["measured"] for row in base.rows] if base else [row.score for row in scored.rows]
     rows = [
         replace(row, score=row.score - floor, shown=row.shown | {"measured": row.score})

@@ -173,7 +173,7 @@ def _stored(gate: Gate, due: Measurement, model: str, context: Context) -> Itera
 
 
 def _as_asked(result: CheckResult, gate: Gate, due: Measurement) -> Readings | None:
-    """Without what the check no longer asks for; None if it asks for more."""
+    """Drop what the check no longer asks for, or return None if it asks for more."""
     assert gate.prior is not None
     check, dropped = due.check, dict[str, None]()
     if due.baseline is None:

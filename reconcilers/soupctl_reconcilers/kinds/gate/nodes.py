@@ -65,7 +65,7 @@ def nodes_for(
 
 
 def subject_of(gate: AnyResource) -> AdapterOutputs | None:
-    """What is scored: the adapter, or the whole model as it was saved."""
+    """Return what is scored: the adapter, or the whole model as it was saved."""
     return gate.known(MERGED if MERGED in gate.upstream else "adapter", AdapterOutputs)
 
 

@@ -26,7 +26,7 @@ _LARGEST = 1e100
 
 
 def method(check: Check, file: str) -> dict[str, Any]:
-    """All that decides a score, apart from the rows and the model."""
+    """Return all that decides a score, apart from the rows and the model."""
     how = meaning_of(check.model_copy(update={"max_rows": None}))
     how |= {check.file[0]: digest_bytes(file.encode())} if check.file else {}
     return how | ({"function": check.function} if check.scorer else {})
@@ -37,7 +37,7 @@ def measurement_key(check: Check, file: str, rows: str, model: str, adapter: str
 
 
 def stored(key: str, context: Context, locked: Container[Score] = ()) -> Iterator[Score]:
-    """Those that are trusted and whose evidence is intact, the earliest first.
+    """Find the scores that are trusted and whose evidence is intact, the earliest first.
 
     For those that are `locked` as this measurement, no builder need have said so too.
     """

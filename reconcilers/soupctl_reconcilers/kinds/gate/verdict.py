@@ -181,7 +181,7 @@ class _Thresholds:
 
 
 def _attested(method: dict[str, Any]) -> dict[str, Any]:
-    """Without the judge's address, which may be private."""
+    """Leave out the judge's address, which may be private."""
     settings = {key: value for key, value in method.items() if key != "metric"}
     if "judge" in settings:
         settings["judge"] = {k: v for k, v in settings["judge"].items() if k != "url"}

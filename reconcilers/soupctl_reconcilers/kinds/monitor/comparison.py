@@ -47,7 +47,7 @@ class Comparison:
 
 
 def compare(monitor: Monitor, is_valid: Callable[[str], bool], context: Context) -> Comparison:
-    """Raises if there is not enough to go by."""
+    """Raise if there is not enough to go by."""
     spec, window = monitor.spec, Window(monitor.spec)
     if not isinstance(release := monitor.peers.get("release"), ReleaseOutputs):
         raise SoupError(f"release/{spec.release} is not published yet", "run `soupctl apply`")
@@ -95,6 +95,6 @@ def _require_enough(outputs: list[Output], where: str, spec: MonitorSpec) -> Non
 
 
 def _without_reasoning(output: Output, markers: Markers) -> Output:
-    """For a server that leaves the reasoning in the text."""
+    """Cut out the reasoning that some servers leave in the text."""
     answer = markers.parse(output.text)
     return replace(output, text=answer.text, unfinished=output.unfinished or answer.unfinished)

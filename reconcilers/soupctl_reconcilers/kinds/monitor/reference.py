@@ -24,7 +24,7 @@ def of_dataset(dataset: DatasetOutputs, store: Store) -> list[Output]:
 
 
 def of_gate(seal: Seal, store: Store) -> list[Output]:
-    """From the check with the most rows, of those in which the released adapter answered."""
+    """Take it from the check with the most rows, of those that the released adapter answered."""
     recorded = [
         [row["output"] for row in evidence.rows]
         for evidence in _evidence(seal, store)
@@ -40,7 +40,7 @@ def of_gate(seal: Seal, store: Store) -> list[Output]:
 
 
 def markers_of(seal: Seal, store: Store) -> Markers:
-    """Those of the release's chat template, as its gate learnt them, or else the usual ones."""
+    """Return the markers that the release's gate learnt, or else the usual ones."""
     learnt = (evidence.header.get("markers") for evidence in _evidence(seal, store))
     return Markers(**next(filter(None, learnt), {}))
 

@@ -115,7 +115,7 @@ def _token_shares(outputs: list[list[str]]) -> Matrix:
 
 
 def _jensen_shannon(first: Matrix, second: Matrix) -> Matrix:
-    """In bits: 0 for equal distributions, and 1 for two that share no token."""
+    """Measure in bits, from 0 for equal distributions to 1 for two that share no token."""
 
     def entropy(shares: Matrix) -> Matrix:
         bits: Matrix = -(shares * np.log2(np.maximum(shares, 1e-300))).sum(axis=1)

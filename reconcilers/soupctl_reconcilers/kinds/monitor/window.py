@@ -69,7 +69,7 @@ class Window:
 
 
 def _latest(outputs: Iterator[Output], most: int) -> tuple[list[Output], list[Output]]:
-    """Of those with their text, and of those without; the latest first."""
+    """Keep the latest outputs with their text, and the latest without, newest first."""
     heaps: dict[bool, list[tuple[float, int, Output]]] = {True: [], False: []}
     for index, output in enumerate(outputs):
         heap = heaps[output.captured]

@@ -35,7 +35,7 @@ def cached_copies(blobs: Collection[str], cache: Cache) -> list[Path]:
 
 
 def erase_stored(blobs: Collection[str], build: Build | None, store: Store) -> None:
-    """From the store and this machine's cache, with the checkpoints of any run that made them."""
+    """Erase weights from the store and the cache, with the checkpoints of the run behind them."""
     for blob in blobs:
         store.erase(blob)
     for file in cached_copies(blobs, store.cache):

@@ -143,6 +143,7 @@ def _look_at_pointers(
 
 
 def _look_at_vouchers(release: Release, facts: Facts, context: Context) -> None:
+    vouching.require_meant(release)
     seals = vouching.seals_named(release, facts.signer, facts.versions)
     for place in open_destinations(release.spec.publish, release.node.address.name, context.root):
         with _noting_failure(place, facts):

@@ -80,7 +80,7 @@ def review(release: AnyResource, *, sealing: bool) -> Review:
 
 
 def source_of(resource: str) -> str:
-    """The resource of this workspace through which a part of the lineage came in."""
+    """Find the resource of this workspace through which a part of the lineage came in."""
     return resource.partition(WITHIN)[0]
 
 

@@ -241,7 +241,7 @@ class ReleaseReconciler(
         return Built(_outputs(seal, spec))
 
     def _take_in(self, node: Node[ReleaseSpec], seal: Seal, context: Context) -> None:
-        """Makes sure that an earlier seal's files are at hand, if only in the cache."""
+        """Make sure that an earlier seal's files are at hand, if only in the cache."""
         if not all(map(context.store.is_at_hand, seal.files.values())):
             self.recover(node, _outputs(seal, node.spec), context)
         if not all(map(context.store.is_at_hand, seal.files.values())):

@@ -18,6 +18,20 @@ from soupctl_reconcilers.releases.signing import signers
 from soupctl_reconcilers.releases.versions import Versions
 
 
+def require_meant(release: AnyResource) -> None:
+    """Raise if the signer changes under a list from an earlier leak.
+
+    Vouching anew would break whoever trusts only the last key, which a planned rotation must not.
+    """
+    before, spec = release.prior.spec if release.prior else None, release.spec
+    if before and before.sign != spec.sign and {*before.vouch_for} & {*spec.vouch_for}:
+        raise SoupError(
+            "`vouchFor` was written for the last key",
+            "remove it, and its vouchers stay; after another leak, apply and then list them again",
+            field=("spec", "vouchFor"),
+        )
+
+
 def seals_named(release: AnyResource, signer: Signer, versions: Versions) -> list[Seal]:
     """Return those that need a voucher. Raise for a version that was never sealed."""
     name, seals = release.node.address.name, []

@@ -50,7 +50,7 @@ from soupctl_reconcilers.releases.signing import signers
 from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.store.store import Store
 
-_PROTECTED = "protected/"
+_PROTECTED, _UNREAD = "protected/", "unread"
 
 
 class WithdrawalReconciler(
@@ -68,6 +68,7 @@ class WithdrawalReconciler(
             if settings.suspend
         }
         protected = {_PROTECTED + each: each for each in _protected(catalog) if each != address}
+        protected |= {} if catalog.is_whole else {_UNREAD: address}
         for entry in spec.withdrawn:
             yield Node(
                 Address.of("release", address.name, entry.version),
@@ -116,6 +117,7 @@ class WithdrawalReconciler(
             f"from {places}{erasing}",
             is_urgent=True,
             refusals=Code.PROTECTED.because(*_protections(resource, facts)) if spec.erase else (),
+            fallback=spec.model_copy(update={"erase": False}) if spec.erase else None,
             notices=(
                 *(f"{s.name} {s.version} has the same weights" for s in facts.siblings),
                 *(f"{s.name} {s.version} was built on it, and stays" for s in facts.descendants),
@@ -181,7 +183,7 @@ def _signed(facts: Facts, context: Context) -> bytes:
 
 
 def _protections(entry: Entry, facts: Facts) -> Iterator[str]:
-    """Of the Release itself, and of any adapter or other release that has the same weights."""
+    """Yield a refusal for the Release itself, and for whatever else has the same weights."""
     holders = [entry.node.peers["release"]] * release_of(entry).lifecycle.prevent_destroy
     for role, peer in entry.peers.items():
         if role.startswith(_PROTECTED):
@@ -189,4 +191,6 @@ def _protections(entry: Entry, facts: Facts) -> Iterator[str]:
                 peer.seal.adapter_files if isinstance(peer, ReleaseOutputs) else peer.artifacts()
             )
             holders += [entry.node.peers[role]] * (facts.notice.weights in files.values())
-    return (f"`lifecycle.preventDestroy` of {holder} forbids `erase`" for holder in holders)
+    yield from (f"`lifecycle.preventDestroy` of {holder} forbids `erase`" for holder in holders)
+    if _UNREAD in entry.node.peers:
+        yield "`erase` waits until every manifest is valid, since one may protect these weights"

@@ -151,7 +151,7 @@ def _notice_at(place: Destination, name: str, facts: Facts) -> Withdrawal | None
 
 
 def _look_at(place: Destination, facts: Facts) -> None:
-    """Learns whose copy it holds, and from that or its notice whatever this machine lacks."""
+    """Learn whose copy it holds, and from that or its notice whatever this machine lacks."""
     from soupctl_reconcilers.releases.verification.statements import signed_build
 
     version, weights = facts.notice.version, facts.notice.weights

@@ -70,14 +70,14 @@ class Deployment:
         return f"{replica.url}: {name} {found}"
 
     def model(self, replica: Replica, name: str) -> str:
-        """What to ask it for. If it is away, another replica may know."""
+        """Return the model to ask it for. If it is away, another replica may know."""
         for each in (replica, *self.replicas):
             with suppress(ReplicaError):
                 return each.model(name)
         return replica.model(name)
 
     def own(self, replica: Replica) -> dict[str, str]:
-        """The names that soupctl has loaded there, each with the digest of its folder."""
+        """Map each name that soupctl has loaded there to the digest of its folder."""
         listed = replica.listed().items()
         return {
             name: posixpath.basename(posixpath.normpath(path))
@@ -86,7 +86,7 @@ class Deployment:
         }
 
     def stage(self, seal: Seal, release: ReleaseSpec) -> bool:
-        """Puts verified files in place. Returns whether it had to."""
+        """Put verified files in place, and return whether that was needed."""
         store, folder = self.context.store, self.directory.folder(seal)
         if withdrawn := self.directory.why_withdrawn(seal):
             raise DeployError(withdrawn, "put another version in its channel")
@@ -137,21 +137,34 @@ class Deployment:
                     return version
         return None
 
-    def switch(self, seal: Seal, previous: Seal | None) -> None:
-        """Both are staged. If any replica fails, all go back to `previous`."""
+    def switch(self, seal: Seal, previous: Seal | None, *, each_alone: bool) -> list[Diagnostic]:
+        """Give the stable name to a staged version. If any replica fails, all go back.
+
+        `each_alone` lets the others stay, and then the failures are returned, unless none is left.
+        """
+        groups = [[each] for each in self.replicas] if each_alone else [self.replicas]
+        failed = [self._switch(group, seal, previous) for group in groups]
+        failures = [failure for each in failed for failure in each]
+        if all(failed):
+            raise DeployError.of(failures)
+        return failures
+
+    def _switch(
+        self, replicas: list[Replica], seal: Seal, previous: Seal | None
+    ) -> list[Diagnostic]:
         switched: list[Replica] = []
         try:
-            for replica in self.replicas:
+            for replica in replicas:
                 self.serve(replica, versioned(seal), seal)
-            for replica in self.replicas:
+            for replica in replicas:
                 switched.append(replica)
                 self.serve(replica, self.name, seal)
         except SoupError as error:
-            failures = [
+            return [
                 *error.diagnostics,
                 *self.at_each(switched, lambda r: self._go_back(r, previous)),
             ]
-            raise DeployError.of(failures) from None
+        return []
 
     def prune(self, replica: Replica, goes: Callable[[str], bool], *, stable: bool = False) -> None:
         """Unload the versions whose folders `goes` picks, and if asked the stable name.

@@ -102,11 +102,11 @@ class Directory:
         return self.path.parent / "_withdrawn" / hex_of(weights)
 
     def mounted(self, seal: Seal) -> str:
-        """The folder, as the servers name it."""
+        """Return the folder as the servers name it."""
         return f"{self._mount}/{self.folder(seal).name}"
 
     def has(self, mounted: str | None) -> bool:
-        """Whether a server's path for an adapter is one of ours."""
+        """Return whether a server's path for an adapter is one of ours."""
         return bool(mounted and posixpath.normpath(mounted).startswith(f"{self._mount}/"))
 
     def faults(self, seal: Seal, cache: Cache, *, reread: bool) -> list[str]:

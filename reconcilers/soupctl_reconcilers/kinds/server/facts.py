@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from soupctl_crds.adapter import AdapterSpec
-from soupctl_crds.diagnostics import Diagnostic
+from soupctl_crds.channel import ChannelSpec
+from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.refusals import Code, Refusal
 from soupctl_crds.release import ReleaseSpec
@@ -52,6 +53,10 @@ class Facts:
     """It is to go back, to drop a withdrawn version, or to stop a canary."""
     is_worse: bool = False
     """Of the canary that it is to serve."""
+    is_ahead: bool = False
+    """It serves another version than the lock and the manifests name, as after a `git revert`."""
+    is_recalled: bool = False
+    """What answers to the stable name is withdrawn."""
     unknown: str | None = None
     notices: list[str] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
@@ -59,8 +64,13 @@ class Facts:
     unreachable: list[Diagnostic] = field(default_factory=list)
 
     @property
+    def is_harmful(self) -> bool:
+        """What it is found to serve must be put right at once."""
+        return bool(self.withdrawn) or self.is_worse or self.is_ahead
+
+    @property
     def standing(self) -> ServerOutputs:
-        """What the lock says, with no share for a canary that is worse."""
+        """Return what the lock says, with no share for a canary that is worse."""
         is_stopped = self.is_worse and self.wanted.canary == self.locked.canary
         return self.locked.model_copy(update={"percent": 0}) if is_stopped else self.locked
 
@@ -84,6 +94,8 @@ def gather_facts(server: Server, context: Context) -> Facts:
     seal, canary = (
         _held(server, role, versions) if role in roles else None for role in (CHANNEL, CANARY)
     )
+    if CANARY in node.peers and CANARY not in roles:  # Its channel's manifest is broken.
+        canary = was.canary
     notices = []
     if seal and canary and _weights_of_base(seal, versions) != _weights_of_base(canary, versions):
         notices, canary = (
@@ -124,12 +136,22 @@ def gather_facts(server: Server, context: Context) -> Facts:
     if prior:
         _examine(deployment, prior.spec.urls, facts, is_withdrawn)
         if facts.faults:
-            facts.unknown = versions.first_unknown(name, [deployment.serving()])
+            facts.unknown = versions.first_unknown(name, [now := deployment.serving()])
+            facts.is_recalled = bool(now and is_withdrawn(now))
+
         if node.spec.routes and node.spec == prior.spec and not facts.unreachable:
-            file = RouteFile(node.spec.routes, node.address.name, deployment)
-            if not (file.says(facts.standing) or file.says(wanted)):
-                facts.faults.append(f"{node.spec.routes.path} has other weights")
+            _examine_routes(RouteFile(node.spec.routes, node.address.name, deployment), facts)
     return facts
+
+
+def _examine_routes(file: RouteFile, facts: Facts) -> None:
+    """Raise for a file that cannot be read, unless that would hold up urgent work."""
+    try:
+        if not (file.says(facts.standing) or file.says(facts.wanted)):
+            facts.faults.append(f"{file.name} has other weights")
+    except SoupError:
+        if not (facts.is_urgent or facts.is_harmful):
+            raise
 
 
 def _held(server: Server, role: str, versions: Versions) -> Seal | None:
@@ -138,9 +160,10 @@ def _held(server: Server, role: str, versions: Versions) -> Seal | None:
     held = server.upstream[role].outputs if role in server.upstream else server.peers.get(role)
     if role not in server.upstream:
         journal = versions.journal(server.node.peers[role])
-        if version and (
-            journal.has_held(version) or versions.why_withdrawn(Candidate(name, version))
-        ):
+        is_a_return = versions.is_a_return(
+            server.node.peers[role], server.node.manifest(role, ChannelSpec), version
+        )
+        if version and (is_a_return or versions.why_withdrawn(Candidate(name, version))):
             return versions.find(name, version)
         if (head := journal.head) and head.arrived:
             return versions.find(name, head.pointer.version) if head.pointer.version else None
@@ -153,12 +176,12 @@ def _weights_of_base(seal: Seal, versions: Versions) -> str | None:
 
 def _is_worse(server: Server, seal: Seal, candidate: Seal, context: Context) -> bool:
     """It reads the logs itself, so that a canary is stopped even where no lock can be written."""
-    if MONITOR not in server.node.manifests or candidate == seal:
+    if not (server.spec.canary and server.spec.canary.monitor) or candidate == seal:
         return False
-    spec, locked = server.node.manifest(MONITOR, MonitorSpec), server.peers.get(MONITOR)
-    if context.purpose is Purpose.OFFLINE:
+    locked = server.peers.get(MONITOR)
+    if context.purpose is Purpose.OFFLINE or MONITOR not in server.node.manifests:
         return bool(canaries.why_worse(seal.name, candidate.version, locked, context))
-    pair = seal.version, candidate.version
+    spec, pair = server.node.manifest(MONITOR, MonitorSpec), (seal.version, candidate.version)
     return canaries.judge(spec, seal.name, pair, locked, context).verdict == "worse"
 
 
@@ -191,6 +214,8 @@ def _examine(
         own = deployment.own(replica)
         # One that was away at the withdrawal holds on to a version whose folder is long gone.
         facts.withdrawn |= {own[name] for name in own if is_withdrawn(name.partition("@")[2])}
+        if seal and seal == facts.wanted.seal and (stable := own.get(deployment.name)):
+            facts.is_ahead |= stable != deployment.directory.folder(seal).name
         gone = (
             n
             for n, digest in own.items()

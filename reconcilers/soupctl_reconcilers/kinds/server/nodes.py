@@ -54,7 +54,7 @@ def _node(
     peers = {**inputs, "release": released}
     manifests: dict[str, ResourceSpec] = {CHANNEL: channel, "release": release}
     if canary and (trial := Address.of("channel", canary.channel)) not in catalog:
-        inputs[CANARY] = trial
+        inputs[CANARY] = peers[CANARY] = Address.of("channel", canary.channel, name)
     elif canary and name in releases_of(trying := catalog.spec(trial, ChannelSpec), catalog):
         inputs[CANARY] = peers[CANARY] = Address.of("channel", canary.channel, name)
         manifests[CANARY] = trying
@@ -108,6 +108,6 @@ def _served(spec: ServerSpec, catalog: Catalog) -> list[str]:
 
 
 def named_version(node: Node[Any], role: str = CHANNEL) -> str | None:
-    """What the manifests put in its channel. None if that depends on the adapter's digest."""
+    """Return what the manifests put in its channel, unless that depends on the adapter."""
     pinned = node.manifest(role, ChannelSpec).versions or {}
     return pinned.get(node.address.key) or node.manifest("release", ReleaseSpec).version

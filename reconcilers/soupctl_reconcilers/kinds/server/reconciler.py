@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 from soupctl_crds.address import Address
+from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import Diagnostic, SoupError, count
 from soupctl_crds.identity import digest_json
 from soupctl_crds.refusals import DeployError
@@ -27,7 +28,7 @@ from soupctl_reconcilers.contract.protocols import Detaching, Live, Observing
 from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
 from soupctl_reconcilers.kinds.server.facts import Facts, Server, gather_facts, names_of
 from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, ORIGIN, named_version, nodes_of
-from soupctl_reconcilers.kinds.server.replicas.replica import Replica, ReplicaError
+from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.kinds.server.routes import RouteFile
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
 from soupctl_reconcilers.outputs.server import ServerOutputs
@@ -43,14 +44,16 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
     def settled(
         self, node: Node[Any], peers: Mapping[str, Outputs], context: Context
     ) -> Iterator[str]:
-        """So servers go back, or drop a withdrawn version, even if no pointer can be signed."""
+        """Drop edges, so that a server goes back or drops a withdrawn version with no signer."""
         name, versions = node.address.key, Versions.seen_from(context, peers.values())
         roles = [role for role in (CHANNEL, CANARY) if role in node.manifests]
         named = {role: named_version(node, role) for role in roles}
         if all(version and versions.find(name, version) for version in named.values()):
             yield ORIGIN  # What is sealed is judged by its own build.
         for role, version in named.items():
-            is_held = version and versions.journal(node.peers[role]).has_held(version)
+            is_held = versions.is_a_return(
+                node.peers[role], node.manifest(role, ChannelSpec), version
+            )
             if is_held or (version and versions.why_withdrawn(Candidate(name, version))):
                 yield role
             if is_held and role == CHANNEL and _is_to_move(peers.get(role), version):
@@ -86,9 +89,12 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
     def divergence(self, resource: Server, facts: Facts) -> Proposal | None:
         if not facts.faults:
             return None
-        is_urgent = bool(facts.withdrawn) or facts.is_worse
         return Proposal(
-            Work.DEPLOY, ", ".join(facts.faults), is_urgent=is_urgent, unknown=facts.unknown
+            Work.DEPLOY,
+            ", ".join(facts.faults),
+            is_urgent=facts.is_harmful,
+            is_a_recall=facts.is_recalled,
+            unknown=facts.unknown,
         )
 
     def holding(self, resource: Server, facts: Facts) -> Holding:
@@ -113,6 +119,7 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             facts.wanted if facts.is_known else None,
             refusals=tuple(facts.refusals),
             is_urgent=facts.is_urgent,
+            is_a_recall=facts.is_recalled,
             notices=tuple(facts.notices),
         )
 
@@ -155,8 +162,11 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             _require(failures if seal == previous else [])
             context.progress.note(f"going on without its canary: {failures[0].message}")
             served = served.model_copy(update={"canary": None, "percent": None})
-        deployment.switch(seal, previous)
-        _route(resource.node.address, deployment, served)
+        goes_back = journal.came_before(seal.version, previous.version) if previous else False
+        behind = deployment.switch(seal, previous, each_alone=goes_back or bool(facts.withdrawn))
+        _route(address, deployment, served)
+        if behind:
+            raise SoupError.of(behind)
         # A gateway goes on asking for what it knew, until it has read the new routes.
         kept = {
             deployment.directory.folder(s).name
@@ -175,7 +185,7 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         failures: list[Diagnostic] = []
         try:
             _route(resource.node.address, deployment, facts.standing)
-        except ReplicaError as error:  # With every replica away, withdrawn files must still go.
+        except SoupError as error:  # Whatever becomes of the routes, withdrawn files must go.
             failures += error.diagnostics
         failures += deployment.clear(facts.withdrawn.__contains__, stable=not names)
         damaged = [seal for seal in names.values() if deployment.stage(seal, release)]
@@ -216,7 +226,7 @@ def _is_to_move(held: Outputs | None, version: str | None) -> bool:
 
 
 def _note_verdict(facts: Facts, context: Context) -> None:
-    """So the share stays at zero, whatever becomes of the logs."""
+    """Mark a worse canary, so that its share stays at zero whatever becomes of the logs."""
     if facts.is_worse and (seal := facts.wanted.seal) and (canary := facts.wanted.canary):
         Versions(context.store).mark_worse(seal.name, seal.version, canary.version)
 

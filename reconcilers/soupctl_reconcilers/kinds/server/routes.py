@@ -28,6 +28,7 @@ _NO_TEXT_IN_1_1 = re.compile(r"y|n|yes|no|on|off|[-+.\d][\w:.+-]*", re.IGNORECAS
 class RouteFile:
     def __init__(self, routes: Routes, server: str, deployment: Deployment) -> None:
         self._routes, self._server, self._deployment = routes, server, deployment
+        self.name = routes.path
         self._path: Path = deployment.context.root / routes.path
         self._rewrite = f"{server}-{deployment.name}".lower().replace("_", "-")
 
@@ -58,7 +59,7 @@ class RouteFile:
             documents[0]["model_list"] = entries = documents[0].get("model_list") or []
             if isinstance(entries, list):
                 return documents, entries
-        message = f"{self._routes.path} is not the YAML of {self._routes.type}"
+        message = f"{self.name} is not the YAML of {self._routes.type}"
         raise SoupError(message, "mend it, or remove it")
 
     def _is_own(self, entry: Any) -> bool:

@@ -53,6 +53,11 @@ class Journal:
     def has_held(self, version: str | None) -> bool:
         return any(e.arrived and e.pointer.version == version for e in self.newest_first())
 
+    def came_before(self, version: str, other: str) -> bool:
+        """Return whether it first held this version before it ever held the other."""
+        held = [e.pointer.version for e in self.newest_first() if e.arrived]
+        return next((v for v in reversed(held) if v in (version, other)), None) == version != other
+
     def longest_stay(self, version: str | None) -> timedelta:
         longest, end = timedelta(), now()
         for entry in self.newest_first():
@@ -62,12 +67,12 @@ class Journal:
         return longest
 
     def since(self, version: str | None) -> datetime | None:
-        """None unless it holds this version now."""
+        """Return when this version came in, unless it has left again."""
         head = self.head
         return head.since if head and head.pointer.version == version else None
 
     def append(self, entry: Entry) -> bool:
-        """False if someone else has appended meanwhile."""
+        """Return False if someone else has appended meanwhile."""
         if not self._store.backend.create(self._key(self.length + 1), canonical(entry.plain())):
             return False
         self.length += 1

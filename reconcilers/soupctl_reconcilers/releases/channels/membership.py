@@ -10,7 +10,7 @@ from soupctl_reconcilers.contract import Catalog
 
 
 def releases_of(spec: ChannelSpec, catalog: Catalog) -> dict[str, str | None]:
-    """Each release with the version that it is pinned to, or with None if it is followed."""
+    """Map each release to the version that it is pinned to, or to None if it is followed."""
     followed: dict[str, str | None] = dict.fromkeys(selected(spec.follow or (), catalog))
     return followed | (spec.versions or {})
 
@@ -22,14 +22,14 @@ def selected(releases: Selection, catalog: Catalog) -> list[str]:
 
 
 def monitor_of(address: Address, spec: MonitorSpec, release: str) -> Address:
-    """The resource that judges this release."""
+    """Return the resource that judges this release."""
     return address if spec.release else Address.of("monitor", address.name, release)
 
 
 def judging(
     catalog: Catalog, monitor: str, release: str, candidate: str, field: FieldPath
 ) -> Address | None:
-    """None if that Monitor is about another release. It must have this channel on trial."""
+    """Return None if the Monitor is about another release. It must have this channel on trial."""
     address = Address.of("monitor", monitor)
     spec = catalog.spec(address, MonitorSpec)
     if spec.compare is None or spec.compare.candidate != candidate:

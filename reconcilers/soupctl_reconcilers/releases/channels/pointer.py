@@ -38,5 +38,5 @@ class Pointer(Data):
 
 
 def target(seal: Seal | None) -> tuple[str | None, str | None]:
-    """The version and the content of a pointer to this seal."""
+    """Return the version and the content of a pointer to this seal."""
     return (seal.version, seal.files[layout.SIGNATURE]) if seal else (None, None)

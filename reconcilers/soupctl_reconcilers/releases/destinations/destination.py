@@ -83,18 +83,18 @@ class Destination(ABC):
 
     @classmethod
     def at(cls, location: str) -> Self:
-        """For `verify`: the location is that of a release, and names no version."""
+        """Open the location of a release, which names no version, for `verify`."""
         url, _, name = location.rstrip("/").rpartition("/")
         return cls(url, name)
 
     @classmethod
     @abstractmethod
     def look_up(cls, location: str) -> Reference:
-        """For `verify`: a version, or the one in force if the location names none."""
+        """Find a version for `verify`, or the one in force if the location names none."""
 
     @abstractmethod
     def listing(self, version: str) -> Listing:
-        """Empty if the version is not there."""
+        """List a version's files, which are none if it is not there."""
 
     @abstractmethod
     def current(self) -> str | None:
@@ -102,32 +102,32 @@ class Destination(ABC):
 
     @abstractmethod
     def prepare(self) -> None:
-        """Fails unless it can be written to."""
+        """Raise unless it can be written to."""
 
     @abstractmethod
     def put(self, upload: Upload) -> None:
-        """Can be repeated after a failure. The version counts as there only once it is whole."""
+        """Upload a version, which counts as there only once it is whole. It can be repeated."""
 
     @abstractmethod
     def promote(self, version: str) -> None: ...
 
     @abstractmethod
     def clear_current(self, withdrawn: str) -> None:
-        """Leaves no version in force. The notice of the one that was is there already."""
+        """Leave no version in force. The notice of the one that was is there already."""
 
     @abstractmethod
     def erase(self, version: str, weights: Mapping[str, str], *, is_shared: bool) -> str | None:
-        """Deletes the version's weights, and nothing else. Returns words for a copy that survives.
+        """Delete only the version's weights, and return words for a copy that survives.
 
         Its notice is there already. `is_shared`: a version that stays has the same weights.
         """
 
     @abstractmethod
     def put_statement(self, group: str, name: str, bundle: bytes) -> None:
-        """Beside the versions. It takes the place of any earlier one in one step."""
+        """Put a statement beside the versions, in the place of any earlier one, in one step."""
 
     def statement(self, group: str, name: str) -> bytes | None:
-        """Empty if what stands in its place is no regular file, or is over the limit."""
+        """Return its bytes, which are none if it is no regular file or is over the limit."""
         file = statement_file(name)
         with Copy(self._statements(group, name)) as copy:
             if file not in copy.listing:
@@ -145,7 +145,7 @@ class Destination(ABC):
         self.put_statement(CHANNELS, channel, pointer)
 
     def stray_tag(self, channel: str, version: str | None) -> str | None:
-        """Where a channel has a tag as well as its pointer: words to say that the two disagree."""
+        """Return words to say that a channel's tag and its pointer disagree."""
         return None
 
     def package(self, version: str) -> Package | None:
@@ -155,7 +155,7 @@ class Destination(ABC):
         return f"{self.url}/{self.name}/{entry}"
 
     def location(self, version: str) -> str:
-        """What `verify` takes, from any folder."""
+        """Return what `verify` takes, from any folder."""
         return self.label(version)
 
     def has(self, version: str) -> bool:

@@ -44,7 +44,7 @@ def objections(license: str | None, lists: LicenseLists, use: Use | None) -> lis
 
 
 def limits(license: str | None) -> list[str]:
-    """What some use would run into. For want of a declared one, these are only notices."""
+    """Return what some use would run into. With no declared use, these are only notices."""
     return _evaluate(license, lambda name: list(_limits(terms_of(name), ANY_USE)))
 
 

@@ -35,7 +35,7 @@ def subjects(files: Mapping[str, str]) -> list[dict[str, Any]]:
 
 
 def file_list(files: Mapping[str, str]) -> tuple[str, dict[str, Any]]:
-    """The subject's digest and the predicate of an OpenSSF model signature."""
+    """Return the subject's digest and the predicate of an OpenSSF model signature."""
     digests = {name: hex_of(files[name]) for name in sorted(files)}
     whole = hashlib.sha256(b"".join(map(bytes.fromhex, digests.values()))).hexdigest()
     return whole, {

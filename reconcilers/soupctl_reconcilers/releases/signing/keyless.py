@@ -38,7 +38,7 @@ logging.getLogger("sigstore").addHandler(logging.NullHandler())
 
 
 def signer_for(signer: Signer) -> SignStatement:
-    """Takes a fresh token, since one from before training has long expired."""
+    """Take a fresh token, since one from before training has long expired."""
     with _errors("read Sigstore's trust root"):
         config = trust.for_signing(signer)
         context = SigningContext.from_trust_config(config)

@@ -29,7 +29,7 @@ def pem_of(key: PublicKey) -> str:
 
 
 def fingerprint(key: PublicKey) -> str:
-    """What OpenSSF Model Signing calls the key's hint."""
+    """Return what OpenSSF Model Signing calls the key's hint."""
     return hex_of(digest_bytes(pem_of(key).encode()))
 
 
@@ -80,7 +80,7 @@ def find_private(public: PublicKey, root: Path, variable: str = VARIABLE) -> Pri
 
 
 def generate(public_path: Path, root: Path, *, encrypt: bool = False) -> Path:
-    """Writes a new pair. Returns where the private key is kept."""
+    """Write a new pair, and return where the private key is kept."""
     if public_path.exists():
         raise SoupError(f"{public_path} exists already", "name another file, or delete it first")
     key = ec.generate_private_key(ec.SECP256R1())

@@ -16,7 +16,7 @@ _TRUST_CONFIG = "application/vnd.dev.sigstore.clienttrustconfig.v0.1+json"
 
 
 def read(sign: Sign, folder: Path) -> Signer:
-    """The signer with its files read in. Errors name a field inside `sign`."""
+    """Return the signer with its files read in. Errors name a field inside `sign`."""
     if keyless := sign.keyless:
         trust = _trust_config(folder, keyless.trust_config) if keyless.trust_config else None
         return Signer(identity=keyless.identity, issuer=keyless.issuer, trust_config=trust)
@@ -31,7 +31,7 @@ def read(sign: Sign, folder: Path) -> Signer:
 
 
 def signer_for(signer: Signer, root: Path) -> "SignStatement":
-    """Fails unless this machine can sign as that signer now."""
+    """Raise unless this machine can sign as that signer now."""
     from soupctl_reconcilers.releases.signing import bundles, keys
 
     try:

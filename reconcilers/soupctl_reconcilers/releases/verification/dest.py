@@ -39,7 +39,7 @@ class Dest:
 
     @contextmanager
     def alone(self) -> Iterator[None]:
-        """So that of two pulls at once, the one with the older pointer cannot end last."""
+        """Hold the folder, so that of two pulls at once the older pointer cannot end last."""
         from filelock import FileLock
 
         if os.path.ismount(self.path):

@@ -13,7 +13,7 @@ from soupctl_reconcilers.releases.verification.statements import RejectedError, 
 
 
 def read_notice(bundle: bytes | None, signers: Sequence[Signer]) -> Withdrawal | None:
-    """None unless one of them signed it."""
+    """Return the notice, if one of these signed it."""
     try:
         statement, _ = signed_by(signers, bundle or b"", layout.NOTICE_TYPE)
         return Withdrawal.model_validate(statement.get("predicate"))

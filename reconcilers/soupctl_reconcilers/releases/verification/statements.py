@@ -50,7 +50,7 @@ class Attested:
 
 
 def file_signature(copy: Copy, signer: Signer) -> dict[str, Any]:
-    """The statement of `model.sig`. Nothing else is read before this has been checked."""
+    """Return the statement of `model.sig`. Nothing else is read before this has been checked."""
     return _open(layout.SIGNATURE, read(copy, layout.SIGNATURE), signers.verifier_for(signer))
 
 
@@ -80,7 +80,7 @@ def examine(copy: Copy, signer: Signer) -> Attested:
 
 
 def signed_build(copy: Copy, trusted: Sequence[Signer], subject: str) -> Build | None:
-    """The build of a copy that one of them signed as `NAME@VERSION`. Its weights may be gone."""
+    """Return the build of a copy that is signed as `NAME@VERSION`. Its weights may be gone."""
     for signer in trusted:
         with suppress(RejectedError, LookupError):
             statement, provenance = file_signature(copy, signer), read(copy, layout.PROVENANCE)

@@ -91,7 +91,7 @@ class Accepted:
 def accepted(
     reference: Reference, expected: Expectations, dest: Dest | None = None
 ) -> Iterator[Accepted]:
-    """Raises `RejectedError` unless what is there meets every expectation."""
+    """Raise `RejectedError` unless what is there meets every expectation."""
     pointer = _pointer(reference, expected, dest)
     if pointer and pointer.version and (home := reference.home) and expected.channel:
         reference = Reference(home.label(pointer.version), home.listing(pointer.version), home=home)
@@ -168,7 +168,7 @@ def _pointer(reference: Reference, expected: Expectations, dest: Dest | None) ->
 
 
 def _without_bookkeeping(listing: Listing) -> Listing:
-    """What git or the Hub's client leaves beside the files, and nothing that loads them reads.
+    """Drop what git or the Hub's client leaves beside the files, which no loader reads.
 
     The specification of model signatures ignores `.github/` too, but that may hold code.
     """

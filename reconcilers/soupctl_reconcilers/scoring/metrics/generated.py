@@ -77,7 +77,7 @@ def generated(
 
 
 def marked(marker_for: Callable[[Task], Marker], *, reads: str = "text", **traits: Any) -> Metric:
-    """For a metric that needs only the expected text, and the part of an `Answer` that it reads."""
+    """Make a metric that needs only the expected text, and one part of an `Answer`."""
 
     def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
         mark = marker_for(task)
@@ -90,7 +90,7 @@ def marked(marker_for: Callable[[Task], Marker], *, reads: str = "text", **trait
 
 
 def _require_readable(task: Task) -> None:
-    """Else even the right answer would be marked wrong."""
+    """Raise where even the right answer would be marked wrong."""
     from soupctl_reconcilers.llm.inference.parsing import parser_for
 
     read_back = parser_for(task.model).read_back

@@ -114,7 +114,7 @@ def both_sides(task: Task) -> list[list[Record]]:
 
 
 def prefers_chosen(task: Task, record: Record, losses: Losses) -> RowScore:
-    """Per token, since a sum would prefer whichever answer is shorter."""
+    """Compare per token, since a sum would prefer whichever answer is shorter."""
     shared, shared_tokens = losses[2] if len(losses) > 2 else (0, 0)
     chosen, rejected = ((total - shared) / (n - shared_tokens) for total, n in losses[:2])
     shown = {"losses": {"chosen": chosen, "rejected": rejected}}

@@ -62,7 +62,7 @@ class Task:
         return [(number, with_answer(r, r.get("chosen", []))) for number, r in self.rows]
 
     def expected(self, record: Record) -> str:
-        """The text of its last answer."""
+        """Return the text of its last answer."""
         return self.markers.text_of(expected(record))
 
     @property
@@ -70,13 +70,13 @@ class Task:
         return TO_THINK if self.check.max_new_tokens is None else 0
 
     def refuse(self, numbers: Iterable[int], problem: str, remedy: str) -> None:
-        """Raises if there are any such rows."""
+        """Raise if there are any such rows."""
         if found := list(dict.fromkeys(numbers)):
             rows = f"{'row' if len(found) == 1 else 'rows'} {some(found)}"
             raise SoupError(f"`{self.check.metric}` cannot score {rows}: {problem}", remedy)
 
     def token_limit(self, rows: Sequence[Row], at_least: int) -> int:
-        """Raises if the chat template cannot render the rows."""
+        """Raise if the chat template cannot render the rows."""
         from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
         prompts = encode_rows(rows, encoder_for(self.model).prompt)

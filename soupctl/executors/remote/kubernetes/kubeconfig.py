@@ -117,7 +117,9 @@ class _Transport(httpx2.HTTPTransport):
         command = [plugin["command"], *(plugin.get("args") or ())]
         failed = f"the kubeconfig's credential plugin `{command[0]}`"
         try:
-            done = subprocess.run(command, env=env, input="", capture_output=True, text=True)
+            done = subprocess.run(
+                command, env=env, input="", capture_output=True, text=True, timeout=120
+            )
             if done.returncode:
                 raise SoupError(f"{failed} failed: {done.stderr.strip()[-500:]}", _REMEDY)
             status = json.loads(done.stdout)["status"]
@@ -132,6 +134,8 @@ class _Transport(httpx2.HTTPTransport):
                     self._tls.load_cert_chain(pair.name)
         except (ValueError, LookupError, TypeError, AttributeError, ssl.SSLError):
             raise SoupError(f"{failed} gave no credential", _REMEDY) from None
+        except subprocess.TimeoutExpired:
+            raise SoupError(f"{failed} gave no answer in 120 s", _REMEDY) from None
         except OSError as error:
             remedy = plugin.get("installHint") or "install it"
             raise SoupError(f"{failed} cannot be run: {error.strerror}", remedy) from None

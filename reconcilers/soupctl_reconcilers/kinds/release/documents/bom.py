@@ -109,7 +109,7 @@ def _environment(pin: Pin) -> list[Component]:
 
 
 def _completed(document: dict[str, Any], contents: Contents) -> dict[str, Any]:
-    """Adds what the library cannot express, then holds the whole to the strict schema."""
+    """Add what the library cannot express, then hold the whole to the strict schema."""
     for component in document["components"]:
         if component["type"] == "data":
             component["data"] = [{"type": "dataset", "name": component["name"]}]

@@ -177,7 +177,7 @@ def _with_vllm(contents: Contents) -> list[str]:
 
 
 def _unservable(contents: Contents) -> Iterator[str]:
-    """Why vLLM would refuse it, or answer otherwise than peft. It has its ancestors' shape."""
+    """Say why vLLM would refuse it, or answer otherwise than peft, given its ancestors' shape."""
     if (contents.adapter.outputs.rank or 1) > _VLLM_RANKS[-1]:
         yield f"has a rank over {_VLLM_RANKS[-1]}"
     for stage in contents.lineage:
@@ -203,5 +203,5 @@ def _code(text: str) -> str:
 
 
 def _quoted(word: str) -> str:
-    """For a shell, on one line, so that it cannot end the block that it stands in."""
+    """Quote for a shell on one line, so that it cannot end the block that it stands in."""
     return shlex.quote(word).replace("\n", "'$'\\n''").replace("\r", "'$'\\r''")

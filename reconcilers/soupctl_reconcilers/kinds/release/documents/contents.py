@@ -42,7 +42,7 @@ class Stage:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """With defaults written out, and `auto` as it was resolved."""
+        """Return the settings with defaults written out, and `auto` as it was resolved."""
         details = self.build.provenance.details
         resolved = {"precision": details.get("precision"), "steps": self.outputs.steps}
         return self.spec.recipe.settings() | {
@@ -66,13 +66,13 @@ class Contents:
 
     @property
     def lineage(self) -> list[Stage]:
-        """The adapter, then each of its ancestors once."""
+        """List the adapter, then each of its ancestors once."""
         stages = walk([self.adapter], lambda s: s.parents, key=lambda s: s.build.identity)
         return list(stages)
 
     @property
     def checks(self) -> list[tuple[str, CheckResult]]:
-        """Each under the name `GATE/CHECK`."""
+        """Return each check under the name `GATE/CHECK`."""
         gates = sorted(self.gates.items())
         return [(f"{name}/{check.name}", check) for name, gate in gates for check in gate.checks]
 

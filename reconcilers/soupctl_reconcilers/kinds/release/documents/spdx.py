@@ -93,7 +93,7 @@ class _Translation:
             yield self._relationship(reference, "contains", [self._id(f["bom-ref"]) for f in files])
 
     def _required(self, component: dict[str, Any], purpose: str, notes: dict[str, str]) -> Element:
-        """What the AI and Dataset profiles demand. A part's times are those of this build."""
+        """Add what the AI and Dataset profiles demand. A part's times are those of this build."""
         is_ours = "soupctl:identity" in notes and "soupctl:evidence" not in notes
         maker = self._id("supplier" if is_ours else "unknown")
         both = {"releaseTime": self._time, "software_downloadLocation": _UNKNOWN}

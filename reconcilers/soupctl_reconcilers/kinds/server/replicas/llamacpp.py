@@ -69,7 +69,7 @@ class LlamaCpp(Replica):
         return self.directory.root.joinpath(str(self.directory.spec.base)).absolute().as_posix()
 
     def _given(self, option: str) -> dict[str, str | None]:
-        """For each name, the value of one of its process's options."""
+        """Map each name to the value of one of its process's options."""
         with self.reading():
             return {
                 card["id"]: dict(pairwise(card["status"]["args"])).get(option)

@@ -44,18 +44,18 @@ class Replica(ABC):
 
     @abstractmethod
     def listed(self) -> dict[str, str | None]:
-        """Each name that it answers to, with the folder of that adapter."""
+        """Map each name that it answers to onto the folder of that adapter."""
 
     @abstractmethod
     def load(self, name: str, seal: Seal) -> None:
-        """Reads the files anew, in the place of whatever has that name."""
+        """Read the files anew, in the place of whatever has that name."""
 
     @abstractmethod
     def unload(self, name: str) -> None: ...
 
     @abstractmethod
     def bare(self) -> AbstractContextManager[str]:
-        """The model to ask for, to be answered with no adapter."""
+        """Give the model to ask for, to be answered with no adapter."""
 
     def decoding(self, serving: Mapping[str, Any]) -> dict[str, Any]:
         """Return the fields that a request needs, to be decoded as the gates did it."""
@@ -64,7 +64,7 @@ class Replica(ABC):
         return fields | ({"chat_template_kwargs": arguments} if arguments else {})
 
     def has_another_base(self, name: str) -> bool:
-        """Whether the name is set up with another base than the manifest's."""
+        """Return whether the name is set up with another base than the manifest's."""
         return False
 
     def model(self, name: str) -> str:
