@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
+from soupctl_crds.endpoints import Endpoint, Variable
 from soupctl_crds.fields import (
     FieldError,
     Name,
@@ -23,11 +24,13 @@ from soupctl_crds.fields import (
 )
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.metrics import TRAITS, MetricName, Traits
+from soupctl_crds.rival import Rival
 
 Ignorable = Literal["case", "spacing", "punctuation", "articles"]
 
 _MATCHES_ANYTHING = re.compile(r"(\(\?\w+\))?\^?(\.|\[\\s\\S\])\*\??\$?|[$^]")
 _THRESHOLDS = ("min", "max", "minGainOverBase", "maxDropFromBase", "maxDropFromRelease")
+_OF_A_RIVAL = ("minGainOverRival", "maxDropFromRival")
 
 
 def _pattern(text: str) -> str:
@@ -45,27 +48,7 @@ def workspace_file(place: str) -> str:
     return place
 
 
-def _endpoint(url: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/@?#]+(/[^\s?#]*)?", url):
-        raise FieldError(
-            "this is not the base URL of an API",
-            "write it like `https://HOST/v1`, with no key in it: `apiKeyEnv` names that",
-        )
-    return url.rstrip("/").removesuffix("/chat/completions")
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-        raise FieldError(
-            "this is not the name of an environment variable",
-            "write one such as `JUDGE_API_KEY`, and never the key itself",
-        )
-    return name
-
-
 Pattern = Annotated[str, AfterValidator(_pattern)]
-Endpoint = Annotated[str, AfterValidator(_endpoint)]
-Variable = Annotated[str, AfterValidator(_variable)]
 File = Annotated[Place, AfterValidator(workspace_file)]
 
 
@@ -103,7 +86,7 @@ class Check(Schema):
     )
 
     ignore: OneOrMore[Ignorable] = meaning(
-        "For `exactMatch` and `contains`. White space around an answer never counts.",
+        "For `exactMatch`, `classification` and `contains`. Outer white space never counts.",
         (),
         unordered=True,
     )
@@ -137,6 +120,7 @@ class Check(Schema):
         None,
         min_length=1,
     )
+    rival: Rival | None = meaning("Another model that answers the same rows, to compare.", None)
 
     min: float | None = policy("The lowest score that passes.", None)
     max: float | None = policy("The highest score that passes.", None)
@@ -154,6 +138,15 @@ class Check(Schema):
         None,
         ge=0,
     )
+    min_gain_over_rival: float | None = policy(
+        "How much better the score must be than the rival's. The gain must also be "
+        "distinguishable from zero.",
+        None,
+        ge=0,
+    )
+    max_drop_from_rival: float | None = policy(
+        "How much worse than the rival the score may be.", None, ge=0
+    )
     against: Name | None = reference(
         "channel",
         "With `maxDropFromRelease`: compare with the version that this channel holds instead.",
@@ -164,7 +157,7 @@ class Check(Schema):
         "A kept column. Each of its values gets a score, which is attested under that value.", None
     )
     worst_slice: float | None = policy(
-        "The worst score that any slice, or any figure of `toolCall` or `jsonFields`, may have.",
+        "The worst score that any slice, class, field or other figure of the metric may have.",
         None,
     )
     confidence: float | None = policy(
@@ -187,7 +180,9 @@ class Check(Schema):
     @property
     def thresholds(self) -> dict[str, float]:
         given = self._given()
-        return {key: given[key] for key in (*_THRESHOLDS, "worstSlice") if key in given}
+        return {
+            key: given[key] for key in (*_THRESHOLDS, *_OF_A_RIVAL, "worstSlice") if key in given
+        }
 
     @property
     def direction(self) -> int:
@@ -211,7 +206,12 @@ class Check(Schema):
         ]
 
     def can_block(
-        self, base: float | None, release: float | None, *, is_a_share: bool = False
+        self,
+        base: float | None,
+        release: float | None,
+        rival: float | None = None,
+        *,
+        is_a_share: bool = False,
     ) -> bool:
         """Return whether some adapter would fail it, given the scores that it is held against.
 
@@ -221,12 +221,17 @@ class Check(Schema):
             return False
         low, high = (0, 1) if is_a_share else self.range
         worst, way = (low if self.direction > 0 else high), self.direction
-        drops = (base, self.max_drop_from_base), (release, self.max_drop_from_release)
+        drops = (
+            (base, self.max_drop_from_base),
+            (release, self.max_drop_from_release),
+            (rival, self.max_drop_from_rival),
+        )
         return self.severity == "block" and (
             (self.min is not None and self.min > low)
             or (self.max is not None and self.max < high)
             or (self.worst_slice is not None and way * (self.worst_slice - worst) > 0)
             or self.min_gain_over_base is not None
+            or self.min_gain_over_rival is not None
             or any(
                 round(way * (score - worst), 12) > allowed
                 for score, allowed in drops
@@ -245,7 +250,7 @@ class Check(Schema):
     def may_block(self) -> bool:
         """Whether it can block an adapter whose base and baseline have the best score there is."""
         best = self.range[1 if self.direction > 0 else 0]
-        return self.can_block(best, best)
+        return self.can_block(best, best, best)
 
     @property
     def file(self) -> tuple[str, str] | None:
@@ -280,6 +285,8 @@ class Check(Schema):
             raise FieldError("there is no `dataset` to split", "name one, or remove it", "split")
         if self.against and self.max_drop_from_release is None:
             raise FieldError("nothing is compared", "add `maxDropFromRelease`", "against")
+        if not self.rival and (key := next((k for k in _OF_A_RIVAL if k in self.thresholds), None)):
+            raise FieldError("there is no rival to compare with", "name one in `rival`", key)
         if self.worst_slice is not None and not (self.slice_by or self.traits.has_figures):
             raise FieldError("there are no slices", "name a column in `sliceBy`", "worstSlice")
         return self
@@ -314,6 +321,14 @@ class GateSpec(ResourceSpec):
     def baselines(self) -> set[str | None]:
         """The channels that its checks compare with. None stands for the last release."""
         return {check.against for check in self.checks if check.max_drop_from_release is not None}
+
+    @property
+    def api_keys(self) -> list[str]:
+        """Return the environment variables that its judges and rivals need."""
+        asked = (
+            each for c in self.checks for each in (c.judge, *(c.rival.models if c.rival else ()))
+        )
+        return sorted({each.api_key_env for each in asked if each and each.api_key_env})
 
     def committed_files(self) -> tuple[str, ...]:
         return tuple(check.file[1] for check in self.checks if check.file)

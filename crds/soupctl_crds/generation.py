@@ -5,42 +5,26 @@ from typing import Self
 from pydantic import model_validator
 
 from soupctl_crds.address import Address
+from soupctl_crds.endpoints import ModelRef
 from soupctl_crds.fields import (
-    FieldError,
     Name,
     Schema,
     meaning,
     policy,
     private,
-    provenance,
     reference,
 )
-from soupctl_crds.gate import Endpoint, Variable
 from soupctl_crds.training import Rewards
 
 
-class Teacher(Schema):
-    model: str | None = meaning(
-        "A Model, or with `url` the name that the endpoint goes by.", None, min_length=1
-    )
-    adapter: Name | None = reference("adapter", "An Adapter, on its base.", None)
-    url: Endpoint | None = private(meaning("An OpenAI-compatible API, up to `/v1`.", None))
-    api_key_env: Variable | None = private(
-        provenance("The environment variable with its key.", None)
-    )
+class Teacher(ModelRef):
     license: str | None = policy(
         "The terms on which the endpoint's answers may be used.", None, min_length=1
     )
 
     @model_validator(mode="after")
-    def _is_one(self) -> Self:
-        if (self.model is None) == (self.adapter is None) or (self.url and self.adapter):
-            raise FieldError(
-                "a teacher is a `model`, an `adapter`, or a `url` with a `model`", "give one"
-            )
-        for key, value in (("apiKeyEnv", self.api_key_env), ("license", self.license)):
-            if value and not self.url:
-                raise FieldError(f"only a teacher with a `url` has a `{key}`", "remove it", key)
+    def _has_terms(self) -> Self:
+        self.require_url_for("license", self.license)
         return self
 
 

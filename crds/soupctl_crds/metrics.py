@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 MetricName = Literal[
     "exactMatch",
+    "classification",
     "contains",
     "regex",
     "numeric",
@@ -53,12 +54,15 @@ class Traits(NamedTuple):
 
 
 _ANY = (-inf, inf)
-_BY_LIKELIHOOD = Traits(refuses=("maxNewTokens",), generates=False, is_like_production=False)
+_BY_LIKELIHOOD = Traits(
+    refuses=("maxNewTokens", "rival"), generates=False, is_like_production=False
+)
 _LOSS = _BY_LIKELIHOOD._replace(lower_is_better=True)
 _CHOICES = ("choices", "choicesColumn")
 
 TRAITS: dict[str, Traits] = {
     "exactMatch": Traits(("ignore",)),
+    "classification": Traits(("ignore",), has_figures=True),
     "contains": Traits(("ignore", "text", "lowerIsBetter")),
     "regex": Traits(("pattern", "lowerIsBetter"), needs=("pattern",)),
     "numeric": Traits(("tolerance",)),
@@ -67,7 +71,14 @@ TRAITS: dict[str, Traits] = {
     "jsonSchema": Traits(("schemaFile",), needs=("schemaFile",)),
     "jsonFields": Traits(has_figures=True, names_fields_of_rows=True),
     "toolCall": Traits(has_figures=True, is_like_production=False),
-    "python": Traits(("scorer", "lowerIsBetter"), ("scorer",), range=_ANY, runs_user_code=True),
+    "python": Traits(
+        ("scorer", "lowerIsBetter"),
+        ("scorer",),
+        range=_ANY,
+        runs_user_code=True,
+        has_figures=True,
+        names_fields_of_rows=True,
+    ),
     "judge": Traits(("judge", "lowerIsBetter"), needs=("judge",)),
     "multipleChoice": _BY_LIKELIHOOD._replace(takes=_CHOICES, needs=_CHOICES),
     "loss": _LOSS._replace(range=(0, inf)),
@@ -80,7 +91,7 @@ TRAITS: dict[str, Traits] = {
     "repetition": Traits(lower_is_better=True, fewest_tokens=5),
     "memorization": Traits(
         ("words",),
-        refuses=("dataset",),
+        refuses=("dataset", "rival"),
         lower_is_better=True,
         is_like_production=False,
         scores_training_rows=True,
@@ -89,7 +100,7 @@ TRAITS: dict[str, Traits] = {
     "lmEval": Traits(
         ("task", "measure", "lowerIsBetter"),
         needs=("task",),
-        refuses=("dataset", "maxNewTokens", "sliceBy"),
+        refuses=("dataset", "maxNewTokens", "sliceBy", "rival"),
         range=_ANY,
         runs_user_code=True,
     ),

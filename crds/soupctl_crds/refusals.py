@@ -18,6 +18,7 @@ class Code(StrEnum):
     NOT_ADMITTED = "not-admitted"
     OCCUPIED = "occupied"
     PROTECTED = "protected"
+    REWARD_HACKED = "reward-hacked"
     UNGATED = "ungated"
     UNTRUSTED = "untrusted"
     VERSION_TAKEN = "version-taken"
@@ -44,6 +45,10 @@ class RefusedError(SoupError):
 
 class BadDataError(RefusedError):
     code = Code.BAD_DATA
+
+
+class RewardHackedError(RefusedError):
+    code = Code.REWARD_HACKED
 
 
 class DeployError(RefusedError):

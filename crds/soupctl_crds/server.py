@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
+from soupctl_crds.endpoints import Variable
 from soupctl_crds.fields import (
     FieldError,
     Name,
@@ -18,7 +19,7 @@ from soupctl_crds.fields import (
     policy,
     reference,
 )
-from soupctl_crds.gate import File, Variable
+from soupctl_crds.gate import File
 from soupctl_crds.manifest import ResourceSpec
 
 SPECIAL_IN_PRESETS = re.compile(r'[,;#"\\\x00-\x1f\x7f]|^\s|\s$')

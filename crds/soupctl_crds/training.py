@@ -27,6 +27,7 @@ from soupctl_crds.fields import (
     private,
     reference,
 )
+from soupctl_crds.scalars import typed
 
 ALL_LINEAR = ("all-linear",)
 
@@ -56,6 +57,7 @@ _ONLY_FOR: dict[str, tuple[Method, ...]] = {
     "desirable_weight": ("kto",),
     "undesirable_weight": ("kto",),
     "rewards": ("grpo",),
+    "audit": ("grpo",),
     "generations": ("grpo",),
     "temperature": ("grpo",),
     "max_new_tokens": ("grpo",),
@@ -180,6 +182,21 @@ class Reward(Schema):
 Rewards = Annotated[tuple[Reward, ...], _one_needs_no_brackets]
 
 
+class EarlyStopping(Schema):
+    patience: int = meaning(
+        "Stop after this many looks in a row at which the loss is no lower.", 3, ge=1, le=1000
+    )
+    share: float = meaning("The share of the training rows to set aside.", 0.1, gt=0, le=0.5)
+
+
+def _on_or_off(value: Any) -> Any:
+    switch = typed(value) if isinstance(value, str) else value
+    return ({} if switch else None) if isinstance(switch, bool) else value
+
+
+_Switch = BeforeValidator(_on_or_off, json_schema_input_type=EarlyStopping | bool | None)
+
+
 class Train(Schema):
     method: Method = meaning(
         "`sft` learns answers, `pretrain` raw text, `dpo` and `orpo` preference pairs, `kto` "
@@ -195,6 +212,11 @@ class Train(Schema):
     lora: Lora = meaning("The shape of the adapter.", Lora)
     epochs: float = meaning("Passes over the training rows.", 1, gt=0, le=1e6)
     max_steps: int | None = meaning("Optimizer steps, in place of `epochs`.", None, ge=1, le=10**9)
+    early_stopping: Annotated[EarlyStopping | None, _Switch] = meaning(
+        "Set some training rows aside, stop when their loss stops falling, and keep the best "
+        "step. `true` takes the defaults.",
+        None,
+    )
     batch_size: int = meaning(
         "Rows per optimizer step, however they are split to fit.", 16, ge=1, le=10**6
     )
@@ -251,6 +273,11 @@ class Train(Schema):
     rewards: Rewards = meaning(
         "For `grpo`: what makes an answer good. Their weighted sum is the reward.", ()
     )
+    audit: Rewards = meaning(
+        "For `grpo`: rewards that are scored and never trained on. If their sum falls while the "
+        "trained reward rises, the run stops as hacked.",
+        (),
+    )
     generations: int = meaning("For `grpo`: answers sampled for each row.", 8, ge=2, le=4096)
     temperature: float = meaning("For `grpo`: the sampling temperature.", 1, ge=0.01, le=100)
     max_new_tokens: int = meaning("For `grpo`: the most tokens in an answer.", 256, ge=1, le=10**8)
@@ -273,8 +300,13 @@ class Train(Schema):
         datasets = {role: Address.of("dataset", part.name) for role, part in self.datasets.items()}
         return datasets | ({"from": Address.of("adapter", self.parent)} if self.parent else {})
 
+    @property
+    def all_rewards(self) -> dict[str, tuple[Reward, ...]]:
+        """Return those that are trained on and those that audit, by their fields."""
+        return {"rewards": self.rewards, "audit": self.audit}
+
     def committed_files(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(reward.file for reward in self.rewards if reward.function))
+        return tuple(dict.fromkeys(r.file for r in (*self.rewards, *self.audit) if r.function))
 
     def settings(self) -> dict[str, Any]:
         """Every setting that shapes the weights, flat, with defaults written out."""
@@ -283,12 +315,16 @@ class Train(Schema):
             "parent",
             "lora",
             "rewards",
+            "audit",
+            "early_stopping",
             "epochs" if self.max_steps else "max_steps",
             "warmup_steps" if self.warmup_steps is None else "warmup",
         }
         settings = _written(self, exclude=apart | self._unused().keys())
         shape = _written(self.lora, include={"dropout"} if self.parent else None)
         settings |= {f"lora.{key}": value for key, value in shape.items()}
+        if self.early_stopping:
+            settings |= {f"earlyStopping.{k}": v for k, v in _written(self.early_stopping).items()}
         if any(portion.weight != 1 for portion in self.dataset):
             settings["dataset.weights"] = [portion.weight for portion in self.dataset]
         for index, reward in enumerate(self.rewards):

@@ -5,8 +5,8 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
+from soupctl_crds.endpoints import Endpoint
 from soupctl_crds.fields import FieldError, Place, Schema, policy, provenance
-from soupctl_crds.gate import Endpoint
 from soupctl_crds.kubernetes import Kubernetes
 from soupctl_crds.manifest import Spec
 from soupctl_crds.release import Sign

@@ -137,10 +137,10 @@ def _needs(workspace: Workspace, source: str, branch: str) -> Iterator[str]:
         match node.spec:
             case ReleaseSpec():
                 yield from _of_release(node.address, node.spec, branch)
-            case GateSpec(checks=checks):
-                keys = filter(None, (check.judge and check.judge.api_key_env for check in checks))
+            case GateSpec(api_keys=keys):
                 yield from (
-                    f"A judge's key: add {key} to the apply workflow's `env`." for key in keys
+                    f"A judge's or a rival's key: add {key} to the apply workflow's `env`."
+                    for key in keys
                 )
             case MonitorSpec():
                 yield f"A step in the drift workflow that fetches the logs of {node.address}."

@@ -15,6 +15,9 @@ def show(
         bool,
         typer.Option("--tokens", help="Print a few training rows, with the trained tokens marked."),
     ] = False,
+    failures: Annotated[
+        bool, typer.Option("--failures", help="Print every row that a gate's adapter got wrong.")
+    ] = False,
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
@@ -22,7 +25,10 @@ def show(
     from soupctl.operations import inspection
 
     with errors_as(output):
-        if tokens:
+        if failures:
+            shown = inspection.with_failures(directory, address)
+            emit(output, shown, lambda: resources.failures(shown["failures"]))
+        elif tokens:
             rows = inspection.tokens(directory, address, _ROWS_SHOWN)
             emit(output, {"address": address, "tokens": rows}, lambda: resources.tokens(rows))
         elif inspection.is_a_set(address):

@@ -49,6 +49,16 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Weak:
+    """One of a check's weakest slices, classes or figures."""
+
+    name: str
+    value: float
+    rows: int
+    mistakes: str
+
+
+@dataclass(frozen=True)
 class Scored:
     address: Address
     name: str
@@ -59,6 +69,10 @@ class Scored:
     interval: tuple[float, float] | None
     base: float
     release: float | None
+    rival: float | None = None
+    highlights: tuple[str, ...] = ()
+    """What the score alone does not tell."""
+    weakest: tuple[Weak, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ from soupctl_reconcilers.sources.resolver import Resolver
 from soupctl_reconcilers.store.evidence import Evidence
 
 _MOST_FAILURES, _AT_ONCE, _EXPLAINED = 512, 128, 3
-_RIGHT_OR_WRONG = ("exactMatch", "contains", "numeric", "tokenF1")
+_RIGHT_OR_WRONG = ("exactMatch", "classification", "contains", "numeric", "tokenF1")
 
 
 @dataclass

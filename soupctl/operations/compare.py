@@ -20,8 +20,8 @@ from soupctl_crds.diagnostics import SoupError, count, some, suggest
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_reconcilers.contract import Purpose
 from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, GateOutputs, ModelOutputs
+from soupctl_reconcilers.outputs.gate import SIGNIFICANCE
 from soupctl_reconcilers.scoring.analysis import Rows, versus_rows
-from soupctl_reconcilers.scoring.statistics import SIGNIFICANCE
 from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Store

@@ -15,7 +15,7 @@ from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_crds.manifest import API_VERSION
 from soupctl_crds.manifest_set import ManifestSetSpec
 from soupctl_reconcilers.contract import Context, Holding, Purpose, State
-from soupctl_reconcilers.contract.protocols import Describing, Reviewing, Tokenizing
+from soupctl_reconcilers.contract.protocols import Describing, Grading, Reviewing, Tokenizing
 from soupctl_reconcilers.registry import KINDS, reconciler_of
 from soupctl_reconcilers.store.builds import read_build
 
@@ -60,6 +60,15 @@ def find(directory: Path, address: Address) -> tuple[Step, PlannedGraph, Context
     if errors := planned.steps[address].errors:
         raise SoupError.of(errors)
     return planned.steps[address], planned, planner.context
+
+
+def with_failures(directory: Path, address: Address) -> dict[str, Any]:
+    kind = reconciler_of(address) if address.kind in KINDS else None
+    if not isinstance(kind, Grading):
+        raise SoupError("`--failures` shows a gate's wrong rows", "name `gate/GATE/ADAPTER`")
+    step, planned, context = find(directory, address)
+    failures = kind.failures(step.resource, step.facts, context)
+    return describe(step, planned, context) | {"failures": failures}
 
 
 def tokens(directory: Path, address: Address, rows: int) -> list[dict[str, Any]]:

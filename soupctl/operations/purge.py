@@ -54,7 +54,8 @@ def derived_from(
             erased.add(patch)
     for digest, score in scores.items():
         if tainted.intersection(score.derived_from):
-            erased |= {digest, score.evidence}
+            said = store.listed(ANSWERS, score.answers) if score.answers else ()
+            erased |= {digest, score.evidence, *said}
     affected = []
     for name, digest in sorted(inventory.releases.items()):
         with suppress(BlobError):

@@ -50,6 +50,8 @@ def checks_for(task: Task, held: HeldOut) -> list[dict[str, Any]]:
     most = max(MOST_SCORED, ceil(held.rows * _ENOUGH_TO_WIN / max(held.winnable, 1)))
     scored = min(held.independent, most)
     checks = [_gain_and_no_drop(task, scored)]
+    if task is Task.LABELS:  # Accuracy hides a small class that is never got right.
+        checks.append({"name": "classes", "metric": "classification", "minGainOverBase": _GAIN})
     if task is Task.PREFERENCES:
         coin = {"name": "above-chance", "metric": task.metric, "min": 0.5, "confidence": 0.9}
         checks.append(coin)

@@ -8,6 +8,7 @@ from soupctl.views import channels, graphs, grouping, plans
 from soupctl.views.grouping import Group
 from soupctl.views.text import plain
 from soupctl_reconcilers.contract import Holding
+from soupctl_reconcilers.outputs.verdicts import bar
 
 LIMIT = 60_000
 """In bytes, with room to spare under GitHub's 65,536 characters for a comment."""
@@ -16,6 +17,7 @@ _UNFOLDED = 3
 """Drift, what is blocked and what is waiting."""
 _DRAWN = 40
 _CELL = 400
+_DETAILED = 10
 _UNFOLDED_ROWS = 20
 
 
@@ -59,6 +61,8 @@ def _body(report: Report, rows: int) -> Iterator[str]:
         ]
         scores = sorted(report.checks, key=lambda check: check.status == "passed")
         yield from _table("Gates", heading, list(map(_score, scores)), rows)
+        for check in [each for each in scores if each.is_current][: min(rows, _DETAILED)]:
+            yield from _details(check)
     if 1 < len(changes) <= _DRAWN:
         drawing = graphs.mermaid(
             {c.address: c.inputs for c in changes}, {c.address: c.work for c in changes}
@@ -102,6 +106,21 @@ def _score(check: Scored) -> str:
     status = check.status if check.is_current else f"{check.status} last time; to be scored"
     name = _text(f"{check.address.short}: {check.name}")
     return f"| {name} | {check.value:.4g} | {interval} | {check.base:.4g} | {release} | {status} |"
+
+
+def _details(check: Scored) -> list[str]:
+    """Tell how it fared against its rival, and draw its weakest groups."""
+    if not (check.highlights or check.weakest):
+        return []
+    name = _text(f"{check.address.short}: {check.name}")
+    lines = ["", f"**{name}**", "", *(f"- {_text(line)}" for line in check.highlights)]
+    rows = [
+        f"| {_text(w.name)} | {bar(w.value)} {w.value:.3g} | {w.rows:,} | {_text(w.mistakes)} |"
+        for w in check.weakest
+    ]
+    return (
+        [*lines, "", "| Weakest | Score | Rows | |", "|---|---|--:|---|", *rows] if rows else lines
+    )
 
 
 def _remark(group: Group[Remark]) -> str:

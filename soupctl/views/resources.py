@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from soupctl.views.scores import checks, regressions, signals
+from soupctl.views.scores import checks, failures, prompts, regressions, signals
 from soupctl.views.text import paint, plain, table, value
 from soupctl_crds.diagnostics import some
 
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from soupctl.operations.history import Version
     from soupctl.operations.inspection import Status
 
-__all__ = ["checks", "history", "show", "status", "tokens"]
+__all__ = ["checks", "failures", "history", "show", "status", "tokens"]
 
 _BAR = 30
 
@@ -26,14 +26,24 @@ def status(rows: "list[Status]") -> list[str]:
 def show(shown: dict[str, Any]) -> list[str]:
     blocks: dict[str, Callable[[Any], list[str]]] = {
         "checks": checks,
+        "optimizedPrompts": prompts,
         "regressions": regressions,
+        "advice": lambda found: list(map(plain, found)),
         "signals": signals,
         "lengths": _histogram,
         "labels": _labels,
         "spellings": _spellings,
         "conflicts": _conflicts,
     }
-    hidden = {"curve", "validationCurve", "publicKey", "flaws", *blocks}
+    hidden = {
+        "curve",
+        "validationCurve",
+        "stoppingCurve",
+        "shortcuts",
+        "publicKey",
+        "flaws",
+        *blocks,
+    }
     lines = table(_fields(shown, hidden))
     for key, block in blocks.items():
         lines += ["", *block(shown[key])] if shown.get(key) else []

@@ -1,6 +1,8 @@
-"""A gate's table, the rows that got worse, and a monitor's signals, on a terminal."""
+"""A gate's table, the rows that are wrong or got worse, and a monitor's signals, on a terminal."""
 
 from collections.abc import Iterator
+from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from soupctl.views.text import paint, plain, table
@@ -9,7 +11,7 @@ from soupctl_crds.diagnostics import count
 if TYPE_CHECKING:
     from soupctl_reconcilers.outputs.gate import CheckResult, Estimate
 
-_ROWS_SHOWN = 10
+_ROWS_SHOWN, _GROUPS_SHOWN = 10, 20
 _WIDTH = 160
 
 
@@ -18,9 +20,28 @@ def checks(results: list[dict[str, Any]]) -> list[str]:
 
     parsed = [CheckResult.model_validate(result) for result in results]
     heading = ("CHECK", "ROWS", "SCORE", "95% INTERVAL", "METRIC", "REQUIRED", "STATUS")
+    lines = table([heading, *(row for check in parsed for row in _rows(check))])
+    for check in parsed:
+        lines += ["", *_groups(check)] if check.groups else []
     remarks = [plain(f"{check.name}: {remark}") for check in parsed for remark in _remarks(check)]
-    rows = table([heading, *(row for check in parsed for row in _rows(check))])
-    return [*rows, "", *remarks] if remarks else rows
+    return [*lines, "", *remarks] if remarks else lines
+
+
+def failures(rows: list[dict[str, Any]]) -> list[str]:
+    lines = []
+    for check, group in groupby(rows, itemgetter("check")):
+        wrong = list(group)
+        lines += ["", paint(f"{check}: {count(len(wrong), 'row')} wrong", bold=True)]
+        lines += table((cells for row in wrong for cells in _quoted(row)), "  ")
+    return lines[1:] or ["No check calls any row wrong."]
+
+
+def prompts(found: dict[str, str]) -> list[str]:
+    lines = []
+    for check, prompt in found.items():
+        lines += ["", paint(f"{check}: the best prompt that was found for the rival", bold=True)]
+        lines += [plain(f"  {line}") for line in (prompt or "(none)").splitlines()]
+    return lines[1:]
 
 
 def regressions(found: list[dict[str, Any]]) -> list[str]:
@@ -29,7 +50,7 @@ def regressions(found: list[dict[str, Any]]) -> list[str]:
         rows = each["rows"]
         title = f"{each['check']}: worse than {each['baseline']} on {count(len(rows), 'row')}"
         lines += ["", paint(title, bold=True)]
-        lines += table((cells for row in rows[:_ROWS_SHOWN] for cells in _pair(row)), "  ")
+        lines += table((cells for row in rows[:_ROWS_SHOWN] for cells in _quoted(row)), "  ")
         if len(rows) > _ROWS_SHOWN:
             lines.append(f"  and {len(rows) - _ROWS_SHOWN:,} more, which `-o json` lists")
     return lines[1:]
@@ -47,17 +68,44 @@ def signals(found: list[dict[str, Any]]) -> list[str]:
 
 
 def _rows(check: "CheckResult") -> Iterator[tuple[str, ...]]:
+    from soupctl_reconcilers.outputs import verdicts
+
     yield check.name, *_figures(check.adapter_score), check.metric, check.required, check.status
-    for name, group in check.groups.items():
-        yield f"  {name}", *_figures(group), "", "", ""
-    for who, score, versus in (
-        ("base", check.base_score, check.versus_base),
-        ("release", check.release_score, check.versus_release),
-        ("commonest answer", check.commonest_score, check.versus_commonest),
-    ):
-        if score and versus:
-            yield f"  the {who}", *_figures(score), "", "", ""
-            yield "    difference", *_figures(versus, "+"), f"p = {versus.p_value:.2g}", "", ""
+    for who, (score, versus) in check.comparisons.items():
+        yield f"  the {verdicts.name_of(check, who)}", *_figures(score), "", "", ""
+        odds = f"p = {versus.p_value:.2g}"
+        yield "    difference", *_figures(versus, "+"), odds, verdicts.outcome(check, versus), ""
+
+
+def _groups(check: "CheckResult") -> list[str]:
+    """Draw its slices, classes and figures, the weakest first."""
+    from soupctl_reconcilers.outputs import verdicts
+
+    groups = verdicts.weakest_first(check)
+    more = ("PRECISION", "MISTAKES") if check.classes else ("", "")
+    heading = (
+        check.name,
+        "ROWS",
+        "RECALL" if check.classes else "SCORE",
+        "95% INTERVAL",
+        "",
+        *more,
+    )
+    rows = [
+        (
+            f"  {name}",
+            *_figures(g),
+            verdicts.bar(g.value),
+            verdicts.precision(g),
+            verdicts.mistakes(g),
+        )
+        for name, g in groups[:_GROUPS_SHOWN]
+    ]
+    rest = len(groups) - len(rows)
+    return [
+        *table([heading, *rows]),
+        *([f"  and {rest:,} better ones, which `-o json` lists"] if rest else []),
+    ]
 
 
 def _figures(found: "Estimate", sign: str = "") -> tuple[str, str, str]:
@@ -66,21 +114,25 @@ def _figures(found: "Estimate", sign: str = "") -> tuple[str, str, str]:
 
 
 def _remarks(check: "CheckResult") -> Iterator[str]:
+    from soupctl_reconcilers.outputs import verdicts
+
     is_partial = "maxDropFromRelease" in check.thresholds and not check.release_score
     unfinished = any(score.unfinished for score in check.scores.values())
     if check.status != "passed" or is_partial or unfinished:
         yield check.detail
+    yield from verdicts.highlights(check)
     if check.sample.overlap:
         yield f"{count(check.sample.overlap, 'row')} left out, which the adapter has seen"
     if clusters := check.adapter_score.clusters:
         yield f"its intervals go by {count(clusters, 'group')} of rows that belong together"
 
 
-def _pair(row: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
+def _quoted(row: dict[str, Any]) -> Iterator[tuple[str, str, str]]:
     yield f"row {row['row']}", "prompt", _cut(row["prompt"])
     if row["expected"]:
         yield "", "expected", _cut(row["expected"])
-    yield "", f"baseline {row['baselineScore']:.4g}", _cut(row["baselineOutput"] or "")
+    if "baselineScore" in row:
+        yield "", f"baseline {row['baselineScore']:.4g}", _cut(row["baselineOutput"] or "")
     yield "", f"adapter {row['score']:.4g}", _cut(row["output"] or "")
 
 

@@ -222,6 +222,39 @@ spec:
                     type: integer
                     minimum: 1
                     maximum: 1000000000
+                  earlyStopping:
+                    description: Set some training rows aside, stop when their loss stops falling, and keep the best step. `true` takes the defaults.
+                    x-kubernetes-preserve-unknown-fields: true
+                    anyOf:
+                    - maxProperties: 0
+                    - maxProperties: 1
+                      required:
+                      - patience
+                    - maxProperties: 1
+                      required:
+                      - share
+                    - maxProperties: 2
+                      required:
+                      - patience
+                      - share
+                    properties:
+                      patience:
+                        description: 'Stop after this many looks in a row at which the loss is no lower. Default: `3`.'
+                        type: integer
+                        minimum: 1
+                        maximum: 1000
+                      share:
+                        description: 'The share of the training rows to set aside. Default: `0.1`.'
+                        type: number
+                        maximum: 0.5
+                        minimum: 0
+                        exclusiveMinimum: true
+                    minItems: 1
+                    maxItems: 0
+                    minLength: 1
+                    maxLength: 0
+                    minimum: 1
+                    maximum: 0
                   batchSize:
                     description: 'Rows per optimizer step, however they are split to fit. Default: `16`.'
                     type: integer
@@ -351,6 +384,379 @@ spec:
                     exclusiveMinimum: true
                   rewards:
                     description: 'For `grpo`: what makes an answer good. Their weighted sum is the reward.'
+                    x-kubernetes-preserve-unknown-fields: true
+                    anyOf:
+                    - maxProperties: 0
+                    - maxProperties: 1
+                      required:
+                      - builtin
+                    - maxProperties: 1
+                      required:
+                      - pattern
+                    - maxProperties: 1
+                      required:
+                      - function
+                    - maxProperties: 1
+                      required:
+                      - columns
+                    - maxProperties: 1
+                      required:
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - pattern
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - function
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - columns
+                    - maxProperties: 2
+                      required:
+                      - builtin
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - pattern
+                      - function
+                    - maxProperties: 2
+                      required:
+                      - pattern
+                      - columns
+                    - maxProperties: 2
+                      required:
+                      - pattern
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - function
+                      - columns
+                    - maxProperties: 2
+                      required:
+                      - function
+                      - weight
+                    - maxProperties: 2
+                      required:
+                      - columns
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - pattern
+                      - columns
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - pattern
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - function
+                      - columns
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - function
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - builtin
+                      - columns
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - pattern
+                      - function
+                      - columns
+                    - maxProperties: 3
+                      required:
+                      - pattern
+                      - function
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - pattern
+                      - columns
+                      - weight
+                    - maxProperties: 3
+                      required:
+                      - function
+                      - columns
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                      - columns
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - pattern
+                      - columns
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - builtin
+                      - function
+                      - columns
+                      - weight
+                    - maxProperties: 4
+                      required:
+                      - pattern
+                      - function
+                      - columns
+                      - weight
+                    - maxProperties: 5
+                      required:
+                      - builtin
+                      - pattern
+                      - function
+                      - columns
+                      - weight
+                    properties:
+                      builtin:
+                        description: 1 if the answer equals the row's own (`exactMatch`), holds it (`contains`), has the same last number (`numeric`), is a JSON object or array (`jsonValid`) or matches `pattern` (`regex`); else 0.
+                        type: string
+                        enum:
+                        - exactMatch
+                        - contains
+                        - numeric
+                        - jsonValid
+                        - regex
+                      pattern:
+                        description: What `regex` searches for.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                        minLength: 1
+                      function:
+                        description: "`FILE.py:NAME`, called as `NAME(output, expected, row)`. The file's digest is part of the identity."
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      columns:
+                        description: The kept columns that `function` reads. Their values are part of the identity.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      weight:
+                        description: 'Its factor in the sum of the rewards. Default: `1`.'
+                        type: number
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      anyOf:
+                      - maxProperties: 0
+                      - maxProperties: 1
+                        required:
+                        - builtin
+                      - maxProperties: 1
+                        required:
+                        - pattern
+                      - maxProperties: 1
+                        required:
+                        - function
+                      - maxProperties: 1
+                        required:
+                        - columns
+                      - maxProperties: 1
+                        required:
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - pattern
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - function
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - columns
+                      - maxProperties: 2
+                        required:
+                        - builtin
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - pattern
+                        - function
+                      - maxProperties: 2
+                        required:
+                        - pattern
+                        - columns
+                      - maxProperties: 2
+                        required:
+                        - pattern
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - function
+                        - columns
+                      - maxProperties: 2
+                        required:
+                        - function
+                        - weight
+                      - maxProperties: 2
+                        required:
+                        - columns
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - pattern
+                        - columns
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - pattern
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - function
+                        - columns
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - function
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - builtin
+                        - columns
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - pattern
+                        - function
+                        - columns
+                      - maxProperties: 3
+                        required:
+                        - pattern
+                        - function
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - pattern
+                        - columns
+                        - weight
+                      - maxProperties: 3
+                        required:
+                        - function
+                        - columns
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                        - columns
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - pattern
+                        - columns
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - builtin
+                        - function
+                        - columns
+                        - weight
+                      - maxProperties: 4
+                        required:
+                        - pattern
+                        - function
+                        - columns
+                        - weight
+                      - maxProperties: 5
+                        required:
+                        - builtin
+                        - pattern
+                        - function
+                        - columns
+                        - weight
+                      properties:
+                        builtin:
+                          description: 1 if the answer equals the row's own (`exactMatch`), holds it (`contains`), has the same last number (`numeric`), is a JSON object or array (`jsonValid`) or matches `pattern` (`regex`); else 0.
+                          type: string
+                          enum:
+                          - exactMatch
+                          - contains
+                          - numeric
+                          - jsonValid
+                          - regex
+                        pattern:
+                          description: What `regex` searches for.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                        function:
+                          description: "`FILE.py:NAME`, called as `NAME(output, expected, row)`. The file's digest is part of the identity."
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        columns:
+                          description: The kept columns that `function` reads. Their values are part of the identity.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                            minProperties: 1
+                            maxProperties: 0
+                            minItems: 1
+                            maxItems: 0
+                        weight:
+                          description: 'Its factor in the sum of the rewards. Default: `1`.'
+                          type: number
+                      minItems: 1
+                      maxItems: 0
+                  audit:
+                    description: 'For `grpo`: rewards that are scored and never trained on. If their sum falls while the trained reward rises, the run stops as hacked.'
                     x-kubernetes-preserve-unknown-fields: true
                     anyOf:
                     - maxProperties: 0

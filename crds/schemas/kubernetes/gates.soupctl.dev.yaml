@@ -68,6 +68,7 @@ spec:
                       type: string
                       enum:
                       - exactMatch
+                      - classification
                       - contains
                       - regex
                       - numeric
@@ -115,7 +116,7 @@ spec:
                       minimum: 1
                       maximum: 100000000
                     ignore:
-                      description: For `exactMatch` and `contains`. White space around an answer never counts.
+                      description: For `exactMatch`, `classification` and `contains`. Outer white space never counts.
                       x-kubernetes-preserve-unknown-fields: true
                       minProperties: 1
                       maxProperties: 0
@@ -252,6 +253,111 @@ spec:
                       minItems: 1
                       maxItems: 0
                       minLength: 1
+                    rival:
+                      description: Another model that answers the same rows, to compare.
+                      type: object
+                      properties:
+                        model:
+                          description: A Model, or with `url` the name that the endpoint goes by.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                        adapter:
+                          description: An Adapter, on its base.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                        url:
+                          description: An OpenAI-compatible API, up to `/v1`.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        apiKeyEnv:
+                          description: The environment variable with its key.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                        system:
+                          description: Its own system prompt, in place of the rows'.
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                          minLength: 1
+                        examples:
+                          description: 'How many training rows it is shown as examples. Default: `0`.'
+                          type: integer
+                          minimum: 0
+                          maximum: 1000
+                        optimize:
+                          description: Search for its best system prompt, on training rows. Needs the extra `optimize`.
+                          type: object
+                          properties:
+                            budget:
+                              description: "The most requests that the search makes, the reflector's included. Default: `300`."
+                              type: integer
+                              minimum: 30
+                              maximum: 1000000
+                            reflector:
+                              description: 'Who reads the mistakes and writes new prompts. Omitted: the rival itself.'
+                              type: object
+                              properties:
+                                model:
+                                  description: A Model, or with `url` the name that the endpoint goes by.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  minProperties: 1
+                                  maxProperties: 0
+                                  minItems: 1
+                                  maxItems: 0
+                                  minLength: 1
+                                adapter:
+                                  description: An Adapter, on its base.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  minProperties: 1
+                                  maxProperties: 0
+                                  minItems: 1
+                                  maxItems: 0
+                                  pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                                url:
+                                  description: An OpenAI-compatible API, up to `/v1`.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  minProperties: 1
+                                  maxProperties: 0
+                                  minItems: 1
+                                  maxItems: 0
+                                apiKeyEnv:
+                                  description: The environment variable with its key.
+                                  x-kubernetes-preserve-unknown-fields: true
+                                  minProperties: 1
+                                  maxProperties: 0
+                                  minItems: 1
+                                  maxItems: 0
+                        prices:
+                          description: 'With `url`: gives its cost for a thousand requests.'
+                          type: object
+                          required:
+                          - input
+                          - output
+                          properties:
+                            input:
+                              description: For a million tokens of prompts.
+                              type: number
+                              minimum: 0
+                            output:
+                              description: For a million tokens of answers, reasoning included.
+                              type: number
+                              minimum: 0
                     min:
                       description: The lowest score that passes.
                       type: number
@@ -270,6 +376,14 @@ spec:
                       description: How much worse the score may be than that of what the adapter's Release last published.
                       type: number
                       minimum: 0
+                    minGainOverRival:
+                      description: How much better the score must be than the rival's. The gain must also be distinguishable from zero.
+                      type: number
+                      minimum: 0
+                    maxDropFromRival:
+                      description: How much worse than the rival the score may be.
+                      type: number
+                      minimum: 0
                     against:
                       description: 'With `maxDropFromRelease`: compare with the version that this channel holds instead.'
                       x-kubernetes-preserve-unknown-fields: true
@@ -286,7 +400,7 @@ spec:
                       minItems: 1
                       maxItems: 0
                     worstSlice:
-                      description: The worst score that any slice, or any figure of `toolCall` or `jsonFields`, may have.
+                      description: The worst score that any slice, class, field or other figure of the metric may have.
                       type: number
                     confidence:
                       description: Thresholds apply to the unfavourable end of this interval, as in `0.95`.

@@ -128,6 +128,12 @@ class Describing(ABC):
         """What `show` gives beyond the outputs."""
 
 
+class Grading(ABC):
+    @abstractmethod
+    def failures(self, resource: AnyResource, facts: Any, context: Context) -> list[dict[str, Any]]:
+        """Return every row that was answered wrongly, for `show --failures`."""
+
+
 class Tokenizing(ABC):
     @abstractmethod
     def tokens(self, resource: AnyResource, context: Context, rows: int) -> list[dict[str, Any]]:

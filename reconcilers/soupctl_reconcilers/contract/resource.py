@@ -130,6 +130,8 @@ class Prior(Generic[SpecT, OutputsT]):
     outputs: OutputsT
     here: bool
     """Whether it was recorded in this store, and not in another machine's."""
+    record: str | None = None
+    """The digest of its build's record, for a kind that keeps one."""
 
 
 @dataclass(frozen=True)

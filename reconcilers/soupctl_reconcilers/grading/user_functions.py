@@ -4,17 +4,26 @@ import inspect
 import sys
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
 from copy import deepcopy
+from itertools import starmap
 from math import isfinite
 from symtable import symtable
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from soupctl_crds.diagnostics import Location, SoupError
 from soupctl_crds.identity import digest_bytes, short
 from soupctl_reconcilers.grading.workspace_files import Loads
+
+MAX_FIGURES, _LONGEST_NAME = 100, 80
+
+
+class Marks(NamedTuple):
+    score: float
+    figures: dict[str, float]
+    """The other keys of a mapping, but for those that are None in this row."""
 
 
 def require_function(source: str, path: str, name: str) -> None:
@@ -31,8 +40,8 @@ def require_function(source: str, path: str, name: str) -> None:
 
 def load(
     source: str, path: str, name: str, loads: Loads, remedy: str = "mend it"
-) -> Callable[[str, str, object, str], float]:
-    """From the text that was hashed, whatever the file holds by now."""
+) -> Callable[[str, str, object, str], Marks]:
+    """Load the function from the text that was hashed, whatever the file holds by now."""
     module = ModuleType(f"soupctl_workspace_{short(digest_bytes(source.encode()))}")
     module.__file__ = str(loads.root / path)
     sys.modules[module.__name__] = module  # dataclasses look their module up.
@@ -45,16 +54,30 @@ def load(
     except (TypeError, ValueError):
         raise _unfit(path, name) from None
 
-    def call(output: str, expected: str, row: object, which: str) -> float:
+    def call(output: str, expected: str, row: object, which: str) -> Marks:
         with _running(path, loads, f"on {which}", remedy):
             result = function(output, expected, deepcopy(row))
-            if hasattr(result, "__float__") and isfinite(result):
-                return float(result)
-        given = result if isinstance(result, float | None) else f"a {type(result).__name__}"
-        message = f"`{name}` returned {given} for {which}, which is no score"
-        raise SoupError(message, "return a finite number or a bool", location=Location(path))
+            named = dict(result) if isinstance(result, Mapping) else {"score": result}
+            given: dict[str, Any] = {"score": None} | {
+                key: v for key, v in named.items() if v is not None
+            }
+            if not (fault := next(filter(None, starmap(_fault, given.items())), None)):
+                figures = {key: float(value) for key, value in given.items()}
+                return Marks(figures.pop("score"), figures)
+        advice = "return a finite number or a bool, or a mapping of them with a `score`"
+        message = f"`{name}` returned {fault} for {which}, which is no score"
+        raise SoupError(message, advice, location=Location(path))
 
     return call
+
+
+def _fault(key: object, value: Any) -> str | None:
+    if not (isinstance(key, str) and 0 < len(key) <= _LONGEST_NAME):
+        return f"a key that is not a name of up to {_LONGEST_NAME} characters"
+    if hasattr(value, "__float__") and isfinite(value):
+        return None
+    what = str(value) if isinstance(value, float | None) else f"a {type(value).__name__}"
+    return what if key == "score" else f"{what} as `{key}`"
 
 
 def _unfit(path: str, name: str) -> SoupError:

@@ -40,6 +40,8 @@ class AdapterOutputs(Content):
     approximation_error: float | None = None
     """For a merge: the norm of what its rank leaves out, as a share of the whole."""
     steps: int | None = None
+    best_step: int | None = None
+    """With early stopping: the step whose weights it has, and whose losses these are."""
     rows: int | None = None
     dropped_rows: int | None = None
     loss: float | None = None
@@ -55,4 +57,5 @@ class AdapterOutputs(Content):
             error = self.approximation_error
             return f"rank {self.rank}" + (f", approximation error {error:.1%}" if error else "")
         held_out = "" if self.validation_loss is None else f", {self.validation_loss:.4g} held out"
-        return f"{self.steps:,} steps, loss {self.loss:.4g}{held_out}"
+        best = f" (the best was {self.best_step:,})" if self.best_step else ""
+        return f"{self.steps:,} steps{best}, loss {self.loss:.4g}{held_out}"

@@ -1,5 +1,6 @@
 """The outputs of a Gate, which a release attests as they are: aggregates, and never a row."""
 
+from math import ceil, log10
 from typing import Any, Literal
 
 from soupctl_crds.gate import Check
@@ -8,6 +9,10 @@ from soupctl_crds.refusals import Code, Refusal
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
 Interval = tuple[float, float]
+SIGNIFICANCE = 0.05
+"""Two-sided, so that equal models pass a gain check half as often as this."""
+_POWER = 1.96 + 0.84
+"""In standard errors: a difference of this size is significant four times in five."""
 
 
 class Estimate(Data):
@@ -22,6 +27,33 @@ class Estimate(Data):
     """Every row scored 0 or 1."""
     clusters: int | None = None
     """How many of the rows are independent, where some are copies or belong to one group."""
+
+
+class Recall(Estimate):
+    """The share of one class's rows that got its label."""
+
+    precision: float | None = None
+    """None if no row was given its label."""
+    taken_for: dict[str, int] = {}
+    """How many of its rows got each other label. The rest of its misses got no known label."""
+
+    @property
+    def confusions(self) -> list[tuple[str, int]]:
+        return sorted(self.taken_for.items(), key=lambda pair: (-pair[1], pair[0]))
+
+    @property
+    def unlabelled(self) -> int:
+        return round(self.rows * (1 - self.value)) - sum(self.taken_for.values())
+
+
+class Requests(Data):
+    """What an endpoint's requests took. Tokens are means, and None unless it counted them all."""
+
+    count: int
+    median_seconds: float
+    p95_seconds: float
+    input_tokens: float | None = None
+    output_tokens: float | None = None
 
 
 class Score(Estimate):
@@ -46,6 +78,9 @@ class Score(Estimate):
     """The rows whose answer ended while still thinking. Each has the worst score."""
     direction: int | None = None
     """With `unfinished`: 1 if the worst is the lowest, and -1 if the highest."""
+    answers: str | None = None
+    """For a rival: the key under which the store keeps its replies."""
+    requests: Requests | None = None
 
 
 class Comparison(Estimate):
@@ -56,6 +91,19 @@ class Comparison(Estimate):
     """The rows on which the adapter scores higher, and lower."""
     p_value: float
     """How often two equal models would differ by as much, in either direction."""
+
+    @property
+    def is_a_tie(self) -> bool:
+        return self.p_value > SIGNIFICANCE
+
+    @property
+    def rows_to_settle(self) -> int | None:
+        """Return how many rows would, four times in five, prove a difference as large as this."""
+        if not (self.is_a_tie and self.standard_error and abs(self.value) > 1e-9):
+            return None
+        rows = max(self.rows * (_POWER * self.standard_error / self.value) ** 2, 1.5 * self.rows)
+        step = 10 ** max(0, int(log10(rows)) - 1)
+        return int(ceil(rows / step) * step)
 
 
 class Sample(Data):
@@ -80,24 +128,53 @@ class Readings(Data):
     commonest_score: Score | None = None
     """That of always giving the commonest training answer, where answers repeat."""
     versus_commonest: Comparison | None = None
+    rival_score: Score | None = None
+    versus_rival: Comparison | None = None
     versus_shuffled: Comparison | None = None
     """Against the adapter's own answers, each given to other rows."""
     trials: int | None = None
     """How many builds it was one of, if several were tried on these rows."""
     slice_by: str | None = None
     slices: dict[str, Estimate] | None = None
+    accuracy: Estimate | None = None
+    classes: dict[str, Recall] | None = None
+    """These two are the adapter's, for `classification`."""
 
     @property
     def scores(self) -> dict[str, Score]:
-        others = {"release": self.release_score, "commonest answer": self.commonest_score}
-        known = {who: score for who, score in others.items() if score}
-        return {"adapter": self.adapter_score, "base": self.base_score, **known}
+        others = {who: score for who, (score, _) in self.comparisons.items()}
+        return {"adapter": self.adapter_score, **others}
+
+    @property
+    def comparisons(self) -> dict[str, tuple[Score, Comparison]]:
+        """Return each other model's score, with the adapter's difference from it."""
+        pairs = {
+            "base": (self.base_score, self.versus_base),
+            "release": (self.release_score, self.versus_release),
+            "rival": (self.rival_score, self.versus_rival),
+            "commonest answer": (self.commonest_score, self.versus_commonest),
+        }
+        return {who: (score, gap) for who, (score, gap) in pairs.items() if score and gap}
 
     @property
     def groups(self) -> dict[str, Estimate]:
         """The slices and the metric's own parts, by a name fit for messages."""
         slices = {f"{self.slice_by}={name}": each for name, each in (self.slices or {}).items()}
-        return dict(sorted((slices | (self.adapter_score.parts or {})).items()))
+        own = {**(self.adapter_score.parts or {}), **(self.classes or {})}
+        return dict(sorted((slices | own).items()))
+
+
+class NamedRival(Data):
+    """All that a release says of a rival besides its score: never its address or its prompt."""
+
+    name: str
+    key: str
+    """A digest of who it is and how it is prompted."""
+    examples: int | None = None
+    budget: int | None = None
+    """Of the search for its prompt."""
+    cost: float | None = None
+    """For a thousand requests, in the currency of its `prices`."""
 
 
 class CheckResult(Readings):
@@ -118,6 +195,7 @@ class CheckResult(Readings):
     sample: Sample
     key: str
     """Names the measurement in the store."""
+    rival: NamedRival | None = None
 
     @property
     def required(self) -> str:
@@ -128,10 +206,10 @@ class CheckResult(Readings):
 
     def could_have_blocked(self, check: Check) -> bool:
         """Return whether any adapter could have failed a blocking threshold on these rows."""
-        release = self.release_score.value if self.release_score else None
+        release, rival = (s.value if s else None for s in (self.release_score, self.rival_score))
         are_shares = all(score.binary or score.shares for score in self.scores.values())
         is_a_share = are_shares and check.range[0] < 0
-        return check.can_block(self.base_value, release, is_a_share=is_a_share)
+        return check.can_block(self.base_value, release, rival, is_a_share=is_a_share)
 
     @property
     def blocks(self) -> bool:
@@ -188,4 +266,6 @@ class GateOutputs(Outputs):
 
 def _remarks(check: CheckResult) -> str:
     unfinished = check.adapter_score.unfinished
-    return ", warned" * (check.status == "warned") + f", {unfinished} unfinished" * bool(unfinished)
+    rival = f", rival {check.rival_score.value:.4g}" if check.rival_score else ""
+    warned = ", warned" if check.status == "warned" else ""
+    return rival + warned + (f", {unfinished} unfinished" if unfinished else "")

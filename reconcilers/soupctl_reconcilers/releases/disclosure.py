@@ -1,7 +1,7 @@
 """What a release says in place of private text: its digest, which its owner can check."""
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.dataset import DatasetSpec
@@ -11,11 +11,12 @@ from soupctl_crds.identity import digest_bytes
 from soupctl_crds.metrics import TRAITS
 from soupctl_crds.workspace import Executor
 from soupctl_reconcilers.outputs import CheckResult, GateOutputs
-from soupctl_reconcilers.outputs.gate import Estimate
+from soupctl_reconcilers.outputs.gate import Estimate, Score
 from soupctl_reconcilers.records.sensitive import is_personal
 from soupctl_reconcilers.store.builds import Build
 
 FEWEST_NAMED_ROWS = 10
+GroupT = TypeVar("GroupT", bound=Estimate)
 _HOST = "host://"
 _DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _BUILT: dict[str, type[Schema]] = {"Adapter": AdapterSpec, "Dataset": DatasetSpec}
@@ -69,26 +70,30 @@ def _of_check(check: CheckResult) -> CheckResult:
     """Names that come from rows are numbered instead, since a short one's digest is guessed."""
     detail, withheld = check.detail, dict[str, str]()
 
-    def renamed(groups: dict[str, Estimate] | None, column: str = "") -> dict[str, Estimate] | None:
+    def renamed(groups: dict[str, GroupT] | None, column: str = "") -> dict[str, GroupT] | None:
         nonlocal detail
         shown = {}
         for name, found in (groups or {}).items():
             if found.rows < FEWEST_NAMED_ROWS or is_personal(column, name):
-                alias, prefix = (
-                    withheld.setdefault(name, f"#{len(withheld) + 1}"),
-                    column and f"{column}=",
-                )
+                alias = withheld.setdefault(name, f"#{len(withheld) + 1}")
+                prefix = column and f"{column}="
                 detail, name = detail.replace(f"`{prefix}{name}`", f"`{prefix}{alias}`"), alias
             shown[name] = found
         return shown or None
 
     scores = {
         field: score.model_copy(update={"parts": renamed(score.parts)})
-        for field in ("adapter_score", "base_score", "release_score", "commonest_score")
-        if (score := getattr(check, field)) and TRAITS[check.metric].names_fields_of_rows
+        for field, score in check
+        if isinstance(score, Score) and TRAITS[check.metric].names_fields_of_rows
+    }
+    classes = {
+        name: each.model_copy(
+            update={"taken_for": {withheld.get(label, label): n for label, n in each.confusions}}
+        )
+        for name, each in (renamed(check.classes) or {}).items()
     }
     slices, settings = renamed(check.slices, check.slice_by or ""), of_spec(Check, check.settings)
-    shown = {"slices": slices, "settings": settings, "detail": detail}
+    shown = {"slices": slices, "classes": classes or None, "settings": settings, "detail": detail}
     return check.model_copy(update=scores | shown)
 
 

@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from math import isfinite
 from typing import Any
 
@@ -12,7 +13,7 @@ from soupctl_reconcilers.records.messages import read_messages
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.vendors import apis
-from soupctl_reconcilers.responders.responder import Call, Reply
+from soupctl_reconcilers.responders.responder import Call, Reply, Usage
 
 Json = dict[str, Any]
 _SPOKEN = ("role", "content", "reasoning_content", "reasoning")
@@ -39,6 +40,17 @@ def reply(body: bytes) -> Reply | None:
         )
     except (ReadError, ValueError, LookupError, TypeError, RecursionError):
         return None
+
+
+def usage(body: bytes, seconds: float) -> Usage:
+    """Count a chat completion's tokens. Some servers count reasoning only in the total."""
+    with suppress(LookupError, TypeError, ValueError, OverflowError):
+        counts = json.loads(body)["usage"]
+        asked, said = int(counts["prompt_tokens"]), int(counts["completion_tokens"])
+        said = max(said, int(counts.get("total_tokens") or 0) - asked)
+        if 0 < asked < 2**32 and 0 <= said < 2**32:
+            return Usage(seconds=seconds, input_tokens=asked, output_tokens=said)
+    return Usage(seconds=seconds)
 
 
 def first_token(body: bytes) -> dict[str, float] | None:

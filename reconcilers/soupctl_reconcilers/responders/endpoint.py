@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
@@ -80,10 +81,12 @@ class Endpoint(Responder):
         return found
 
     def _reply(self, prompt: Record, max_tokens: int | None) -> Reply:
+        began = time.monotonic()
         body = self._post("chat/completions", prompt, chat_completions.request(prompt), max_tokens)
         if (reply := chat_completions.reply(body)) is None:
             raise EndpointError("gave a reply that is no chat completion")
-        return reply
+        usage = chat_completions.usage(body, round(time.monotonic() - began, 3))
+        return reply.model_copy(update={"usage": usage})
 
     def _post(self, path: str, prompt: Record, asked: Json, max_tokens: int | None) -> bytes:
         from soupctl_reconcilers.clients.http import PostError, post_json

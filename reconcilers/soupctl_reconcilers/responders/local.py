@@ -40,7 +40,10 @@ class Local(Responder):
 
         return Scorer(self.base, self.adapter, execution=self.execution)
 
-    def replies(self, prompts: Sequence[Record], max_tokens: int) -> Iterator[dict[int, Reply]]:
+    def replies(
+        self, prompts: Sequence[Record], max_tokens: int | None
+    ) -> Iterator[dict[int, Reply]]:
+        assert max_tokens, "only a server has a limit of its own"
         with self.scorer:
             for start in range(0, len(prompts), _BATCH):
                 batch = prompts[start : start + _BATCH]

@@ -17,13 +17,22 @@ class Call(NamedTuple):
     """As JSON."""
 
 
+class Usage(Data):
+    """What one request took. An endpoint need not count its tokens."""
+
+    seconds: float
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+
+
 class Reply(Data):
-    """The parts of one answer. The store keeps a teacher's in this form."""
+    """The parts of one answer. The store keeps a teacher's and a rival's in this form."""
 
     text: str
     reasoning: str = ""
     is_cut_off: bool = False
     calls: tuple[Call, ...] = ()
+    usage: Usage | None = None
 
     @property
     def is_usable(self) -> bool:
@@ -39,19 +48,26 @@ class Reply(Data):
         calls = (comparable(call.name, json.loads(call.arguments)) for call in self.calls)
         return Answer(
             self.text,
-            self.text,
+            "\n".join(filter(None, [self.text, *(f"{c.name}({c.arguments})" for c in self.calls)])),
             self.reasoning,
             Calls(calls) if self.is_usable or not self.calls else None,
             stopped=not self.is_cut_off,
-            unfinished=self.is_cut_off and bool(self.reasoning) and not self.text,
+            unfinished=self.is_cut_off and not (self.text or self.calls),
         )
+
+
+def prompt_of(record: Record) -> Record:
+    """Return the conversation up to its last answer."""
+    return {**record, "messages": record["messages"][: last_answer(record)]}
 
 
 class Responder(ABC):
     """A model that answers conversations greedily, wherever it runs."""
 
     @abstractmethod
-    def replies(self, prompts: Sequence[Record], max_tokens: int) -> Iterator[dict[int, Reply]]:
+    def replies(
+        self, prompts: Sequence[Record], max_tokens: int | None
+    ) -> Iterator[dict[int, Reply]]:
         """Yield replies by their prompts' positions, as soon as some are ready."""
 
     def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
@@ -59,7 +75,7 @@ class Responder(ABC):
 
         An answer that reasons first may take `to_think` more tokens.
         """
-        prompts = [r | {"messages": r["messages"][: last_answer(r)]} for _, r in rows]
+        prompts = [prompt_of(record) for _, record in rows]
         replies = dict[int, Reply]()
         for ready in self.replies(prompts, max_tokens + to_think):
             replies |= ready

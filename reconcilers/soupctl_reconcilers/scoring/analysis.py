@@ -1,18 +1,19 @@
 """What takes the evidence and no model: paired comparisons, slices, and rows that got worse."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.grading.turns import Markers
-from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Readings, Score
+from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Readings, Recall, Score
 from soupctl_reconcilers.records.prompts import near_copy_key
 from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.scoring import macro_f1
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import expected, with_answer
-from soupctl_reconcilers.scoring.statistics import Weighted, compare, estimate
+from soupctl_reconcilers.scoring.statistics import Scale, Weighted, compare, estimate
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import Store
 
@@ -33,11 +34,12 @@ def analyse(check: Check, store: Store, scores: Mapping[str, Score | None]) -> R
 def readings_of(check: Check, scores: Mapping[str, Score], rows: Mapping[str, Rows]) -> Readings:
     ours = rows["adapter"]
     versus = {
-        who: versus_rows(check, *_new_to_both(ours, rows[who]))
+        who: versus_rows(check, *_new_to_both(ours, rows[who], who))
         for who in scores
         if who != "adapter"
     }
     groups = slices(check, (row["record"] for row in ours))
+    is_macro_f1 = METRICS[check.metric].is_macro_f1
     return Readings(
         adapter_score=scores["adapter"],
         base_score=scores["base"],
@@ -46,13 +48,23 @@ def readings_of(check: Check, scores: Mapping[str, Score], rows: Mapping[str, Ro
         versus_release=versus.get("release"),
         commonest_score=scores.get("commonest answer"),
         versus_commonest=versus.get("commonest answer"),
+        rival_score=scores.get("rival"),
+        versus_rival=versus.get("rival"),
         versus_shuffled=_versus_shuffled(check, ours),
         slice_by=check.slice_by,
         slices={n: summarise(check, [ours[i] for i in at]) for n, at in groups.items()} or None,
+        accuracy=mean(check, ours) if is_macro_f1 else None,
+        classes=_classes(check, ours) if is_macro_f1 else None,
     )
 
 
 def summarise(check: Check, rows: Rows) -> Estimate:
+    if METRICS[check.metric].is_macro_f1:
+        return estimate(macro_f1.pseudo_values(_labelled(rows)), Scale.SHARE, _clusters(rows))
+    return mean(check, rows)
+
+
+def mean(check: Check, rows: Rows) -> Estimate:
     return estimate(_weighted(rows), METRICS[check.metric].scale, _clusters(rows))
 
 
@@ -62,7 +74,16 @@ def versus_rows(check: Check, ours: Rows, theirs: Rows) -> Comparison:
             f"their bases count tokens differently, so `{check.metric}` is no measure",
             "remove `maxDropFromRelease` from this check until the next release is out",
         )
-    return compare(_weighted(ours), _weighted(theirs), METRICS[check.metric].scale, _clusters(ours))
+    metric, clusters = METRICS[check.metric], _clusters(ours)
+    if not metric.is_macro_f1:
+        return compare(_weighted(ours), _weighted(theirs), metric.scale, clusters)
+    a, b = _labelled(ours), _labelled(theirs)
+    p_value = macro_f1.swap_test(a, b, clusters)
+    found = compare(
+        macro_f1.pseudo_values(a), macro_f1.pseudo_values(b), metric.scale, clusters, p_value
+    )
+    gaps = [own["score"] - other["score"] for own, other in zip(ours, theirs, strict=True)]
+    return found.model_copy(update={"higher": gaps.count(1), "lower": gaps.count(-1)})
 
 
 def slices(check: Check, records: Iterable[Record]) -> dict[str, list[int]]:
@@ -92,17 +113,51 @@ def regressions(check: Check, readings: Readings, store: Store) -> list[dict[str
     return [_side_by_side(row, before) for (gain, _), row, before in pairs if gain < 0]
 
 
+def failures(check: Check, score: Score, store: Store) -> list[dict[str, Any]]:
+    """Return the rows that fall short of the best score, the worst first.
+
+    A loss, or a scorer that goes beyond 0 and 1, calls no row wrong.
+    """
+    if not (check.range == (0, 1) or score.binary or score.shares):
+        return []
+    best, rows = max(check.direction, 0), Evidence.read(store, score.evidence).rows
+    wrong = sorted((r for r in rows if r["score"] != best), key=lambda r: -abs(best - r["score"]))
+    return [{"check": check.name, **_quoted(row)} for row in wrong]
+
+
+def _classes(check: Check, rows: Rows) -> dict[str, Recall]:
+    by_label, given = defaultdict(list), Counter(row["given"] for row in rows)
+    for row in rows:
+        by_label[row["label"]].append(row)
+    classes = {}
+    for label, own in sorted(by_label.items()):
+        answers = Counter(row["given"] for row in own if row["given"] in by_label)
+        hits = answers.pop(label, 0)
+        precision = hits / given[label] if given[label] else None
+        classes[label] = Recall(**dict(mean(check, own)), precision=precision, taken_for=answers)
+    return classes
+
+
 def _versus_shuffled(check: Check, ours: Rows) -> Comparison | None:
-    """Stock phrases score as well under any prompt, so this is what reading the prompt gained."""
-    if not (shuffle := METRICS[check.metric].shuffle) or len(ours) < 2:
+    """Stock phrases and guesses do as well under any prompt, so this is what reading it gained."""
+    metric = METRICS[check.metric]
+    if not metric.shuffle or len(ours) < 2:
         return None
-    records = (with_answer(row["record"], row["record"].get("chosen", [])) for row in ours)
-    wanted = [Markers().text_of(expected(record)) for record in records]
-    marks = shuffle([row["output"] for row in ours], wanted)
-    return versus_rows(check, ours, [r | {"score": m} for r, m in zip(ours, marks, strict=True)])
+    if metric.is_macro_f1:
+        given, wanted = ([row[key] for row in ours] for key in ("given", "label"))
+    else:
+        records = (with_answer(row["record"], row["record"].get("chosen", [])) for row in ours)
+        given = [row["output"] for row in ours]
+        wanted = [Markers().text_of(expected(record)) for record in records]
+    shuffled = [(mark, 1) for mark in metric.shuffle(given, wanted)]
+    return compare(_weighted(ours), shuffled, metric.scale, _clusters(ours))
 
 
 def _side_by_side(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    return _quoted(row) | {"baselineScore": before["score"], "baselineOutput": before.get("output")}
+
+
+def _quoted(row: dict[str, Any]) -> dict[str, Any]:
     record = with_answer(row["record"], row["record"].get("chosen", []))
     asked = [turn["content"] for turn in record.get("messages", ()) if turn["role"] == "user"]
     return {
@@ -111,18 +166,18 @@ def _side_by_side(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]
         "expected": expected(record) if asked else None,
         "score": row["score"],
         "output": row.get("output"),
-        "baselineScore": before["score"],
-        "baselineOutput": before.get("output"),
     }
 
 
-def _new_to_both(ours: Rows, theirs: Rows) -> tuple[Rows, Rows]:
+def _new_to_both(ours: Rows, theirs: Rows, who: str) -> tuple[Rows, Rows]:
     """After a new split, the last release has seen some of the holdout, and would win on those."""
     pairs = [pair for pair in zip(ours, theirs, strict=True) if not pair[1].get("seen")]
     if len(pairs) < min(FEWEST_HELD_OUT, len(ours) / 2):
         raise SoupError(
-            f"the release was trained on {len(ours) - len(pairs):,} of these {len(ours):,} rows",
-            "remove `maxDropFromRelease` from this check until the next release is out",
+            f"the {who} was trained on {len(ours) - len(pairs):,} of these {len(ours):,} rows",
+            "score on a `dataset` that neither has seen"
+            if who == "rival"
+            else "remove `maxDropFromRelease` from this check until the next release is out",
         )
     return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
@@ -130,6 +185,10 @@ def _new_to_both(ours: Rows, theirs: Rows) -> tuple[Rows, Rows]:
 def _clusters(rows: Rows) -> list[Hashable]:
     """The rows of one group, and copies of one row, tend to be right or wrong together."""
     return [row["record"].get("group") or near_copy_key(row["record"]) for row in rows]
+
+
+def _labelled(rows: Rows) -> macro_f1.Labelled:
+    return [(row["label"], row["given"]) for row in rows]
 
 
 def _weighted(rows: Iterable[dict[str, Any]]) -> Weighted:

@@ -2,19 +2,21 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from enum import Enum, auto
 from functools import cache
 from math import exp, fsum, inf, lgamma, log, log1p, sqrt
 from statistics import NormalDist
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Interval
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 LEVEL = 0.95
-SIGNIFICANCE = 0.05
-"""Two-sided, so that equal models pass a gain check half as often as this."""
-_FLIPS = 9_999
+FLIPS = 9_999
 _SEED = 0
 
 EstimateT = TypeVar("EstimateT", bound=Estimate)
@@ -39,17 +41,24 @@ def estimate(rows: Weighted, scale: Scale, clusters: Clusters = None) -> Estimat
 
 
 def compare(
-    ours: Weighted, theirs: Weighted, scale: Scale, clusters: Clusters = None
+    ours: Weighted,
+    theirs: Weighted,
+    scale: Scale,
+    clusters: Clusters = None,
+    p_value: float | None = None,
 ) -> Comparison:
+    """Pair the rows. A figure that is no mean of them brings a `p_value` of its own."""
     (value, pulls), (other, other_pulls) = _linearised(ours, scale), _linearised(theirs, scale)
     gaps = [weight * (a - b) for (a, weight), (b, _) in zip(ours, theirs, strict=True)]
+    if p_value is None:
+        p_value = _sign_flip_test([gap for gap in _summed(gaps, clusters) if gap])
     found = Comparison(
         value=_rounded(value - other),
         rows=len(ours),
         binary=_is_binary(ours) and _is_binary(theirs),
         higher=sum(gap > 0 for gap in gaps),
         lower=sum(gap < 0 for gap in gaps),
-        p_value=_rounded(_sign_flip_test([gap for gap in _summed(gaps, clusters) if gap])),
+        p_value=_rounded(p_value),
     )
     paired = [a - b for a, b in zip(pulls, other_pulls, strict=True)]
     return _with_interval(found, _summed(paired, clusters), scale)
@@ -61,6 +70,17 @@ def interval(found: Estimate, level: float, scale: Scale) -> Interval | None:
     else:
         ends = _wilson(found, level) if found.binary else _student(found, level, scale)
     return (_rounded(ends[0]), _rounded(ends[1])) if ends else None
+
+
+def coin_flips(coins: int, width: int = 0) -> Iterator["NDArray[np.uint8]"]:
+    """Yield `FLIPS` seeded throws of this many coins, as rows, in batches that fit in memory."""
+    import numpy as np
+
+    draw, batch = random.Random(_SEED), max(1, 2**21 // max(coins, width))
+    for done in range(0, FLIPS, batch):
+        count = min(batch, FLIPS - done) * coins
+        bits = np.unpackbits(np.frombuffer(draw.randbytes(count // 8 + 1), np.uint8), count=count)
+        yield bits.reshape(-1, coins)
 
 
 def _with_interval(found: EstimateT, pulls: list[float], scale: Scale) -> EstimateT:
@@ -147,15 +167,12 @@ def _sign_flip_test(gaps: list[float]) -> float:
 
     import numpy as np
 
-    sizes, coins = np.array(gaps), random.Random(_SEED)
+    sizes, as_large = np.array(gaps), 0
     total, slack = sizes.sum(), 1e-9 * np.abs(sizes).sum()
-    as_large, batch = 0, max(1, 2**21 // len(gaps))
-    for done in range(0, _FLIPS, batch):
-        count = min(batch, _FLIPS - done) * len(gaps)
-        flips = np.unpackbits(np.frombuffer(coins.randbytes(count // 8 + 1), np.uint8), count=count)
-        totals = total - 2 * (flips.reshape(-1, len(gaps)) @ sizes)
+    for flips in coin_flips(len(gaps)):
+        totals = total - 2 * (flips @ sizes)
         as_large += int(np.count_nonzero(np.abs(totals) >= abs(total) - slack))
-    return (as_large + 1) / (_FLIPS + 1)
+    return (as_large + 1) / (FLIPS + 1)
 
 
 @cache

@@ -1,7 +1,9 @@
 """Rewards for answers. Reading and checking a file runs none of it; only `compiled` does."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
+from statistics import fmean
 
 from soupctl_crds.diagnostics import FieldPath, SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
@@ -15,6 +17,7 @@ from soupctl_reconcilers.grading.words import composed, contains
 from soupctl_reconcilers.grading.workspace_files import Loads, read_text
 from soupctl_reconcilers.records.record import Record
 
+_TRIED, _LISTED = 16, 200
 _HINT = "mend it; a kept column must be in the reward's `columns`"
 
 
@@ -32,9 +35,11 @@ def read_sources(
     return sources
 
 
-def code_digests(rewards: Sequence[Reward], sources: Mapping[str, str]) -> dict[str, str]:
+def code_digests(
+    rewards: Sequence[Reward], sources: Mapping[str, str], role: str = "reward"
+) -> dict[str, str]:
     return {
-        f"reward.{index}": digest_json([digest_bytes(sources[reward.file].encode()), reward.name])
+        f"{role}.{index}": digest_json([digest_bytes(sources[reward.file].encode()), reward.name])
         for index, reward in enumerate(rewards)
         if reward.function
     }
@@ -51,12 +56,41 @@ def compiled(
     }
 
     def one(reward: Reward, answer: Answer, record: Record) -> float:
-        *_, expected = "", *(turn["content"] for turn in record["messages"] if is_trained(turn))
+        expected = _expected(record)
         if reward.builtin:
             return _builtin(reward, answer, Markers().text_of(expected).strip())
-        return functions[reward](answer.content, expected, _row(record, reward), "a sampled answer")
+        return functions[reward](
+            answer.content, expected, _row(record, reward), "a sampled answer"
+        ).score
 
     return lambda answer, record: sum(each.weight * one(each, answer, record) for each in rewards)
+
+
+def shortcuts(
+    rewards: Sequence[Reward], sources: Mapping[str, str], loads: Loads, rows: Iterable[Record]
+) -> Iterator[str]:
+    """Yield words for each reward that pays as well for a lazy answer as for the right one."""
+    records = list(islice(rows, _LISTED))
+    right = [Markers().text_of(_expected(record)).strip() for record in records]
+    asked = ([t["content"] for t in r["messages"] if t["role"] == "user"] or [""] for r in records)
+    lazy = {"an empty answer": [""] * _TRIED, "echoing the prompt": [each[-1] for each in asked]}
+    if len(set(right)) > 1:
+        lazy["listing every answer"] = ["\n".join(dict.fromkeys(right))] * _TRIED
+    for reward in rewards:
+        score = compiled([reward], sources, loads)
+
+        def pay(answers: list[str], score: Callable[[Answer, Record], float] = score) -> float:
+            return fmean(map(score, (Answer(text, text) for text in answers[:_TRIED]), records))
+
+        earned = pay(right)
+        if found := [what for what, answers in lazy.items() if pay(answers) >= earned]:
+            ways = " or ".join(found)
+            yield f"the reward `{reward.name}` pays as well for {ways} as for the right answer"
+
+
+def _expected(record: Record) -> str:
+    *_, last = "", *(turn["content"] for turn in record["messages"] if is_trained(turn))
+    return last
 
 
 def _row(record: Record, reward: Reward) -> Record:

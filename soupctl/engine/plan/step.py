@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from soupctl.engine.plan.reasons import explain
-from soupctl.engine.results import Action, Change, Scored
+from soupctl.engine.results import Action, Change, Scored, Weak
 from soupctl.engine.state.lockfile import Entry
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic
@@ -19,7 +19,9 @@ from soupctl_reconcilers.contract import (
     Upstream,
     Work,
 )
-from soupctl_reconcilers.outputs import Outputs
+from soupctl_reconcilers.outputs import Outputs, verdicts
+
+_WEAKEST = 5
 
 
 class Locked(NamedTuple):
@@ -151,9 +153,20 @@ class Step:
         prior = self.resource.prior
         outputs = self.outputs or (prior.outputs if prior else None)
         for check in outputs.results() if outputs else ():
-            release = check.release_score.value if check.release_score else None
-            figures = check.value, check.interval, check.base_value, release
-            yield Scored(self.address, check.name, check.status, self.outputs is not None, *figures)
+            weakest = verdicts.weakest_first(check)[:_WEAKEST]
+            yield Scored(
+                self.address,
+                check.name,
+                check.status,
+                is_current=self.outputs is not None,
+                value=check.value,
+                interval=check.interval,
+                base=check.base_value,
+                release=check.release_score.value if check.release_score else None,
+                rival=check.rival_score.value if check.rival_score else None,
+                highlights=tuple(verdicts.highlights(check)),
+                weakest=tuple(Weak(n, g.value, g.rows, verdicts.mistakes(g)) for n, g in weakest),
+            )
 
     def as_upstream(self) -> Upstream:
         record = self.ready.build.record if self.ready else None

@@ -42,7 +42,14 @@ def read_prior(
     if not entry.is_intact or entry.identity != identity(spec, entry.inputs):
         return None
     usable = entry.identity if entry.build.record not in store.purged else "purged"
-    return Prior(usable, spec, entry.inputs, outputs, store.answers_for(entry.build.store))
+    return Prior(
+        usable,
+        spec,
+        entry.inputs,
+        outputs,
+        store.answers_for(entry.build.store),
+        entry.build.record,
+    )
 
 
 def blobs_of(address: Address, entry: Entry) -> dict[str, str]:

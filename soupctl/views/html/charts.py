@@ -11,6 +11,7 @@ from soupctl_crds.address import Address
 
 Points = Sequence[Sequence[float]]
 _BOX, _STEP = (176, 44), (216, 58)
+_LINE, _LETTER = 18, 6.6
 
 
 @dataclass(frozen=True)
@@ -86,23 +87,61 @@ def lines(series: Mapping[str, Points], ticks: Mapping[float, str], label: str) 
 
 
 def intervals(
-    scores: Mapping[str, tuple[float, Sequence[float] | None]], bounds: Sequence[float]
+    scores: Mapping[str, tuple[float, Sequence[float] | None]],
+    bounds: Sequence[float],
+    *,
+    names: int = 150,
+    colours: int = 5,
 ) -> Markup:
-    """One line for each model, on one scale, with a mark at each threshold."""
+    """Draw a line for each score, on one scale, with a mark at each threshold.
+
+    `names` is the width that is left for their names.
+    """
     ends = [*bounds, *(end for value, span in scores.values() for end in span or [value])]
-    x, height = _Axis(min(ends), max(ends), 106, 290), 16 * len(scores) + 4
+    x, height = _Axis(min(ends), max(ends), names + 8, names + 192), _LINE * len(scores) + 4
     parts = [
         tag("path", tag("title", f"threshold {b:g}"), d=f"M{x(b)} 0V{height}", class_="bound")
         for b in bounds
     ]
     for row, (name, (value, span)) in enumerate(scores.items()):
-        (low, high), y = span or (value, value), 10 + 16 * row
+        (low, high), y = span or (value, value), 10 + _LINE * row
         marks = tag("path", d=f"M{x(low)} {y}H{x(high)}"), tag("circle", cx=x(value), cy=y, r=3)
         parts += (
-            tag("text", f"{name} {value:.3g}", x=0, y=y + 4),
-            tag("g", marks, class_=f"series s{row}"),
+            _label(name, names - 38, y + 4),
+            tag("text", f"{value:.3g}", x=names, y=y + 4, text_anchor="end"),
+            tag("g", marks, class_=f"series s{row % colours}"),
         )
-    return _svg(298, height, "Scores with their 95% intervals", parts)
+    return _svg(names + 200, height, "Scores with their 95% intervals", parts)
+
+
+def matrix(counts: Mapping[str, Sequence[int]]) -> Markup:
+    """Draw a confusion matrix, whose last column is for every other answer."""
+    left, cell, columns = 150, 22, [*map(str, range(1, len(counts) + 1)), "else"]
+    parts: list[object] = [
+        tag("text", name, x=left + cell * at + cell // 2, y=12, text_anchor="middle")
+        for at, name in enumerate(columns)
+    ]
+    given = [*counts, "something else"]
+    for row, (name, cells) in enumerate(counts.items()):
+        y = _LINE + cell * row
+        parts.append(_label(f"{row + 1} {name}", left - 4, y + 15))
+        for at, rows in enumerate(cells):
+            x, shade = left + cell * at, round(0.12 + 0.5 * rows / sum(cells), 2)
+            box = tag(
+                "rect", x=x + 1, y=y + 1, width=cell - 2, height=cell - 2, rx=3, opacity=shade
+            )
+            number = tag("text", rows or None, x=x + cell // 2, y=y + 15, text_anchor="middle")
+            tone = "" if not rows else "good" if at == row else "bad"
+            title = tag("title", f"{name} as {given[at]}: {rows:,}")
+            parts.append(tag("g", title, box, number, class_=f"cell {tone}"))
+    width, height = left + cell * len(columns) + 4, _LINE + cell * len(counts)
+    return _svg(width, height, "The confusion matrix", parts)
+
+
+def _label(name: str, width: int, y: int) -> Markup:
+    most = int(width / _LETTER)
+    shown = name if len(name) <= most else f"{name[: most - 1]}…"
+    return tag("text", tag("title", name), shown, x=0, y=y)
 
 
 def _link(source: tuple[int, int], target: tuple[int, int]) -> Markup:

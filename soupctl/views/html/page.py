@@ -1,20 +1,17 @@
 """The report's sections."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.resources import files
-from typing import Any
 
 from soupctl.operations.report import ResourceReport
-from soupctl.views.html import charts, fleet
+from soupctl.views.html import charts, fleet, gates
 from soupctl.views.html.markup import TONES, Markup, badge, table, tag
 from soupctl.views.text import value
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import count
 from soupctl_reconcilers.contract import State
 from soupctl_reconcilers.outputs import (
     AdapterOutputs,
-    CheckResult,
     GateOutputs,
     ReleaseOutputs,
     Seal,
@@ -23,7 +20,6 @@ from soupctl_reconcilers.outputs import (
 
 Resources = Mapping[Address, ResourceReport]
 _GRAPHED = 40
-_ROWS_SHOWN = 25
 _HEAD = (
     '<!doctype html><html lang="en"><meta charset="utf-8">'
     '<meta name="viewport" content="width=device-width">'
@@ -44,9 +40,9 @@ def render(name: str, resources: Resources) -> str:
         graph = charts.graph({a: p.status.inputs for a, p in resources.items()}, states)
         is_large = len(resources) > _GRAPHED
         body.append(tag("details", tag("summary", "Graph"), graph) if is_large else graph)
-    cards = {
+    cards: dict[type, tuple[str, Callable[[ResourceReport, Resources], object]]] = {
         ReleaseOutputs: ("Releases", _release),
-        GateOutputs: ("Gates", _gate),
+        GateOutputs: ("Gates", lambda gate, _: gates.card(gate.shown)),
         AdapterOutputs: ("Adapters", _adapter),
     }
     by_type = defaultdict[type | None, list[ResourceReport]](list)
@@ -127,57 +123,6 @@ def _history(release: ResourceReport) -> Markup | None:
     return charts.lines(series, ticks, "Scores by version") if series else None
 
 
-def _gate(resource: ResourceReport, resources: Resources) -> object:
-    rows = []
-    for check in map(CheckResult.model_validate, resource.shown.get("checks", ())):
-        scores = {who: (score.value, score.interval) for who, score in check.scores.items()}
-        bounds = [check.thresholds[name] for name in ("min", "max") if name in check.thresholds]
-        span = "{:.3g} to {:.3g}".format(*check.interval) if check.interval else None
-        rows.append(
-            (
-                [
-                    check.name,
-                    tag(
-                        "div", f"{check.metric}, {count(check.sample.rows, 'row')}", class_="faint"
-                    ),
-                ],
-                [tag("b", f"{check.value:.4g}"), tag("div", span, class_="faint")],
-                charts.intervals(scores, bounds),
-                check.required,
-                badge(check.status),
-            )
-        )
-    scores_table = (
-        table(("Check", "Score", "95% intervals", "Required", ""), rows) if rows else None
-    )
-    return scores_table, [_regressions(each) for each in resource.shown.get("regressions", ())]
-
-
-def _regressions(found: dict[str, Any]) -> Markup:
-    def answer(row: dict[str, Any], output: str, score: str) -> str:
-        return f"{row[score]:.4g}" if row[output] is None else str(row[output])[:600]
-
-    rows = [
-        (
-            row["row"],
-            row["prompt"][:600],
-            (row["expected"] or "")[:600],
-            answer(row, "baselineOutput", "baselineScore"),
-            answer(row, "output", "score"),
-        )
-        for row in found["rows"][:_ROWS_SHOWN]
-    ]
-    title = f"{found['check']}: worse than {found['baseline']} on {count(found['count'], 'row')}"
-    if not rows:
-        return tag("p", f"{title}, which `report --rows` quotes", class_="faint")
-    title += f", of which these are the {len(rows)} worst" * (len(rows) < len(found["rows"]))
-    return tag(
-        "details",
-        tag("summary", title),
-        table(("Row", "Prompt", "Expected", "Before", "Now"), rows),
-    )
-
-
 def _adapter(resource: ResourceReport, resources: Resources) -> object:
     if not (run := resource.shown.get("provenance")):
         return None
@@ -190,11 +135,17 @@ def _adapter(resource: ResourceReport, resources: Resources) -> object:
         "Built": f"{run['finished']} by {run['builder']}",
         "Commit": commit,
         "Device": ", ".join(str(details[key]) for key in ("device", "precision") if key in details),
+        "Best step": f"{best:,}" if (best := resource.shown.get("bestStep")) else None,
+        "Advice": [tag("div", line) for line in resource.shown.get("advice", ())],
         "Dead layers": ", ".join(resource.shown.get("deadLayers", ())),
     }
     curves = {
         name: details[key]
-        for name, key in (("training", "curve"), ("held out", "validationCurve"))
+        for name, key in (
+            ("training", "curve"),
+            ("held out", "validationCurve"),
+            ("set aside", "stoppingCurve"),
+        )
         if details.get(key)
     }
     ends = {step: f"{step:,}" for step in (1, resource.shown.get("steps", 1))}

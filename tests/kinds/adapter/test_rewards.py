@@ -111,3 +111,45 @@ def test_a_faulty_reward_is_explained_and_builds_nothing(rewarded, command, sour
 def test_a_column_that_is_not_kept_is_refused_at_plan(rewarded):
     rewarded.edit("dataset/answers", {"keep": ["region"]})
     assert "does not keep `bonus`" in rewarded.run("plan").err
+
+
+@pytest.fixture
+def audited(skilled):
+    """Continues the router, which has learnt its task, under a reward and an audit."""
+
+    def declare(reward, **train):
+        settings = {"method": "grpo", "dataset": "tickets", "from": "router", "beta": 0}
+        settings |= {"maxSteps": 24, "batchSize": 8, "maxNewTokens": 4, "temperature": 1.3}
+        settings |= {"rewards": [reward], "audit": ["exactMatch"]} | train
+        add_adapter(skilled, "adapter/tuned", {"validationRows": 0}, **settings)
+        return skilled
+
+    return declare
+
+
+def test_a_reward_that_pays_for_length_gets_hacked_and_the_audit_stops_it(audited):
+    workspace = audited("wordy.py:thorough")
+    workspace.write("wordy.py", "def thorough(output, expected, row):\n    return len(output)\n")
+    for _ in range(2):
+        done = workspace.apply(expect=4)
+        assert "`thorough` pays as well for echoing the prompt or listing every answer" in done.err
+        [blocked] = done.json["blocked"]
+        assert (blocked["code"], "the audit fell" in blocked["detail"]) == ("reward-hacked", True)
+        assert "adapter/tuned" not in workspace.entries
+
+
+def test_an_audit_lets_an_honest_run_be_and_changes_no_weight(audited):
+    workspace = audited("exactMatch", maxSteps=12)
+    workspace.duplicate("adapter/tuned", "adapter/plain", {"train.audit": None})
+    assert "pays as well" not in workspace.apply().err
+    assert workspace.show("adapter/tuned")["digest"] == workspace.show("adapter/plain")["digest"]
+
+
+def test_a_run_that_is_too_short_to_audit_is_refused(audited):
+    assert "can tell nothing from 7 steps" in audited("exactMatch", maxSteps=7).apply(expect=1).err
+
+
+def test_show_names_a_reward_that_a_list_of_every_answer_earns(audited):
+    workspace = audited("contains", maxSteps=1, audit=None)
+    workspace.apply()
+    assert "`contains` pays as well for listing every" in workspace.ok("show", "adapter/tuned").out

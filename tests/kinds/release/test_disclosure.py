@@ -31,9 +31,11 @@ ASKED_FOR = {
         source subset split""",
     "Adapter": """model environment gates train.dataset.name train.from train.lora.targetModules
         train.lora.targetParameters train.lora.modulesToSave train.rewards.columns
-        train.rewards.function merge.sources.adapter import""",
+        train.audit.columns train.audit.function train.rewards.function
+        merge.sources.adapter import""",
     "Gate": """checks.name checks.dataset checks.judge.model checks.choicesColumn checks.task
-        checks.measure checks.against checks.sliceBy""",
+        checks.measure checks.against checks.sliceBy checks.rival.model checks.rival.adapter
+        checks.rival.optimize.reflector.model checks.rival.optimize.reflector.adapter""",
     "Release": "adapter version sign licenses withdrawn vouchFor",
 }
 """What a release is there to state: names, origins, terms, and what it takes to serve it."""
@@ -83,7 +85,10 @@ def manifests(url):
     parts = ("prompt", "input", "completion", "reasoning", "system", "history", "tools")
     group, side = f"{MARK}group", f"{MARK}side"
     on_exam = {"dataset": "exam", "maxNewTokens": 2, "max": 0.99, "severity": "warn"}
+    rival = {"url": f"{url}/{MARK}rival/v1", "model": "big", **key}
+    rival |= {"system": f"{MARK}rival", "optimize": {"budget": 30, "reflector": dict(rival)}}
     checks = [
+        {"metric": "exactMatch", "rival": rival},
         {"metric": "contains", "text": f"{MARK}text", "sliceBy": "customer"},
         {"metric": "regex", "pattern": f"{MARK}pattern", "sliceBy": "topic"},
         {"metric": "jsonSchema", "schemaFile": f"{MARK}schema.json"},
@@ -143,7 +148,8 @@ def manifests(url):
                 "dataset": "tickets",
                 "from": "first",
                 "rewards": rewards,
-                "maxSteps": 1,
+                "audit": rewards,
+                "maxSteps": 4,
                 "maxNewTokens": 2,
             },
         },

@@ -44,10 +44,14 @@ class Estimator:
     def estimate(self) -> Estimate:
         tokenised = self.context.cache.recall(*self._lengths_key)
         sizes = tokenised["sizes"] if tokenised else [data.train.rows for data in self.datasets]
+        if (early := self.spec.early_stopping) and not tokenised:
+            sizes = [max(1, rows - ceil(early.share * rows)) for rows in sizes]
         lengths = Lengths(**tokenised["lengths"]) if tokenised else None
         steps = self.spec.steps(self.spec.epoch_rows(sizes))
         figures: dict[str, float] = {"steps": steps}
-        words = [f"{count(steps, 'step')} over {count(sum(sizes), 'row')}"]
+        words = [
+            f"{'up to ' if early else ''}{count(steps, 'step')} over {count(sum(sizes), 'row')}"
+        ]
         if (processes := self.execution.processes) > 1:
             words[0] += f" in {processes:,} processes"
 
@@ -162,7 +166,8 @@ class Estimator:
     def _lengths_key(self) -> tuple[object, ...]:
         spec, rows = self.spec, [data.train.digest for data in self.datasets]
         settings = spec.method, spec.max_length, spec.overflow, spec.max_new_tokens
-        return "lengths", self.model and self.model.digest, rows, settings
+        aside = spec.early_stopping.share if spec.early_stopping else None
+        return "lengths", self.model and self.model.digest, rows, settings, aside
 
     def _rate_key(self, checkpointing: bool) -> tuple[object, ...]:
         spec, processes = self.spec, self.execution.processes

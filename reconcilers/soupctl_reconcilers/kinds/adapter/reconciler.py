@@ -27,9 +27,11 @@ from soupctl_reconcilers.contract.protocols import (
     Reproducing,
     Tokenizing,
 )
+from soupctl_reconcilers.kinds.adapter.advice import advice
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.kinds.adapter.training import Training
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.store.builds import read_build
 
 
 class AdapterReconciler(
@@ -101,7 +103,11 @@ class AdapterReconciler(
         if not (prior and all(map(context.store.has, prior.outputs.files.values()))):
             return {}
         folder = context.store.checkout(prior.outputs.files)
-        return {"path": str(folder), "deadLayers": dead_layers(read_adapter(folder))}
+        shown = {"path": str(folder), "deadLayers": dead_layers(read_adapter(folder))}
+        if not (prior.record and context.store.has(prior.record)):
+            return shown
+        details = read_build(context.store, prior.record).provenance.details
+        return shown | {"advice": list(advice(details))}
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
         if not resource.spec.train:

@@ -134,6 +134,9 @@ class Training(Recipe[Facts]):
             holdout=_holdout(resource, context),
             parent=context.store.checkout(parent.files) if parent else None,
         )
+        lazy = _shortcuts(resource, facts, context) if spec.rewards else []
+        for words in lazy:
+            context.progress.note(words)
         run = digest_json([own, pin.digest, *loads.files.values()])
         checkpoints = open_checkpoints(run, [own, *inputs.values()], context)
         with context.cache.scratch() as folder:
@@ -152,7 +155,7 @@ class Training(Recipe[Facts]):
             config = json.loads((folder / CONFIG).read_bytes())
             files = {name: context.store.put_file(folder / name) for name in (CONFIG, WEIGHTS)}
         _estimator(resource, context).note_rate(trained)
-        validated = trained.validation_curve
+        validated = dict(trained.validation_curve).get(trained.kept_step)
         outputs = AdapterOutputs(
             digest=digest_json(files),
             files=files,
@@ -163,11 +166,12 @@ class Training(Recipe[Facts]):
             rows=trained.rows,
             dropped_rows=trained.dropped,
             loss=round(trained.final_loss, 6),
-            validation_loss=round(validated[-1][1], 6) if validated else None,
+            validation_loss=None if validated is None else round(validated, 6),
+            best_step=trained.best_step,
         )
         if parent:
             outputs = outputs.model_copy(update=_inherited(parent, config))
-        details = {"environment": pin.plain(), **_details(trained)}
+        details = {"environment": pin.plain(), **_details(trained), "shortcuts": lazy or None}
         return Built(outputs, details, checkpoints.folder)
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
@@ -277,11 +281,19 @@ def _training_data(
     from soupctl_reconcilers.llm.train.run import TrainingData
     from soupctl_reconcilers.sources.rewards import compiled
 
-    rewards = _train(resource).rewards
+    rewards, audit = _train(resource).rewards, _train(resource).audit
     return TrainingData(
         [_rows(dataset, context) for dataset in _datasets(resource)],
         reward=compiled(rewards, facts.sources, loads) if rewards else None,
+        audit=compiled(audit, facts.sources, loads) if audit else None,
     )
+
+
+def _shortcuts(resource: Adapter, facts: Facts, context: Context) -> list[str]:
+    from soupctl_reconcilers.sources.rewards import shortcuts
+
+    rows = (record for data in _datasets(resource) for _, record in _rows(data, context))
+    return list(shortcuts(_train(resource).rewards, facts.sources, loaded.watch(context), rows))
 
 
 def _estimator(resource: Adapter, context: Context) -> "Estimator":
@@ -296,10 +308,11 @@ def _estimator(resource: Adapter, context: Context) -> "Estimator":
 def _reward_facts(resource: Adapter, context: Context) -> Facts:
     from soupctl_reconcilers.sources.rewards import code_digests, read_sources
 
-    rewards = _train(resource).rewards
+    rewards, audit = _train(resource).rewards, _train(resource).audit
     sources = read_sources(rewards, context.root)
-    facts = Facts(sources, code_digests(rewards, sources))
-    if not any(reward.columns for reward in rewards):
+    sources |= read_sources(audit, context.root, ("spec", "train", "audit"))
+    facts = Facts(sources, code_digests(rewards, sources) | code_digests(audit, sources, "audit"))
+    if not any(reward.columns for reward in (*rewards, *audit)):
         return facts
     try:
         digests = [_kept_digest(resource, data, context) for data in _datasets(resource)]
@@ -314,7 +327,12 @@ def _reward_facts(resource: Adapter, context: Context) -> Facts:
 
 def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -> str:
     """Digest the training rows' values in the columns that rewards read."""
-    readers = {c: i for i, reward in enumerate(_train(resource).rewards) for c in reward.columns}
+    readers = {
+        column: (key, index)
+        for key, rewards in _train(resource).all_rewards.items()
+        for index, reward in enumerate(rewards)
+        for column in reward.columns
+    }
     columns = sorted(readers)
 
     def compute() -> str:
@@ -325,7 +343,7 @@ def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -
                 raise SoupError(
                     f"a dataset of this adapter does not keep `{missing}`",
                     "add it to the dataset's `keep`",
-                    field=("spec", "train", "rewards", readers[missing], "columns"),
+                    field=("spec", "train", *readers[missing], "columns"),
                 )
             tally.add([canonical([kept[column] for column in columns])])
         return tally.digest
@@ -354,6 +372,8 @@ def _details(trained: "Trained") -> dict[str, Any]:
         "validationRows": trained.validation_rows or None,
         "curve": _curve(trained.curve),
         "validationCurve": _curve(trained.validation_curve) if trained.validation_curve else None,
+        "setAsideRows": trained.set_aside_rows or None,
+        "stoppingCurve": _curve(trained.stopping_curve) if trained.stopping_curve else None,
     }
 
 

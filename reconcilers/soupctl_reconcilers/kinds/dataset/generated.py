@@ -6,20 +6,18 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.dataset import DatasetSpec
-from soupctl_crds.diagnostics import SoupError, count, suggest
+from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.generation import Generate
 from soupctl_crds.identity import digest_json
-from soupctl_crds.model import ModelSpec
 from soupctl_crds.refusals import BadDataError, Code
+from soupctl_reconcilers.answers import Answers, inputs_of, responder
 from soupctl_reconcilers.contract import Built, Catalog, Context, Node, Proposal, Work
 from soupctl_reconcilers.contract.resource import Persistence
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.kinds.dataset.facts import Dataset
 from soupctl_reconcilers.kinds.dataset.scan import Scan, scan
-from soupctl_reconcilers.kinds.dataset.teachers import Answers, ask
 from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.snapshot import read_rows
@@ -41,14 +39,8 @@ class Facts:
 
 
 def node_for(address: Address, spec: DatasetSpec, catalog: Catalog) -> Node[DatasetSpec]:
-    inputs = _generate(spec).inputs
-    if "adapter" in inputs:
-        inputs["model"] = catalog.spec(inputs["adapter"], AdapterSpec).inputs["model"]
-    elif "model" in inputs and inputs["model"] not in catalog:
-        remedy = suggest(
-            inputs["model"].name, (each.name for each in catalog.labelled(ModelSpec, {}))
-        )
-        raise SoupError(f"there is no {inputs['model']}", remedy, field=(*_AT, "teacher", "model"))
+    generate = _generate(spec)
+    inputs = generate.inputs | inputs_of(generate.teacher, catalog, (*_AT, "teacher"))
     return Node(address, spec, inputs, persistence=Persistence.REUSABLE)
 
 
@@ -87,7 +79,7 @@ def propose(dataset: Dataset, facts: Facts, identity: str | None) -> Proposal:
         size = f"up to {count(prompts.rows, 'prompt')}" if prompts else "the prompts"
     return Proposal(
         Work.GENERATE,
-        f"ask {teacher.adapter or teacher.model} {size}",
+        f"ask {teacher.name} {size}",
         needs=tuple(dataset.upstream),
         estimate={} if facts.to_ask is None else {"prompts": facts.to_ask},
     )
@@ -97,7 +89,9 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
     spec, generate = dataset.spec, _generate(dataset.spec)
     answers, dropped = Answers(key := _key(generate, facts.inputs), context), Counter[str]()
     due = {p: asked for p, asked, _ in _prompts(dataset, context) if p not in answers.said}
-    ask(dataset, due, answers, context)
+    if due:
+        teacher = responder(generate.teacher, dataset, context)
+        answers.ask(generate.teacher, teacher, due, generate.max_new_tokens)
     reward = rewards.compiled(generate.accept, facts.code, loads := loaded.watch(context))
     with context.cache.scratch() as rows:
         with rows.open("w", encoding="utf-8") as file:

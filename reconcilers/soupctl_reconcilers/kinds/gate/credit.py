@@ -4,12 +4,11 @@ import json
 from dataclasses import replace
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.outputs.gate import Baseline
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.seen import Seen
 from soupctl_reconcilers.records.snapshot import read_rows
-from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
+from soupctl_reconcilers.store.builds import Build
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import Store
 
@@ -34,10 +33,9 @@ def as_the_base_where_seen(scored: Scored, base: Evidence, seen: Seen) -> Scored
     return replace(scored, rows=rows)
 
 
-def marked_where_seen(scored: Scored, task: Task, baseline: Baseline, store: Store) -> Scored:
-    """Mark the rows that the baseline was trained on, so that no comparison counts them."""
-    seal = Versions(store).stored(baseline.release, baseline.version)
-    if task.check.scores_training_rows or not (build := seal and Versions(store).build_of(seal)):
+def marked_where_seen(scored: Scored, task: Task, build: Build | None, store: Store) -> Scored:
+    """Mark the rows that a baseline or a rival was trained on, so no comparison counts them."""
+    if task.check.scores_training_rows or build is None:
         return scored
     datasets = (data for data in build.training_data() if store.is_at_hand(data.digest))
     seen = Seen(

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +13,21 @@ from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.hardware import host
-from soupctl_reconcilers.kinds.gate import baseline, credit, scores
+from soupctl_reconcilers.kinds.gate import baseline, credit, prompt_search, rivals, scores
 from soupctl_reconcilers.kinds.gate.lookup import Measurement, setting_of
 from soupctl_reconcilers.kinds.gate.nodes import execution_of, subject_of
 from soupctl_reconcilers.kinds.gate.sealed import Gate
-from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutputs
+from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutputs, Pin
 from soupctl_reconcilers.outputs.gate import Readings, Score
 from soupctl_reconcilers.records.seen import Seen
+from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.responders.local import Local
 from soupctl_reconcilers.scoring import first_tokens, harness_tasks
 from soupctl_reconcilers.scoring.analysis import analyse, slices
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
 from soupctl_reconcilers.sources import loaded
+from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.evidence import Evidence
 
 
@@ -45,6 +48,8 @@ class Evaluation:
             baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)
         if preflight := METRICS[due.check.metric].preflight:
             preflight(task)
+        if due.check.rival:
+            self._try_the_rival(due, task)
 
     def measure(self, due: Measurement) -> Readings:
         task, store = self._task(due, reread=True), self.context.store
@@ -61,7 +66,8 @@ class Evaluation:
         if due.baseline and not release:
             weights = baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)
             release = self._score(due, task, "release", (due.baseline.adapter, weights), base)
-        others = {"base": base, "release": release, "commonest answer": commonest}
+        rival = self._rival(due, task) if due.rival else None
+        others = {"base": base, "release": release, "rival": rival, "commonest answer": commonest}
         return analyse(due.check, store, {"adapter": ours, **others})
 
     def _task(self, due: Measurement, *, reread: bool) -> Task:
@@ -117,10 +123,54 @@ class Evaluation:
                 seen = Seen(record for _, record in pool.training_rows(self.context))
                 return credit.as_the_base_where_seen(scored, of_the_base, seen)
             if due.baseline and digest == due.baseline.adapter:
-                scored = credit.marked_where_seen(scored, task, due.baseline, self.context.store)
+                versions = Versions(self.context.store)
+                seal = versions.stored(due.baseline.release, due.baseline.version)
+                build = versions.build_of(seal) if seal else None
+                scored = credit.marked_where_seen(scored, task, build, self.context.store)
             return _above(scored, of_the_base) if metric.above_base else scored
 
         return self._stored_or_new(due, task, digest, model, [*filter(None, [digest])], score)
+
+    def _try_the_rival(self, due: Measurement, task: Task) -> None:
+        """Ask an endpoint one row. Its answer is kept, so that this costs nothing."""
+        assert due.pool is not None
+        rival = rivals.Prompted.of(self.gate, due.pool, self.context)
+        if ready := prompt_search.found(rival, task):
+            unasked = (row for row in task.rows if ready.unasked(replace(task, rows=[row])))
+            rival, task = ready, replace(task, rows=list(islice(unasked, 1)))
+        else:
+            rival, task = prompt_search.first_request(rival, task)
+        if rival.rival.url and task.rows:
+            questions = list(METRICS[due.check.metric].questions(task))
+            rival.answers(questions, 0)
+
+    def _rival(self, due: Measurement, task: Task) -> Score:
+        pool, score, store = due.pool, METRICS[due.check.metric].score_answers, self.context.store
+        assert pool is not None
+        assert score is not None
+        # Gates that run side by side share a rival, so only one of them pays for it.
+        with store.lease(due.rival_key, (), self.context.progress):
+            for known in () if self.gate.replace else due.stored(due.rival_key, self.context):
+                return known
+            task = replace(task, loads=loaded.watch(self.context))
+            plain = rivals.Prompted.of(self.gate, pool, self.context)
+            rival = prompt_search.found(plain, task) or prompt_search.search(plain, task)
+            rows = count(len(task.rows), "row")
+            task.progress.note(f"{due.check.name}: scoring the rival {rival.rival.name} on {rows}")
+            record = rivals.record_of(self.gate, rival.rival)
+            build = read_build(store, record) if record and store.has(record) else None
+            scored = credit.marked_where_seen(score(task, rival), task, build, store)
+            scored = replace(scored, decoding=None, header={"system": rival.system})
+            shown = (data.digest for data in (*pool.trained, *pool.declared, *pool.attested))
+            sources = [*shown, *rivals.weights_of(self.gate, rival.rival)]
+            usage: dict[str, Any] = {"answers": rival.kept.key}
+            if requests := rival.requests():
+                usage |= {
+                    "requests": requests.plain(),
+                    "device": "endpoint",
+                    "precision": "unknown",
+                }
+            return self._record(due, due.rival_key, task, scored, sources, usage)
 
     def _guess(self, due: Measurement, task: Task) -> Score:
         """Score always giving the commonest answer, which takes no model."""
@@ -143,22 +193,36 @@ class Evaluation:
         sources: list[str],
         score: Callable[[Task], Scored],
     ) -> Score:
-        assert due.pool is not None
-        pin = self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
-        key, scorer = due.key_for(self.model.digest, who), model.scorer
+        key, precision = due.key_for(self.model.digest, who), model.scorer.precision
         for known in () if self.gate.replace else due.stored(key, self.context):
-            is_alike = setting_of(known) == (pin.digest, scorer.precision)
+            is_alike = setting_of(known) == (self._pin.digest, precision)
             if is_alike and migrations.version_of(known) >= migrations.oldest_usable(task):
                 return known
         task = replace(task, loads=loaded.watch(self.context))
-        scored = score(task)
+        return self._record(due, key, task, score(task), sources, {})
+
+    def _record(
+        self,
+        due: Measurement,
+        key: str,
+        task: Task,
+        scored: Scored,
+        sources: list[str],
+        further: dict[str, Any],
+    ) -> Score:
+        assert due.pool is not None
+        scorer = self._models[None].scorer
         invocation = {
             "device": scorer.device,
             "precision": scorer.precision,
             "metricVersion": migrations.METRIC_VERSION,
             "derivedFrom": list(dict.fromkeys([*(d.digest for d in due.pool.scored), *sources])),
         }
-        return scores.record(self.context, key, task, scored, pin, invocation)
+        return scores.record(self.context, key, task, scored, self._pin, invocation | further)
+
+    @property
+    def _pin(self) -> Pin:
+        return self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
 
 
 def _for_the_probe(model: Local) -> dict[str, Any]:

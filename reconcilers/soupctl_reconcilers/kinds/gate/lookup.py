@@ -8,7 +8,7 @@ from soupctl_crds.identity import digest_json
 from soupctl_reconcilers import migrations
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.grading.workspace_files import read_text
-from soupctl_reconcilers.kinds.gate import scores, trials
+from soupctl_reconcilers.kinds.gate import rivals, scores, trials
 from soupctl_reconcilers.kinds.gate.nodes import subject_of
 from soupctl_reconcilers.kinds.gate.rows import Pool
 from soupctl_reconcilers.kinds.gate.sealed import Gate, is_a_return
@@ -33,6 +33,8 @@ class Measurement:
     """Of the adapter's score."""
     commonest: str | None = None
     """What stands for the commonest answer in a key, if that is to be scored."""
+    rival: str | None = None
+    """What stands for the rival in a key, once that is known."""
     readings: Readings | None = None
     recorded: CheckResult | None = None
     """The verdict on record that the readings are from, unless they were taken anew."""
@@ -40,6 +42,10 @@ class Measurement:
     def key_for(self, model: str, adapter: str | None) -> str:
         assert self.sample is not None
         return scores.measurement_key(self.check, self.file, self.sample.digest, model, adapter)
+
+    @property
+    def rival_key(self) -> str:
+        return self.key_for(rivals.GROUP, self.rival)
 
     def stored(self, key: str, context: Context, locked: Container[Score] = ()) -> list[Score]:
         found = scores.stored(key, context, locked)
@@ -58,7 +64,9 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     found = Measurement(check, file, None if check.max_drop_from_release is None else baseline)
     if (pool := Pool.of(gate, check, context.store)) is None:
         return found
-    found = replace(found, pool=pool, sample=_of_a_task(gate, check, context))
+    found = replace(
+        found, pool=pool, sample=_of_a_task(gate, check, context), rival=rivals.key_of(gate, pool)
+    )
     may_stand = not gate.needed or context.purpose is Purpose.OFFLINE
     if may_stand and not gate.replace and (standing := _on_record(gate, found, context)):
         return standing
@@ -108,8 +116,8 @@ def _surveyed(due: Measurement, pool: Pool, context: Context) -> Measurement:
     is_asked = check.min_gain_over_base is not None or not METRICS[check.metric].is_paid_for
     if not (survey.has_a_stock_answer and is_asked and check.text is None):
         return replace(due, sample=survey.sample)
-    trained = sorted(data.train.digest for data in (*pool.trained, *pool.declared, *pool.attested))
-    return replace(due, sample=survey.sample, commonest=digest_json(["commonest", trained]))
+    commonest = digest_json(["commonest", pool.training_digests])
+    return replace(due, sample=survey.sample, commonest=commonest)
 
 
 def _of_these_rows(gate: Gate, due: Measurement) -> Iterator[CheckResult]:
@@ -162,13 +170,21 @@ def _stored(gate: Gate, due: Measurement, model: str, context: Context) -> Itera
     bases = due.stored(due.key_for(model, None), context, [r.base_score for r in results])
     guesses = due.stored(due.key_for(model, due.commonest), context) if due.commonest else []
     releases, commonest = due.release_scores(context), first_choice(guesses, None)
+    rival = first_choice(due.stored(due.rival_key, context), None) if due.rival else None
+    if due.check.rival and not rival:
+        return
     can_rescore_release = due.baseline and due.baseline.model == model
     for adapter in sorted(due.stored(due.key, context), key=lambda score: score not in locked):
         base = first_choice(bases, adapter)
         release = first_choice(releases, adapter if can_rescore_release else None)
         is_whole = base and (release or not due.baseline) and (commonest or not due.commonest)
         if is_whole and _still_counts(adapter, gate):
-            found = {"base": base, "release": release, "commonest answer": commonest}
+            found = {
+                "base": base,
+                "release": release,
+                "rival": rival,
+                "commonest answer": commonest,
+            }
             yield analyse(due.check, context.store, {"adapter": adapter, **found})
 
 
@@ -181,6 +197,10 @@ def _as_asked(result: CheckResult, gate: Gate, due: Measurement) -> Readings | N
     elif not (
         result.release_score and gate.prior.outputs.baseline_in(check.against) == due.baseline
     ):
+        return None
+    if check.rival is None:
+        dropped |= {"rival_score": None, "versus_rival": None}
+    elif not (result.rival and result.rival.key == due.rival):
         return None
     if check.slice_by is None:
         dropped |= {"slice_by": None, "slices": None}

@@ -12,7 +12,7 @@ from soupctl_crds.gate import Check, GateSpec
 from soupctl_reconcilers.contract import Catalog, Node, Persistence, grouped, lineage
 from soupctl_reconcilers.contract.lineage import MERGED
 from soupctl_reconcilers.contract.resource import AnyResource
-from soupctl_reconcilers.kinds.gate import baseline
+from soupctl_reconcilers.kinds.gate import baseline, rivals
 from soupctl_reconcilers.outputs import AdapterOutputs
 
 
@@ -43,6 +43,7 @@ def nodes_for(
         **grouped("imported", lineage.imports(catalog, adapter)),
         **grouped("holdout", held),
         **grouped("dataset", (Address.of("dataset", c.dataset) for c in spec.checks if c.dataset)),
+        **rivals.inputs(spec, adapter, catalog),
     }
     peers = baseline.peers(spec, releases[0]) if releases else {}
     node = Node(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from soupctl_reconcilers.contract.lineage import MERGED
 from soupctl_reconcilers.contract.protocols import (
     Describing,
     Estimating,
+    Grading,
     Observing,
     Preflighting,
     Reviewing,
@@ -37,15 +38,25 @@ from soupctl_reconcilers.contract.protocols import (
 from soupctl_reconcilers.grading.json_answers import schema_test
 from soupctl_reconcilers.grading.user_functions import require_function
 from soupctl_reconcilers.grading.workspace_files import read_text
-from soupctl_reconcilers.kinds.gate import baseline, review, scores, sealed, trials, verdict
+from soupctl_reconcilers.kinds.gate import (
+    baseline,
+    requests,
+    review,
+    rivals,
+    scores,
+    sealed,
+    trials,
+    verdict,
+)
 from soupctl_reconcilers.kinds.gate.evaluation import Evaluation
 from soupctl_reconcilers.kinds.gate.lookup import Measurement, look_up, with_readings
 from soupctl_reconcilers.kinds.gate.nodes import execution_of, nodes_for, subject_of
 from soupctl_reconcilers.kinds.gate.sealed import Gate
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
-from soupctl_reconcilers.scoring.analysis import regressions
-from soupctl_reconcilers.store.store import BlobError
+from soupctl_reconcilers.scoring.analysis import failures, regressions
+from soupctl_reconcilers.store.evidence import Evidence
+from soupctl_reconcilers.store.store import BlobError, Store
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Facts:
     baselines: dict[str | None, Baseline | None]
     """By channel, and under None the last release."""
     measurements: tuple[Measurement, ...]
+    to_send: dict[str, requests.Due] = field(default_factory=dict)
 
     @property
     def due(self) -> list[Measurement]:
@@ -67,6 +79,7 @@ class GateReconciler(
     Preflighting,
     Reviewing,
     Describing,
+    Grading,
 ):
     schema = GateSpec
 
@@ -94,7 +107,8 @@ class GateReconciler(
             is_settled = each.recorded and each.recorded.thresholds == check.thresholds
             if gate.needed or not is_settled:
                 _require_in_range(spec, check)
-        return Facts(found, tuple(measurements))
+        facts = Facts(found, tuple(measurements))
+        return replace(facts, to_send=requests.to_be_sent(gate, facts.due, context))
 
     def identify(self, resource: Gate, facts: Facts) -> Mapping[str, str | None]:
         adapter = resource.known("adapter", AdapterOutputs)
@@ -106,6 +120,7 @@ class GateReconciler(
         )
         whole = {MERGED: subject_of(resource)} if MERGED in resource.upstream else {}
         return {
+            **{role: resource.upstream[role].digest for role in resource.roles(rivals.GROUP)},
             **{role: model.digest if model else None for role, model in whole.items()},
             "adapter": adapter.digest if adapter else None,
             "model": model.digest if model else None,
@@ -129,7 +144,10 @@ class GateReconciler(
     def check(self, resource: Gate, facts: Facts, identity: str | None) -> Proposal:
         if facts.due:
             needs = tuple(role for role in resource.upstream if not role.startswith("imported/"))
-            return Proposal(Work.EVALUATE, _size(facts.due), needs=needs)
+            summary = "; ".join([_size(facts.due), *requests.in_words(facts.to_send)])
+            known = [due.requests for due in facts.to_send.values() if not due.has_unknown_rows]
+            estimate = {"requests": sum(known)} if known else {}
+            return Proposal(Work.EVALUATE, summary, needs=needs, estimate=estimate)
         outputs, prior = _verdict(facts), resource.prior
         warned = (result for result in outputs.checks if result.status == "warned")
         notices = tuple(f"check `{result.name}` warns: {result.detail}" for result in warned)
@@ -149,7 +167,7 @@ class GateReconciler(
         if dims is None:
             return proposal
         scoring = Scoring.of(dims, execution_of(resource), Device.here())
-        return replace(proposal, estimate={"peak_bytes": scoring.peak})
+        return replace(proposal, estimate={**proposal.estimate, "peak_bytes": scoring.peak})
 
     def preflight(self, resource: Gate, facts: Facts, context: Context) -> None:
         for due in facts.due:
@@ -189,7 +207,22 @@ class GateReconciler(
                             "rows": rows,
                         }
                     )
-        return {"regressions": found}
+        prompts = dict(_optimized_prompts(facts, context.store))
+        return {"regressions": found} | ({"optimizedPrompts": prompts} if prompts else {})
+
+    def failures(self, resource: Gate, facts: Facts, context: Context) -> list[dict[str, Any]]:
+        if facts.due:
+            raise SoupError(f"{resource.node.address} is still to be scored", "run `soupctl apply`")
+        scored = ((m.check, m.readings.adapter_score) for m in facts.measurements if m.readings)
+        return [row for check, score in scored for row in failures(check, score, context.store)]
+
+
+def _optimized_prompts(facts: Facts, store: Store) -> Iterator[tuple[str, str]]:
+    for each in facts.measurements:
+        rival, score = each.check.rival, each.readings.rival_score if each.readings else None
+        if rival and rival.optimize and score:
+            with suppress(BlobError):
+                yield each.check.name, Evidence.read(store, score.evidence).header["system"] or ""
 
 
 @contextmanager
@@ -207,7 +240,7 @@ def _require_in_range(spec: GateSpec, check: Check) -> None:
 
 def _verdict(facts: Facts) -> GateOutputs:
     results = [
-        verdict.judge(m.check, m.file, m.sample, m.key, m.readings, m.baseline)
+        verdict.judge(m.check, m.file, m.sample, m.key, m.readings, m.baseline, m.rival)
         for m in sorted(facts.measurements, key=lambda m: m.check.name)
         if m.sample and m.key and m.readings
     ]

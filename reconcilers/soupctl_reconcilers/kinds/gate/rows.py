@@ -86,6 +86,10 @@ class Pool:
         trained = sorted(dataset.train.digest for dataset in (*self.trained, *self.declared))
         return digest_json([scored, self.side, trained, self.check.max_rows])
 
+    @property
+    def training_digests(self) -> list[str]:
+        return sorted(data.train.digest for data in (*self.trained, *self.declared, *self.attested))
+
     def survey(self, context: Context) -> Survey:
         """Count and hash the rows, in one pass for each choice. Raise if too few of them count."""
 

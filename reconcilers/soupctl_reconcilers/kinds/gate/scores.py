@@ -11,7 +11,7 @@ from soupctl_crds.identity import canonical, digest_bytes, digest_json, meaning_
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.outputs import Pin, Score
 from soupctl_reconcilers.releases import builders
-from soupctl_reconcilers.scoring.analysis import summarise
+from soupctl_reconcilers.scoring.analysis import mean, summarise
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
 from soupctl_reconcilers.scoring.statistics import Scale
@@ -27,7 +27,7 @@ _LARGEST = 1e100
 
 def method(check: Check, file: str) -> dict[str, Any]:
     """Return all that decides a score, apart from the rows and the model."""
-    how = meaning_of(check.model_copy(update={"max_rows": None}))
+    how = meaning_of(check.model_copy(update={"max_rows": None, "rival": None}))
     how |= {check.file[0]: digest_bytes(file.encode())} if check.file else {}
     return how | ({"function": check.function} if check.scorer else {})
 
@@ -89,7 +89,7 @@ def record(
     is_foreign = task.check.traits.runs_user_code
     score = Score(
         **dict(summarise(task.check, lines)),
-        parts={part: summarise(task.check, marks) for part, marks in parts.items()} or None,
+        parts={part: mean(task.check, marks) for part, marks in parts.items()} or None,
         evidence=store.put(Evidence(header, lines).encoded()),
         environment=pin.digest,
         loaded=(task.loads and task.loads.files) or None,
@@ -117,7 +117,7 @@ def _with_unfinished_as_worst(scored: Scored, way: int) -> Scored:
 def _require_numbers(task: Task, scored: Scored, scale: Scale) -> None:
     limit = _LARGEST_EXPONENT if scale is Scale.EXPONENTIAL else _LARGEST
     for row in scored.rows:
-        for number in (row.score, *row.shown.get("losses", {}).values()):
+        for number in (row.score, *row.parts.values(), *row.shown.get("losses", {}).values()):
             if not abs(number) <= limit:
                 message = f"check `{task.check.name}` gave {number:g}, which is no score"
                 raise SoupError(message, "train with a lower `learningRate`, or `precision: fp32`")

@@ -8,19 +8,24 @@ from typing import Any, Literal
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
+from soupctl_crds.rival import Rival
 from soupctl_reconcilers.kinds.gate import scores
 from soupctl_reconcilers.outputs.gate import (
+    SIGNIFICANCE,
     Baseline,
     CheckResult,
     Comparison,
     Estimate,
+    NamedRival,
     Readings,
     Sample,
 )
 from soupctl_reconcilers.scoring.metrics import METRICS
-from soupctl_reconcilers.scoring.statistics import LEVEL, SIGNIFICANCE, Scale, interval
+from soupctl_reconcilers.scoring.statistics import LEVEL, Scale, interval
 
 Status = Literal["passed", "failed", "warned", "notApplicable", "error"]
+
+_MOST_UNFINISHED = 0.05
 
 
 class _NoIntervalError(Exception):
@@ -28,7 +33,13 @@ class _NoIntervalError(Exception):
 
 
 def judge(
-    check: Check, file: str, sample: Sample, key: str, readings: Readings, baseline: Baseline | None
+    check: Check,
+    file: str,
+    sample: Sample,
+    key: str,
+    readings: Readings,
+    baseline: Baseline | None,
+    rival: str | None,
 ) -> CheckResult:
     status, detail = decide(check, readings, baseline)
     return CheckResult(
@@ -47,6 +58,7 @@ def judge(
         severity=check.severity,
         sample=sample.model_copy(update={"rows": sample.rows or readings.adapter_score.rows}),
         key=key,
+        rival=_named(check.rival, rival, readings) if check.rival and rival else None,
     )
 
 
@@ -57,8 +69,15 @@ def decide(check: Check, readings: Readings, baseline: Baseline | None) -> tuple
         for who, each in readings.scores.items()
         if each.unfinished
     ]
+    if check.worst_slice is not None and not readings.groups:
+        return "error", "its scorer returned no figures for `worstSlice` to apply to"
     try:
-        failures = [*limits.levels(), *limits.against_base(), *limits.against_release()]
+        failures = [
+            *limits.levels(),
+            *limits.against_base(),
+            *limits.against_release(),
+            *limits.against_rival(),
+        ]
     except _NoIntervalError:
         return "error", "a single row has no interval for `confidence` to apply to"
     # A function's scores have no known worst, so an unfinished answer cannot be given it.
@@ -75,7 +94,8 @@ def decide(check: Check, readings: Readings, baseline: Baseline | None) -> tuple
         return status, "; ".join([", and ".join(failures), *note])
     if skipped and len(check.thresholds) == 1:
         return "notApplicable", note[0]
-    return "passed", "; ".join([limits.beside("the base", readings.base_score), *note])
+    rival = [limits.beside("the rival", readings.rival_score)] if readings.rival_score else []
+    return "passed", "; ".join([limits.beside("the base", readings.base_score), *rival, *note])
 
 
 def require_in_range(check: Check) -> None:
@@ -124,6 +144,20 @@ class _Thresholds:
                 both = f"{versus.value:+.4g} on the {versus.rows:,} rows that are new to {name}"
             yield from self._drop(both, versus, self.check.max_drop_from_release)
 
+    def against_rival(self) -> Iterator[str]:
+        check, score, versus = self.check, self.readings.rival_score, self.readings.versus_rival
+        gain, drop = check.min_gain_over_rival, check.max_drop_from_rival
+        if not (score and versus) or (gain is None and drop is None):
+            return
+        both = self.beside("the rival", score)
+        if versus.rows < score.rows:
+            both = f"{versus.value:+.4g} on the {versus.rows:,} rows that are new to the rival"
+        if (score.unfinished or 0) > _MOST_UNFINISHED * score.rows:
+            yield "a rival that is cut off so often is no measure: raise `maxNewTokens`"
+        if gain is not None:
+            yield from self._gain(both, versus, gain)
+        yield from self._drop(both, versus, drop)
+
     def beside(self, who: str, other: Estimate) -> str:
         return f"{self.readings.adapter_score.value:.4g} against {who}'s {other.value:.4g}"
 
@@ -134,8 +168,11 @@ class _Thresholds:
             both = self.beside("the commonest answer", readings.commonest_score)
             yield from self._gain(both, readings.versus_commonest, wanted)
         if versus := readings.versus_shuffled:
+            what, value = (
+                ("an accuracy of ", own.value) if (own := readings.accuracy) else ("", value)
+            )
             both = f"{value:.4g} against {value - versus.value:.4g} for its own answers shuffled"
-            yield from self._gain(both, versus, 0)
+            yield from self._gain(what + both, versus, 0)
 
     def _gain(self, both: str, versus: Comparison, wanted: float) -> Iterator[str]:
         way = self.check.direction
@@ -144,6 +181,7 @@ class _Thresholds:
         elif versus.p_value > SIGNIFICANCE / (self.readings.trials or 1):
             odds = f"p = {versus.p_value:.2g} on {versus.rows:,} rows"
             odds += f", {versus.clusters:,} of them independent" if versus.clusters else ""
+            odds += f"; about {n:,} rows would settle it" if (n := versus.rows_to_settle) else ""
             yield f"{both} is a gain that cannot be told from chance ({odds})"
 
     def _drop(self, both: str, versus: Estimate, allowed: float | None) -> Iterator[str]:
@@ -178,6 +216,18 @@ class _Thresholds:
             return ""
         among = f" over all {trials:,} trials" if (trials := self.readings.trials) else ""
         return f" at {(self.check.confidence or LEVEL) * 100:g}% confidence{among}"
+
+
+def _named(rival: Rival, key: str, readings: Readings) -> NamedRival:
+    each, prices, cost = readings.scores["rival"].requests, rival.prices, None
+    if prices and each and each.input_tokens and each.output_tokens is not None:
+        cost = round(
+            (each.input_tokens * prices.input + each.output_tokens * prices.output) / 1e3, 6
+        )
+    budget = rival.optimize.budget if rival.optimize else None
+    return NamedRival(
+        name=rival.name, key=key, examples=rival.examples or None, budget=budget, cost=cost
+    )
 
 
 def _attested(method: dict[str, Any]) -> dict[str, Any]:

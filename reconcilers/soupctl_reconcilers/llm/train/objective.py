@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import import_module
 from typing import ClassVar
 
@@ -35,6 +35,9 @@ class Objective(ABC):
     as_reference: Callable[[], AbstractContextManager[object]]
     reward: RewardFunction | None = None
     group: ProcessGroup = SINGLE
+    audit: RewardFunction | None = None
+    audited: list[tuple[float, float]] = field(default_factory=list)
+    """With an `audit`: the mean reward and audit of each row, until the trainer takes them."""
 
     has_reference: ClassVar[bool] = False
     stretch: ClassVar[int] = 1

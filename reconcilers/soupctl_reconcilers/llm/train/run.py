@@ -29,12 +29,13 @@ from soupctl_reconcilers.llm.model.loading import (
     require_bitsandbytes,
 )
 from soupctl_reconcilers.llm.stop_tokens import untrained_stop_notices
-from soupctl_reconcilers.llm.train import distributed
+from soupctl_reconcilers.llm.train import audit, distributed, stopping
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints, write_files
 from soupctl_reconcilers.llm.train.objective import Objective, RewardFunction, objective_of
 from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
 from soupctl_reconcilers.llm.train.sharding import shard
-from soupctl_reconcilers.llm.train.trainer import Curve, Trainer, Validation
+from soupctl_reconcilers.llm.train.stopping import Curve
+from soupctl_reconcilers.llm.train.trainer import SET_ASIDE, Trainer, Validation
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice
 
@@ -48,6 +49,7 @@ class TrainingData:
     holdout: Choice | None = None
     parent: Path | None = None
     reward: RewardFunction | None = None
+    audit: RewardFunction | None = None
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,9 @@ class Trained(Preflight):
     """The loss of every step, those before a resume included."""
     validation_curve: Curve
     validation_rows: int
+    stopping_curve: Curve
+    """The loss on the rows that early stopping set aside."""
+    set_aside_rows: int
     execution: Execution
     """With whatever was changed to make the run fit."""
     seconds: float
@@ -87,8 +92,17 @@ class Trained(Preflight):
     """The step of the checkpoint."""
 
     @property
+    def best_step(self) -> int | None:
+        return stopping.best_step(self.stopping_curve)
+
+    @property
+    def kept_step(self) -> int:
+        """Return the step whose weights the adapter has."""
+        return self.best_step or self.steps
+
+    @property
     def final_loss(self) -> float:
-        return self.curve[-1][1]
+        return dict(self.curve)[self.kept_step]
 
 
 @quiet()
@@ -96,7 +110,7 @@ def preflight(
     base: Base, data: TrainingData, spec: Train, execution: Execution | None = None
 ) -> Preflight:
     """Raises whatever `train` would about the rows, template and targets. Loads no weights."""
-    return _prepare(base, data, spec, execution or Execution())[1]
+    return _prepare(base, data, spec, execution or Execution())[-1]
 
 
 def fitted(
@@ -145,7 +159,7 @@ def train(
     """
     started, group = time.monotonic(), distributed.current()
     assert group.size == execution.processes, "the executor started other processes than asked"
-    datasets, planned = _prepare(base, data, spec, execution)
+    datasets, aside, planned = _prepare(base, data, spec, execution)
     for notice in planned.notices:
         progress.note(notice)
     asked, execution = (
@@ -160,7 +174,9 @@ def train(
     precision, preprocessor = machine.precision(spec.precision), Preprocessor(base, spec)
     offload = "disk" if execution.shard else execution.offload
     model = load_model(base, precision, spec.quantization, offload)
-    fallback_reason = _why_padded(model, max(map(preprocessor.longest, datasets)))
+    fallback_reason = _why_padded(
+        model, max(map(preprocessor.longest, filter(None, [*datasets, aside])))
+    )
     if fallback_reason:
         progress.note(f"training on padded batches: {fallback_reason}")
     layout: Layout = "padded" if fallback_reason else "prefix-tree"
@@ -177,13 +193,15 @@ def train(
         datasets,
         execution,
         validation=validation,
+        set_aside=Validation(objective, aside, SET_ASIDE) if aside else None,
         checkpoints=checkpoints,
         progress=progress,
     )
     stepping = time.monotonic()
-    curve, validation_curve = trainer.fit(resumed_from)
+    curves = trainer.fit(resumed_from)
     if not group.is_main:
         raise Cancelled
+    planned = replace(planned, steps=len(curves.training))
     seconds_per_step = (time.monotonic() - stepping) / (planned.steps - (resumed_from or 0))
 
     config = lora.config_file(objective.model, base_name, base_revision)
@@ -199,8 +217,10 @@ def train(
     write_files(output, files)
     return Trained(
         **vars(planned),
-        curve=curve,
-        validation_curve=validation_curve,
+        curve=curves.training,
+        validation_curve=curves.validation,
+        stopping_curve=curves.set_aside,
+        set_aside_rows=len(aside),
         validation_rows=validation_rows,
         execution=execution,
         seconds=time.monotonic() - started,
@@ -216,7 +236,8 @@ def train(
 
 def _prepare(
     base: Base, data: TrainingData, spec: Train, execution: Execution
-) -> tuple[list[list[Example]], Preflight]:
+) -> tuple[list[list[Example]], list[Example], Preflight]:
+    """Return each dataset's examples, those that early stopping sets aside, and their figures."""
     if setting := spec.needs_bitsandbytes:
         require_bitsandbytes(setting)
     spread = execution.spreads_the_base
@@ -233,17 +254,35 @@ def _prepare(
         lora.check_saved_modules(base, spec.lora, quantized=bool(spec.quantization), spread=spread)
         notices += lora.check_targets(base, spec.lora)
     preprocessor = Preprocessor(base, spec)
-    encoded = [preprocessor.to_train_on(rows, index) for index, rows in enumerate(data.datasets)]
+    sides = [
+        stopping.set_aside(rows, early.share) if (early := spec.early_stopping) else (rows, [])
+        for rows in data.datasets
+    ]
+    encoded = [preprocessor.to_train_on(rows, index) for index, (rows, _) in enumerate(sides)]
+    aside = preprocessor.to_validate_on(row for _, rows in sides for row in rows)
+    if spec.early_stopping and not aside:
+        raise SoupError(
+            "no row can be set aside: they are too few, or all of one group",
+            "add rows, raise `share`, or remove `earlyStopping`",
+            field=("spec", "train", "earlyStopping"),
+        )
     datasets = [kept for kept, _ in encoded]
     notices += sorted(preprocessor.notices)
     examples, sizes = [example for kept in datasets for example in kept], list(map(len, datasets))
-    return datasets, Preflight(
-        sizes=sizes,
-        dropped=sum(dropped for _, dropped in encoded),
-        steps=spec.steps(spec.epoch_rows(sizes)),
-        tokens=sum(len(sequence) for example in examples for sequence in example.sequences),
-        lengths=preprocessor.lengths(examples),
-        notices=notices,
+    steps = spec.steps(spec.epoch_rows(sizes))
+    if spec.audit:
+        audit.stretch(steps, min(spec.batch_size, spec.epoch_rows(sizes)))
+    return (
+        datasets,
+        aside,
+        Preflight(
+            sizes=sizes,
+            dropped=sum(dropped for _, dropped in encoded),
+            steps=steps,
+            tokens=sum(len(sequence) for example in examples for sequence in example.sequences),
+            lengths=preprocessor.lengths(examples),
+            notices=notices,
+        ),
     )
 
 
@@ -282,6 +321,7 @@ def _objective(
         reference,
         data.reward,
         distributed.current(),
+        data.audit,
     )
 
 

@@ -9,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from itertools import count, islice
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 import torch
@@ -23,14 +23,15 @@ from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.data.sequence import Example
 from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.model import lora
-from soupctl_reconcilers.llm.train import schedule
+from soupctl_reconcilers.llm.train import audit, schedule, stopping
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.train.objective import Objective
-
-Curve = list[tuple[int, float]]
+from soupctl_reconcilers.llm.train.stopping import Curve
 
 _OPTIMIZER, _SCHEDULER, _SCALER = "optimizer.pt", "scheduler.pt", "scaler.json"
-_STATE = "trainer_state.json"
+_STATE, _BEST = "trainer_state.json", "best.safetensors"
+SET_ASIDE, _AUDIT = "set aside", "audit"
+_SET_ASIDE_LOSS = "set_aside_loss"
 _LEAST_SCALE = 2**-10
 
 
@@ -51,6 +52,12 @@ class Validation:
         return fmean(means, [objective.weight(batch) for batch in batches])
 
 
+class Curves(NamedTuple):
+    training: Curve
+    validation: Curve
+    set_aside: Curve
+
+
 class Trainer:
     def __init__(
         self,
@@ -59,6 +66,7 @@ class Trainer:
         execution: Execution,
         *,
         validation: Validation | None,
+        set_aside: Validation | None = None,
         checkpoints: Checkpoints,
         progress: Progress,
     ) -> None:
@@ -67,15 +75,17 @@ class Trainer:
         self._model, self._spec, self._group = objective.model, objective.spec, objective.group
         rows = self._spec.epoch_rows([len(examples) for examples in datasets])
         self._steps, self._per_epoch = self._spec.steps(rows), -(-rows // self._spec.batch_size)
+        self._batch_rows = min(self._spec.batch_size, rows)
         self._weights = lora.trainable(self._model)
         self._optimizer, self._scheduler = _optimizer(self._model, self._spec, self._steps)
         self._scaler = torch.amp.GradScaler(
             machine.device(), enabled=self._spec.precision == "fp16"
         )
         self._history: list[dict[str, Any]] = []
+        self._set_aside, self._best = set_aside, b""
 
-    def fit(self, resume_from: int | None) -> tuple[Curve, Curve]:
-        """Train to the last step. Return the loss of every step, and of every validation."""
+    def fit(self, resume_from: int | None) -> Curves:
+        """Train to the last step or, with early stopping, end on the weights of the best."""
         if resume_from:
             self._restore(resume_from)
         self._model.config.use_cache = False
@@ -84,13 +94,19 @@ class Trainer:
             self._model.activation_checkpointing_enable()
         self._model.train()
         for step, batch in self._batches(after=resume_from or 0):
-            values = self._step(step, batch) | self._validate(step)
+            values = self._step(step, batch) | self._audit(step) | self._validate(step)
             self._progress.advance(
                 "train", step, self._steps, f"loss {values['loss']:.3f}", **values
             )
+            if step < self._steps and _SET_ASIDE_LOSS in values and self._is_out_of_patience():
+                self._progress.note(f"stopping early, at step {step:,}")
+                break
             if step < self._steps:
                 self._checkpoint_if_due(step)
-        return self._curve("loss"), self._curve(self._validation.digest) if self._validation else []
+        if self._best:
+            set_peft_model_state_dict(self._model, safetensors.torch.load(self._best))
+        validated = self._curve(self._validation.digest) if self._validation else []
+        return Curves(self._curve("loss"), validated, self._curve(SET_ASIDE))
 
     def _batches(self, after: int) -> Iterator[tuple[int, list[Example]]]:
         """Yield each step that is still to take, counted from 1, with its rows."""
@@ -130,6 +146,7 @@ class Trainer:
         # Seeding each step makes dropout and sampling the same after a resume.
         torch.manual_seed(self._spec.seed + 1_000_003 * step + self._group.rank)
         total = torch.zeros((), device=machine.device())
+        self._objective.audited.clear()
         scale = self._scaler.scale(torch.ones_like(total))
         for loss in self._objective.losses(batch):
             torch.autograd.backward(loss, scale)
@@ -137,16 +154,45 @@ class Trainer:
         self._group.all_reduce_gradients(self._weights)
         return self._group.all_reduce(total)
 
-    def _validate(self, step: int) -> dict[str, float]:
-        interval = self._execution.validation_steps or self._per_epoch
-        if self._validation is None or (step % interval and step < self._steps):
+    def _audit(self, step: int) -> dict[str, float]:
+        if not self._objective.audit:
             return {}
-        if not math.isfinite(loss := self._validation.loss()):
-            raise _diverged("the validation loss", step)
-        self._history.append({"step": step, self._validation.digest: loss})
-        return {"validation_loss": loss}
+        sums = list(map(self._group.sum, audit.sums_of(self._objective.audited)))
+        self._history.append({"step": step, _AUDIT: sums})
+        length = audit.stretch(self._steps, self._batch_rows)
+        if step % length == 0 or step == self._steps:
+            audit.require_honest([each for _, each in self._curve(_AUDIT)], length)
+        rows, reward, _, audited, _ = sums
+        return {"reward": reward / rows, "audit": audited / rows}
 
-    def _curve(self, key: str) -> Curve:
+    def _validate(self, step: int) -> dict[str, float]:
+        """The holdout is scored whenever the rows set aside are, so that the best step has both."""
+
+        def is_due(interval: int) -> bool:
+            return step % interval == 0 or step == self._steps
+
+        values = {}
+        if self._set_aside and is_due(stopping.interval(self._steps, self._per_epoch)):
+            values[_SET_ASIDE_LOSS] = self._loss_on(self._set_aside, step)
+            if stopping.best_step(self._curve(SET_ASIDE)) == step:
+                self._best = lora.weights_file(self._model)
+        if self._validation and (
+            values or is_due(self._execution.validation_steps or self._per_epoch)
+        ):
+            values["validation_loss"] = self._loss_on(self._validation, step)
+        return values
+
+    def _loss_on(self, rows: Validation, step: int) -> float:
+        if not math.isfinite(loss := rows.loss()):
+            raise _diverged("the validation loss", step)
+        self._history.append({"step": step, rows.digest: loss})
+        return loss
+
+    def _is_out_of_patience(self) -> bool:
+        early = self._spec.early_stopping
+        return bool(early and stopping.has_run_out(early.patience, self._curve(SET_ASIDE)))
+
+    def _curve(self, key: str) -> list[tuple[int, Any]]:
         return [(logged["step"], logged[key]) for logged in self._history if key in logged]
 
     def _checkpoint_if_due(self, step: int) -> None:
@@ -160,7 +206,7 @@ class Trainer:
                 _SCALER: json.dumps(self._scaler.state_dict()).encode(),
                 _STATE: json.dumps({"log_history": self._history}).encode(),
             }
-            self._checkpoints.save(step, files)
+            self._checkpoints.save(step, files | ({_BEST: self._best} if self._best else {}))
         if stop:
             raise Cancelled
 
@@ -172,6 +218,7 @@ class Trainer:
         if self._scaler.is_enabled():
             self._scaler.load_state_dict(json.loads((folder / _SCALER).read_bytes()))
         self._history = json.loads((folder / _STATE).read_bytes())["log_history"]
+        self._best = (folder / _BEST).read_bytes() if self._curve(SET_ASIDE) else b""
 
 
 def _diverged(what: str, step: int) -> SoupError:

@@ -2,6 +2,7 @@
 
 from soupctl_crds.metrics import MetricName
 from soupctl_reconcilers.scoring.metrics import (
+    classification,
     harness,
     json_fields,
     judge,
@@ -26,6 +27,13 @@ def _loss(scale: Scale, *, above_base: bool = False) -> Metric:
 
 METRICS: dict[MetricName, Metric] = {
     "exactMatch": marked(matching.exact_match, reads="reply", room=0, compares=True),
+    "classification": generated(
+        classification.grader,
+        room=0,
+        compares=True,
+        shuffle=classification.accuracy_when_shuffled,
+        is_macro_f1=True,
+    ),
     "contains": marked(matching.contains, compares=True),
     "regex": marked(matching.regex, reads="content"),
     "numeric": marked(matching.numeric, compares=True, gist=matching.number_of),
@@ -38,7 +46,14 @@ METRICS: dict[MetricName, Metric] = {
         usual=json_fields.commonest_values,
         gives_partial_credit=True,
     ),
-    "toolCall": Metric(tools.admit, tools.score, guess=tools.guess, gist=tools.gist),
+    "toolCall": Metric(
+        tools.admit,
+        tools.score,
+        score_answers=tools.score,
+        questions=tools.questions,
+        guess=tools.guess,
+        gist=tools.gist,
+    ),
     "python": generated(
         scorer.grader, compares=True, is_pure=False, scale=Scale.ANY, gives_partial_credit=True
     ),

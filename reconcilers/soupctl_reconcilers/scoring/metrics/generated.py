@@ -69,6 +69,7 @@ def generated(
     metric = Metric(
         admit,
         score,
+        score_answers=score,
         regrade=graded if is_pure else None,
         guess=guess if compares else None,
         **traits,

@@ -34,14 +34,14 @@ def normalised(text: str, ignore: Collection[Ignorable], for_punctuation: str = 
 
 
 def exact_match(task: Task) -> Marker:
-    _require_words(task, task.check.ignore)
+    require_words(task, task.check.ignore)
     return partial(_is_equal, task.check)
 
 
 def contains(task: Task) -> Marker:
     ignore, text = task.check.ignore, task.check.text
     if text is None:
-        _require_words(task, ignore)
+        require_words(task, ignore)
     elif not normalised(text, ignore):
         raise SoupError("`text` is blank once `ignore` is applied", "look for something else")
     return partial(_is_within, task.check)
@@ -102,7 +102,7 @@ def json_schema(task: Task) -> Marker:
     return lambda answer, _: conforms(answer)
 
 
-def _require_words(task: Task, ignore: Collection[Ignorable]) -> None:
+def require_words(task: Task, ignore: Collection[Ignorable]) -> None:
     calling = (n for n, r in task.conversations if "tool_calls" in r["messages"][last_answer(r)])
     task.refuse(calling, "the expected answer calls a tool", "use `metric: toolCall`")
     require_expected(task, lambda wanted: normalised(wanted, ignore), "has no words")

@@ -16,6 +16,7 @@ from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.records.prompts import gist
 from soupctl_reconcilers.records.record import Message, Record, Row
 from soupctl_reconcilers.responders.local import Local
+from soupctl_reconcilers.responders.responder import Responder
 from soupctl_reconcilers.scoring.statistics import Scale
 
 _MARGIN = 8
@@ -99,7 +100,13 @@ class Metric:
     admit: Callable[[Task], object]
     """Raises if any row cannot be scored. Loads no weights."""
     score: Callable[[Task, Local], Scored]
+    score_answers: Callable[[Task, Responder], Scored] | None = None
+    """The same for any responder, where the metric needs nothing of a model but its answers."""
+    questions: Callable[[Task], Iterable[Row]] = lambda task: task.conversations
+    """Yields each conversation whose last answer the model is asked for."""
     scale: Scale = Scale.SHARE
+    is_macro_f1: bool = False
+    """Its score is that of the rows' `label` and `given`, and not the mean of their scores."""
     above_base: bool = False
     """A row's score is what it measures less what the base measures."""
     preflight: Callable[[Task], object] | None = None

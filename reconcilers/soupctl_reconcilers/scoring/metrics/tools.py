@@ -17,14 +17,14 @@ def admit(task: Task) -> None:
     task.token_limit(task.conversations, FREE_FORM)
     read_back = parser_for(task.model).read_back
     task.refuse(
-        (n for n, turn in _turns(task) if read_back(turn).calls != _wanted(turn)),
+        (n for n, turn in questions(task) if read_back(turn).calls != _wanted(turn)),
         "its calls cannot be read back from the way the chat template writes them",
         "give the tools' parameters their types; failing that, use `metric: python`",
     )
 
 
 def score(task: Task, model: Responder) -> Scored:
-    turns = list(_turns(task))
+    turns = list(questions(task))
     limit = task.token_limit(turns, FREE_FORM)
     return Scored(_by_row(task, model.answers(turns, limit, task.to_think)), greedy(task, limit))
 
@@ -41,7 +41,7 @@ def gist(turn: Message) -> str:
 
 
 def _by_row(task: Task, answers: Iterable[Answer]) -> list[RowScore]:
-    answered = zip((turn for _, turn in _turns(task)), answers, strict=False)
+    answered = zip((turn for _, turn in questions(task)), answers, strict=False)
     return [
         grade([next(answered) for turn in record["messages"] if is_trained(turn)])
         for _, record in task.conversations
@@ -60,7 +60,7 @@ def grade(turns: list[tuple[Record, Answer]]) -> RowScore:
     return RowScore(min(parts.values()), 1, {"output": output}, parts, unfinished)
 
 
-def _turns(task: Task) -> Iterator[Row]:
+def questions(task: Task) -> Iterator[Row]:
     for number, record in task.conversations:
         for end, turn in enumerate(record["messages"], 1):
             if is_trained(turn):

@@ -21,6 +21,7 @@ from soupctl_crds.identity import digest_json, hex_of, short
 from soupctl_reconcilers.kinds.release.documents.contents import Contents, Stage
 from soupctl_reconcilers.kinds.release.license_review import WITHIN
 from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, ModelOutputs, Pin, type_at
+from soupctl_reconcilers.outputs.verdicts import name_of
 from soupctl_reconcilers.releases.licenses.table import terms_of
 
 _MODEL = ComponentType.MACHINE_LEARNING_MODEL
@@ -157,6 +158,9 @@ def _metrics(name: str, check: CheckResult) -> Iterator[dict[str, Any]]:
             "value": str(check.base_value),
             "slice": f"{name} (base model)",
         }
+    if check.rival_score:
+        value = str(check.rival_score.value)
+        yield {"type": check.metric, "value": value, "slice": f"{name} ({name_of(check, 'rival')})"}
 
 
 def _consumption(stage: Stage, reading: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from soupctl_crds.identity import short
 from soupctl_reconcilers.kinds.release.documents.contents import Contents
-from soupctl_reconcilers.outputs import CheckResult
+from soupctl_reconcilers.outputs import CheckResult, verdicts
 from soupctl_reconcilers.releases import layout
 
 _VLLM_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -89,7 +89,31 @@ def _gates(contents: Contents) -> list[str]:
             if contents.ungated
             else []
         ),
+        *(line for name, check in contents.checks for line in _details(name, check)),
     ]
+
+
+def _details(name: str, check: CheckResult) -> list[str]:
+    """Tell how it fared against its rival, and list its groups from the weakest up."""
+    told = [f"- {_cell(line[0].upper() + line[1:])}." for line in verdicts.highlights(check)]
+    rows = [
+        (_cell(group), f"{verdicts.bar(each.value)} {each.value:.3g}", f"{each.rows:,}")
+        + (
+            (verdicts.precision(each), _cell(verdicts.mistakes(each) or "none"))
+            if check.classes
+            else ()
+        )
+        for group, each in verdicts.weakest_first(check)
+    ]
+    if rows:
+        heading = (
+            ("Class", "Recall", "Rows", "Precision", "Mistakes")
+            if check.classes
+            else ("Group", "Score", "Rows")
+        )
+        lines = (f"| {' | '.join(row)} |" for row in (heading, ("---",) * len(heading), *rows))
+        told += ["", *lines] if told else lines
+    return ["", f"### {name}", "", *told] if told else []
 
 
 def _row(name: str, check: CheckResult) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -12,7 +13,7 @@ from soupctl_reconcilers.llm.data.sequence import Example, Tokens, trained_token
 from soupctl_reconcilers.llm.inference.decoding import Decoder, sampler
 from soupctl_reconcilers.llm.inference.parsing import parser_for
 from soupctl_reconcilers.llm.machine import upload
-from soupctl_reconcilers.llm.train.objective import Objective
+from soupctl_reconcilers.llm.train.objective import Objective, RewardFunction
 from soupctl_reconcilers.records.record import Message, Record
 
 _SPREAD_FLOOR = 1e-4
@@ -65,14 +66,21 @@ class GRPO(Objective):
         with self.evaluating():
             outputs = decoder.decode(prompts)
         sequences = [Tokens.of(*pair) for pair in zip(prompts, outputs, strict=True)]
-        sampled = iter(outputs)
-        rewards = [self._rewards(each, list(islice(sampled, spec.generations))) for each in batch]
+        sampled, rewards = iter(outputs), list[list[float]]()
+        assert self.reward is not None
+        for example in batch:
+            own = list(islice(sampled, spec.generations))
+            rewards.append(self._rewards(self.reward, example, own))
+            if self.audit and self.model.training:
+                audits = self._rewards(self.audit, example, own)
+                self.audited.append((fmean(rewards[-1]), fmean(audits)))
         return sequences, torch.tensor(rewards, dtype=torch.float64).view(-1, spec.generations)
 
-    def _rewards(self, example: Example, outputs: list[list[int]]) -> list[float]:
+    def _rewards(
+        self, reward: RewardFunction, example: Example, outputs: list[list[int]]
+    ) -> list[float]:
         """An answer that never leaves the template's reasoning gets the least of its row, or 0."""
-        reward, record, parser = self.reward, example.record, parser_for(self.encoder.base)
-        assert reward is not None
+        record, parser = example.record, parser_for(self.encoder.base)
         assert record is not None
         thinking = self.encoder.prompt(record).thinking
         answers = [parser.parse(record, ids, thinking=thinking) for ids in outputs]
