@@ -13,6 +13,7 @@ from soupctl_crds.diagnostics import SoupError
 class Template(StrEnum):
     CHAT = "chat"
     CLASSIFICATION = "classification"
+    EXTRACTION = "extraction"
     TOOL_CALLING = "tool-calling"
     PREFERENCE = "preference"
     FLEET = "fleet"
@@ -24,7 +25,8 @@ def init(
         Template | None,
         typer.Option(
             metavar="NAME",
-            help="`classification` (the default), `chat`, `tool-calling`, `preference` or `fleet`.",
+            help="`classification` (the default), `chat`, `extraction`, `tool-calling`, "
+            "`preference` or `fleet`.",
         ),
     ] = None,
     data: Annotated[

@@ -1,5 +1,6 @@
 """A gate's table, the rows that are wrong or got worse, and a monitor's signals, on a terminal."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import groupby
 from operator import itemgetter
@@ -28,11 +29,15 @@ def checks(results: list[dict[str, Any]]) -> list[str]:
 
 
 def failures(rows: list[dict[str, Any]]) -> list[str]:
+    """List them once for all the checks that have the same."""
+    checks = defaultdict[tuple[tuple[str, str, str], ...], list[str]](list)
+    for check, wrong in groupby(rows, itemgetter("check")):
+        checks[tuple(cells for row in wrong for cells in _quoted(row))].append(check)
     lines = []
-    for check, group in groupby(rows, itemgetter("check")):
-        wrong = list(group)
-        lines += ["", paint(f"{check}: {count(len(wrong), 'row')} wrong", bold=True)]
-        lines += table((cells for row in wrong for cells in _quoted(row)), "  ")
+    for cells, names in checks.items():
+        wrong_rows = count(sum(bool(number) for number, _, _ in cells), "row")
+        lines += ["", paint(f"{', '.join(names)}: {wrong_rows} wrong", bold=True)]
+        lines += table(cells, "  ")
     return lines[1:] or ["No check calls any row wrong."]
 
 

@@ -122,8 +122,9 @@ class History:
         self.recalled = self._bad()
 
     def apply_from_a_stale_clone(self):
+        """A promotion that was taken back before it was made has left no move to descend from."""
         self.apply()
-        if self.stale:
+        if self.stale.spec("channel/prod")["versions"]["router"] in {*self.has_held, self.pinned}:
             current, before = self._current(), self.replica.answering().get("router")
             self.stale.run("apply", "--auto-approve")
             assert (self._current(), self.replica.answering().get("router")) == (current, before)

@@ -28,7 +28,7 @@ def written(root):
 
 
 @pytest.mark.parametrize(
-    "template", ["chat", "classification", "tool-calling", "preference", "fleet"]
+    "template", ["chat", "classification", "extraction", "tool-calling", "preference", "fleet"]
 )
 def test_a_template_is_valid_and_says_that_a_model_wrote_its_data(here, template):
     assert cli("init", "--template", template).code == 0

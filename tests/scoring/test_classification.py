@@ -183,3 +183,9 @@ def test_a_scorer_without_a_score_or_figures_never_passes(skilled, returned, cod
     skilled.write("score.py", f"def score(output, expected, row):\n    return {returned}\n")
     set_checks(skilled, ACCURACY | {"metric": "python", "scorer": "score.py", "worstSlice": 0.6})
     assert complaint in skilled.apply(expect=code).text
+
+
+def test_spellings_that_are_ignored_are_one_class_under_the_commonest(skilled):
+    set_checks(skilled, ACCURACY | {"metric": "classification", "ignore": "case", "min": 1})
+    skilled.apply()
+    assert list(results(skilled)["accuracy"]["classes"]) == ["access", "billing", "shipping"]

@@ -19,7 +19,8 @@ from soupctl_reconcilers.responders.responder import Call, Reply, Responder
 if TYPE_CHECKING:
     from soupctl_reconcilers.llm.inference.scoring import Scorer
 
-_BATCH = 32
+_FIRST_BATCH, _LARGEST_BATCH = 32, 512
+"""Each batch computes a shared prompt once, so they grow as more is safely handed over."""
 
 
 @dataclass
@@ -45,11 +46,12 @@ class Local(Responder):
     ) -> Iterator[dict[int, Reply]]:
         assert max_tokens, "only a server has a limit of its own"
         with self.scorer:
-            for start in range(0, len(prompts), _BATCH):
-                batch = prompts[start : start + _BATCH]
+            start = 0
+            while batch := prompts[start : start + min(max(start, _FIRST_BATCH), _LARGEST_BATCH)]:
                 rows = list(enumerate(map(_with_a_blank_answer, batch), start + 1))
                 answers = self.scorer.generate(rows, max_tokens, self.progress)
                 yield dict(enumerate(map(_reply, answers, batch), start))
+                start += len(batch)
 
     def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
         if (key := (_digest(rows), max_tokens, to_think)) not in self._answers:

@@ -67,6 +67,8 @@ def compare(
 def interval(found: Estimate, level: float, scale: Scale) -> Interval | None:
     if isinstance(found, Comparison):
         ends = _bonett_price(found, level) if found.binary else _student(found, level, Scale.ANY)
+        if ends and scale is Scale.SHARE:
+            ends = max(-1, ends[0]), min(1, ends[1])
     else:
         ends = _wilson(found, level) if found.binary else _student(found, level, scale)
     return (_rounded(ends[0]), _rounded(ends[1])) if ends else None

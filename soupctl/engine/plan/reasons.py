@@ -16,6 +16,8 @@ def explain(resource: AnyResource, inputs: Mapping[str, str | None]) -> tuple[Re
         return ()
     reasons = differences(dict(leaves(prior.spec)), dict(leaves(resource.spec)))
     for role, digest in inputs.items():
+        if role not in prior.inputs and reasons:  # The edit that names it says enough.
+            continue
         if role in resource.node.inputs and digest != prior.inputs.get(role):
             reasons.append(Reason(resource.node.inputs[role], prior.inputs.get(role), digest))
         elif digest and digest != prior.inputs.get(role) and not reasons:

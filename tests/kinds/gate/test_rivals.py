@@ -142,7 +142,9 @@ def test_no_row_is_paid_for_twice_across_a_kill_new_rows_or_a_second_check(versu
     more = [{"prompt": p, "completion": q, "region": "east"} for p, q in routing_rows(265)[260:]]
     declare_rows(workspace, "exam", [*EXAM, *more], keep=["region"])
     [check] = workspace.spec("gate/quality")["checks"]
-    set_checks(workspace, check, check | {"name": "classes", "metric": "classification"})
+    set_checks(
+        workspace, check, check | {"name": "classes", "metric": "classification", "min": 0.1}
+    )
     assert planned(workspace, address=GATE)["estimate"]["requests"] == 35
     endpoint.requests.clear()
     workspace.apply()

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.records.labels import MOST_LABELS
 from soupctl_reconcilers.scoring.metrics.generated import Answers, require_expected
 from soupctl_reconcilers.scoring.metrics.matching import normalised, require_words
@@ -17,19 +18,20 @@ def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     require_expected(
         task, lambda text: len(text) <= _LONGEST, f"is no label: it has over {_LONGEST} characters"
     )
-    labels = [normalised(task.expected(record), ignore) for _, record in task.conversations]
-    if len(set(labels)) > MOST_LABELS:
+    expected = [task.expected(record).strip() for _, record in task.conversations]
+    spelt = {
+        normalised(text, ignore): text for text, _ in reversed(Counter(expected).most_common())
+    }
+    if len(spelt) > MOST_LABELS:
         raise SoupError(f"the rows expect over {MOST_LABELS:,} labels", "use `exactMatch`")
 
-    def grade(label: str, given: str | None) -> RowScore:
+    def grade(text: str, answer: Answer) -> RowScore:
+        """A class goes by its commonest spelling. An answer that is no label is given none."""
+        label = spelt[normalised(text, ignore)]
+        given = None if answer.unfinished else spelt.get(normalised(answer.reply, ignore))
         return RowScore(float(given == label), shown={"label": label, "given": given})
 
-    return lambda answers: [
-        grade(
-            label, None if answer.unfinished else normalised(answer.reply, ignore)[: _LONGEST * 4]
-        )
-        for label, answer in zip(labels, answers, strict=True)
-    ]
+    return lambda answers: list(map(grade, expected, answers))
 
 
 def accuracy_when_shuffled(given: Sequence[str], labels: Sequence[str]) -> list[float]:
