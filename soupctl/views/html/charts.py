@@ -90,7 +90,7 @@ def intervals(
     scores: Mapping[str, tuple[float, Sequence[float] | None]],
     bounds: Sequence[float],
     *,
-    names: int = 150,
+    names: int = 170,
     colours: int = 5,
 ) -> Markup:
     """Draw a line for each score, on one scale, with a mark at each threshold.
@@ -107,7 +107,7 @@ def intervals(
         (low, high), y = span or (value, value), 10 + _LINE * row
         marks = tag("path", d=f"M{x(low)} {y}H{x(high)}"), tag("circle", cx=x(value), cy=y, r=3)
         parts += (
-            _label(name, names - 38, y + 4),
+            _label(name, names - 52, y + 4),
             tag("text", f"{value:.3g}", x=names, y=y + 4, text_anchor="end"),
             tag("g", marks, class_=f"series s{row % colours}"),
         )
@@ -162,7 +162,7 @@ def _box(address: Address, corner: tuple[int, int], state: str, tone: str) -> Ma
         tag("title", address),
         tag("rect", x=x, y=y, width=_BOX[0], height=_BOX[1], rx=6),
         tag(
-            "text", name if len(name) <= 21 else name[:20] + "…", x=x + 10, y=y + 18, class_="name"
+            "text", name if len(name) <= 19 else name[:18] + "…", x=x + 10, y=y + 18, class_="name"
         ),
         tag("text", f"{kind} · ", tag("tspan", state), x=x + 10, y=y + 35),
         href=f"#{address}",

@@ -64,7 +64,7 @@ def _confusions(check: CheckResult) -> Markup:
         given = each.taken_for | {name: round(each.value * each.rows)}
         named = [given.get(label, 0) for label in names]
         counts[name] = [*named, each.rows - sum(named)]
-    caption = "Rows by expected class, and by the number of the class that they were given"
+    caption = "Rows by expected class (down) and given class (across)"
     return tag("figure", charts.matrix(counts), tag("figcaption", caption))
 
 
