@@ -52,6 +52,15 @@ class AdapterSpec(ResourceSpec):
         return recipe
 
     @property
+    def own_training(self) -> Train | None:
+        """Return its settings if soupctl's trainer makes it, and so knows its shape beforehand."""
+        return self.train if self.train and not self.train.command else None
+
+    @property
+    def method(self) -> str:
+        return "command" if self.train and self.train.command else self.recipe.method
+
+    @property
     def inputs(self) -> dict[str, Address]:
         """The addresses that it is built from, by role."""
         names = {"model": self.model, "environment": self.environment}

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from soupctl_crds.commands import Prepare, require_placeholders
 from soupctl_crds.fields import (
     FieldError,
     OneOrMore,
@@ -137,6 +138,9 @@ class DatasetSpec(ResourceSpec):
         (),
     )
     generate: Generate | None = meaning("In place of `source`: a teacher's answers.", None)
+    prepare: Prepare | None = meaning(
+        "A command that makes the rows, from `source` if there is one. It runs once.", None
+    )
     revision: str | None = content(
         "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
         None,
@@ -228,12 +232,26 @@ class DatasetSpec(ResourceSpec):
         """Pinned data is accounted for by its pin, in git or not."""
         if self.generate:
             return tuple(dict.fromkeys(each.file for each in self.generate.accept if each.function))
-        return () if self.is_pinned else tuple(s for s in self.source if "://" not in s)
+        local = tuple(source for source in self.source if "://" not in source)
+        if self.prepare:  # A worker needs even a pinned source.
+            return *self.prepare.files, *local
+        return () if self.is_pinned else local
+
+    @model_validator(mode="after")
+    def _gives_its_command_what_it_has(self) -> Self:
+        if self.prepare:
+            needed = {"out": "where to write the rows"}
+            needed |= {"in": "where the `source` is"} if self.source else {}
+            require_placeholders(self.prepare.command, needed, ("checkpoints",), "prepare")
+            if not self.source and self.pinned is not None:
+                raise FieldError("there is no `source` to pin", "remove `pinned`", "pinned")
+        return self
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if bool(self.source) == bool(self.generate):
-            raise FieldError("a dataset has a `source`, or else `generate`", "give one of them")
+        if bool(self.source or self.prepare) == bool(self.generate):
+            message = "a dataset has a `source`, or else `generate`"
+            raise FieldError(message, "give one of them; `prepare` goes with a `source` or alone")
         beside = {"generate", "system", "holdout", "redact", "checks", "license", "lifecycle"}
         for name, field in type(self).model_fields.items() if self.generate else ():
             if name not in beside and getattr(self, name):

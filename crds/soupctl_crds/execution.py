@@ -3,6 +3,7 @@
 from typing import Literal, Self
 
 from pydantic import model_validator
+from pydantic.alias_generators import to_camel
 
 from soupctl_crds.fields import FieldError, Schema, provenance
 from soupctl_crds.training import Train
@@ -56,6 +57,11 @@ class Execution(Schema):
         return "shard" if self.shard else None if self.offload == "none" else "offload"
 
     def require_suits(self, train: Train) -> None:
+        idle = self.model_fields_set - {"offload", "memory_gb", "price_per_hour"}
+        if train.command and idle:
+            first = to_camel(min(idle))
+            message = f"`{first}` is for soupctl's own trainer, which `command` replaces"
+            raise FieldError(message, "set it in the command's own way", "execution", first)
         key = self.spreads_the_base
         if key and (train.quantization or train.lora.use_dora):
             other = "quantization" if train.quantization else "useDora"

@@ -1,6 +1,7 @@
 """How an Adapter is trained."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from fractions import Fraction
 from math import ceil
@@ -16,6 +17,15 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from soupctl_crds.address import Address
+from soupctl_crds.commands import (
+    Arguments,
+    Files,
+    Variables,
+    env_field,
+    files_field,
+    placeholders,
+    require_placeholders,
+)
 from soupctl_crds.fields import (
     FieldError,
     Name,
@@ -62,6 +72,7 @@ _ONLY_FOR: dict[str, tuple[Method, ...]] = {
     "temperature": ("grpo",),
     "max_new_tokens": ("grpo",),
 }
+_BESIDE_A_COMMAND = {"command", "files", "env", "dataset", "parent", "seed"}
 _SMOOTHED: tuple[DpoLoss, ...] = ("robust", "exo_pair")
 
 _one_needs_no_brackets = BeforeValidator(lambda v: (v,) if isinstance(v, str | dict) else v)
@@ -209,6 +220,13 @@ class Train(Schema):
     parent: Annotated[Name | None, Field(alias="from")] = reference(
         "adapter", "An adapter to continue from. It gives the shape, and is the reference.", None
     )
+    command: Arguments = meaning(
+        "Your own trainer and its arguments, in place of soupctl's and its settings. It reads "
+        "`{base}` and `{data}`, and writes a peft or an mlx-lm adapter into `{out}`. Attested.",
+        (),
+    )
+    files: Files = files_field()
+    env: Variables = env_field()
     lora: Lora = meaning("The shape of the adapter.", Lora)
     epochs: float = meaning("Passes over the training rows.", 1, gt=0, le=1e6)
     max_steps: int | None = meaning("Optimizer steps, in place of `epochs`.", None, ge=1, le=10**9)
@@ -306,11 +324,18 @@ class Train(Schema):
         return {"rewards": self.rewards, "audit": self.audit}
 
     def committed_files(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(r.file for r in (*self.rewards, *self.audit) if r.function))
+        functions = (each.file for each in (*self.rewards, *self.audit) if each.function)
+        return tuple(dict.fromkeys([*functions, *self.files]))
 
     def settings(self) -> dict[str, Any]:
         """Every setting that shapes the weights, flat, with defaults written out."""
+        if self.command:
+            seed = {"seed": self.seed} if "seed" in placeholders(self.command) else {}
+            return {"command": shlex.join(self.command), **seed}
         apart = {
+            "command",
+            "files",
+            "env",
             "dataset",
             "parent",
             "lora",
@@ -355,6 +380,26 @@ class Train(Schema):
     def _as_written(self, portions: Any, handler: SerializerFunctionWrapHandler) -> Any:
         alone = len(portions) == 1 and portions[0].weight == 1
         return portions[0].name if alone else handler(portions)
+
+    @model_validator(mode="after")
+    def _has_one_trainer(self) -> Self:
+        given = self.model_fields_set
+        if not self.command:
+            for key in sorted(given & {"command", "files", "env"}):
+                raise FieldError(
+                    f"`{key}` is for a trainer of your own", "name it in `command`", key
+                )
+            return self
+        for name in sorted(given - _BESIDE_A_COMMAND):
+            message = f"`{to_camel(name)}` is for soupctl's own trainer, which `command` replaces"
+            raise FieldError(message, "set it in the command's own way", to_camel(name))
+        if any(portion.weight != 1 for portion in self.dataset):
+            raise FieldError("a command gets each row once", "remove `weight`", "dataset")
+        needed = {"base": "its base", "data": "its rows", "out": "where to write the adapter"}
+        needed |= {"parent": "the `from` adapter"} if self.parent else {}
+        needed |= {"seed": "the `seed`"} if "seed" in given else {}
+        require_placeholders(self.command, needed, ("seed", "checkpoints"))
+        return self
 
     @model_validator(mode="after")
     def _every_field_has_an_effect(self) -> Self:

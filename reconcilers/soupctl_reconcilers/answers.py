@@ -1,7 +1,7 @@
 """Asks a teacher or a rival, and keeps each answer in the store before it asks for more."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from textwrap import shorten
 
@@ -12,7 +12,7 @@ from soupctl_crds.endpoints import ModelRef
 from soupctl_crds.model import ModelSpec
 from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import AnyResource, Catalog, Context
-from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.events import Cancelled, Progress, Stored
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.releases import builders
@@ -23,6 +23,7 @@ from soupctl_reconcilers.store.builds import ANSWERS
 from soupctl_reconcilers.store.store import BlobError
 
 _RETRIES, _TIMEOUT = 8, 600
+_ORIGIN = "derivedFrom"
 
 
 def inputs_of(ref: ModelRef, catalog: Catalog, at: FieldPath) -> dict[str, Address]:
@@ -52,47 +53,49 @@ def responder(ref: ModelRef, resource: AnyResource, context: Context, group: str
 
 
 class Answers:
-    """The replies of one model, by the digest of each prompt. `key` stands for that model."""
+    """The replies of one model, by the digest of each prompt. `key` stands for that model.
 
-    def __init__(self, key: str, context: Context) -> None:
+    Each batch names what its prompts were `derived_from`, so that a purge finds it.
+    """
+
+    def __init__(self, key: str, context: Context, derived_from: Sequence[str] = ()) -> None:
         self.key, self._context, self.said = key, context, dict[str, Reply]()
+        self._origin = {_ORIGIN: list(derived_from)} if derived_from else {}
         for digest in context.store.listed(ANSWERS, key):
             with suppress(BlobError):
                 if builders.is_trusted(digest, key, context):
                     batch = json.loads(context.store.read(digest))
-                    for prompt, said in batch.items():
-                        self.said.setdefault(prompt, Reply.model_validate(said))
+                    for prompt in batch.keys() - {_ORIGIN}:
+                        self.said.setdefault(prompt, Reply.model_validate(batch[prompt]))
 
     def add(self, batch: Mapping[str, Reply]) -> None:
-        store = self._context.store
-        digest = store.put(json.dumps({p: said.plain() for p, said in batch.items()}).encode())
-        store.append(ANSWERS, self.key, digest)
-        self._context.scored[digest] = self.key
+        store, progress = self._context.store, self._context.progress
+        replies = {prompt: said.plain() for prompt, said in batch.items()}
+        store.append(
+            ANSWERS, self.key, digest := store.put(json.dumps({**replies, **self._origin}).encode())
+        )
+        progress.emit(Stored(progress.address, digest, self.key))
         self.said.update(batch)
 
-    def ask(
-        self,
-        ref: ModelRef,
-        model: Responder,
-        prompts: Mapping[str, Record],
-        max_tokens: int | None,
-        if_cut_off: str = "",
-    ) -> None:
-        """Ask each prompt. A reply that is cut off has `if_cut_off` added to its name."""
-        names, done, progress = list(prompts), 0, self._context.progress
-        try:
-            for ready in model.replies(list(prompts.values()), max_tokens):
-                self.add(
-                    {names[at] + (if_cut_off if r.is_cut_off else ""): r for at, r in ready.items()}
-                )
-                progress.advance("generate", done := done + len(ready), len(prompts))
-                if progress.stop_requested():
-                    raise Cancelled
-        except EndpointError as error:
-            remedy = "check it, and apply again: its answers so far are kept"
-            if error.refused:
-                begins = shorten(error.refused["messages"][-1]["content"], 60)
-                remedy = (
-                    f"it was asked {begins!r}. Mend that prompt or the {ref.role}, and apply again"
-                )
-            raise SoupError(f"the {ref.role} {error}", remedy) from None
+
+def ask(
+    ref: ModelRef,
+    model: Responder,
+    prompts: Mapping[str, Record],
+    max_tokens: int | None,
+    progress: Progress,
+) -> Iterator[dict[str, Reply]]:
+    """Yield the replies by the names of their prompts, as soon as some are ready."""
+    names, done = list(prompts), 0
+    try:
+        for ready in model.replies(list(prompts.values()), max_tokens):
+            yield {names[at]: reply for at, reply in ready.items()}
+            progress.advance("generate", done := done + len(ready), len(prompts))
+            if progress.stop_requested():
+                raise Cancelled
+    except EndpointError as error:
+        remedy = "check it, and apply again: its answers so far are kept"
+        if error.refused:
+            begins = shorten(error.refused["messages"][-1]["content"], 60)
+            remedy = f"it was asked {begins!r}. Mend that prompt or the {ref.role}, and apply again"
+        raise SoupError(f"the {ref.role} {error}", remedy) from None

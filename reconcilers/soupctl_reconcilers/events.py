@@ -50,6 +50,14 @@ class Advanced(Event):
 
 
 @dataclass(frozen=True)
+class Stored(Event):
+    """A job has filed this under that key. Its caller signs it now, in case the job is killed."""
+
+    digest: str
+    key: str
+
+
+@dataclass(frozen=True)
 class Finished(Event):
     summary: str
     seconds: float

@@ -17,7 +17,13 @@ from soupctl_crds.gate import Check
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.grading.turns import Answer, Markers
-from soupctl_reconcilers.outputs import AdapterOutputs, CheckResult, DatasetOutputs, Score
+from soupctl_reconcilers.outputs import (
+    AdapterOutputs,
+    CheckResult,
+    DatasetOutputs,
+    GateOutputs,
+    Score,
+)
 from soupctl_reconcilers.scoring.analysis import summarise
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Task, expected, with_answer
@@ -51,6 +57,12 @@ def attested_data(
     if imported.trained_on or not (record and store.has(record)):
         return imported.trained_on or []
     return list(read_build(store, record).training_data())
+
+
+def is_the_same_verdict(locked: GateOutputs, found: GateOutputs) -> bool:
+    """Before 0.3, a check did not record `lowerIsBetter`, which is no reason to judge it again."""
+    unmarked = [check.model_copy(update={"lower_is_better": None}) for check in found.checks]
+    return locked in (found, found.model_copy(update={"checks": unmarked}))
 
 
 def heeded_declared_data(result: CheckResult) -> bool:

@@ -74,11 +74,12 @@ def time_limit(minutes: float | None, tell: Callable[[str], None]) -> Iterator[C
 def _extras(workspace: Workspace) -> list[str]:
     specs = [manifest.spec for manifest in workspace.manifests.valid.values()]
     trainings = [spec.train for spec in specs if isinstance(spec, AdapterSpec) and spec.train]
-    checks = (check for spec in specs if isinstance(spec, GateSpec) for check in spec.checks)
+    checks = [check for spec in specs if isinstance(spec, GateSpec) for check in spec.checks]
     is_needed = {
         "train": True,
         "qlora": any(t.quantization or t.optimizer == "adamw8bit" for t in trainings),
         "lm-eval": any(check.task for check in checks),
+        "optimize": any(check.rival and check.rival.optimize for check in checks),
     }
     for tracker in workspace.manifests.settings.trackers:
         is_needed |= {name: True for name, settings in tracker if settings is not None}

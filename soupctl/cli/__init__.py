@@ -22,8 +22,17 @@ from soupctl_reconcilers import __version__
 _UNWRAPPED = 1000
 _SECTIONS = {
     "Set up": ("init", "convert", "schema", "keygen", "validate", "doctor", "env", "ci"),
-    "Build and release": ("plan", "apply", "promote", "verify", "drift", "controller", "worker"),
-    "Look": ("status", "show", "history", "graph", "report", "diff", "trace"),
+    "Build and release": (
+        "plan",
+        "apply",
+        "promote",
+        "verify",
+        "drift",
+        "controller",
+        "worker",
+        "launch",
+    ),
+    "Look": ("status", "show", "history", "graph", "report", "diff", "trace", "export"),
     "Try and debug": ("try", "compare", "blame", "bisect", "reproduce"),
     "Maintain": ("lock", "gc", "store"),
 }
@@ -52,7 +61,7 @@ class _LazyGroup(TyperGroup):
             if hasattr(module, "app"):
                 parent.add_typer(module.app, name=name)
             else:
-                parent.command(name, hidden=name == "worker")(getattr(module, own))
+                parent.command(name, hidden=name in ("worker", "launch"))(getattr(module, own))
         self.commands.update(typer.main.get_group(parent).commands)
         return super().get_command(ctx, cmd_name)
 

@@ -23,6 +23,12 @@ def convert(
     fetch: Annotated[
         bool, typer.Option("--fetch", help="Download Hub datasets, to see their columns and rows.")
     ] = False,
+    keep_trainer: Annotated[
+        bool,
+        typer.Option(
+            "--keep-trainer", help="Have Axolotl or LLaMA-Factory itself do the training."
+        ),
+    ] = False,
     output: Output = Format.TEXT,
 ) -> None:
     """Turn a Soup, Axolotl or LLaMA-Factory config into manifests."""
@@ -30,7 +36,7 @@ def convert(
     from soupctl.scaffold.drafts import render
 
     with errors_as(output):
-        conversion = tools.convert(config, fetch=fetch)
+        conversion = tools.convert(config, fetch=fetch, keep_trainer=keep_trainer)
         manifests, omissions = render(conversion.drafts()), conversion.omissions()
         remarks = [f"Converted from {config.name}, a config for {conversion.tool}."]
         remarks += conversion.notes

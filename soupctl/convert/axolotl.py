@@ -1,6 +1,7 @@
 """An Axolotl config, with its defaults of July 2026."""
 
 import re
+from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from soupctl.convert.conversion import Conversion
 from soupctl.convert.places import find
 
 _METHODS = {name: name for name in ("sft", "dpo", "kto", "orpo")} | {"ipo": "dpo"}
+_METHODS_WHEN_KEPT = {"sft": "sft", "orpo": "orpo"} | dict.fromkeys(("dpo", "ipo", "simpo"), "dpo")
+"""By the rows that they read. Its KTO takes no conversations."""
 _MEDIA = ("processor_type", "image_size", "image_resize_algorithm")
 _OTHER_RUNS = ("is_multimodal", "reward_model", "process_reward_model")
 _OFF_BY_DEFAULT = ("gptq", "bfloat16", "float16", "relora", "dataset_exact_deduplication")
@@ -20,7 +23,15 @@ _FOR_SPEED = re.compile(
 )
 
 
-def convert(run: Conversion) -> None:
+def keep(run: Conversion) -> None:
+    _inputs(run, _METHODS_WHEN_KEPT)
+    deepspeed = run.config.text("deepspeed") if "deepspeed" in run.config else None
+    run.keep_trainer("axolotl", "val_set_size", "lora_model_dir", deepspeed)
+    run.leave_to_the_trainer(but=("datasets[", "test_datasets", "chat_template"))
+
+
+def _inputs(run: Conversion, methods: Mapping[str, str]) -> str:
+    """Declare the base and the datasets, and return the method."""
     config = run.config
     if config.text("adapter") not in ("lora", "qlora"):
         raise config.error("adapter", "this run trains no LoRA adapter", "set `adapter: lora`")
@@ -30,11 +41,16 @@ def convert(run: Conversion) -> None:
     run.base("base_model")
     run.pin("revision_of_model")
     entries = list(dict.fromkeys(key.partition(".")[0] for key in config.under("datasets[")))
-    method = _objective(run, entries)
+    method = _objective(run, entries, methods)
     formats = [add_dataset(run, entry, method) for entry in entries or ["datasets[0]"]]
     _chat_template(run, formats, method)
     _special_tokens(run, method)
     run.holdout("val_set_size")
+    return method
+
+
+def convert(run: Conversion) -> None:
+    config, method = run.config, _inputs(run, _METHODS)
     _lora(run)
     run.length("num_epochs", 1)
     rows = config.number("micro_batch_size")
@@ -69,9 +85,9 @@ def convert(run: Conversion) -> None:
     run.execution()
 
 
-def _objective(run: Conversion, entries: list[str]) -> str:
+def _objective(run: Conversion, entries: list[str], methods: Mapping[str, str]) -> str:
     config = run.config
-    method = config.choice("rl", _METHODS, "sft")
+    method = config.choice("rl", methods, "sft")
     raw = [entry for entry in entries if config.text(f"{entry}.type") == "completion"]
     if raw and raw != entries:
         message = "this run mixes raw text with conversations"

@@ -57,7 +57,7 @@ class Config:
         value = self._settings[key][1]
         asked = {item.lower() for item in ([value] if isinstance(value, str) else value)}
         if is_met := asked <= set(values):
-            self._take(key)
+            self.take(key)
         return is_met
 
     def is_list(self, key: str) -> bool:
@@ -76,7 +76,7 @@ class Config:
         return SoupError(message, remedy, location=self.locate(key))
 
     def text(self, key: str) -> str | None:
-        if isinstance(value := self._take(key), list):
+        if isinstance(value := self.take(key), list):
             raise self.error(key, f"`{key}` cannot be a list", "give one value")
         return value
 
@@ -87,7 +87,7 @@ class Config:
 
     def names(self, key: str) -> list[str] | None:
         """A list, or text with commas."""
-        value = self._take(key)
+        value = self.take(key)
         items = value.split(",") if isinstance(value, str) else value or []
         return list(dict.fromkeys(filter(None, map(str.strip, items)))) or None
 
@@ -113,7 +113,7 @@ class Config:
             raise self.error(key, message, suggest(word, choices))
         return choices[word]
 
-    def _take(self, key: str) -> str | list[str] | None:
+    def take(self, key: str) -> str | list[str] | None:
         self._unread.pop(key, None)
         return self._settings[key][1] if key in self else None
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import reduce
 from itertools import count
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -69,6 +70,39 @@ class Conversion:
 
     def is_omitted(self, key: str) -> bool:
         return key in self._reasons
+
+    def keep_trainer(self, trainer: str, share: str, parent: str, *files: str | None) -> None:
+        """Have the tool itself train. `share` and `parent` name settings of its own."""
+        if parent in self.config:
+            message = f"`{parent}` continues an adapter that would be missing from the lineage"
+            raise self.config.error(
+                parent, message, "remove it, or convert without `--keep-trainer`"
+            )
+        if not (path := self.config.path.resolve()).is_relative_to(Path.cwd().resolve()):
+            message = f"{self.config.path} is outside this folder, which becomes the workspace"
+            raise SoupError(message, "copy it here, or convert in the folder that the tool runs in")
+        name = path.relative_to(Path.cwd().resolve()).as_posix()
+        places = ("{base}", "{data}", "{out}", "{checkpoints}")
+        self.adapter.spec["train"] = {
+            "dataset": self.adapter.spec["train"]["dataset"],
+            "command": ["soupctl", "launch", trainer, name, *places],
+            "files": [name, *(each for each in files if each and not Path(each).is_absolute())],
+        }
+        self.adapter.comments.clear()
+        self.notes.append(
+            f"{self.tool} trains by {name}, but on the Model and the Datasets below, whatever "
+            "that names. List its variables under `env`, and its lockfile under `files`."
+        )
+        if any("holdout" in dataset.draft.spec for dataset in self.datasets):
+            self.notes.append(
+                f"It never gets the `holdout`, and takes its `{share}` from the rest."
+            )
+
+    def leave_to_the_trainer(self, but: tuple[str, ...]) -> None:
+        """Count every setting as carried over, except those that begin like these."""
+        for key in self.config.unread():
+            if not key.startswith(but):
+                self.config.take(key)
 
     def put(self, field: str, value: object, key: str, default: object = None) -> None:
         """Sets a field of `train` to what `key` gave, or to a default that is not ours."""

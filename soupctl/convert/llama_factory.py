@@ -1,6 +1,7 @@
 """A LLaMA-Factory config, whose datasets are described in its `dataset_info.json`."""
 
 import posixpath
+from collections.abc import Mapping
 
 from soupctl.convert import chat_formats
 from soupctl.convert.config import Config
@@ -17,17 +18,32 @@ _OWN_TEMPLATE = ("qwen3", "qwen3_5", "qwen3_vl")
 """They write a thinking model's turns as its own template does."""
 
 
-def convert(run: Conversion) -> None:
+def keep(run: Conversion) -> None:
+    _inputs(run, _LOSSES | {"simpo": "dpo", "kto_pair": "dpo"})
+    deepspeed = run.config.text("deepspeed") if "deepspeed" in run.config else None
+    run.keep_trainer("llama-factory", "val_size", "adapter_name_or_path", deepspeed)
+    if run.is_omitted("template"):
+        run.omit("template", "it trains with this, and gates and servers use the model's own")
+    run.leave_to_the_trainer(but=("eval_dataset", "mix_strategy", "interleave_probs"))
+
+
+def _inputs(run: Conversion, losses: Mapping[str, str]) -> str:
+    """Declare the base and the datasets, and return the method."""
     config = run.config
     config.choice("finetuning_type", {"lora": "lora"}, "lora")
     if config.flag("do_train") is False:
         raise config.error("do_train", "this config trains nothing", "name a training config")
     run.base("model_name_or_path")
     run.pin("model_revision")
-    method = _objective(run)
+    method = _objective(run, losses)
     _datasets(run, method)
     _chat_template(run, method)
     run.holdout("val_size")
+    return method
+
+
+def convert(run: Conversion) -> None:
+    config, method = run.config, _inputs(run, _LOSSES)
     _lora(run)
     run.length("num_train_epochs", 3)
     key = "per_device_train_batch_size"
@@ -58,10 +74,10 @@ def convert(run: Conversion) -> None:
     run.cuts_long_rows()
 
 
-def _objective(run: Conversion) -> str:
+def _objective(run: Conversion, losses: Mapping[str, str]) -> str:
     method = run.config.choice("stage", _STAGES, "sft")
     if method == "dpo":
-        method = run.config.choice("pref_loss", _LOSSES, "sigmoid")
+        method = run.config.choice("pref_loss", losses, "sigmoid")
     run.put("method", method, "stage")
     if method == "dpo":
         run.put("lossType", run.config.text("pref_loss"), "pref_loss")

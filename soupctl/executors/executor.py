@@ -10,9 +10,6 @@ from soupctl_reconcilers.contract import AnyResource, Context
 from soupctl_reconcilers.contract.protocols import Preflighting
 from soupctl_reconcilers.registry import reconciler_of
 
-SIGNING_VARIABLES = ("SOUPCTL_SIGNING_", "COSIGN_", "SIGSTORE_", "ACTIONS_ID_TOKEN_")
-"""No process that runs a model or the workspace's code has variables that begin like this."""
-
 
 @dataclass(frozen=True)
 class Job:

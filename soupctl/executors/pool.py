@@ -11,9 +11,10 @@ from functools import cached_property
 from math import inf
 from typing import Any
 
-from soupctl.executors.executor import SIGNING_VARIABLES, Executor, InProcess, Job
+from soupctl.executors.executor import Executor, InProcess, Job
 from soupctl.executors.local import LocalWorker
 from soupctl.executors.torchrun import Torchrun
+from soupctl_crds.commands import SIGNING_VARIABLES
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.hardware import capacity, host
 from soupctl_reconcilers.releases.builders import KEY

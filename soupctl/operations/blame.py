@@ -58,7 +58,7 @@ def blame(
     context = here(workspace, gate, listener)
     failures = _failures(gate, check, context)
     adapter = BuiltAdapter.named(gate.key.partition("/")[0], context)
-    if (method := AdapterSpec.model_validate(adapter.build.spec).recipe.method) != "sft":
+    if (method := AdapterSpec.model_validate(adapter.build.spec).method) != "sft":
         raise SoupError(
             f"`blame` cannot explain an adapter made by `{method}`", "it follows the loss of `sft`"
         )

@@ -10,7 +10,7 @@ from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.outputs import DatasetOutputs, Score, Seal
 from soupctl_reconcilers.store.builds import ANSWERS, BUILDS, Build, read_build
 from soupctl_reconcilers.store.inventory import Inventory
-from soupctl_reconcilers.store.store import BlobError
+from soupctl_reconcilers.store.store import BlobError, digests_in
 
 _REMEDY = "give at least 12 digits of a digest from `soupctl history dataset/NAME`"
 
@@ -39,12 +39,12 @@ def derived_from(
     files = {name for dataset in known if dataset.digest == snapshot for name in dataset.files}
     erased, spared = {snapshot}, set[str]()
     for record, build in sorted(builds.items(), key=lambda pair: not _answers(pair[1])):
-        blobs = {record, *build.parsed.files.values()}
+        blobs = {record, *build.parsed.artifacts().values()}
         if answers := _answers(build):
-            blobs |= {build.parsed.digest, *store.listed(ANSWERS, answers)}
+            blobs |= {*store.listed(ANSWERS, answers)}
         read = (d for d in used[record] if answers or d.digest != snapshot or trained - staying)
         is_made_of_it = any({data.digest, data.train.digest} & tainted for data in read)
-        if is_made_of_it or (answers and build.parsed.digest == snapshot):
+        if is_made_of_it or build.parsed.digest == snapshot:
             tainted.add(build.parsed.digest)
             erased |= blobs
         else:
@@ -54,8 +54,10 @@ def derived_from(
             erased.add(patch)
     for digest, score in scores.items():
         if tainted.intersection(score.derived_from):
-            said = store.listed(ANSWERS, score.answers) if score.answers else ()
-            erased |= {digest, score.evidence, *said}
+            erased |= {digest, score.evidence}
+    for digest in inventory.members[ANSWERS]:  # A rival's name the rows that it was asked.
+        with suppress(BlobError):
+            erased |= {digest} if tainted & digests_in(store.read(digest)) else set()
     affected = []
     for name, digest in sorted(inventory.releases.items()):
         with suppress(BlobError):

@@ -15,6 +15,7 @@ from soupctl.engine.plan.step import Step
 from soupctl.engine.state.hold import hold
 from soupctl.engine.state.lockfile import Entry, Lock, Repin
 from soupctl.executors.executor import InProcess
+from soupctl.executors.provenance import Invocation
 from soupctl.operations.load import load
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
@@ -37,7 +38,8 @@ def repin(
             tuple(sorted(match(addresses, workspace.graph.nodes))),
         )
         for address in chosen:
-            if workspace.graph.nodes[address].persistence is not Persistence.PINNED:
+            node = workspace.graph.nodes[address]
+            if node.persistence is not Persistence.PINNED and not node.is_renewable:
                 remedy = f"use `soupctl apply --repair`, or `soupctl apply --replace {address}`"
                 raise SoupError(
                     f"{address} has no pin: what was built is never accepted altered", remedy
@@ -63,7 +65,9 @@ def _accept(
     if step.proposal.refusals:
         raise BadDataError(f"{step.address}: {'; '.join(map(str, step.proposal.refusals))}")
     context.store.initialise()
-    entry = recording.record(step, _build(step, planner, listener), None, context)
+    is_a_build = step.resource.node.is_reusable
+    invocation = Invocation(*planner.workspace.origin(step.address)) if is_a_build else None
+    entry = recording.record(step, _build(step, planner, listener, invocation), invocation, context)
     old = step.locked.entry if step.locked else None
     if old and (old.identity, old.outputs) == (entry.identity, entry.outputs):
         return None
@@ -78,14 +82,16 @@ def _accept(
     return update
 
 
-def _build(step: Step, planner: Planner, listener: Listener) -> Built:
+def _build(
+    step: Step, planner: Planner, listener: Listener, invocation: Invocation | None
+) -> Built:
     progress = Progress(step.address, listener)
     context = replace(planner.context, progress=progress)
     settings = planner.workspace.manifests.settings
     executor = open_executor(settings) if is_delegated(step, context) else InProcess()
     with closing(executor):
         executor.run(job_for("preflight", step, context))
-        built: Built = executor.run(job_for("build", step, context))
+        built: Built = executor.run(job_for("build", step, context, invocation))
     return built
 
 

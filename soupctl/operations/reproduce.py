@@ -40,7 +40,17 @@ from soupctl_reconcilers.store.builds import Build, Material, read_build
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import open_store
 
-_COMPARED = ("environment", "execution", "device", "precision", "path", "kernels", "code", "numpy")
+_COMPARED = (
+    "environment",
+    "execution",
+    "device",
+    "precision",
+    "path",
+    "kernels",
+    "code",
+    "numpy",
+    "files",
+)
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,10 @@ def init_error_rates(task, held_out, trials):
     """
     draw, (base, commonest, good) = np.random.default_rng(0), LEVELS[task]
     held = HeldOut(held_out, held_out, round(held_out * (1 - commonest)), commonest)
-    checks = [Check(**each) for each in checks_for(task, held) if each["metric"] != "modeCollapse"]
+    drawn = (
+        c for c in checks_for(task, held) if c["metric"] not in ("modeCollapse", "classification")
+    )
+    checks = [Check(**each) for each in drawn]
     rows = checks[0].max_rows or held_out
 
     def scores(level):

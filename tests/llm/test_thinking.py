@@ -40,7 +40,7 @@ def test_a_score_that_version_1_misread_is_pointed_out_and_never_signed_again(
     misses = {"name": "misses", "metric": "exactMatch", "max": 0, "maxNewTokens": 16}
     set_checks(workspace, misses, {"name": "fit", "metric": "loss", "max": 9})
     with monkeypatch.context() as patch:  # Version 1 read the whole output.
-        patch.setattr("soupctl_reconcilers.kinds.gate.migrations.METRIC_VERSION", 1)
+        patch.setattr("soupctl_reconcilers.migrations.METRIC_VERSION", 1)
         patch.setattr(
             import_module("soupctl_reconcilers.scoring.metrics.generated"), "_require_readable", id
         )

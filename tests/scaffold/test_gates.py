@@ -58,7 +58,13 @@ def metrics(workspace):
 @pytest.mark.parametrize(
     ("row", "rows", "method", "wanted", "good"),
     [
-        (lambda t, q: {"prompt": t, "completion": q}, 60, "sft", ["exactMatch"], GOOD),
+        (
+            lambda t, q: {"prompt": t, "completion": q},
+            60,
+            "sft",
+            ["exactMatch", "classification"],
+            GOOD,
+        ),
         (
             lambda t, q: {"prompt": t, "completion": json.dumps({"q": q, "v": 1})},
             *(130, "sft", ["jsonFields"], GOOD | {"maxSteps": 150}),
@@ -97,7 +103,7 @@ def test_one_answer_for_every_row_is_no_gain_on_skewed_labels(here, tiny_model):
     ]
     workspace, _ = start(here, tiny_model, rows)
     assert "against the commonest answer's" in train(workspace, GOOD | {"maxSteps": 25}, 4)
-    [result] = workspace.show("gate/quality/rows")["checks"]
+    result, _ = workspace.show("gate/quality/rows")["checks"]
     assert (result["baseValue"], result["value"] > 0.8) == (0, True)
 
 

@@ -11,7 +11,7 @@ from soupctl_crds.gate import Check
 from soupctl_reconcilers.kinds.gate import verdict
 from soupctl_reconcilers.outputs.gate import Score
 from soupctl_reconcilers.scoring.analysis import readings_of, summarise, versus_rows
-from tests.support.exam import ACCURACY, EXAM, GATE, attested, results, set_checks
+from tests.support.exam import ACCURACY, EXAM, GATE, attested, declare_rows, results, set_checks
 
 CHECK = Check(name="c", metric="classification", minGainOverBase=0.01)
 
@@ -189,3 +189,20 @@ def test_spellings_that_are_ignored_are_one_class_under_the_commonest(skilled):
     set_checks(skilled, ACCURACY | {"metric": "classification", "ignore": "case", "min": 1})
     skilled.apply()
     assert list(results(skilled)["accuracy"]["classes"]) == ["access", "billing", "shipping"]
+
+
+def test_where_lower_is_better_the_highest_figure_is_the_weakest(skilled):
+    figures = "{'score': 0.2, 'toxic': 0.4, 'clean': 0}"
+    skilled.write("score.py", f"def score(output, expected, row):\n    return {figures}\n")
+    check = {"metric": "python", "scorer": "score.py", "lowerIsBetter": True, "worstSlice": 0.5}
+    set_checks(skilled, ACCURACY | check)
+    skilled.apply()
+    assert "the weakest is toxic" in skilled.ok("show", GATE).out
+
+
+def test_personal_data_is_no_label(skilled):
+    rows = [row | {"completion": f"kim{n}@example.org"} for n, row in enumerate(EXAM)]
+    declare_rows(skilled, "exam", rows, keep=["region"])
+    set_checks(skilled, ACCURACY | {"metric": "classification", "min": 0.5})
+    assert "looks like personal data" in skilled.apply(expect=1).err
+    assert b"example.org" not in skilled.lock

@@ -152,6 +152,39 @@ spec:
                     minItems: 1
                     maxItems: 0
                     pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                  command:
+                    description: Your own trainer and its arguments, in place of soupctl's and its settings. It reads `{base}` and `{data}`, and writes a peft or an mlx-lm adapter into `{out}`. Attested.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                  files:
+                    description: The files, folders or globs that `command` finds in its folder. Their bytes count.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                  env:
+                    description: The variables that `command` gets beyond the usual ones.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
                   lora:
                     description: The shape of the adapter.
                     type: object

@@ -495,6 +495,45 @@ spec:
                           type: number
                       minItems: 1
                       maxItems: 0
+              prepare:
+                description: A command that makes the rows, from `source` if there is one. It runs once.
+                type: object
+                required:
+                - command
+                properties:
+                  command:
+                    description: A program and its arguments. It finds the files of `source` in `{in}`, and writes files of rows into `{out}`. Attested.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                  files:
+                    description: The files, folders or globs that `command` finds in its folder. Their bytes count.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                  env:
+                    description: The variables that `command` gets beyond the usual ones.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
               revision:
                 description: A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.
                 x-kubernetes-preserve-unknown-fields: true

@@ -1,5 +1,6 @@
 """Where, and to what end, a step of the contract runs."""
 
+import os
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
@@ -9,6 +10,7 @@ from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Withdrawals
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.store.cache import Cache
+from soupctl_reconcilers.store.mirror import SWITCH, Mirror
 from soupctl_reconcilers.store.store import Store
 
 
@@ -47,6 +49,14 @@ class Context:
     """Those that the manifests declare. They count at once, so a plan shows all that follows."""
     scored: dict[str, str] = field(default_factory=dict)
     """The measurement key of each score that this job has made, which is not signed yet."""
+
+    def mirror_of(self, checkpoints: Path) -> Mirror | None:
+        """Return the store's copy of them, if the run that resumes will have another disk.
+
+        No builder signs a checkpoint, so with `builders` none is taken from the store.
+        """
+        is_ephemeral = self.site is Site.WORKER or os.environ.get(SWITCH) == "1"
+        return Mirror(self.store, checkpoints.name) if is_ephemeral and not self.builders else None
 
     def rereads(self, resource: AnyResource) -> bool:
         """Whether the resource's files must be hashed again, even if they look untouched."""

@@ -55,7 +55,7 @@ def origin(catalog: Catalog, adapter: Address) -> Address:
 
     def parent(address: Address) -> list[Address]:
         spec = catalog.spec(address, AdapterSpec)
-        return spec.sources("adapter") if spec.train else []
+        return spec.sources("adapter") if spec.own_training else []
 
     return list(walk([adapter], parent))[-1]
 

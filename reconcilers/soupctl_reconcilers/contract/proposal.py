@@ -22,6 +22,7 @@ class Work(StrEnum):
     REUSE = "reuse"
     TRAIN = "train"
     GENERATE = "generate"
+    PREPARE = "prepare"
     MERGE = "merge"
     IMPORT = "import"
     EVALUATE = "evaluate"
@@ -38,8 +39,8 @@ class Work(StrEnum):
 
     @property
     def computes(self) -> bool:
-        """It needs the training stack, and so runs wherever the executor puts it."""
-        return self in (Work.TRAIN, Work.GENERATE, Work.EVALUATE)
+        """It runs a model or a command, and so runs wherever the executor puts it."""
+        return self in (Work.TRAIN, Work.GENERATE, Work.PREPARE, Work.EVALUATE)
 
     @property
     def is_bookkeeping(self) -> bool:
@@ -105,6 +106,8 @@ class Proposal:
     """The roles of the inputs that the work consumes."""
     refusals: tuple[Refusal, ...] = ()
     """A policy says no: neither this resource nor any that depends on it is built."""
+    binds_reuse: bool = False
+    """The refusals are of what the store has for it, and not only of building it anew."""
     holds: tuple[str, ...] = ()
     """The roles of inputs that the refusal keeps from being built as well."""
     is_urgent: bool = False

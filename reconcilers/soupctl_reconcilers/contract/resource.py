@@ -42,6 +42,8 @@ class Node(Generic[SpecT]):
     manifests: Mapping[str, ResourceSpec] = field(default_factory=dict)
     """The specs of other manifests that it reads, by role. They are no edges either."""
     persistence: Persistence = Persistence.DECLARED
+    is_renewable: bool = False
+    """It was built from what no digest stands for, so `lock --update` builds it again."""
     is_advisory: bool = False
     """What its outputs object to is a notice, and blocks nothing."""
     stands_alone: bool = False

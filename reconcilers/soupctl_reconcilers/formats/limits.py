@@ -44,13 +44,13 @@ class Shape:
 
     @classmethod
     def of(cls, spec: AdapterSpec, outputs: AdapterOutputs | None) -> Self:
-        if spec.train is None or spec.train.parent:
+        if (train := spec.own_training) is None or train.parent:
             if outputs is None:
                 return cls()
             variant = WHOLE_MODULES if outputs.variant == TRAINED_WHOLE else outputs.variant
             layers, scaling = outputs.vocabulary_layers or (), outputs.scaling or ()
             return cls(variant, tuple(layers), outputs.rank, tuple(scaling))
-        lora = spec.train.lora
+        lora = train.lora
         variants = {
             "`target_parameters`": lora.target_parameters,
             DORA: lora.use_dora,
@@ -90,10 +90,11 @@ def adapts_experts(spec: AdapterSpec, model: ModelOutputs | None, context: Conte
     """Return whether a training from scratch is known to change the base's fused experts."""
     from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
 
-    if not (model and spec.train) or spec.train.parent or context.purpose is Purpose.OFFLINE:
+    train = spec.own_training
+    if not (model and train) or train.parent or context.purpose is Purpose.OFFLINE:
         return False
     dims = read_dimensions(model_folder(model.source, model.commit, context.root))
-    return dims is not None and bool(dims.adapted_experts(spec.train.lora))
+    return dims is not None and bool(dims.adapted_experts(train.lora))
 
 
 def vocabulary_layers(names: Iterable[str]) -> list[str]:

@@ -36,7 +36,9 @@ def require_releasable(
         raise SoupError(f"{address} fails the load check: {error}", remedy) from None
 
 
-def require_loadable(adapter: Path, model: ModelOutputs, root: Path) -> None:
+def require_loadable(
+    adapter: Path, model: ModelOutputs, root: Path, base: Path | None = None
+) -> None:
     """The fit is checked only where the base is on this machine."""
     tensors = {n.removeprefix(_PREFIX): t for n, t in deserialize((adapter / WEIGHTS).read_bytes())}
     live = {name for name, tensor in tensors.items() if tensor["data"].strip(_ZEROS)}
@@ -49,7 +51,7 @@ def require_loadable(adapter: Path, model: ModelOutputs, root: Path) -> None:
             "name one that was trained",
             field=("spec", "import", "source"),
         )
-    base = model_folder(model.source, model.commit, root)
+    base = base or model_folder(model.source, model.commit, root)
     if all((base / name).is_file() for name in model.files):
         config = bounded.read_json(adapter / CONFIG)
         shapes = {name: tuple(tensor["shape"]) for name, tensor in tensors.items()}

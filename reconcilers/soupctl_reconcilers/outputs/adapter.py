@@ -36,7 +36,7 @@ class AdapterOutputs(Content):
     trained_on: list[DatasetOutputs] | None = None
     """For the import of a release: the datasets that its provenance names, verified or not."""
     loaded: dict[str, str] | None = None
-    """The digest of each workspace file that its rewards loaded."""
+    """The digest of each workspace file that its rewards loaded, or its command was given."""
     approximation_error: float | None = None
     """For a merge: the norm of what its rank leaves out, as a share of the whole."""
     steps: int | None = None

@@ -168,8 +168,8 @@ class NamedRival(Data):
     """All that a release says of a rival besides its score: never its address or its prompt."""
 
     name: str
-    key: str
-    """A digest of who it is and how it is prompted."""
+    key: str | None = None
+    """A digest of who it is and how it is prompted. A release has none, lest it be guessed."""
     examples: int | None = None
     budget: int | None = None
     """Of the search for its prompt."""
@@ -192,6 +192,8 @@ class CheckResult(Readings):
     thresholds: dict[str, float]
     confidence: float | None = None
     severity: Literal["block", "warn"] = "block"
+    lower_is_better: bool | None = None
+    """Where the manifest says so, and not the metric."""
     sample: Sample
     key: str
     """Names the measurement in the store."""

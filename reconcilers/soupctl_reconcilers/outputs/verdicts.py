@@ -19,9 +19,7 @@ def outcome(check: CheckResult, versus: Comparison) -> str:
     if versus.is_a_tie:
         rows = versus.rows_to_settle
         return f"a tie, which about {rows:,} rows would settle" if rows else "a tie"
-    if (way := _direction(check)) is None:
-        return "higher" if versus.value > 0 else "lower"
-    return "better" if way * versus.value > 0 else "worse"
+    return "better" if _direction(check) * versus.value > 0 else "worse"
 
 
 def rival_usage(check: CheckResult) -> str | None:
@@ -36,7 +34,7 @@ def rival_usage(check: CheckResult) -> str | None:
 
 def weakest_first(check: CheckResult) -> list[tuple[str, Estimate]]:
     """Return its slices, classes and figures, from the worst to the best."""
-    way = _direction(check) or (-1 if "max" in check.thresholds else 1)
+    way = _direction(check)
     return sorted(check.groups.items(), key=lambda pair: (way * pair[1].value, -pair[1].rows))
 
 
@@ -79,7 +77,5 @@ def highlights(check: CheckResult) -> Iterator[str]:
         yield f"the weakest is {name} ({told})"
 
 
-def _direction(check: CheckResult) -> int | None:
-    """Return None where only the manifest says which way is better."""
-    traits = TRAITS[check.metric]
-    return None if "lowerIsBetter" in traits.takes else -1 if traits.lower_is_better else 1
+def _direction(check: CheckResult) -> int:
+    return -1 if check.lower_is_better or TRAITS[check.metric].lower_is_better else 1

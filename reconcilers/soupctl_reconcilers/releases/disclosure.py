@@ -94,7 +94,13 @@ def _of_check(check: CheckResult) -> CheckResult:
     }
     slices, settings = renamed(check.slices, check.slice_by or ""), of_spec(Check, check.settings)
     shown = {"slices": slices, "classes": classes or None, "settings": settings, "detail": detail}
-    return check.model_copy(update=scores | shown)
+    check = check.model_copy(update=scores | shown)
+    if not (check.rival and check.rival_score):
+        return check
+    rival, score = check.rival.model_copy(update={"key": None}), check.rival_score
+    return check.model_copy(
+        update={"rival": rival, "rival_score": score.model_copy(update={"answers": None})}
+    )
 
 
 def _hidden(value: Any) -> Any:

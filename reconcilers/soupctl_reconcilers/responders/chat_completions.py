@@ -42,6 +42,13 @@ def reply(body: bytes) -> Reply | None:
         return None
 
 
+def has_failed(body: bytes) -> bool:
+    """Return whether a gateway says, under status 200, that its provider broke off."""
+    with suppress(LookupError, TypeError, ValueError, AttributeError):
+        return bool(json.loads(body)["choices"][0].get("finish_reason") == "error")
+    return False
+
+
 def usage(body: bytes, seconds: float) -> Usage:
     """Count a chat completion's tokens. Some servers count reasoning only in the total."""
     with suppress(LookupError, TypeError, ValueError, OverflowError):

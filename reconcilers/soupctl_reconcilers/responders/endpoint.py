@@ -85,6 +85,8 @@ class Endpoint(Responder):
         body = self._post("chat/completions", prompt, chat_completions.request(prompt), max_tokens)
         if (reply := chat_completions.reply(body)) is None:
             raise EndpointError("gave a reply that is no chat completion")
+        if chat_completions.has_failed(body):
+            raise EndpointError("broke off a reply with an error")
         usage = chat_completions.usage(body, round(time.monotonic() - began, 3))
         return reply.model_copy(update={"usage": usage})
 

@@ -1,12 +1,13 @@
 """What takes the evidence and no model: paired comparisons, slices, and rows that got worse."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.grading.turns import Markers, is_trained
 from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Readings, Recall, Score
 from soupctl_reconcilers.records.prompts import near_copy_key
 from soupctl_reconcilers.records.record import Record
@@ -54,7 +55,7 @@ def readings_of(check: Check, scores: Mapping[str, Score], rows: Mapping[str, Ro
         slice_by=check.slice_by,
         slices={n: summarise(check, [ours[i] for i in at]) for n, at in groups.items()} or None,
         accuracy=mean(check, ours) if is_macro_f1 else None,
-        classes=_classes(check, ours) if is_macro_f1 else None,
+        classes=classes_of(ours) if is_macro_f1 else None,
     )
 
 
@@ -125,7 +126,7 @@ def failures(check: Check, score: Score, store: Store) -> list[dict[str, Any]]:
     return [{"check": check.name, **_quoted(row)} for row in wrong]
 
 
-def _classes(check: Check, rows: Rows) -> dict[str, Recall]:
+def classes_of(rows: Rows) -> dict[str, Recall]:
     by_label, given = defaultdict(list), Counter(row["given"] for row in rows)
     for row in rows:
         by_label[row["label"]].append(row)
@@ -134,7 +135,11 @@ def _classes(check: Check, rows: Rows) -> dict[str, Recall]:
         answers = Counter(row["given"] for row in own if row["given"] in by_label)
         hits = answers.pop(label, 0)
         precision = hits / given[label] if given[label] else None
-        classes[label] = Recall(**dict(mean(check, own)), precision=precision, taken_for=answers)
+        classes[label] = Recall(
+            **dict(estimate(_weighted(own), Scale.SHARE, _clusters(own))),
+            precision=precision,
+            taken_for=answers,
+        )
     return classes
 
 
@@ -163,15 +168,28 @@ def _quoted(row: dict[str, Any]) -> dict[str, Any]:
     return {
         "row": row["row"],
         "prompt": asked[-1] if asked else record["text"],
-        "expected": expected(record) if asked else None,
+        "expected": _wanted(record) if asked else None,
         "score": row["score"],
         "output": row.get("output"),
     }
 
 
+def _wanted(record: Record) -> str:
+    """Return its last answer or, where it calls tools, each answer with its calls."""
+    answers = list(filter(is_trained, record["messages"]))
+    if not any("tool_calls" in turn for turn in answers):
+        return expected(record)
+    parts = (
+        [t["content"], *(json.dumps(c["function"]) for c in t.get("tool_calls", ()))]
+        for t in answers
+    )
+    return "\n".join(text for each in parts for text in each if text)
+
+
 def _new_to_both(ours: Rows, theirs: Rows, who: str) -> tuple[Rows, Rows]:
     """After a new split, the last release has seen some of the holdout, and would win on those."""
-    pairs = [pair for pair in zip(ours, theirs, strict=True) if not pair[1].get("seen")]
+    unfair = ("seen", "unfinished") if who == "rival" else ("seen",)
+    pairs = [pair for pair in zip(ours, theirs, strict=True) if not any(map(pair[1].get, unfair))]
     if len(pairs) < min(FEWEST_HELD_OUT, len(ours) / 2):
         raise SoupError(
             f"the {who} was trained on {len(ours) - len(pairs):,} of these {len(ours):,} rows",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from math import inf
 from pathlib import Path
 from statistics import fmean
 
@@ -79,12 +80,14 @@ def shortcuts(
     for reward in rewards:
         score = compiled([reward], sources, loads)
 
-        def pay(answers: list[str], score: Callable[[Answer, Record], float] = score) -> float:
-            return fmean(map(score, (Answer(text, text) for text in answers[:_TRIED]), records))
-
-        earned = pay(right)
-        if found := [what for what, answers in lazy.items() if pay(answers) >= earned]:
-            ways = " or ".join(found)
+        pay = {}
+        for what, answers in {"the right answer": right, **lazy}.items():
+            try:
+                pay[what] = fmean(map(score, (Answer(t, t) for t in answers[:_TRIED]), records))
+            except SoupError:
+                yield f"the reward `{reward.name}` fails on {what}"
+        earned = pay.pop("the right answer", inf)
+        if ways := " or ".join(what for what, paid in pay.items() if paid >= earned):
             yield f"the reward `{reward.name}` pays as well for {ways} as for the right answer"
 
 

@@ -20,7 +20,10 @@ class Mirror:
 
     def keep(self, checkpoint: Path) -> None:
         """Earlier ones go only once this one is whole."""
-        files = [checkpoint.parent / CHECKPOINT_INPUTS, *checkpoint.iterdir()]
+        files = [
+            checkpoint.parent / CHECKPOINT_INPUTS,
+            *filter(Path.is_file, checkpoint.rglob("*")),
+        ]
         names = {path.relative_to(checkpoint.parent).as_posix(): path for path in files}
         for name, path in names.items():
             self.store.backend.upload(self._key(name), path)
@@ -28,8 +31,8 @@ class Mirror:
             self.store.backend.delete(self._key(name))
 
     def restore(self, folder: Path) -> None:
-        for name in self._names():
-            (folder / name).parent.mkdir(exist_ok=True)
+        for name in (each for each in self._names() if ".." not in each.split("/")):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
             self.store.backend.download(self._key(name), folder / name)
 
     def inputs(self) -> bytes | None:

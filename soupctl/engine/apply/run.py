@@ -327,8 +327,14 @@ class Run:
         return replace(self._planner.context, progress=progress)
 
     def _emit(self, event: events.Event) -> None:
-        log.log(logging.DEBUG if isinstance(event, events.Advanced) else logging.INFO, "%s", event)
-        if self._listener:
+        log.log(
+            logging.DEBUG if isinstance(event, events.Advanced | events.Stored) else logging.INFO,
+            "%s",
+            event,
+        )
+        if isinstance(event, events.Stored):
+            builders.endorse({event.digest: event.key}, self._planner.context)
+        elif self._listener:
             self._listener(event)
 
     def _stop_if_cancelled(self) -> None:

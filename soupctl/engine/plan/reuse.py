@@ -25,12 +25,18 @@ class Reuse:
                 step, proposal=replace(proposal, outputs=prior.outputs if prior else None)
             )
         standing = step.locked.entry if step.locked and proposal.work is Work.NONE else None
-        is_open = not resource.replace and (standing is None or clean_only)
+        is_anew = resource.replace or resource.repin
+        is_open = not is_anew and (standing is None or clean_only)
         if resource.node.is_reusable and step.identity and is_open:
             found = self._find(step, step.identity, standing, clean_only)
             if found and not (standing and found.build.record == standing.build.record):
                 outputs = parse_outputs(step.address, found.outputs)
-                reuse = Proposal(Work.REUSE, "take an earlier build from the store", outputs)
+                reuse = Proposal(
+                    Work.REUSE,
+                    "take an earlier build from the store",
+                    outputs,
+                    refusals=proposal.refusals if proposal.binds_reuse else (),
+                )
                 return replace(step, proposal=reuse, ready=found)
         if not (standing and prior):
             return step

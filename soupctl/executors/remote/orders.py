@@ -11,6 +11,7 @@ from soupctl.executors.provenance import Invocation
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers import __version__
+from soupctl_reconcilers.commands.files import listed
 from soupctl_reconcilers.contract import AnyResource, Node, Prior, Resource, Upstream
 from soupctl_reconcilers.outputs import Data, Outputs, parse_outputs
 from soupctl_reconcilers.outputs.release import Signer
@@ -137,13 +138,13 @@ class Order(Versioned):
         )
 
 
-def files_of(job: Job) -> tuple[str, ...]:
+def files_of(job: Job) -> list[str]:
     files: tuple[str, ...] = job.resource.spec.committed_files()
     for name in files:
         if PureWindowsPath(name).anchor or ".." in PurePosixPath(name).parts:
             message = f"{name} is outside the workspace, so it cannot be sent to a worker"
             raise SoupError(message, "move it inside, and give its path from the workspace's root")
-    return files
+    return listed(job.context.root, files)
 
 
 class Reply(Data):

@@ -9,9 +9,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from soupctl.executors import provenance
-from soupctl.executors.executor import SIGNING_VARIABLES, Job
+from soupctl.executors.executor import Job
 from soupctl.executors.pool import Pool
 from soupctl.executors.remote.orders import Event, Order, Reply, Versioned
+from soupctl_crds.commands import SIGNING_VARIABLES
 from soupctl_crds.diagnostics import Diagnostic, SoupError, some
 from soupctl_crds.identity import identity
 from soupctl_reconcilers import __version__, events
@@ -100,7 +101,14 @@ def _answer(order: Order, context: Context) -> Reply:
         message = "the worker was given other inputs than were planned"
         raise SoupError(message, "a file was edited during the run: apply again")
 
-    job = Job("build", resource, facts, context, order.processes)
+    def listen(event: events.Event) -> None:
+        if isinstance(event, events.Stored):
+            builders.endorse({event.digest: event.key}, context)
+        else:
+            context.progress.emit(event)
+
+    progress = replace(context.progress, listener=listen)
+    job = Job("build", resource, facts, replace(context, progress=progress), order.processes)
     with closing(Pool()) as pool:
         pool.run(replace(job, step="preflight"))
         built: Built = pool.run(job)

@@ -62,10 +62,11 @@ def test_it_resumes_bit_for_bit_on_either_side_of_the_best_step(tiny_model, tmp_
     assert files(tmp_path / "resumed") == files(tmp_path / "whole")
 
 
-def test_a_group_is_set_aside_whole():
-    rows = [(n, chat(text, queue, group=str(n % 20))) for n, (text, queue) in enumerate(ROWS)]
-    trained, aside = ({row["group"] for _, row in side} for side in set_aside(rows, 0.1))
-    assert (len(trained), len(aside), trained & aside) == (18, 2, set())
+def test_rows_with_one_prompt_are_set_aside_together_across_datasets():
+    datasets = [[(n, chat(text, answer)) for n, (text, _) in enumerate(ROWS)] for answer in "ab"]
+    trained, aside = set_aside(datasets, 0.1)
+    kept, apart = ({r["messages"][0]["content"] for _, r in side} for side in (trained[1], aside))
+    assert (len(kept), len(apart), len(aside), kept & apart) == (108, 12, 24, set())
 
 
 @pytest.mark.parametrize(("steps", "advice"), [(90, "loss turned up"), (4, "was still falling")])

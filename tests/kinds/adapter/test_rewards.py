@@ -6,6 +6,7 @@ import pytest
 
 from soupctl_crds.training import Reward
 from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.llm.train.audit import stretch
 from soupctl_reconcilers.sources.rewards import compiled
 from tests.llm.runs import chat
 from tests.support.tasks import LAYOUTS, ROUTER, add_adapter, add_dataset, details
@@ -153,3 +154,19 @@ def test_show_names_a_reward_that_a_list_of_every_answer_earns(audited):
     workspace = audited("contains", maxSteps=1, audit=None)
     workspace.apply()
     assert "`contains` pays as well for listing every" in workspace.ok("show", "adapter/tuned").out
+
+
+def test_early_stopping_does_not_leave_before_the_audit_has_looked(audited):
+    workspace = audited("wordy.py:thorough", maxSteps=300, earlyStopping={"patience": 1})
+    workspace.write("wordy.py", "def thorough(output, expected, row):\n    return len(output)\n")
+    assert "the reward is being hacked" in workspace.apply(expect=4).text
+
+
+def test_a_last_batch_of_one_row_is_no_stretch():
+    assert stretch(20, 32, 33) == 3
+
+
+def test_a_reward_that_fails_on_a_made_up_answer_is_only_named(audited):
+    workspace = audited("first.py:letter", maxSteps=1, audit=None, temperature=0.3)
+    workspace.write("first.py", "def letter(output, expected, row):\n    return ord(output[0])\n")
+    assert "`letter` fails on an empty answer" in workspace.run("apply", "--auto-approve").err

@@ -3,6 +3,7 @@
 import json
 import threading
 from itertools import count
+from pathlib import Path
 
 import psutil
 import pytest
@@ -86,6 +87,7 @@ def test_the_comparison_is_planned_attested_and_shown_without_address_key_or_pro
         if path.is_file()
     )
     assert not any(text in published for text in ("Planted", "planted", endpoint.url, "LLM_KEY"))
+    assert ("key" in check["rival"], "answers" in check["rivalScore"]) == (False, False)
     assert "planted-key" not in log
     workspace.ok("report", "--out", workspace / "report.html")
     views = (
@@ -164,7 +166,7 @@ def test_a_rival_that_is_away_stops_the_run_before_anything_trains(versus, endpo
 def test_a_rival_that_is_cut_off_while_thinking_is_no_measure(versus, endpoint):
     endpoint.reply = lambda _: completion("", finish_reason="length")
     workspace = versus({"minGainOverRival": 0, "maxNewTokens": 4})
-    assert "cut off so often" in workspace.apply(expect=4).text
+    assert "refused or was cut off on 60 of 60 rows" in workspace.apply(expect=1).text
     endpoint.reply = hosted
     versus({"minGainOverRival": 0}).apply()
     assert "max_tokens" not in endpoint.requests[-1].body
@@ -266,6 +268,8 @@ def test_an_endpoints_tool_calls_are_scored(versus, endpoint):
     declare_rows(workspace, "calls", rows)
     workspace.apply(expect=4)
     assert results(workspace)["accuracy"]["rivalScore"]["value"] == 1
+    [failure, *_] = workspace.run("show", GATE, "--failures", "-o", "json").json["failures"]
+    assert json.loads(failure["expected"]) == function
     assert "its cost is not known" in workspace.run("show", GATE).out
 
 
@@ -283,3 +287,73 @@ def test_an_endpoints_tool_calls_are_scored(versus, endpoint):
 def test_a_rival_that_makes_no_sense_is_refused(skilled, check, complaint):
     set_checks(skilled, ACCURACY | {"min": 0.5} | check)
     assert complaint in skilled.run("validate").text
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        completion(None) | {"choices": [{"message": {"content": None, "refusal": "No."}}]},
+        completion("bil", finish_reason="error"),
+    ],
+    ids=["refusal", "error"],
+)
+def test_a_rival_that_fails_under_status_200_is_no_pass_and_is_asked_again(
+    versus, endpoint, failure
+):
+    endpoint.reply = lambda _: failure
+    workspace = versus({"minGainOverRival": 0.1})
+    workspace.apply(expect=1)
+    endpoint.reply = hosted
+    workspace.apply()
+    assert results(workspace)["accuracy"]["rivalScore"]["value"] > 0.2
+
+
+def test_a_few_refusals_hide_no_drop(versus, endpoint):
+    expected = {row["prompt"]: row["completion"] for row in EXAM[:-3]}
+    endpoint.reply = lambda body: completion(expected.get(body["messages"][-1]["content"], ""))
+    assert "on the 57 rows that are fair" in versus({"maxDropFromRival": 0.06}).apply(expect=4).text
+
+
+def test_a_search_does_not_replace_each_rows_own_context(versus):
+    workspace = versus(optimize={"budget": 40})
+    declare_rows(
+        workspace, "exam", [row | {"system": row["region"]} for row in EXAM], ignore="region"
+    )
+    assert "system prompts of their own" in workspace.apply(expect=1).err
+
+
+def test_the_base_as_its_own_rival_scores_the_same_under_every_limit(skilled):
+    same = {"dataset": "exam", "maxRows": 4, "rival": {"model": "tiny"}, "max": 1, "min": 0}
+    checks = [{"name": f"at-{n}", "metric": "repetition", "maxNewTokens": n} for n in (6, 40)]
+    set_checks(skilled, *(same | check for check in checks), ACCURACY | {"min": 0.5})
+    skilled.apply()
+    found = results(skilled)
+    assert found["at-40"]["rivalScore"]["value"] == found["at-40"]["baseValue"] > 0
+
+
+def test_a_prompt_that_is_too_long_for_a_local_rival_is_found_before_training(versus):
+    workspace = versus(model="tiny", system="x " * 2000)
+    workspace.edit("adapter/router", {"train.maxSteps": 49})
+    done = workspace.apply(expect=1)
+    assert ("shorten `system`" in done.err, done.work) == (True, {})
+
+
+def test_an_imported_rival_gets_no_credit_for_the_rows_that_it_declares(versus):
+    workspace = versus({"maxDropFromRival": 0}, adapter="theirs")
+    source = {"source": workspace.show("adapter/router")["path"], "datasets": [{"name": "exam"}]}
+    workspace.declare("adapter/theirs", {"model": "tiny", "import": source})
+    assert "the rival was trained on 60 of these 60 rows" in workspace.apply(expect=1).err
+
+
+def test_the_answers_of_a_failed_run_are_signed_and_can_be_purged(versus, endpoint, monkeypatch):
+    workspace = versus()
+    private = workspace.ok("keygen", "keys/builder.pub", "-o", "json").json["private_key"]
+    monkeypatch.setenv("SOUPCTL_BUILDER_KEY", Path(private).read_text())
+    workspace.declare("workspace/main", {"builders": [{"publicKey": "keys/builder.pub"}]})
+    workspace.ok("store", "endorse")
+    endpoint.statuses = [200] * 40 + [401] * 20
+    workspace.apply(expect=1)
+    assert planned(workspace, address=GATE)["estimate"]["requests"] == 20
+    workspace.ok("gc", "--purge", workspace.show("dataset/exam")["digest"], "--auto-approve")
+    declare_rows(workspace, "exam", EXAM[:50], keep=["region"])
+    assert planned(workspace, address=GATE)["estimate"]["requests"] == 50

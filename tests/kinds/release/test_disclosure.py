@@ -28,11 +28,11 @@ ASKED_FOR = {
     "Model": "source revision chatTemplate templateArgs stopTokens license",
     "Dataset": """generate.prompts generate.teacher.model generate.teacher.adapter license revision
         generate.teacher.license generate.accept.columns generate.accept.function
-        source subset split""",
+        source subset split prepare.command prepare.files prepare.env""",
     "Adapter": """model environment gates train.dataset.name train.from train.lora.targetModules
         train.lora.targetParameters train.lora.modulesToSave train.rewards.columns
         train.audit.columns train.audit.function train.rewards.function
-        merge.sources.adapter import""",
+        merge.sources.adapter import train.command train.files train.env""",
     "Gate": """checks.name checks.dataset checks.judge.model checks.choicesColumn checks.task
         checks.measure checks.against checks.sliceBy checks.rival.model checks.rival.adapter
         checks.rival.optimize.reflector.model checks.rival.optimize.reflector.adapter""",
@@ -149,7 +149,7 @@ def manifests(url):
                 "from": "first",
                 "rewards": rewards,
                 "audit": rewards,
-                "maxSteps": 4,
+                "maxSteps": 8,
                 "maxNewTokens": 2,
             },
         },

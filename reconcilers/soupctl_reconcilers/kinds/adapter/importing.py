@@ -1,6 +1,5 @@
 """An adapter that was made elsewhere. Its weights are adopted byte for byte."""
 
-import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,6 @@ from soupctl_crds.merging import Import
 from soupctl_crds.refusals import Code
 from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Purpose, State, Work
-from soupctl_reconcilers.formats.limits import scaling, vocabulary_layers
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.releases.versions import Candidate, Versions
@@ -162,28 +160,19 @@ def _digest(folder: Path, resource: Adapter, context: Context) -> str:
 
 
 def _adopted(resource: Adapter, facts: Facts, model: ModelOutputs, context: Context) -> Facts:
-    from soupctl_reconcilers.formats.load_check import require_loadable
-    from soupctl_reconcilers.formats.peft import read_adapter
+    from soupctl_reconcilers.kinds.adapter.adopting import adopt
 
-    assert facts.fetched is not None
-    folder = facts.fetched.folder
-    saved, weights = read_adapter(folder), context.cache.digest(folder / WEIGHTS)
-    require_loadable(folder, model, context.root)
-    named = {"base_model_name_or_path": model.public_name, "revision": model.commit}
-    config = json.dumps(saved.config | named, indent=2, sort_keys=True).encode()
-    files = {CONFIG: digest_bytes(config), WEIGHTS: weights}
-    attested = facts.fetched.build.training_data() if facts.fetched.build else ()
-    trained_on = {(data.digest, data.train.digest): data for data in attested}
-    outputs = AdapterOutputs(
-        digest=digest_json(files),
-        files=files,
-        rank=saved.rank,
-        variant=saved.variant,
-        vocabulary_layers=vocabulary_layers([*saved.updates, *saved.others]) or None,
-        scaling=scaling(saved.config) or None,
-        commit=facts.fetched.commit,
-        release=facts.fetched.release,
-        trained_on=list(trained_on.values()) or None,
+    fetched = facts.fetched
+    assert fetched is not None
+    config, outputs = adopt(fetched.folder, model, context)
+    attested = fetched.build.training_data() if fetched.build else ()
+    trained_on = list({(data.digest, data.train.digest): data for data in attested}.values())
+    origin = {
+        "commit": fetched.commit,
+        "release": fetched.release,
+        "trained_on": trained_on or None,
+    }
+    withdrawn = Versions.seen_from(context).why_withdrawn(Candidate(weights=outputs.files[WEIGHTS]))
+    return replace(
+        facts, config=config, outputs=outputs.model_copy(update=origin), withdrawn=withdrawn
     )
-    withdrawn = Versions.seen_from(context).why_withdrawn(Candidate(weights=weights))
-    return replace(facts, config=config, outputs=outputs, withdrawn=withdrawn)

@@ -8,6 +8,7 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.merging import Import, Merge
+from soupctl_crds.training import Train
 from soupctl_reconcilers.contract import (
     Built,
     Catalog,
@@ -110,8 +111,10 @@ class AdapterReconciler(
         return shown | {"advice": list(advice(details))}
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
-        if not resource.spec.train:
-            raise SoupError(f"{resource.node.address} is not trained here", "name one that is")
+        if not resource.spec.own_training:
+            raise SoupError(
+                f"{resource.node.address} is not made by soupctl's own trainer", "name one that is"
+            )
         return Training().tokens(resource, context, rows)
 
 
@@ -125,6 +128,10 @@ def _recipe(resource: Adapter) -> Recipe[Any]:
             from soupctl_reconcilers.kinds.adapter.importing import Importing
 
             return Importing(source)
+        case Train(command=(_, *_)):
+            from soupctl_reconcilers.kinds.adapter.commanded import Commanded
+
+            return Commanded()
         case _:
             return Training()
 

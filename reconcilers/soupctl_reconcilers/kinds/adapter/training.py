@@ -53,13 +53,15 @@ class Facts:
     digests: Mapping[str, str | None] = field(default_factory=dict)
     """Of those functions, and of the kept columns and the files that they read."""
     findings: tuple[Finding, ...] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    """The digest of each file that its `command` is given."""
 
 
 class Training(Recipe[Facts]):
     def resolve(self, resource: Adapter, context: Context) -> Facts:
         _require_a_row_for_each_process(resource)
-        facts = _reward_facts(resource, context) if _train(resource).rewards else Facts()
-        if _datasets(resource):
+        facts = _reward_facts(resource, context) if train_of(resource).rewards else Facts()
+        if datasets_of(resource):
             _require_rows(resource)
         if facts.sources:
             revision = loaded.revision(resource, self.identify(resource, facts), context)
@@ -67,7 +69,7 @@ class Training(Recipe[Facts]):
         return facts
 
     def identify(self, resource: Adapter, facts: Facts) -> Mapping[str, str | None]:
-        spec, model = _train(resource), resource.known("model", ModelOutputs)
+        spec, model = train_of(resource), resource.known("model", ModelOutputs)
         inputs = {"model": model.digest if model else None}
         for role in spec.datasets:
             dataset = resource.known(role, DatasetOutputs)
@@ -75,7 +77,7 @@ class Training(Recipe[Facts]):
         if any(portion.weight != 1 for portion in spec.dataset):
             inputs["weights"] = digest_json([portion.weight for portion in spec.dataset])
         if spec.parent:
-            parent = _parent(resource)
+            parent = parent_of(resource)
             inputs["from"] = parent.digest if parent else None
         return {**inputs, **facts.digests}
 
@@ -86,7 +88,7 @@ class Training(Recipe[Facts]):
         processes = resource.spec.execution.processes
         flaws = tuple(
             f"{resource.node.inputs[role]} has {flaw}"
-            for role in _train(resource).datasets
+            for role in train_of(resource).datasets
             if (dataset := resource.known(role, DatasetOutputs))
             for flaw in dataset.flaws or ()
         )
@@ -94,7 +96,7 @@ class Training(Recipe[Facts]):
         return Proposal(Work.TRAIN, needs=needs, refusals=refusals, processes=processes)
 
     def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
-        if not _datasets(resource):
+        if not datasets_of(resource):
             return proposal
         estimate = _estimator(resource, context).estimate()
         return replace(
@@ -106,13 +108,13 @@ class Training(Recipe[Facts]):
         from soupctl_reconcilers.llm.train.run import fitted, preflight
 
         require_usable(host.accelerator())
-        if not _datasets(resource):
+        if not datasets_of(resource):
             return  # A teacher is still to write its rows.
-        spec = _train(resource)
+        spec = train_of(resource)
         training_data = _training_data(resource, facts, loaded.watch(context), context)
         base = open_base(resource.input("model", ModelOutputs), context)
         found = preflight(base, training_data, spec, resource.spec.execution)
-        parent = _parent(resource)
+        parent = parent_of(resource)
         exists = parent and all(map(context.store.has, parent.files.values()))
         folder = context.store.checkout(parent.files) if parent and exists else None
         _estimator(resource, context).note_lengths(found)
@@ -122,13 +124,13 @@ class Training(Recipe[Facts]):
         from soupctl_reconcilers.kinds.adapter.resuming import open_checkpoints
         from soupctl_reconcilers.llm.train.run import train
 
-        spec, model = _train(resource), resource.input("model", ModelOutputs)
+        spec, model = train_of(resource), resource.input("model", ModelOutputs)
         pinned = resource.input("environment", EnvironmentOutputs).pins.get(host.platform_name())
         packages = {*(pinned.packages if pinned else host.STACK)}
         pin = host.installed(packages | {"bitsandbytes"} if spec.needs_bitsandbytes else packages)
         inputs = {role: str(digest) for role, digest in self.identify(resource, facts).items()}
         own = identity(resource.spec, inputs)
-        parent, loads = _parent(resource), loaded.watch(context)
+        parent, loads = parent_of(resource), loaded.watch(context)
         training_data = replace(
             _training_data(resource, facts, loads, context),
             holdout=_holdout(resource, context),
@@ -186,8 +188,10 @@ class Training(Recipe[Facts]):
                 f"run `soupctl apply --target {resource.node.inputs['model']}`",
             )
         base = open_base(model, context)
-        preprocessor = Preprocessor(base, _train(resource))
-        shown = [row for data in _datasets(resource) for row in islice(_rows(data, context), rows)]
+        preprocessor = Preprocessor(base, train_of(resource))
+        shown = [
+            row for data in datasets_of(resource) for row in islice(rows_of(data, context), rows)
+        ]
         return [
             {
                 "row": number,
@@ -202,19 +206,19 @@ class Training(Recipe[Facts]):
         ]
 
 
-def _train(resource: Adapter) -> Train:
+def train_of(resource: Adapter) -> Train:
     assert resource.spec.train is not None
     return resource.spec.train
 
 
-def _datasets(resource: Adapter) -> list[DatasetOutputs]:
+def datasets_of(resource: Adapter) -> list[DatasetOutputs]:
     """Return all the datasets, or none while any is unknown."""
-    known = [resource.known(role, DatasetOutputs) for role in _train(resource).datasets]
+    known = [resource.known(role, DatasetOutputs) for role in train_of(resource).datasets]
     return [dataset for dataset in known if dataset] if all(known) else []
 
 
-def _parent(resource: Adapter) -> AdapterOutputs | None:
-    return resource.known("from", AdapterOutputs) if _train(resource).parent else None
+def parent_of(resource: Adapter) -> AdapterOutputs | None:
+    return resource.known("from", AdapterOutputs) if train_of(resource).parent else None
 
 
 def _variant(lora: Lora, config: dict[str, Any]) -> str | None:
@@ -233,7 +237,7 @@ def _inherited(parent: AdapterOutputs, config: dict[str, Any]) -> dict[str, list
 
 
 def _require_a_row_for_each_process(resource: Adapter) -> None:
-    processes, rows = resource.spec.execution.processes, _train(resource).batch_size
+    processes, rows = resource.spec.execution.processes, train_of(resource).batch_size
     if processes > rows:
         raise SoupError(
             f"{processes:,} processes cannot share a batch of {count(rows, 'row')}",
@@ -243,14 +247,16 @@ def _require_a_row_for_each_process(resource: Adapter) -> None:
 
 
 def _require_rows(resource: Adapter) -> None:
-    spec = _train(resource)
-    for index, (portion, dataset) in enumerate(zip(spec.dataset, _datasets(resource), strict=True)):
+    spec = train_of(resource)
+    for index, (portion, dataset) in enumerate(
+        zip(spec.dataset, datasets_of(resource), strict=True)
+    ):
         at, holds = ("spec", "train", "dataset", index), _HOLDS[dataset.layout]
         methods = [name for name, traits in METHODS.items() if dataset.layout in traits.layouts]
         if not dataset.train.rows:
             message = f"dataset/{portion.name} has no rows outside its holdout"
             raise SoupError(message, "lower its `holdout`", field=at)
-        if spec.method not in methods:
+        if spec.method not in methods and not spec.command:
             raise SoupError(
                 f"dataset/{portion.name} holds {holds}, which `{spec.method}` cannot learn from",
                 "use " + " or ".join(f"`method: {method}`" for method in methods)
@@ -260,17 +266,17 @@ def _require_rows(resource: Adapter) -> None:
             )
 
 
-def _rows(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:
+def rows_of(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:
     snapshot = context.store.path(dataset.digest, reread=True)
     return read_rows(snapshot, dataset, "holdout" if held_out else "train")
 
 
 def _holdout(resource: Adapter, context: Context) -> Choice | None:
-    datasets, most = _datasets(resource), resource.spec.execution.validation_rows
+    datasets, most = datasets_of(resource), resource.spec.execution.validation_rows
     if not (most and any(dataset.holdout.rows for dataset in datasets)):
         return None
-    held = chain.from_iterable(_rows(dataset, context, held_out=True) for dataset in datasets)
-    trained = chain.from_iterable(_rows(dataset, context) for dataset in datasets)
+    held = chain.from_iterable(rows_of(dataset, context, held_out=True) for dataset in datasets)
+    trained = chain.from_iterable(rows_of(dataset, context) for dataset in datasets)
     # Numbered afresh, since two datasets have the same numbers.
     return choose(enumerate(record for _, record in held), trained, most)
 
@@ -281,9 +287,9 @@ def _training_data(
     from soupctl_reconcilers.llm.train.run import TrainingData
     from soupctl_reconcilers.sources.rewards import compiled
 
-    rewards, audit = _train(resource).rewards, _train(resource).audit
+    rewards, audit = train_of(resource).rewards, train_of(resource).audit
     return TrainingData(
-        [_rows(dataset, context) for dataset in _datasets(resource)],
+        [rows_of(dataset, context) for dataset in datasets_of(resource)],
         reward=compiled(rewards, facts.sources, loads) if rewards else None,
         audit=compiled(audit, facts.sources, loads) if audit else None,
     )
@@ -292,8 +298,8 @@ def _training_data(
 def _shortcuts(resource: Adapter, facts: Facts, context: Context) -> list[str]:
     from soupctl_reconcilers.sources.rewards import shortcuts
 
-    rows = (record for data in _datasets(resource) for _, record in _rows(data, context))
-    return list(shortcuts(_train(resource).rewards, facts.sources, loaded.watch(context), rows))
+    rows = (record for data in datasets_of(resource) for _, record in rows_of(data, context))
+    return list(shortcuts(train_of(resource).rewards, facts.sources, loaded.watch(context), rows))
 
 
 def _estimator(resource: Adapter, context: Context) -> "Estimator":
@@ -301,21 +307,26 @@ def _estimator(resource: Adapter, context: Context) -> "Estimator":
 
     spec, model = resource.spec, resource.known("model", ModelOutputs)
     return Estimator(
-        _train(resource), spec.execution, model, _datasets(resource), _parent(resource), context
+        train_of(resource),
+        spec.execution,
+        model,
+        datasets_of(resource),
+        parent_of(resource),
+        context,
     )
 
 
 def _reward_facts(resource: Adapter, context: Context) -> Facts:
     from soupctl_reconcilers.sources.rewards import code_digests, read_sources
 
-    rewards, audit = _train(resource).rewards, _train(resource).audit
+    rewards, audit = train_of(resource).rewards, train_of(resource).audit
     sources = read_sources(rewards, context.root)
     sources |= read_sources(audit, context.root, ("spec", "train", "audit"))
     facts = Facts(sources, code_digests(rewards, sources) | code_digests(audit, sources, "audit"))
     if not any(reward.columns for reward in (*rewards, *audit)):
         return facts
     try:
-        digests = [_kept_digest(resource, data, context) for data in _datasets(resource)]
+        digests = [_kept_digest(resource, data, context) for data in datasets_of(resource)]
         digest = digest_json(digests) if digests else None
     except BlobError:
         # Only a pinned dataset goes unread, and its pin stands for its rows.
@@ -329,7 +340,7 @@ def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -
     """Digest the training rows' values in the columns that rewards read."""
     readers = {
         column: (key, index)
-        for key, rewards in _train(resource).all_rewards.items()
+        for key, rewards in train_of(resource).all_rewards.items()
         for index, reward in enumerate(rewards)
         for column in reward.columns
     }
@@ -337,7 +348,7 @@ def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -
 
     def compute() -> str:
         tally = Tally()
-        for _, record in _rows(dataset, context):
+        for _, record in rows_of(dataset, context):
             kept = record.get("kept", {})
             if missing := next((column for column in columns if column not in kept), None):
                 raise SoupError(

@@ -32,7 +32,9 @@ from soupctl_reconcilers.sources.resolver import MissingError, Resolver, Sources
 Dataset = Resource[DatasetSpec, DatasetOutputs]
 Pin = Prior[DatasetSpec, DatasetOutputs]
 
-_ORIGIN = {"source", "revision", "subset", "split"}
+ORIGIN = {"source", "revision", "subset", "split"}
+LEARNER = "learner"
+"""The role of an adapter that trains on it. Bad rows that are on record block only its training."""
 
 
 class Facts(NamedTuple):
@@ -49,14 +51,18 @@ class Facts(NamedTuple):
     """These rows were recorded before, with this holdout."""
 
 
+def is_learnt(resource: Dataset) -> bool:
+    return LEARNER in resource.node.manifests
+
+
 def gather(resource: Dataset, context: Context) -> Facts:
     spec, prior = resource.spec, resource.prior
     holds = prior and prior.spec.is_pinned and spec.is_pinned and not resource.repin
     pin = prior if holds else None
-    if pin and _agree(spec, pin.spec, _ORIGIN | READING):
+    if pin and agree(spec, pin.spec, ORIGIN | READING):
         return _held(resource, pin, context)
-    if context.purpose is Purpose.OFFLINE and not _is_at_hand(spec, context):
-        unchanged = prior and _agree(spec, prior.spec, _ORIGIN | READING)
+    if context.purpose is Purpose.OFFLINE and not is_at_hand(spec, context):
+        unchanged = prior and agree(spec, prior.spec, ORIGIN | READING)
         return _unread(spec, prior, _not_looked_at(spec)) if prior and unchanged else Facts()
 
     sources = _find(resource, pin, context)
@@ -76,7 +82,7 @@ def _as_found(resource: Dataset, found: Scan, sources: Sources, context: Context
         return Facts(outputs, found)
     was, changed = prior.outputs, prior.outputs.digest != found.digest
     differs = was.files == sources.digests if changed else was.train != found.train
-    was_misread = differs and _agree(spec, prior.spec, _ORIGIN | READING)
+    was_misread = differs and agree(spec, prior.spec, ORIGIN | READING)
     moved = difference(was.digest, found.digest, context) if changed else None
     return Facts(outputs, found, moved, (), was_misread)
 
@@ -130,13 +136,13 @@ def _altered_beneath_edit(
     """An edit to the manifest declares that edit, and not other bytes in the pinned files."""
     spec, pinned = resource.spec, pin.outputs
     altered = _differing(pinned, sources)
-    if not _agree(spec, pin.spec, _ORIGIN - {"revision"}):
+    if not agree(spec, pin.spec, ORIGIN - {"revision"}):
         altered = [name for name in altered if name in pinned.files and name in sources.digests]
     if spec.revision != pin.spec.revision:
         altered = [name for name in altered if not name.startswith("hf://")]
     if not altered:
         return
-    if _agree(spec, pin.spec, _ORIGIN | PARSING):
+    if agree(spec, pin.spec, ORIGIN | PARSING):
         with suppress(SoupError):
             if scan(pin.spec, sources, context).digest == pinned.digest:
                 return
@@ -175,13 +181,13 @@ def _not_looked_at(spec: DatasetSpec) -> Finding:
     return Finding(State.UNCHECKED, f"{some(spec.source, 3)} was not read")
 
 
-def _is_at_hand(spec: DatasetSpec, context: Context) -> bool:
+def is_at_hand(spec: DatasetSpec, context: Context) -> bool:
     """Return whether to read the source offline. A missing workspace file is always an error."""
     outside = filter(is_outside, spec.source)
     return all("://" not in s and (context.validating or on_disk(s, context.root)) for s in outside)
 
 
-def _agree(one: DatasetSpec, other: DatasetSpec, fields: set[str]) -> bool:
+def agree(one: DatasetSpec, other: DatasetSpec, fields: set[str]) -> bool:
     return all(getattr(one, field) == getattr(other, field) for field in fields)
 
 

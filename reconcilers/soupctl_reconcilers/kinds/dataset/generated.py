@@ -11,11 +11,11 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.generation import Generate
 from soupctl_crds.identity import digest_json
-from soupctl_crds.refusals import BadDataError, Code
-from soupctl_reconcilers.answers import Answers, inputs_of, responder
+from soupctl_reconcilers.answers import Answers, ask, inputs_of, responder
 from soupctl_reconcilers.contract import Built, Catalog, Context, Node, Proposal, Work
 from soupctl_reconcilers.contract.resource import Persistence
 from soupctl_reconcilers.grading.turns import Answer
+from soupctl_reconcilers.kinds.dataset import stored
 from soupctl_reconcilers.kinds.dataset.facts import Dataset
 from soupctl_reconcilers.kinds.dataset.scan import Scan, scan
 from soupctl_reconcilers.outputs import DatasetOutputs
@@ -35,7 +35,8 @@ class Facts:
     """The text of each file that `accept` names."""
     inputs: dict[str, str | None]
     to_ask: int | None = None
-    failures: tuple[str, ...] = ()
+    scan: Scan | None = None
+    """Of the rows that it has made before."""
 
 
 def node_for(address: Address, spec: DatasetSpec, catalog: Catalog) -> Node[DatasetSpec]:
@@ -45,7 +46,7 @@ def node_for(address: Address, spec: DatasetSpec, catalog: Catalog) -> Node[Data
 
 
 def gather(dataset: Dataset, context: Context) -> Facts:
-    generate, prior, store = _generate(dataset.spec), dataset.prior, context.store
+    generate, store = _generate(dataset.spec), context.store
     code = rewards.read_sources(generate.accept, context.root, (*_AT, "accept"))
     inputs = {role: source.digest for role, source in dataset.upstream.items()}
     inputs |= {
@@ -58,11 +59,8 @@ def gather(dataset: Dataset, context: Context) -> Facts:
         _require_usable(generate, prompts)
     if not (prompts and all(inputs.values()) and store.is_at_hand(prompts.digest)):
         return Facts(code, inputs)
-    if prior and prior.inputs == inputs and prior.spec.generate == generate and not dataset.replace:
-        is_here = store.is_at_hand(snapshot := prior.outputs.digest)
-        as_stored = dataset.spec.model_copy(update={"system": None, "holdout": 0, "redact": ()})
-        found = _scan(as_stored, store.path(snapshot), context) if is_here else None
-        return Facts(code, inputs, 0, tuple(found.failures) if found else ())
+    if found := stored.checked_again(dataset, inputs, context):
+        return Facts(code, inputs, 0, found)
     asked = Answers(_key(generate, inputs), context).said
     return Facts(
         code, inputs, len({key for key, _, _ in _prompts(dataset, context)} - asked.keys())
@@ -71,7 +69,7 @@ def gather(dataset: Dataset, context: Context) -> Facts:
 
 def propose(dataset: Dataset, facts: Facts, identity: str | None) -> Proposal:
     if dataset.is_current(identity):
-        return Proposal(refusals=Code.BAD_DATA.because(*facts.failures))
+        return Proposal()
     teacher, prompts = _generate(dataset.spec).teacher, dataset.known("prompts", DatasetOutputs)
     if facts.to_ask is not None:
         size = count(facts.to_ask, "prompt")
@@ -91,7 +89,8 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
     due = {p: asked for p, asked, _ in _prompts(dataset, context) if p not in answers.said}
     if due:
         teacher = responder(generate.teacher, dataset, context)
-        answers.ask(generate.teacher, teacher, due, generate.max_new_tokens)
+        for batch in ask(generate.teacher, teacher, due, generate.max_new_tokens, context.progress):
+            answers.add(batch)
     reward = rewards.compiled(generate.accept, facts.code, loads := loaded.watch(context))
     with context.cache.scratch() as rows:
         with rows.open("w", encoding="utf-8") as file:
@@ -111,9 +110,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
                 f"no answer is left: {why}", "raise `maxNewTokens`, or change `accept`", field=_AT
             )
         found = _scan(spec, rows, context)
-    if failures := [*found.failures, *found.flaws, *filter(None, [found.bad_split])]:
-        raise BadDataError("; ".join(failures), "the teacher's answers are kept")
-    context.store.put_file(context.store.path(found.digest, reread=True))
+    stored.keep(found, context, "the teacher's answers are kept")
     told = {
         "dropped": dict(sorted(dropped.items())) or None,
         "loaded": loads.files or None,

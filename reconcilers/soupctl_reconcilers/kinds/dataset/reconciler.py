@@ -1,6 +1,7 @@
 """The Dataset kind's side of the contract."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
@@ -19,18 +20,20 @@ from soupctl_reconcilers.contract import (
     Reconciler,
     Work,
 )
-from soupctl_reconcilers.contract.protocols import Describing, Observing, Reviewing
-from soupctl_reconcilers.kinds.dataset import generated
-from soupctl_reconcilers.kinds.dataset.facts import Dataset, Facts, gather
+from soupctl_reconcilers.contract.protocols import Describing, Observing, Preflighting, Reviewing
+from soupctl_reconcilers.kinds.dataset import generated, prepared
+from soupctl_reconcilers.kinds.dataset.facts import LEARNER, Dataset, Facts, gather, is_learnt
 from soupctl_reconcilers.outputs import DatasetOutputs
 
-_LEARNER = "learner"
-"""The role of an adapter that trains on it. Bad rows that are on record block only its training."""
-AnyFacts = Facts | generated.Facts
+AnyFacts = Facts | generated.Facts | prepared.Facts
 
 
 class DatasetReconciler(
-    Reconciler[DatasetSpec, AnyFacts, DatasetOutputs], Observing, Reviewing, Describing
+    Reconciler[DatasetSpec, AnyFacts, DatasetOutputs],
+    Observing,
+    Preflighting,
+    Reviewing,
+    Describing,
 ):
     schema = DatasetSpec
 
@@ -38,23 +41,28 @@ class DatasetReconciler(
         if spec.generate:
             return [generated.node_for(address, spec, catalog)]
         learner = next(iter(catalog.referrers(address, AdapterSpec).values()), None)
-        manifests = {_LEARNER: learner} if learner else {}
+        manifests = {LEARNER: learner} if learner else {}
+        if spec.prepare:
+            built = Persistence.REUSABLE
+            return [Node(address, spec, manifests=manifests, persistence=built, is_renewable=True)]
         return [Node(address, spec, manifests=manifests, persistence=Persistence.PINNED)]
 
     def resolve(self, resource: Dataset, context: Context) -> AnyFacts:
+        if resource.spec.prepare:
+            return prepared.gather(resource, context)
         return (generated.gather if resource.spec.generate else gather)(resource, context)
 
     def identify(self, resource: Dataset, facts: AnyFacts) -> Mapping[str, str | None]:
-        if isinstance(facts, generated.Facts):
+        if not isinstance(facts, Facts):
             return facts.inputs
         return {"records": facts.outputs.digest if facts.outputs else None}
 
     def observe(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[Finding]:
-        return facts.findings if isinstance(facts, Facts) else ()
+        return () if isinstance(facts, generated.Facts) else facts.findings
 
     def check(self, resource: Dataset, facts: AnyFacts, identity: str | None) -> Proposal:
-        if isinstance(facts, generated.Facts):
-            return generated.propose(resource, facts, identity)
+        if not isinstance(facts, Facts):
+            return _for_a_built_one(resource, facts, identity)
         if facts.outputs is None:
             return Proposal(Work.FETCH, f"read {', '.join(resource.spec.source)}")
         refusals = _refusals(resource, facts, identity)
@@ -64,7 +72,7 @@ class DatasetReconciler(
             return Proposal(refusals=Code.BAD_DATA.because(*refusals), notices=left_out)
         summary = _summary(resource, facts.outputs, facts.difference)
         outputs, flaws = facts.outputs, facts.outputs.flaws or ()
-        if _LEARNER in resource.node.manifests:
+        if is_learnt(resource):
             is_recorded = resource.prior is not None and resource.prior.identity == identity
             if not (is_recorded or facts.was_accepted):  # A secret must not reach the store.
                 outputs, refusals = outputs.model_copy(update={"flaws": None}), (*refusals, *flaws)
@@ -79,26 +87,35 @@ class DatasetReconciler(
             notices=(*flaws, *facts.scan.notices, *left_out) if facts.scan else (),
         )
 
+    def preflight(self, resource: Dataset, facts: AnyFacts, context: Context) -> None:
+        if isinstance(facts, prepared.Facts) and (
+            resource.repin or resource.replace or not facts.scan
+        ):
+            prepared.preflight(resource)
+
     def build(self, resource: Dataset, facts: AnyFacts, context: Context) -> Built:
         if isinstance(facts, generated.Facts):
             return generated.build(resource, facts, context)
+        if isinstance(facts, prepared.Facts):
+            return prepared.build(resource, facts, context)
         assert facts.outputs is not None
         context.store.put_file(context.store.path(facts.outputs.digest, reread=True))
         return Built(facts.outputs)
 
     def review(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[str]:
-        is_learnt = _LEARNER in resource.node.manifests
         scan = facts.scan if isinstance(facts, Facts) else None
         found = (
-            filter(None, [*scan.failures, scan.bad_split, *(scan.flaws if is_learnt else ())])
+            filter(
+                None, [*scan.failures, scan.bad_split, *(scan.flaws if is_learnt(resource) else ())]
+            )
             if scan
             else ()
         )
         return [f"in {resource.node.address}, {text}" for text in found]
 
     def describe(self, resource: Dataset, facts: AnyFacts, context: Context) -> dict[str, Any]:
-        if isinstance(facts, generated.Facts):
-            return {}
+        if not isinstance(facts, Facts):
+            return facts.scan.model_dump(include={"lengths", "labels"}) if facts.scan else {}
         described = facts.outputs.plain() if facts.outputs else {}
         if facts.scan:
             described |= facts.scan.model_dump(include={"columns", "lengths"})
@@ -106,6 +123,19 @@ class DatasetReconciler(
         if facts.outputs and facts.scan and facts.scan.labels:
             described |= _about_labels(facts.scan.labels, facts.outputs, context)
         return described
+
+
+def _for_a_built_one(
+    resource: Dataset, facts: generated.Facts | prepared.Facts, identity: str | None
+) -> Proposal:
+    """Rows that were built before stand, but only while they meet the `checks` as they are now."""
+    if isinstance(facts, generated.Facts):
+        proposal = generated.propose(resource, facts, identity)
+    else:
+        proposal = prepared.propose(resource, facts, identity)
+    flaws = facts.scan.flaws if facts.scan and resource.needed and is_learnt(resource) else ()
+    failures = (*facts.scan.failures, *flaws) if facts.scan else ()
+    return replace(proposal, refusals=Code.BAD_DATA.because(*failures), binds_reuse=True)
 
 
 def _about_labels(counts: dict[str, int], data: DatasetOutputs, context: Context) -> dict[str, Any]:

@@ -1,14 +1,15 @@
 """Rows that a model has seen, where they cannot be left out before it is scored."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import replace
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.seen import Seen
 from soupctl_reconcilers.records.snapshot import read_rows
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
-from soupctl_reconcilers.store.builds import Build
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import Store
 
@@ -33,11 +34,13 @@ def as_the_base_where_seen(scored: Scored, base: Evidence, seen: Seen) -> Scored
     return replace(scored, rows=rows)
 
 
-def marked_where_seen(scored: Scored, task: Task, build: Build | None, store: Store) -> Scored:
+def marked_where_seen(
+    scored: Scored, task: Task, trained: Iterable[DatasetOutputs], store: Store
+) -> Scored:
     """Mark the rows that a baseline or a rival was trained on, so no comparison counts them."""
-    if task.check.scores_training_rows or build is None:
+    if task.check.scores_training_rows:
         return scored
-    datasets = (data for data in build.training_data() if store.is_at_hand(data.digest))
+    datasets = (data for data in trained if store.is_at_hand(data.digest))
     seen = Seen(
         r for data in datasets for _, r in read_rows(store.path(data.digest), data, "train")
     )

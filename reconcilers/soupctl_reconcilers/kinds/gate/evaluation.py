@@ -27,7 +27,6 @@ from soupctl_reconcilers.scoring.analysis import analyse, slices
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
 from soupctl_reconcilers.sources import loaded
-from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.evidence import Evidence
 
 
@@ -126,7 +125,8 @@ class Evaluation:
                 versions = Versions(self.context.store)
                 seal = versions.stored(due.baseline.release, due.baseline.version)
                 build = versions.build_of(seal) if seal else None
-                scored = credit.marked_where_seen(scored, task, build, self.context.store)
+                trained = build.training_data() if build else ()
+                scored = credit.marked_where_seen(scored, task, trained, self.context.store)
             return _above(scored, of_the_base) if metric.above_base else scored
 
         return self._stored_or_new(due, task, digest, model, [*filter(None, [digest])], score)
@@ -136,41 +136,40 @@ class Evaluation:
         assert due.pool is not None
         rival = rivals.Prompted.of(self.gate, due.pool, self.context)
         if ready := prompt_search.found(rival, task):
-            unasked = (row for row in task.rows if ready.unasked(replace(task, rows=[row])))
-            rival, task = ready, replace(task, rows=list(islice(unasked, 1)))
+            rival = ready
         else:
-            rival, task = prompt_search.first_request(rival, task)
-        if rival.rival.url and task.rows:
-            questions = list(METRICS[due.check.metric].questions(task))
-            rival.answers(questions, 0)
+            rival, task = prompt_search.first_requests(rival, task)
+        if not rival.rival.url:
+            return rival.require_room(task)
+        unasked = (row for row in task.rows if rival.unasked(replace(task, rows=[row])))
+        first = replace(task, rows=list(islice(unasked, 1)))
+        rival.answers(list(METRICS[due.check.metric].questions(first)), 0)
+        return None
 
     def _rival(self, due: Measurement, task: Task) -> Score:
-        pool, score, store = due.pool, METRICS[due.check.metric].score_answers, self.context.store
+        pool, spec, store = due.pool, due.check.rival, self.context.store
         assert pool is not None
-        assert score is not None
-        # Gates that run side by side share a rival, so only one of them pays for it.
-        with store.lease(due.rival_key, (), self.context.progress):
+        assert spec is not None
+        # Gates that run side by side take turns with a rival, so that only one pays for a row.
+        with store.lease(rivals.answers_key(self.gate, spec), (), self.context.progress):
             for known in () if self.gate.replace else due.stored(due.rival_key, self.context):
                 return known
             task = replace(task, loads=loaded.watch(self.context))
             plain = rivals.Prompted.of(self.gate, pool, self.context)
             rival = prompt_search.found(plain, task) or prompt_search.search(plain, task)
-            rows = count(len(task.rows), "row")
-            task.progress.note(f"{due.check.name}: scoring the rival {rival.rival.name} on {rows}")
-            record = rivals.record_of(self.gate, rival.rival)
-            build = read_build(store, record) if record and store.has(record) else None
-            scored = credit.marked_where_seen(score(task, rival), task, build, store)
-            scored = replace(scored, decoding=None, header={"system": rival.system})
-            shown = (data.digest for data in (*pool.trained, *pool.declared, *pool.attested))
-            sources = [*shown, *rivals.weights_of(self.gate, rival.rival)]
-            usage: dict[str, Any] = {"answers": rival.kept.key}
+            further: dict[str, Any] = {"answers": rival.kept.key}
+            scored = rival.score(task)
+            trained = rivals.trained_on(self.gate, spec, store)
+            scored = credit.marked_where_seen(scored, task, trained, store)
             if requests := rival.requests():
-                usage |= {
+                further |= {
                     "requests": requests.plain(),
                     "device": "endpoint",
                     "precision": "unknown",
                 }
-            return self._record(due, due.rival_key, task, scored, sources, usage)
+            return self._record(
+                due, due.rival_key, task, scored, rivals.sources(self.gate, pool), further
+            )
 
     def _guess(self, due: Measurement, task: Task) -> Score:
         """Score always giving the commonest answer, which takes no model."""

@@ -12,7 +12,8 @@ from soupctl_crds.rival import Optimize
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.kinds.gate import scores
 from soupctl_reconcilers.kinds.gate.rivals import Prompted, key_of
-from soupctl_reconcilers.records.record import Row
+from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.responders.endpoint import key_in
 from soupctl_reconcilers.responders.responder import Reply
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Task
@@ -36,17 +37,25 @@ def most_requests(optimize: Optimize, is_the_rival: bool) -> int:
     return optimize.budget if is_the_rival else optimize.budget // (_MINIBATCH + 1)
 
 
-def first_request(rival: Prompted, task: Task) -> tuple[Prompted, Task]:
-    """Return the rival and the row with which a search begins. Raise if it cannot be made."""
+def first_requests(rival: Prompted, task: Task) -> tuple[Prompted, Task]:
+    """Return the rival and the rows with which a search begins. Raise if it cannot be made."""
     if not find_spec("gepa"):
         raise SoupError("`optimize` needs GEPA", "run `pip install 'soupctl[optimize]'`")
-    return rival.under(_seed(rival) or None), replace(task, rows=_split(rival, task).to_rank[:1])
+    key_in(reflector.api_key_env if (reflector := rival.rival.reflector) else None)
+    split = _split(rival, task)
+    METRICS[task.check.metric].admit(replace(task, rows=[*split.to_rank, *split.to_learn_from]))
+    rows = (*rival.practice, *task.conversations)
+    if not rival.system and len({_system_of(record) for _, record in rows}) > 1:
+        message = "the rows have system prompts of their own, and a search would replace them all"
+        raise SoupError(message, "remove `optimize`, or give the rival a `system` to start from")
+    return rival.under(_seed(rival) or None), replace(task, rows=split.to_rank)
 
 
 def search(rival: Prompted, task: Task) -> Prompted:
     """Search, and keep the best prompt. After a kill it replays the replies that are kept."""
     from gepa.api import optimize
 
+    first_requests(rival, task)
     task.progress.note(f"{task.check.name}: searching for the rival's best prompt")
     adapter = _Adapter(rival, task, split := _split(rival, task))
     result: Any = optimize(
@@ -154,8 +163,11 @@ class _Adapter:
 
 
 def _seed(rival: Prompted) -> str:
-    turns = (turn for _, row in rival.practice[:1] for turn in row["messages"])
-    return rival.system or next((t["content"] for t in turns if t["role"] == "system"), "")
+    return rival.system or _system_of(rival.practice[0][1])
+
+
+def _system_of(record: Record) -> str:
+    return "\n\n".join(turn["content"] for turn in record["messages"] if turn["role"] == "system")
 
 
 def _name(rival: Prompted, task: Task) -> str:

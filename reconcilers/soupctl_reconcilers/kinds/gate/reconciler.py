@@ -11,6 +11,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_crds.identity import digest_json
+from soupctl_reconcilers import migrations
 from soupctl_reconcilers.bases.model_files import model_folder
 from soupctl_reconcilers.contract import (
     RESTORE_LOCK,
@@ -151,7 +152,11 @@ class GateReconciler(
         outputs, prior = _verdict(facts), resource.prior
         warned = (result for result in outputs.checks if result.status == "warned")
         notices = tuple(f"check `{result.name}` warns: {result.detail}" for result in warned)
-        if prior and resource.is_current(identity) and prior.outputs == outputs:
+        if (
+            prior
+            and resource.is_current(identity)
+            and migrations.is_the_same_verdict(prior.outputs, outputs)
+        ):
             return Proposal(notices=notices)
         summary = f"from stored scores: {outputs.brief()}"
         return Proposal(Work.JUDGE, summary, outputs, notices=notices)

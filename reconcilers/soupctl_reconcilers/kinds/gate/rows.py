@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, NamedTuple, Self
 
-from soupctl_crds.diagnostics import SoupError, count
+from soupctl_crds.diagnostics import SoupError, count, some
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers import migrations
@@ -76,6 +76,14 @@ class Pool:
         datasets = [] if check.task else [gate.input(role, DatasetOutputs) for role in scored]
         if any(data.layout == "prompts" for data in datasets):
             raise SoupError(f"dataset/{check.dataset} has no answers", "score on one that has")
+        adapter = gate.known("adapter", AdapterOutputs)
+        scored_files = {digest for data in datasets for digest in data.files.values()}
+        given = (
+            adapter.loaded.items() if adapter and adapter.loaded and adapter.steps is None else ()
+        )
+        if leaks := [name for name, digest in given if digest in scored_files]:
+            message = f"the adapter's command was given {some(leaks)}, which this check scores"
+            raise SoupError(message, "take it out of `train.files`")
         side: Side = check.split if check.dataset else "holdout"
         return cls(check, datasets, side, trained, declared, list(_attested(gate, store)))
 

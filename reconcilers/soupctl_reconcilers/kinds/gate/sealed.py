@@ -18,7 +18,9 @@ from soupctl_reconcilers.outputs import (
 )
 from soupctl_reconcilers.releases import layout
 from soupctl_reconcilers.releases.versions import Versions
+from soupctl_reconcilers.scoring.analysis import classes_of
 from soupctl_reconcilers.store.builds import SCORES
+from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Store
 
 Gate = Resource[GateSpec, GateOutputs]
@@ -68,7 +70,11 @@ def versions_of(gate: Gate, adapter: AdapterOutputs, store: Store) -> Iterator[S
 
 
 def _whole(check: CheckResult, store: Store) -> CheckResult:
-    """A release withholds the names of rare fields, and the lock needs the store's own score."""
+    """A release withholds the names of rare fields and classes, which the lock is to have."""
+    if check.classes:
+        with suppress(BlobError):
+            rows = Evidence.read(store, check.adapter_score.evidence).rows
+            return check.model_copy(update={"classes": classes_of(rows)})
     for digest in store.listed(SCORES, check.key) if check.adapter_score.parts else ():
         with suppress(BlobError):
             score = Score.model_validate_json(store.read(digest))

@@ -25,8 +25,6 @@ from soupctl_reconcilers.scoring.statistics import LEVEL, Scale, interval
 
 Status = Literal["passed", "failed", "warned", "notApplicable", "error"]
 
-_MOST_UNFINISHED = 0.05
-
 
 class _NoIntervalError(Exception):
     pass
@@ -56,6 +54,7 @@ def judge(
         thresholds=check.thresholds,
         confidence=check.confidence,
         severity=check.severity,
+        lower_is_better=check.lower_is_better or None,
         sample=sample.model_copy(update={"rows": sample.rows or readings.adapter_score.rows}),
         key=key,
         rival=_named(check.rival, rival, readings) if check.rival and rival else None,
@@ -65,7 +64,12 @@ def judge(
 def decide(check: Check, readings: Readings, baseline: Baseline | None) -> tuple[Status, str]:
     limits, score = _Thresholds(check, readings, baseline), readings.adapter_score
     remarks = [
-        f"{each.unfinished:,} of the {who}'s {each.rows:,} answers ended while still thinking"
+        f"{each.unfinished:,} of the {who}'s {each.rows:,} answers "
+        + (
+            "were never given, and are not compared"
+            if who == "rival"
+            else "ended while still thinking"
+        )
         for who, each in readings.scores.items()
         if each.unfinished
     ]
@@ -151,9 +155,7 @@ class _Thresholds:
             return
         both = self.beside("the rival", score)
         if versus.rows < score.rows:
-            both = f"{versus.value:+.4g} on the {versus.rows:,} rows that are new to the rival"
-        if (score.unfinished or 0) > _MOST_UNFINISHED * score.rows:
-            yield "a rival that is cut off so often is no measure: raise `maxNewTokens`"
+            both = f"{versus.value:+.4g} on the {versus.rows:,} rows that are fair to both"
         if gain is not None:
             yield from self._gain(both, versus, gain)
         yield from self._drop(both, versus, drop)

@@ -84,6 +84,13 @@ def source_of(resource: str) -> str:
     return resource.partition(WITHIN)[0]
 
 
+def license_of(source: Upstream) -> str | None:
+    """The manifest goes first, since editing `license` does not build a dataset again."""
+    assert isinstance(source.outputs, ModelOutputs | DatasetOutputs)
+    declared = source.spec.license if isinstance(source.spec, DatasetSpec) else None
+    return declared or source.outputs.license
+
+
 def _parts(release: AnyResource) -> Iterator[dict[str, str]]:
     """A source that is still to be fetched is judged after that, and before any training."""
     for role, source in release.upstream.items():
@@ -97,7 +104,7 @@ def _parts(release: AnyResource) -> Iterator[dict[str, str]]:
                     f"{source.address}{WITHIN}teacher/{teacher.model}", teacher.license, "declared"
                 )
         elif is_licensed(role) and isinstance(source.outputs, ModelOutputs | DatasetOutputs):
-            yield _part(source.address, source.outputs.license)
+            yield _part(source.address, license_of(source))
 
 
 def _imported(source: Upstream) -> Iterator[dict[str, str]]:

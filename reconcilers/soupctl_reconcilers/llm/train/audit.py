@@ -36,13 +36,14 @@ def sums_of(rows: Sequence[tuple[float, float]]) -> list[float]:
     return [len(rows), *(sum(row[at] ** n for row in rows) for at in (0, 1) for n in (1, 2))]
 
 
-def stretch(steps: int, batch: int) -> int:
+def stretch(steps: int, batch: int, epoch_rows: int) -> int:
     """Return how many steps one stretch has. Raise if the run is too short to have two."""
-    length = max(ceil(_FEWEST_ROWS / batch), ceil(steps / _MOST_STRETCHES))
-    if steps < 2 * length:
+    per_step, has_a_short_batch = epoch_rows / ceil(epoch_rows / batch), epoch_rows % batch > 0
+    fewest = ceil(_FEWEST_ROWS / per_step) + (has_a_short_batch and epoch_rows > batch)
+    if steps < 2 * fewest:
         message = f"`audit` can tell nothing from {count(steps, 'step')} of {count(batch, 'row')}"
-        raise SoupError(message, f"train for {2 * length:,} or more, or remove it", field=_AT)
-    return length
+        raise SoupError(message, f"train for {2 * fewest:,} or more, or remove it", field=_AT)
+    return max(fewest, ceil(steps / _MOST_STRETCHES))
 
 
 def require_honest(history: Sequence[Sums], length: int) -> None:

@@ -254,15 +254,15 @@ def _prepare(
         lora.check_saved_modules(base, spec.lora, quantized=bool(spec.quantization), spread=spread)
         notices += lora.check_targets(base, spec.lora)
     preprocessor = Preprocessor(base, spec)
-    sides = [
-        stopping.set_aside(rows, early.share) if (early := spec.early_stopping) else (rows, [])
-        for rows in data.datasets
-    ]
-    encoded = [preprocessor.to_train_on(rows, index) for index, (rows, _) in enumerate(sides)]
-    aside = preprocessor.to_validate_on(row for _, rows in sides for row in rows)
+    early = spec.early_stopping
+    trained, apart = (
+        stopping.set_aside(data.datasets, early.share) if early else (data.datasets, [])
+    )
+    encoded = [preprocessor.to_train_on(rows, index) for index, rows in enumerate(trained)]
+    aside = preprocessor.to_validate_on(apart)
     if spec.early_stopping and not aside:
         raise SoupError(
-            "no row can be set aside: they are too few, or all of one group",
+            "no row can be set aside: they are too few, or all ask the same",
             "add rows, raise `share`, or remove `earlyStopping`",
             field=("spec", "train", "earlyStopping"),
         )
@@ -271,7 +271,7 @@ def _prepare(
     examples, sizes = [example for kept in datasets for example in kept], list(map(len, datasets))
     steps = spec.steps(spec.epoch_rows(sizes))
     if spec.audit:
-        audit.stretch(steps, min(spec.batch_size, spec.epoch_rows(sizes)))
+        audit.stretch(steps, spec.batch_size, spec.epoch_rows(sizes))
     return (
         datasets,
         aside,

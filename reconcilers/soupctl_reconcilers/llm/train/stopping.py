@@ -1,28 +1,39 @@
 """Early stopping: which rows are set aside, when their loss is looked at, and when to stop."""
 
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from math import ceil
 
 from soupctl_crds.identity import digest_bytes
 from soupctl_reconcilers.records.prompts import near_copy_key
 from soupctl_reconcilers.records.record import Row
+from soupctl_reconcilers.records.sample import by_prompt
 
 Curve = list[tuple[int, float]]
 _LOOKS = 10
 
 
-def set_aside(rows: Iterable[Row], share: float) -> tuple[list[Row], list[Row]]:
-    """Return the rows to train on, and the others. Groups and copies are never parted."""
-    clusters = defaultdict[str, list[Row]](list)
-    for row in (rows := list(rows)):
-        group = row[1].get("group")
-        clusters[digest_bytes(group.encode() if group else near_copy_key(row[1]))].append(row)
-    aside, wanted = set[int](), ceil(share * len(rows))
-    for _, cluster in sorted(clusters.items()):
-        if len(aside) < wanted and len(aside) + len(cluster) <= min(2 * wanted, len(rows) - 1):
-            aside.update(number for number, _ in cluster)
-    return [row for row in rows if row[0] not in aside], [row for row in rows if row[0] in aside]
+def set_aside(datasets: Iterable[Iterable[Row]], share: float) -> tuple[list[list[Row]], list[Row]]:
+    """Return each dataset's rows to train on, and all the others.
+
+    Rows with one prompt stay together, and so do near copies, across the datasets too.
+    """
+    clusters, keyed = dict[bytes, bytes](), list[list[tuple[bytes, Row]]]()
+    for rows in datasets:
+        keyed.append([])
+        for row in rows:
+            prompt, copy = by_prompt(row)[0], near_copy_key(row[1])
+            own = clusters.get(prompt) or clusters.get(copy) or prompt
+            clusters[prompt] = clusters[copy] = own
+            keyed[-1].append((own, row))
+    sizes = Counter(key for rows in keyed for key, _ in rows)
+    aside, taken, wanted = set[bytes](), 0, ceil(share * sizes.total())
+    for key in sorted(sizes, key=digest_bytes):
+        if taken < wanted and taken + sizes[key] <= min(2 * wanted, sizes.total() - 1):
+            aside.add(key)
+            taken += sizes[key]
+    trained = [[row for key, row in rows if key not in aside] for rows in keyed]
+    return trained, [row for rows in keyed for key, row in rows if key in aside]
 
 
 def interval(steps: int, per_epoch: int) -> int:

@@ -75,7 +75,9 @@ class Trainer:
         self._model, self._spec, self._group = objective.model, objective.spec, objective.group
         rows = self._spec.epoch_rows([len(examples) for examples in datasets])
         self._steps, self._per_epoch = self._spec.steps(rows), -(-rows // self._spec.batch_size)
-        self._batch_rows = min(self._spec.batch_size, rows)
+        self._stretch = (
+            audit.stretch(self._steps, self._spec.batch_size, rows) if objective.audit else 0
+        )
         self._weights = lora.trainable(self._model)
         self._optimizer, self._scheduler = _optimizer(self._model, self._spec, self._steps)
         self._scaler = torch.amp.GradScaler(
@@ -98,7 +100,9 @@ class Trainer:
             self._progress.advance(
                 "train", step, self._steps, f"loss {values['loss']:.3f}", **values
             )
-            if step < self._steps and _SET_ASIDE_LOSS in values and self._is_out_of_patience():
+            may_stop = 2 * self._stretch <= step < self._steps  # An audit needs two stretches.
+            if may_stop and _SET_ASIDE_LOSS in values and self._is_out_of_patience():
+                self._require_honest()
                 self._progress.note(f"stopping early, at step {step:,}")
                 break
             if step < self._steps:
@@ -159,11 +163,14 @@ class Trainer:
             return {}
         sums = list(map(self._group.sum, audit.sums_of(self._objective.audited)))
         self._history.append({"step": step, _AUDIT: sums})
-        length = audit.stretch(self._steps, self._batch_rows)
-        if step % length == 0 or step == self._steps:
-            audit.require_honest([each for _, each in self._curve(_AUDIT)], length)
+        if step % self._stretch == 0 or step == self._steps:
+            self._require_honest()
         rows, reward, _, audited, _ = sums
         return {"reward": reward / rows, "audit": audited / rows}
+
+    def _require_honest(self) -> None:
+        if self._stretch:
+            audit.require_honest([each for _, each in self._curve(_AUDIT)], self._stretch)
 
     def _validate(self, step: int) -> dict[str, float]:
         """The holdout is scored whenever the rows set aside are, so that the best step has both."""

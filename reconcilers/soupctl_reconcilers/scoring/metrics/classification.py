@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.records.labels import MOST_LABELS
+from soupctl_reconcilers.records.sensitive import is_personal
 from soupctl_reconcilers.scoring.metrics.generated import Answers, require_expected
 from soupctl_reconcilers.scoring.metrics.matching import normalised, require_words
 from soupctl_reconcilers.scoring.metrics.metric import RowScore, Task
 
-_LONGEST = 80
+_LONGEST, _MOST_UNREPEATED = 80, 100
+"""Labels are named in the lock and in reports, so answers that may be rows' own are refused."""
 
 
 def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
@@ -22,8 +24,10 @@ def grader(task: Task) -> Callable[[Answers], list[RowScore]]:
     spelt = {
         normalised(text, ignore): text for text, _ in reversed(Counter(expected).most_common())
     }
-    if len(spelt) > MOST_LABELS:
-        raise SoupError(f"the rows expect over {MOST_LABELS:,} labels", "use `exactMatch`")
+    if len(spelt) > MOST_LABELS or len(spelt) == len(expected) > _MOST_UNREPEATED:
+        raise SoupError(f"{len(spelt):,} different answers are no labels", "use `exactMatch`")
+    private = {label for label in spelt.values() if is_personal("", label)}
+    require_expected(task, lambda text: text.strip() not in private, "looks like personal data")
 
     def grade(text: str, answer: Answer) -> RowScore:
         """A class goes by its commonest spelling. An answer that is no label is given none."""

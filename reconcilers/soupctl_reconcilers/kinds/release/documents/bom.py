@@ -61,8 +61,8 @@ def _adapter(stage: Stage, contents: Contents) -> Component:
         components=_files(reference, stage.outputs.files),
         properties=_properties(
             identity=stage.build.identity,
-            method=stage.spec.recipe.method,
-            trainingSeconds=details.get("seconds") if stage.outputs.steps else None,
+            method=stage.spec.method,
+            trainingSeconds=details.get("seconds") if stage.spec.train else None,
             trainedRows=stage.outputs.rows,
             droppedRows=stage.outputs.dropped_rows,
             **_evidence(stage),
@@ -166,7 +166,7 @@ def _metrics(name: str, check: CheckResult) -> Iterator[dict[str, Any]]:
 def _consumption(stage: Stage, reading: Mapping[str, Any]) -> dict[str, Any]:
     about = {"adapter": stage.name, "device": reading["device"], "method": reading["method"]}
     return {
-        "activity": "fine-tuning" if stage.outputs.steps else "other",
+        "activity": "fine-tuning" if stage.spec.train else "other",
         "activityEnergyCost": {"value": reading["joules"] / _JOULES_PER_KWH, "unit": "kWh"},
         "energyProviders": [],
         "properties": _plain_properties(about),

@@ -43,7 +43,7 @@ def _lineage(contents: Contents) -> list[str]:
     rows = [("Base model", f"{_code(model.public_name)}{at}", model.digest, _cell(model.license))]
     for stage in contents.lineage:
         if stage is not contents.adapter:
-            made = f"`{stage.name}`: {stage.spec.recipe.method}"
+            made = f"`{stage.name}`: {stage.spec.method}"
             rows.append(("Adapter", made, stage.outputs.digest, ""))
         for name, data in stage.datasets.items():
             rows.append(
@@ -54,8 +54,8 @@ def _lineage(contents: Contents) -> list[str]:
             ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
         )
     return [
-        f"A LoRA adapter for {_code(model.public_name)}. "
-        f"Method: {contents.adapter.spec.recipe.method}.",
+        f"A LoRA adapter for {_code(model.public_name)}. Method: {contents.adapter.spec.method}.",
+        *_commands(contents),
         "",
         "| Built from | | Digest | Licence |",
         "|---|---|---|---|",
@@ -64,6 +64,16 @@ def _lineage(contents: Contents) -> list[str]:
             for what, which, digest, terms in rows
         ),
     ]
+
+
+def _commands(contents: Contents) -> Iterator[str]:
+    for stage in contents.lineage:
+        if command := stage.settings.get("command"):
+            yield ""
+            yield (
+                f"An outside command made `{stage.name}`: {_code(command)}. soupctl gave it the "
+                "base and the training rows, and did not see what it did with them."
+            )
 
 
 def _waivers(contents: Contents) -> list[str]:

@@ -8,7 +8,7 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import AnyResource
 from soupctl_reconcilers.kinds.release import gating
-from soupctl_reconcilers.kinds.release.license_review import WITHIN, Review, review
+from soupctl_reconcilers.kinds.release.license_review import WITHIN, Review, license_of, review
 from soupctl_reconcilers.outputs import (
     AdapterOutputs,
     CheckResult,
@@ -90,8 +90,8 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
     if build.adapter != release.input("adapter", AdapterOutputs):
         raise SoupError("the adapter is not the one on record", "`soupctl drift` says more")
     licenses = {
-        data.train.digest: data.license
-        for data in release.inputs("trained", DatasetOutputs).values()
+        release.input(role, DatasetOutputs).train.digest: license_of(release.upstream[role])
+        for role in release.roles("trained")
     }
     model = build.base
     reviewed = review(release, sealing=True)

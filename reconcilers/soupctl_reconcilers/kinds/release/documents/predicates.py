@@ -8,7 +8,7 @@ from soupctl_crds.identity import digest_bytes, hex_of, meaning_of
 from soupctl_reconcilers.kinds.release.documents.contents import Contents
 from soupctl_reconcilers.releases import layout
 
-_CURVES = ("curve", "validationCurve")
+_CURVES = ("curve", "validationCurve", "stoppingCurve")
 
 
 def provenance(contents: Contents) -> dict[str, Any]:
@@ -20,7 +20,7 @@ def provenance(contents: Contents) -> dict[str, Any]:
             "buildType": layout.BUILD_TYPE,
             "externalParameters": {
                 "release": _release(contents),
-                "method": contents.adapter.spec.recipe.method,
+                "method": contents.adapter.spec.method,
                 "identity": build.identity,
                 "spec": meaning_of(contents.adapter.spec),
                 "inputs": build.inputs,
@@ -86,9 +86,11 @@ def _dependencies(contents: Contents) -> Iterator[dict[str, Any]]:
                 "adapter",
                 stage.outputs.digest,
                 name=stage.name,
-                method=stage.spec.recipe.method,
+                method=stage.spec.method,
                 attestedBy=stage.attested_by,
             )
+        given = stage.build.provenance.details.get("files", {})
+        yield from (_descriptor(f"command/{file}", digest) for file, digest in given.items())
         for teacher in stage.teachers.values():
             yield _descriptor(
                 "teacher", teacher.digest, name=teacher.public_name, commit=teacher.commit

@@ -1,0 +1,1 @@
+"""Running a user's own trainer or data script."""
