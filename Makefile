@@ -14,12 +14,13 @@ install: .venv/installed
 	touch $@
 
 # The programs that the tests check soupctl against. Without them, those tests are skipped.
-PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server oras
+PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server nodejs oras
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 programs:
 ifneq ($(shell cat .tools/programs 2>/dev/null),$(PROGRAMS))
 	-@test -z "$(CONDA)" || { rm -rf .tools && \
 	  $(CONDA) create --yes --quiet --prefix $(CURDIR)/.tools --override-channels --channel conda-forge $(PROGRAMS:%='%') && \
+	  npm install --silent --global --prefix $(CURDIR)/.tools azurite@3.37.0 && \
 	  echo '$(PROGRAMS)' >.tools/programs; }
 endif
 

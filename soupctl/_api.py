@@ -99,7 +99,7 @@ def verify(
     version: str | None = None,
     update: bool = False,
 ) -> "Verification":
-    """Checks a release in a folder, a registry, S3 or the Hub. See the result's `verified`."""
+    """Check a release in a folder, registry, bucket or the Hub. See the result's `verified`."""
     from soupctl.operations.verify import dest_of, expectations, named_signers
     from soupctl_reconcilers.releases.verification import verifier
 

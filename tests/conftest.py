@@ -9,7 +9,10 @@ from tests.support.harness import NOT_INSTALLED, Workspace
 from tests.support.servers import S3_PASSWORD, S3_USER, Hub, Minio
 from tests.support.tiny import write_tiny_model
 
-_FIXTURES = ("adapters", "ci", "cluster", "gates", "releases", "servers", "training")
+_FIXTURES = ("adapters", "buckets", "ci", "cluster", "gates", "releases", "servers", "training")
+_SETTINGS_OF_THE_USER = (
+    *("AWS_", "AZURE_", "GIT_", "GITHUB_", "GOOGLE_", "KUBE", "SBATCH_", "SOUPCTL_SIGNING"),
+)
 pytest_plugins = [f"tests.support.fixtures.{name}" for name in _FIXTURES]
 
 
@@ -33,7 +36,7 @@ def _isolated(tmp_path_factory):
     """Nothing of the user's is read, and nothing can reach a cloud's metadata address."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith(("AWS_", "GIT_", "GITHUB_", "KUBE", "SOUPCTL_SIGNING")):
+            if name.startswith(_SETTINGS_OF_THE_USER):
                 patch.delenv(name)
         settings = {
             "XDG_CONFIG_HOME": str(tmp_path_factory.mktemp("config")),
@@ -41,6 +44,10 @@ def _isolated(tmp_path_factory):
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "AZURE_SKIP_SIGNATURE": "true",
+            "AZURE_STORAGE_ENDPOINT": "http://127.0.0.1:9",
+            "GOOGLE_SKIP_SIGNATURE": "true",
+            "GOOGLE_BASE_URL": "http://127.0.0.1:9",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "KUBECONFIG": os.devnull,
             "GIT_CONFIG_GLOBAL": os.devnull,

@@ -16,7 +16,6 @@ from soupctl_crds.fields import (
     Schema,
     content,
     meaning,
-    provenance,
 )
 
 SIGNING_VARIABLES = ("SOUPCTL_SIGNING_", "COSIGN_", "SIGSTORE_", "ACTIONS_ID_TOKEN_")
@@ -62,7 +61,9 @@ def files_field() -> Any:
 
 
 def env_field() -> Any:
-    return provenance("The variables that `command` gets beyond the usual ones.", ())
+    return meaning(
+        "The variables that `command` gets beyond the usual ones. Their names count.", ()
+    )
 
 
 def placeholders(command: Sequence[str]) -> set[str]:

@@ -21,6 +21,7 @@ from soupctl_crds.fields import (
 from soupctl_crds.generation import Generate
 from soupctl_crds.holdout import Holdout, ShareOrHoldout
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.places import IN_A_BUCKET, downloadable
 from soupctl_crds.rows import Amount, Condition, Template
 
 HUB = "hf://datasets/"
@@ -49,14 +50,7 @@ def _source(text: str) -> str:
             f"`{text}` is not a Hub dataset",
             f"write `{HUB}OWNER/NAME/FILE`, with any branch or commit under `revision`",
         )
-    if text.startswith("s3://") and not re.fullmatch(r"s3://[^/]+/.+", text):
-        raise FieldError(f"`{text}` names no object", "write `s3://BUCKET/KEY`")
-    if "://" in text and not text.startswith(("hf://", "s3://")):
-        raise FieldError(
-            f"`{text.partition('://')[0]}://` is not a kind of source",
-            f"use a path, `{HUB}OWNER/NAME/FILE` or `s3://BUCKET/KEY`",
-        )
-    return text
+    return downloadable(text) if "://" in text and not text.startswith("hf://") else text
 
 
 def _encoding(name: str) -> str:
@@ -134,7 +128,8 @@ class DatasetSpec(ResourceSpec):
     kind = "Dataset"
 
     source: OneOrMore[Annotated[Place, AfterValidator(_source)]] = content(
-        "A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `s3://BUCKET/KEY`, or a list of them.",
+        "A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `https://HOST/PATH`, a key in "
+        f"{IN_A_BUCKET}, or a list of them.",
         (),
     )
     generate: Generate | None = meaning("In place of `source`: a teacher's answers.", None)
@@ -232,10 +227,19 @@ class DatasetSpec(ResourceSpec):
         """Pinned data is accounted for by its pin, in git or not."""
         if self.generate:
             return tuple(dict.fromkeys(each.file for each in self.generate.accept if each.function))
-        local = tuple(source for source in self.source if "://" not in source)
-        if self.prepare:  # A worker needs even a pinned source.
-            return *self.prepare.files, *local
-        return () if self.is_pinned else local
+        given = self.prepare.files if self.prepare else ()
+        return given if self.is_pinned else (*given, *self._local)
+
+    def raw_files(self) -> tuple[str, ...]:
+        cleans = self.prepare or self.redact or self.drop or self.replace or self.where
+        return self._local if cleans or self.ignore else ()
+
+    def sent_files(self) -> tuple[str, ...]:
+        return *self.committed_files(), *self._local
+
+    @property
+    def _local(self) -> tuple[str, ...]:
+        return tuple(source for source in self.source if "://" not in source)
 
     @model_validator(mode="after")
     def _gives_its_command_what_it_has(self) -> Self:

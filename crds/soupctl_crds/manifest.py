@@ -49,6 +49,14 @@ class ResourceSpec(Spec):
         """The paths and globs that it reads from git. A build is dirty if they differ from HEAD."""
         return ()
 
+    def raw_files(self) -> tuple[str, ...]:
+        """Those of them that it cleans, whose text must therefore stay out of the store."""
+        return ()
+
+    def sent_files(self) -> tuple[str, ...]:
+        """The paths and globs that a worker needs in order to build it."""
+        return self.committed_files()
+
     def public(self) -> "ResourceSpec":
         """Without paths of this machine, since a build's spec is attested in its release."""
         return self

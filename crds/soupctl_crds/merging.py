@@ -9,7 +9,7 @@ from soupctl_crds.address import Address
 from soupctl_crds.fields import FieldError, Name, Place, Schema, content, meaning, policy, reference
 from soupctl_crds.release import Keyless, Text
 
-_ADDRESS = r"hf://[\w.-]+(/[\w.-]+)?(@[\w.-]+)?|(oci|s3)://[^/@\s]+/\S+"
+_ADDRESS = r"hf://[\w.-]+(/[\w.-]+)?(@[\w.-]+)?|(oci|s3|gs|az)://[^/@\s]+/\S+"
 _USED = {
     "linear": (),
     "svd": ("rank",),

@@ -7,6 +7,7 @@ from pydantic import AfterValidator, model_validator
 from soupctl_crds.fields import FieldError, Name, OneOrMore, Place, Schema, Tier, policy, reference
 from soupctl_crds.gate import File, Pattern, workspace_file
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.places import downloadable
 
 
 class Valid(Schema):
@@ -40,7 +41,7 @@ class Compare(Schema):
 
 
 def _log(source: str) -> str:
-    return source if source.startswith("s3://") else workspace_file(source)
+    return downloadable(source) if "://" in source else workspace_file(source)
 
 
 class MonitorSpec(ResourceSpec):
@@ -55,7 +56,7 @@ class MonitorSpec(ResourceSpec):
         tier=Tier.POLICY,
     )
     source: OneOrMore[Annotated[Place, AfterValidator(_log)]] = policy(
-        "Files, globs or `s3://` keys: JSON Lines, or logs of OpenTelemetry, Langfuse, "
+        "Files, globs, keys or URLs: JSON Lines, or logs of OpenTelemetry, Langfuse, "
         "LiteLLM or OpenAI.",
         min_length=1,
     )

@@ -17,14 +17,17 @@ from soupctl_crds.fields import (
     reference,
 )
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.places import BUCKETS, IN_A_BUCKET
 
 _OCI_HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9a-f:]+\])(:\d{1,5})?"
 _OCI_PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
+_BUCKET_AND_PREFIX = r"[\w.-]+(/(?!\.\.?(/|$))[^/\s]+)*"
 _REMOTES = {
     "oci": (rf"{_OCI_HOST}(/{_OCI_PART})*", "`oci://HOST/PATH`, in lower case and with no tag"),
-    "s3": (r"[\w.-]+(/(?!\.\.?(/|$))[^/\s]+)*", "`s3://BUCKET/PREFIX`"),
+    **{scheme: (_BUCKET_AND_PREFIX, f"`{scheme}://BUCKET/PREFIX`") for scheme in BUCKETS},
     "hf": (r"\w[\w.-]*(/\w[\w.-]*)?", "`hf://OWNER` or `hf://OWNER/REPOSITORY`"),
 }
+SCHEMES = f"`oci://`, `hf://`, {IN_A_BUCKET}"
 _LIKE_AN_ADDRESS = r"[\w-]+(\.[\w-]+)+/|[\w.-]{2,}:"
 
 
@@ -45,7 +48,7 @@ def _version(text: str) -> str:
 def destination(place: str) -> str:
     scheme, is_url, rest = place.partition("://")
     if is_url and scheme not in _REMOTES:
-        remedy = "name a folder, or use `oci://`, `s3://` or `hf://`"
+        remedy = f"name a folder, or use {SCHEMES}"
         raise FieldError(f"`{scheme}://` is no place for a release", remedy)
     if is_url and not re.fullmatch(_REMOTES[scheme][0], rest.rstrip("/"), re.ASCII):
         raise FieldError(
@@ -54,7 +57,7 @@ def destination(place: str) -> str:
     if place.startswith("~"):
         raise FieldError("`~` is not expanded", "write the folder's path out")
     if not is_url and re.match(_LIKE_AN_ADDRESS, place):
-        remedy = "begin it with `oci://`, `s3://` or `hf://`; for a folder, with `./`"
+        remedy = f"begin it with {SCHEMES}; for a folder, with `./`"
         raise FieldError("this would be a folder, but looks like an address", remedy)
     return place.rstrip("/") or "/"
 
@@ -149,7 +152,7 @@ class ReleaseSpec(ResourceSpec):
         (),
     )
     publish: OneOrMore[Annotated[Place, AfterValidator(destination)]] = policy(
-        "Folders, `oci://HOST/PATH`, `s3://BUCKET/PREFIX` or `hf://OWNER`. Each gets every "
+        f"Folders, `oci://HOST/PATH`, `hf://OWNER`, or a prefix in {IN_A_BUCKET}. Each gets every "
         "version, and a pointer to the one in force.",
         ("dist",),
         min_length=1,

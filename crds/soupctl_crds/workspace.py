@@ -9,12 +9,14 @@ from soupctl_crds.endpoints import Endpoint
 from soupctl_crds.fields import FieldError, Place, Schema, policy, provenance
 from soupctl_crds.kubernetes import Kubernetes
 from soupctl_crds.manifest import Spec
+from soupctl_crds.places import IN_A_BUCKET, is_bucket
 from soupctl_crds.release import Sign
 
 
 def store_location(place: str) -> str:
-    if "://" in place and not re.match(r"s3://[^/]", place):
-        raise FieldError(f"`{place}` cannot hold a store", "name a folder or `s3://BUCKET/PREFIX`")
+    if "://" in place and not (is_bucket(place) and re.match(r"\w+://[\w.-]+(/|$)", place)):
+        remedy = f"name a folder, or write `BUCKET/PREFIX` after {IN_A_BUCKET}"
+        raise FieldError(f"`{place}` cannot hold a store", remedy)
     return place
 
 
@@ -60,7 +62,8 @@ class WorkspaceSpec(Spec):
     kind = "Workspace"
 
     store: Annotated[Place, AfterValidator(store_location)] = provenance(
-        "A folder, or `s3://BUCKET/PREFIX`. Without `builders`, all who write to it are trusted.",
+        f"A folder, or a prefix in {IN_A_BUCKET}. Without `builders`, all who write to it are "
+        "trusted.",
         ".soupctl/store",
     )
     executor: Executor = provenance(
@@ -73,7 +76,7 @@ class WorkspaceSpec(Spec):
 
     @model_validator(mode="after")
     def _workers_reach_the_store(self) -> Self:
-        if self.executor.remote and not self.store.startswith("s3://"):
+        if self.executor.remote and not is_bucket(self.store):
             raise FieldError(
                 "a Job cannot reach a store that is a folder",
                 "set `store: s3://BUCKET/PREFIX`; `soupctl store copy` moves what you have",

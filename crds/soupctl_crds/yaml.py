@@ -176,8 +176,8 @@ class YamlFile:
 
     def _at(self, line: int, column: int) -> Location:
         excerpt = "".join(self._lines[line - 1 : line]).rstrip()[:120]
-        has_password = "://" in excerpt and "@" in excerpt
-        return Location(self.name, line, column, None if has_password else excerpt)
+        may_hold_a_key = "://" in excerpt and ("@" in excerpt or "?" in excerpt)
+        return Location(self.name, line, column, None if may_hold_a_key else excerpt)
 
 
 def _around(value: Any, nodes: list[_Node]) -> _Node:

@@ -26,7 +26,7 @@ _FOR_SPEED = re.compile(
 def keep(run: Conversion) -> None:
     _inputs(run, _METHODS_WHEN_KEPT)
     deepspeed = run.config.text("deepspeed") if "deepspeed" in run.config else None
-    run.keep_trainer("axolotl", "val_set_size", "lora_model_dir", deepspeed)
+    run.keep_trainer("axolotl", "val_set_size", deepspeed)
     run.leave_to_the_trainer(but=("datasets[", "test_datasets", "chat_template"))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from soupctl.convert.chat_formats import ChatFormat
 from soupctl.convert.config import Config
 from soupctl.convert.datasets import Dataset
+from soupctl.convert.launching import LEFT_OUT, UNTRACKED
 from soupctl.convert.omissions import Omission, explain
 from soupctl.convert.places import model_source
 from soupctl.scaffold.drafts import Draft, name_for
@@ -71,13 +72,13 @@ class Conversion:
     def is_omitted(self, key: str) -> bool:
         return key in self._reasons
 
-    def keep_trainer(self, trainer: str, share: str, parent: str, *files: str | None) -> None:
-        """Have the tool itself train. `share` and `parent` name settings of its own."""
-        if parent in self.config:
-            message = f"`{parent}` continues an adapter that would be missing from the lineage"
-            raise self.config.error(
-                parent, message, "remove it, or convert without `--keep-trainer`"
-            )
+    def keep_trainer(self, trainer: str, share: str, *files: str | None) -> None:
+        """Have the tool itself train. `share` names a setting of its own."""
+        for key in (k for k in UNTRACKED if k in self.config or self.config.under(f"{k}[")):
+            message = f"`{key}` brings in {UNTRACKED[key]} that would be missing from the lineage"
+            raise self.config.error(key, message, "remove it, or convert without `--keep-trainer`")
+        if unused := [f"`{key}`" for key in self.config.unread() if key in LEFT_OUT]:
+            self.notes.append(f"{self.tool} is not given {', '.join(unused)}.")
         if not (path := self.config.path.resolve()).is_relative_to(Path.cwd().resolve()):
             message = f"{self.config.path} is outside this folder, which becomes the workspace"
             raise SoupError(message, "copy it here, or convert in the folder that the tool runs in")

@@ -37,12 +37,17 @@ def launch(tool: str, config: Path, places: Places) -> int:
     program, adapt = TRAINERS[tool]
     if not shutil.which(program):
         raise SoupError(f"there is no program `{program}`", "install it, and put it on PATH")
-    yaml = YAML(typ="safe")
+    yaml = YAML()  # It writes each value as it was typed, for tools that read YAML 1.1.
+    yaml.preserve_quotes = True
     try:
         settings = dict(yaml.load(config))
     except (YAMLError, TypeError, ValueError):
         raise SoupError(f"{config} is not a training config", "mend it") from None
-    settings = {key: value for key, value in settings.items() if key not in _OURS}
+    if keys := [key for key in UNTRACKED if settings.get(key)]:
+        key = keys[0]
+        message = f"`{key}` brings in {UNTRACKED[key]} that would be missing from the lineage"
+        raise SoupError(message, f"take it out of {config}")
+    settings = {key: value for key, value in settings.items() if key not in LEFT_OUT}
     adapt(settings, places)
     yaml.dump(
         settings | {"output_dir": str(places.checkpoints)}, adapted := places.data / "run.yaml"
@@ -57,11 +62,24 @@ def launch(tool: str, config: Path, places: Places) -> int:
     return 0
 
 
-_OURS = {
+UNTRACKED = {
+    "lora_model_dir": "an adapter",
+    "adapter_name_or_path": "an adapter",
+    "ref_model_adapters": "an adapter",
+    "ref_model": "a model",
+    "reward_model": "a model",
+    "pretraining_dataset": "rows",
+    "tokens": "tokens",
+    "add_tokens": "tokens",
+    "add_special_tokens": "tokens",
+}
+"""The settings that are refused, and what each would bring in."""
+LEFT_OUT = {
     *("base_model_config", "tokenizer_config", "revision_of_model", "model_revision"),
     *("test_datasets", "eval_dataset", "dataset_prepared_path", "tokenized_path"),
     *("max_samples", "mix_strategy", "interleave_probs", "chat_template_jinja"),
     *("hub_model_id", "push_to_hub", "resume_from_checkpoint", "overwrite_output_dir"),
+    *("push_dataset_to_hub", "do_predict", "predict_with_generate"),
 }
 """The settings that would bring in other files or rows, or publish what is not yet gated."""
 _EVALUATION = (
@@ -92,9 +110,14 @@ def _axolotl(settings: Json, places: Places) -> None:
     settings |= {
         "base_model": str(places.base),
         "datasets": [rows | layout],
-        "chat_template": "tokenizer_default",
         "auto_resume_from_checkpoints": True,
     }
+    for key in ("chat_template", "chat_template_kwargs"):
+        settings.pop(key, None)
+    if "text" not in first:
+        settings["chat_template"] = "tokenizer_default"
+    if arguments := _first(places.data / "train.jsonl").get("chat_template_kwargs"):
+        settings["chat_template_kwargs"] = arguments
     _evaluate_only_on(settings, "val_set_size")
 
 
@@ -139,7 +162,11 @@ def _rewrite(data: Path, convert: Callable[[Json], Json]) -> Json:
     """Write the rows in the trainer's layout, and return the first."""
     with (data / "train.jsonl").open("rb") as rows, (data / _ROWS).open("w") as file:
         file.writelines(json.dumps(convert(json.loads(line))) + "\n" for line in rows)
-    with (data / _ROWS).open() as file:
+    return _first(data / _ROWS)
+
+
+def _first(rows: Path) -> Json:
+    with rows.open("rb") as file:
         return dict(json.loads(file.readline()))
 
 
@@ -169,6 +196,9 @@ def _plain(turns: list[Json]) -> Iterator[Json]:
             yield {"role": "tool", "content": "\n".join(turn["content"] for turn in group)}
             continue
         for turn in group:
+            if turn.get("weight") == 0 and turn["role"] == "assistant":
+                message = "a row has a masked answer, which LLaMA-Factory would train on"
+                raise SoupError(message, "train with Axolotl, or with soupctl's own trainer")
             if calls := [call["function"] for call in turn.get("tool_calls", ())]:
                 yield {"role": "function_call", "content": json.dumps(calls, ensure_ascii=False)}
             else:

@@ -21,7 +21,7 @@ _OWN_TEMPLATE = ("qwen3", "qwen3_5", "qwen3_vl")
 def keep(run: Conversion) -> None:
     _inputs(run, _LOSSES | {"simpo": "dpo", "kto_pair": "dpo"})
     deepspeed = run.config.text("deepspeed") if "deepspeed" in run.config else None
-    run.keep_trainer("llama-factory", "val_size", "adapter_name_or_path", deepspeed)
+    run.keep_trainer("llama-factory", "val_size", deepspeed)
     if run.is_omitted("template"):
         run.omit("template", "it trains with this, and gates and servers use the model's own")
     run.leave_to_the_trainer(but=("eval_dataset", "mix_strategy", "interleave_probs"))

@@ -22,13 +22,16 @@ def export(directory: Path, address: Address, side: Side, out: Path) -> int:
     for found in (each for each in step.findings if each.state is State.DRIFTED):
         raise DriftError(f"{address} has drifted: {found.detail}", found.remedy)
     if not isinstance(data := step.outputs, DatasetOutputs):
-        raise SoupError(f"{address} is not made yet", f"run `soupctl apply --target {address}`")
+        raise SoupError(
+            f"{address} is not made yet, or is out of date",
+            f"run `soupctl apply --target {address}`",
+        )
     if objections := [*map(str, step.objections), *((data.flaws or ()) if side == "train" else ())]:
         raise BadDataError(f"{address}: {'; '.join(objections)}")
     if not (rows := (data.train if side == "train" else data.holdout).rows):
         raise SoupError(f"{address} has no `{side}` rows", "see to its `holdout`")
-    if out.is_dir() or any(out.resolve() == (context.root / name).resolve() for name in data.files):
-        raise SoupError(f"{out} is a folder, or a source of {address}", "name another file")
+    if out.exists():
+        raise SoupError(f"{out} exists", "name a new file, or delete that one")
     with staging(out.parent) as staged:
         with staged.open("wb") as file:
             layouts.write(

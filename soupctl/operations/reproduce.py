@@ -99,6 +99,11 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
         node = Node(address, _spec_of(build, address, workspace), inputs)
         resource = Resource[Any, Any](node, upstream, prior=None, replace=True)
         facts = reconciler.resolve(resource, context)
+        now = reconciler.identify(resource, facts)
+        for role in (r for r in now.keys() - materials.keys() if now[r] != build.inputs.get(r)):
+            progress.note(
+                f"its `{role}` input is not as it was: check out the commit that built it"
+            )
         processes = reconciler.check(resource, facts, None).processes
         again: Built = executor.run(Job("build", resource, facts, context, processes))
         identical = again.outputs.artifacts() == recorded.artifacts()

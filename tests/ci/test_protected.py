@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 
 from soupctl.operations.lock_branch import LockBranch
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.support.forge.api import REPOSITORY, TOKEN
 from tests.support.harness import Workspace
 

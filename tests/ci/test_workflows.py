@@ -7,7 +7,7 @@ import pytest
 from ruamel.yaml import YAML
 
 import soupctl
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.support.forge.actions import pull_request
 from tests.support.forge.api import TOKEN
 from tests.support.forge.repository import SOURCE

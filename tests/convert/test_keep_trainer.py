@@ -16,10 +16,10 @@ TOOL = f"""\
 #!{sys.executable}
 import json, runpy, sys, tempfile
 from pathlib import Path
-from ruamel.yaml import YAML
+import yaml
 
 assert sys.argv[1] == "train"
-config = YAML(typ="safe").load(Path(sys.argv[2]))
+config = yaml.safe_load(Path(sys.argv[2]).read_text())
 if "datasets" in config:
     [entry] = config["datasets"]
     base, rows = config["base_model"], Path(entry["path"])
@@ -37,6 +37,9 @@ base_model: ./tiny
 adapter: qlora
 neftune_noise_alpha: 5
 hub_model_id: acme/ungated
+push_dataset_to_hub: acme
+save_strategy: "no"
+learning_rate: 5.0e-6
 val_set_size: 0.2
 datasets:
   - path: rows.jsonl
@@ -84,7 +87,8 @@ def kept(here, tiny_model, monkeypatch):
 def test_axolotl_keeps_its_settings_but_gets_our_base_and_rows_and_publishes_nothing(kept):
     seen = kept(AXOLOTL, "answers")
     assert (seen["config"]["neftune_noise_alpha"], seen["config"]["adapter"]) == (5, "qlora")
-    assert "hub_model_id" not in seen["config"]
+    assert (seen["config"]["save_strategy"], seen["config"]["learning_rate"]) == ("no", 5e-6)
+    assert not {"hub_model_id", "push_dataset_to_hub"} & seen["config"].keys()
     assert (seen["entry"]["type"], list(seen["rows"][0])) == ("chat_template", ["messages"])
 
 
@@ -128,3 +132,13 @@ def test_llama_factory_gets_our_rows_as_sharegpt(kept, stage, layout, columns):
 def test_what_it_could_not_vouch_for_is_refused(here, config, complaint):
     (here / "run.yaml").write_text(config)
     assert complaint in cli("convert", "run.yaml", "--keep-trainer").text
+
+
+def test_axolotl_gets_the_templates_arguments_and_no_rows_but_ours(kept, here):
+    kept(f"{AXOLOTL}chat_template_kwargs: {{enable_thinking: false}}\n", "answers")
+    seen = json.loads((here / "bin/seen.json").read_text())
+    assert seen["config"]["chat_template_kwargs"] == {"enable_thinking": False}
+    workspace = Workspace(here)
+    workspace.write("run.yaml", f"{AXOLOTL}pretraining_dataset: [{{path: other/corpus}}]\n")
+    assert "`pretraining_dataset` brings in rows" in workspace.apply(expect=1).err
+    assert "`pretraining_dataset` brings in" in cli("convert", "run.yaml", "--keep-trainer").err

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.kinds.dataset.test_logs_as_data import litellm, user
 from tests.support.channels import release_anew
 from tests.support.following import publish, push, pushed, serves

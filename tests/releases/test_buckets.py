@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from soupctl_reconcilers.clients.s3 import Bucket, S3Error
+from soupctl_reconcilers.clients.buckets.bucket import Bucket, BucketError
 from tests.support.doubles import s3
 from tests.support.releases import RELEASE, verify
 from tests.support.servers import S3_PASSWORD, S3_USER
@@ -47,8 +47,8 @@ def test_a_write_that_meets_a_conflict_is_tried_again(applied, odd):
 
 def test_a_conflict_that_lasts_is_an_error_and_not_an_object(odd):
     odd.conflicts = {".*/key": 99}
-    with pytest.raises(S3Error, match="conflict"):
-        Bucket(odd.bucket).write_if("key", b"", etag=None)
+    with pytest.raises(BucketError, match="conflict"):
+        Bucket(odd.bucket).write_if("key", b"", was=None)
 
 
 def test_each_bucket_can_have_a_service_a_region_and_keys_of_its_own(applied, minio, monkeypatch):
@@ -89,9 +89,9 @@ def aws_config(minio, tmp_path, monkeypatch):
 def test_a_profile_gives_the_service_and_the_keys(minio, aws_config, monkeypatch):
     aws_config(f"aws_access_key_id = {S3_USER}\naws_secret_access_key = {S3_PASSWORD}\n")
     url = minio.new_bucket()
-    assert Bucket(url).write_if("key", b"", etag=None)
+    assert Bucket(url).write_if("key", b"", was=None)
     monkeypatch.setenv("AWS_PROFILE", "taem")
-    with pytest.raises(S3Error, match="taem"):
+    with pytest.raises(BucketError, match="taem"):
         Bucket(url).head("key")
 
 
@@ -111,9 +111,9 @@ def test_single_sign_on_is_used_and_says_when_it_has_expired(
         monkeypatch.setenv("AWS_ENDPOINT_URL_SSO", portal.url)
         bucket = Bucket(minio.new_bucket())
         if token == s3.SSO_TOKEN:
-            assert bucket.write_if("key", b"", etag=None)
+            assert bucket.write_if("key", b"", was=None)
         else:
-            with pytest.raises(S3Error, match="aws sso login"):
+            with pytest.raises(BucketError, match="aws sso login"):
                 bucket.head("key")
 
 

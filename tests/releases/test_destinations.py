@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.support.harness import WEIGHTS, Workspace, cli
 from tests.support.releases import FIRST, RELEASE, contents, details, problems, verify
 

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from soupctl.engine.config.workspace import Workspace
-from soupctl_reconcilers.clients.s3 import Bucket, S3Error
+from soupctl_reconcilers.clients.buckets.bucket import Bucket, BucketError
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.store.store import blob_key
 from tests.support.harness import WEIGHTS
@@ -108,7 +108,7 @@ def test_the_lease_of_a_dead_machine_expires(shared, url, monkeypatch):
     shared.duplicate("adapter/router", "adapter/new", {"train.seed": 1, "gates": None})
     identity = shared.show("adapter/new")["identity"]
     terms = {"holder": "a dead runner", "expires": time.time() + 3}
-    Bucket(url).write_if(f"leases/{identity[7:]}", json.dumps(terms).encode(), etag=None)
+    Bucket(url).write_if(f"leases/{identity[7:]}", json.dumps(terms).encode(), was=None)
     assert shared.apply().work == {"adapter/new": "train"}
     assert time.time() > terms["expires"]
 
@@ -128,7 +128,7 @@ def test_a_server_that_stops_during_an_upload_leaves_no_part_and_a_retry_finishe
 
     threading.Thread(target=stop_at_the_first_part, daemon=True).start()
     try:
-        with pytest.raises(S3Error, match="cannot upload"):
+        with pytest.raises(BucketError, match="cannot upload"):
             store.put_file(large)
         assert "try again" in shared.plan().err
     finally:
@@ -161,5 +161,5 @@ def test_no_refresh_needs_no_credentials_and_other_commands_say_that_they_do(sha
 
 def test_a_write_that_was_refused_does_not_fail_the_next(minio):
     bucket = Bucket(minio.new_bucket())
-    written = [bucket.write_if(f"key-{n // 4}", b"", etag=None) for n in range(120)]
+    written = [bucket.write_if(f"key-{n // 4}", b"", was=None) for n in range(120)]
     assert written == [True, False, False, False] * 30

@@ -175,7 +175,7 @@ spec:
                       minItems: 1
                       maxItems: 0
                   env:
-                    description: The variables that `command` gets beyond the usual ones.
+                    description: The variables that `command` gets beyond the usual ones. Their names count.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0

@@ -42,7 +42,7 @@ spec:
                     description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               source:
-                description: A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `s3://BUCKET/KEY`, or a list of them.
+                description: A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `https://HOST/PATH`, a key in `s3://`, `gs://` or `az://`, or a list of them.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -524,7 +524,7 @@ spec:
                       minItems: 1
                       maxItems: 0
                   env:
-                    description: The variables that `command` gets beyond the usual ones.
+                    description: The variables that `command` gets beyond the usual ones. Their names count.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0

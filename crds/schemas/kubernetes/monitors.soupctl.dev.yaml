@@ -54,7 +54,7 @@ spec:
                 maxItems: 0
                 pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
               source:
-                description: 'Files, globs or `s3://` keys: JSON Lines, or logs of OpenTelemetry, Langfuse, LiteLLM or OpenAI.'
+                description: 'Files, globs, keys or URLs: JSON Lines, or logs of OpenTelemetry, Langfuse, LiteLLM or OpenAI.'
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0

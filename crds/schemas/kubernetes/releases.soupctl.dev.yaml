@@ -120,7 +120,7 @@ spec:
                   minItems: 1
                   maxItems: 0
               publish:
-                description: 'Folders, `oci://HOST/PATH`, `s3://BUCKET/PREFIX` or `hf://OWNER`. Each gets every version, and a pointer to the one in force. Default: `[dist]`.'
+                description: 'Folders, `oci://HOST/PATH`, `hf://OWNER`, or a prefix in `s3://`, `gs://` or `az://`. Each gets every version, and a pointer to the one in force. Default: `[dist]`.'
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0

@@ -35,7 +35,7 @@ spec:
             type: object
             properties:
               store:
-                description: 'A folder, or `s3://BUCKET/PREFIX`. Without `builders`, all who write to it are trusted. Default: `.soupctl/store`.'
+                description: 'A folder, or a prefix in `s3://`, `gs://` or `az://`. Without `builders`, all who write to it are trusted. Default: `.soupctl/store`.'
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0

@@ -1,1 +1,1 @@
-"""Talking to other services: HTTP, the Hub, S3 and OCI registries."""
+"""Talking to other services: HTTP, the Hub, buckets and OCI registries."""

@@ -10,12 +10,13 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from soupctl_crds.diagnostics import LimitError, SoupError
+from soupctl_reconcilers.clients.errors import UnreachableError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class HubError(SoupError):
+class HubError(UnreachableError):
     """The Hub could not be asked, or would not say."""
 
 

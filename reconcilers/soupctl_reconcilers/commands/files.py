@@ -57,6 +57,6 @@ def _within(root: Path, name: str) -> Iterator[str]:
 
 
 def _walk(top: Path) -> Iterator[Path]:
-    for folder, folders, files in os.walk(top):
+    for folder, folders, files in os.walk(top, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
         yield from (Path(folder, name) for name in files if not name.startswith("."))

@@ -28,11 +28,12 @@ class Finished:
     """For the record: only what soupctl itself saw."""
 
     def written(self) -> list[Path]:
-        """Return the files in `out`, but for hidden ones."""
-        if self.out.is_symlink():
-            raise SoupError("the command put a link in the place of `{out}`", _OWN_FILES)
+        """Return the files in `out`, but for hidden ones and marks such as Spark's `_SUCCESS`."""
+        if self.out.is_symlink() or self.out.is_file():
+            message = "the command put a link or a file in the place of the folder `{out}`"
+            raise SoupError(message, "have it write its files into that folder")
         found = (p for p in sorted(self.out.rglob("*")) if p.is_symlink() or not p.is_dir())
-        return [p for p in found if not any(n[0] == "." for n in p.relative_to(self.out).parts)]
+        return [p for p in found if not any(n[0] in "._" for n in p.relative_to(self.out).parts)]
 
     def plain(self, path: Path) -> Path:
         if path.is_symlink() or not path.is_file():
@@ -53,6 +54,8 @@ def preflight(spec: Train | Prepare, at: FieldPath) -> None:
     is_among_its_files = "/" in program and not Path(program).is_absolute()
     if not (is_among_its_files or shutil.which(program, path=path)):
         remedy = f"install it; for a script under `files`, write `./{program}`"
+        if " " in program:
+            remedy = "write the program and each argument as an item of its own"
         raise SoupError(f"there is no program `{program}`", remedy, field=(*at, "command"))
 
 
@@ -67,12 +70,11 @@ def running(
     at: FieldPath,
     shared: str | None = None,
 ) -> Iterator[Finished]:
-    """Run it, and give its output to a block that checks that. If either fails, all is kept.
+    """Run it, and give its output to a block that checks that. If either fails, that is kept.
 
     `given` has the digest of each of its files. `run` names the work, and `inputs` are the digests
     by which a purge finds what it leaves. Runs that are `shared` under one name keep one `{out}`.
-    Its folder lies outside the workspace, so that no tool
-    finds a project or a repository above it.
+    Its folder lies outside the workspace, so that no tool finds a project or a repository above it.
     """
     kept = context.cache.checkpoints(shared or run, inputs)
     out, checkpoints, mirror = kept / "out", kept / hex_of(run), context.mirror_of(kept)
@@ -82,6 +84,7 @@ def running(
     if mirror and not any(checkpoints.iterdir()):
         mirror.restore(kept)
     arguments = filled_in(spec.command, {**places, "out": out, "checkpoints": checkpoints})
+    seconds = None
     try:
         with TemporaryDirectory(prefix="soupctl-", ignore_cleanup_errors=True) as fresh:
             files.copy({n: (context.root / n, digest) for n, digest in given.items()}, Path(fresh))
@@ -92,6 +95,8 @@ def running(
             out, kept, {"command": list(spec.command), "files": dict(given), "seconds": seconds}
         )
     except (SoupError, Cancelled) as error:
+        if seconds is not None:  # It ran to its end, so to resume would give the same again.
+            remove(checkpoints)
         if mirror:
             mirror.keep(checkpoints)
         if isinstance(error, Cancelled):

@@ -74,7 +74,7 @@ def run(arguments: Sequence[str], folder: Path, asked: Sequence[str], progress: 
         how = f"exited with {status}" if status > 0 else f"was killed by signal {-status}"
         hint = "it may have run out of memory" if status == -signal.SIGKILL else None
         said = output.finish()
-        remedy = hint or "mend it, and apply again; it sees only `files` and `env`"
+        remedy = hint or "mend it, and try again; it sees only `files` and `env`"
         raise SoupError(f"`{name}` {how}" + (f", and said last: {said}" if said else ""), remedy)
 
 
@@ -95,7 +95,9 @@ class _Output:
     """Passes lines on as progress, as many as a person could read."""
 
     def __init__(self, progress: Progress, hidden: Iterable[str]) -> None:
-        self._progress, self._hidden = progress, [each for each in hidden if len(each) >= 8]
+        lines = {line.strip() for value in hidden for line in value.splitlines()}
+        self._hidden = sorted((each for each in lines if len(each) >= 4), key=len, reverse=True)
+        self._progress = progress
         self._began, self._shown = time.monotonic(), 0
         self._last, self._skipped = "", deque[str](maxlen=_TAIL)
 

@@ -28,6 +28,12 @@ def imports(catalog: Catalog, adapter: Address) -> dict[Address, Import]:
     return {address: spec.import_ for address, spec in ancestry.items() if spec.import_}
 
 
+def commanded(catalog: Catalog, adapter: Address) -> list[Address]:
+    """Those among the adapter and its ancestors that a command of the user's trains."""
+    ancestry = _ancestry(catalog, adapter).items()
+    return [address for address, spec in ancestry if spec.train and spec.train.command]
+
+
 def declared_data(catalog: Catalog, adapter: Address) -> list[Address]:
     """The workspace's datasets that those imports list as theirs, by name or by source."""
     names = {each.name for spec in imports(catalog, adapter).values() for each in spec.datasets}

@@ -44,6 +44,8 @@ class Node(Generic[SpecT]):
     persistence: Persistence = Persistence.DECLARED
     is_renewable: bool = False
     """It was built from what no digest stands for, so `lock --update` builds it again."""
+    is_volatile: bool = False
+    """What it gives depends on when it runs, so no earlier build but the lock's stands for it."""
     is_advisory: bool = False
     """What its outputs object to is a notice, and blocks nothing."""
     stands_alone: bool = False

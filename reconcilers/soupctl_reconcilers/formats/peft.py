@@ -107,7 +107,8 @@ def read_adapter(folder: Path) -> SavedAdapter:
             updates[layer] = Update(left * _scale(config, layer, len(right)), right)
     except (SafetensorError, ValueError, KeyError, TypeError, AttributeError, re.error) as error:
         message = f"this is not a LoRA adapter that peft could load ({error})"
-        raise SoupError(message, "name a folder as peft's `save_pretrained` writes it") from None
+        remedy = "it must be as peft's `save_pretrained` writes it, of a run that did not diverge"
+        raise SoupError(message, remedy) from None
     if not updates:
         raise SoupError("this adapter has no LoRA layers", "name one that peft saved")
     return SavedAdapter(config, updates, tensors)
@@ -122,9 +123,9 @@ def _scale(config: dict[str, Any], layer: str, rank: int) -> float:
 
     if setting("r", "rank_pattern") != rank and not config.get("target_parameters"):
         raise ValueError(f"{layer} has rank {rank}, which is not the rank in its config")
-    return float(
-        setting("lora_alpha", "alpha_pattern") / (rank**0.5 if config.get("use_rslora") else rank)
-    )
+    if not np.isfinite(alpha := setting("lora_alpha", "alpha_pattern")):
+        raise ValueError(f"the alpha of {layer} is not finite")
+    return float(alpha / (rank**0.5 if config.get("use_rslora") else rank))
 
 
 def floats(name: str, view: dict[str, Any]) -> Matrix:

@@ -2,8 +2,10 @@
 
 from pathlib import PureWindowsPath
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from soupctl_crds.identity import digest_json
+from soupctl_crds.places import file_name, is_web
 from soupctl_reconcilers.outputs.data import Content, Data, Outputs
 
 
@@ -85,6 +87,8 @@ class DatasetOutputs(Content):
         for name, digest in self.files.items():
             path = PureWindowsPath(name)  # It knows the roots of both systems.
             shown = path.name if "://" not in name and (path.root or ".." in path.parts) else name
+            if is_web(name):  # Whoever knows the rest may be able to read it.
+                shown = f"https://{urlsplit(name).hostname}/.../{file_name(name)}"
             files[f"{len(files) + 1}/{shown}" if shown in files else shown] = digest
         return self.model_copy(update={"files": files})
 

@@ -1,4 +1,4 @@
-"""Finding a dataset's files on disk, on the Hub or in a bucket, and having them at hand."""
+"""Finds a dataset's files on disk, on the Hub, in a bucket or on the web, and fetches them."""
 
 import glob
 import posixpath
@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from soupctl_crds.dataset import HUB, DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.places import is_web
+from soupctl_reconcilers.clients.buckets.bucket import Bucket, Stored
 from soupctl_reconcilers.clients.hub import Repository, card_license, card_metadata
-from soupctl_reconcilers.clients.s3 import Bucket, S3Object
 from soupctl_reconcilers.disk.files import hash_file
 from soupctl_reconcilers.sources.dataset_card import split_patterns
 from soupctl_reconcilers.store.cache import Cache
@@ -25,7 +26,8 @@ class MissingError(SoupError):
     """The place could be looked at, and the file is not there."""
 
     def __init__(self, source: str, remedy: str) -> None:
-        problem = "matches no file" if glob.has_magic(source) else "does not exist"
+        is_glob = glob.has_magic(source) and not is_web(source)
+        problem = "matches no file" if is_glob else "does not exist"
         super().__init__(f"{source} {problem}", remedy, field=_FIELD)
 
 
@@ -59,7 +61,7 @@ class Resolver(NamedTuple):
                 if source.startswith(HUB):
                     self._on_hub(source, spec, commits, sources)
                 else:
-                    finds = self.in_bucket if source.startswith("s3://") else self._on_disk
+                    finds = self.download if "://" in source else self._on_disk
                     sources.paths |= finds(source)
                     sources.licenses.add(None)
             digests = self.cache.digests(sources.paths.values(), reread=self.reread)
@@ -101,9 +103,12 @@ class Resolver(NamedTuple):
             sources.paths[f"{HUB}{repository.name}/{file}"] = fetch(file)
         sources.licenses.add(card_license(card) if card else None)
 
-    def in_bucket(self, source: str) -> dict[str, Path]:
-        name, _, pattern = source.removeprefix("s3://").partition("/")
-        bucket = Bucket(f"s3://{name}")
+    def download(self, source: str) -> dict[str, Path]:
+        return {source: self._on_web(source)} if is_web(source) else self._in_bucket(source)
+
+    def _in_bucket(self, source: str) -> dict[str, Path]:
+        scheme, _, name, pattern = source.split("/", 3)
+        bucket = Bucket(f"{scheme}//{name}")
         if glob.has_magic(pattern):
             folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
             objects = {item.key: item for item in bucket.list(folder)}
@@ -111,22 +116,38 @@ class Resolver(NamedTuple):
             objects = {pattern: item} if (item := bucket.head(pattern)) else {}
         if not (keys := _matching(pattern, objects)):
             raise MissingError(source, "check the bucket and the key")
-        urls = {f"s3://{name}/{key}": objects[key] for key in keys}
-        return {url: self._download(bucket, item, url) for url, item in urls.items()}
+        urls = {f"{bucket.url}/{key}": objects[key] for key in keys}
+        return {url: self._object(bucket, item, url) for url, item in urls.items()}
 
-    def _download(self, bucket: Bucket, item: S3Object, url: str) -> Path:
-        memo = ("s3 source", url, item.etag, item.size)
-        if not self.reread and (digest := self.cache.recall(*memo)):
-            path = self.cache.blob(digest)
-            if path.is_file() and self.cache.digest(path) == digest:
-                return path
+    def _object(self, bucket: Bucket, item: Stored, url: str) -> Path:
+        memo = ("bucket source", url, item.etag, item.size)
+        if path := self._kept(self.cache.recall(*memo)):
+            return path
         with self.cache.scratch() as staged:
             if not bucket.download(item.key, staged):
                 raise MissingError(url, "check the bucket and the key")
-            digest = hash_file(staged)
-            self.cache.keep(staged, digest)
+            self.cache.keep(staged, digest := hash_file(staged))
         self.cache.remember(*memo, value=digest)
         return self.cache.blob(digest)
+
+    def _on_web(self, url: str) -> Path:
+        from soupctl_reconcilers.clients import web
+
+        tag, digest = self.cache.recall("web source", url) or (None, "")
+        with self.cache.scratch() as staged:
+            try:
+                tag = web.download(url, staged, tag if self._kept(digest) else None)
+            except FileNotFoundError:
+                raise MissingError(url, "check the address") from None
+            if tag is not None:
+                self.cache.keep(staged, digest := hash_file(staged))
+                self.cache.remember("web source", url, value=[tag, digest])
+        return self.cache.blob(digest)
+
+    def _kept(self, digest: str | None) -> Path | None:
+        if self.reread or not digest or not (path := self.cache.blob(digest)).is_file():
+            return None
+        return path if self.cache.digest(path) == digest else None
 
 
 def on_disk(source: str, root: Path) -> list[str]:

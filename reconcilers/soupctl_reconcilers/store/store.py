@@ -25,6 +25,7 @@ from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import canonical, digest_bytes, digest_json, hex_of, short
+from soupctl_crds.places import is_bucket
 from soupctl_reconcilers.disk.files import hash_file, link_or_copy, remove
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Withdrawal, Withdrawals
@@ -52,10 +53,10 @@ class BlobError(SoupError):
 
 
 def open_store(location: str, root: Path, cache: Cache) -> "Store":
-    if location.startswith("s3://"):
-        from soupctl_reconcilers.store.s3 import S3Backend
+    if is_bucket(location):
+        from soupctl_reconcilers.store.bucket import BucketBackend
 
-        return Store(location, S3Backend(location), cache)
+        return Store(location, BucketBackend(location), cache)
     return Store(location, FolderBackend(root / location), cache)
 
 

@@ -18,8 +18,8 @@ from soupctl_reconcilers.sources.resolver import Resolver
 def files(spec: MonitorSpec, context: Context) -> dict[str, Path]:
     found, root = dict[str, Path](), context.root
     for source in spec.source:
-        if source.startswith("s3://"):
-            found |= Resolver(root, context.cache).in_bucket(source)
+        if "://" in source:
+            found |= Resolver(root, context.cache).download(source)
             continue
         matches = [source, *glob.glob(source, root_dir=root, recursive=True)]  # noqa: PTH207
         if not (names := sorted(name for name in matches if (root / name).is_file())):

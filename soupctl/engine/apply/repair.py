@@ -40,7 +40,7 @@ class Repairer:
         if not (record and self._restore(address, entry)):
             raise SoupError(
                 "it was built into another store, and no verified release of it is at hand",
-                f"fetch its release or share a store; or train anew with `--replace {address}`, "
+                f"fetch its release or share a store; or build it anew with `--replace {address}`, "
                 "under a new version if it was released",
             )
         store.append(BUILDS, entry.identity, record)

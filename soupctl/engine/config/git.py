@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _TIMEOUT = "SOUPCTL_GIT_TIMEOUT"
 _AUTHOR = {"NAME": "soupctl", "EMAIL": "soupctl@example.invalid"}
-_DIFF = ("-c", "core.bigFileThreshold=16m", "diff", "--no-ext-diff", "--no-color", "--full-index")
+_DIFF = ("diff", "--no-ext-diff", "--no-color", "--full-index")
 
 
 @dataclass(frozen=True)
@@ -55,20 +55,24 @@ class Checkout:
     def is_shallow(self) -> bool:
         return self._text("rev-parse", "--is-shallow-repository") == "true"
 
-    def origin(self, files: Iterable[str]) -> tuple[Origin, bytes]:
-        """The commit, and how these files differ from it. They may be globs."""
+    def origin(self, files: Iterable[str], raw: Iterable[str] = ()) -> tuple[Origin, bytes]:
+        """Return the commit, and how these files, folders or globs differ from it.
+
+        Of those that are `raw`, as of large ones, the patch has only the hash.
+        """
         commit = self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
         if not (commit and (top := self.top)):
             return Origin(), b""
-        inside = sorted(
-            f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top)
-        )
-        patch = b""
-        if paths := [f":({magic}){file}" for file in inside for magic in ("literal", "glob")]:
-            patch = self._run(*_DIFF, "HEAD", "--", *paths)
-            new = self._text("ls-files", "-z", "--others", "--", *paths)
-            for name in filter(None, new.split("\0")):
-                patch += self._run(*_DIFF, "--no-index", "--", os.devnull, name, ok=(0, 1))
+        inside = {f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top)}
+        withheld, patch = set(self._changed(inside & {*raw})), b""
+        for name, is_new in self._changed(inside):
+            largest = ("-c", f"core.bigFileThreshold={1 if (name, is_new) in withheld else '16m'}")
+            sides = (
+                ("--no-index", "--", os.devnull, name)
+                if is_new
+                else ("HEAD", "--", f":(literal){name}")
+            )
+            patch += self._run(*largest, *_DIFF, *sides, ok=(0, 1))
         remote = self._text("config", "remote.origin.url", ok=(0, 1))
         origin = Origin(
             repository=_public_url(remote),
@@ -78,6 +82,19 @@ class Checkout:
             patch=digest_bytes(patch) if patch else None,
         )
         return origin, patch
+
+    def _changed(self, patterns: set[str]) -> Iterator[tuple[str, bool]]:
+        """Yield each file, and whether it is new. Hidden ones and caches count only if named."""
+        paths = [f":({magic}){each}" for each in sorted(patterns) for magic in ("literal", "glob")]
+        named = {part for each in patterns for part in Path(each).parts}
+        edited = ("diff", "--name-only", "--no-renames", "-z", "HEAD")
+        for listing in (edited, ("ls-files", "-z", "--others")) if paths else ():
+            for name in filter(None, self._text(*listing, "--", *paths).split("\0")):
+                if listing is edited:  # git names these from the top.
+                    name = os.path.relpath(name, self.prefix or ".")
+                unnamed = set(Path(name).parts) - named
+                if not any(part.startswith(".") or part == "__pycache__" for part in unnamed):
+                    yield name, listing is not edited
 
     def tips(self) -> list[str]:
         """The commit of every branch, tag and stash, here and on remotes, and of HEAD.

@@ -66,12 +66,13 @@ class Workspace:
 
     def origin(self, address: Address) -> tuple["Origin", bytes]:
         """The git state of the manifests and the data that a build of this resource uses."""
-        files = set[str]()
+        files, raw = set[str](), set[str]()
         for used in self.graph.with_inputs([address]):
-            files.update(self.graph.nodes[used].spec.committed_files())
+            files.update((spec := self.graph.nodes[used].spec).committed_files())
+            raw.update(spec.raw_files())
             if position := self.manifests.valid[used.manifest].position:
                 files.add(position.source.name)
-        return self.checkout.origin(files)
+        return self.checkout.origin(files, raw)
 
     @cached_property
     def checkout(self) -> "Checkout":

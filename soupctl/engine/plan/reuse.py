@@ -54,7 +54,7 @@ class Reuse:
         from soupctl_reconcilers.store.builds import read_build
 
         store = self._store
-        for record in self._candidates(identity, standing or self._locked.get(identity)):
+        for record in self._candidates(step, identity, standing or self._locked.get(identity)):
             try:
                 build = read_build(store, record)
             except BlobError:
@@ -72,12 +72,13 @@ class Reuse:
                 return entry
         return None
 
-    def _candidates(self, identity: str, locked: Entry | None) -> Iterator[str]:
+    def _candidates(self, step: Step, identity: str, locked: Entry | None) -> Iterator[str]:
         """Released builds come before earlier ones, so that a rollback finds the very bytes that
         its version was sealed from, even on hardware where two builds differ."""
         from soupctl_reconcilers.store.builds import BUILDS, RELEASED
 
         if locked and locked.build.record:
             yield locked.build.record
-        yield from self._store.listed(RELEASED, identity)
-        yield from self._store.listed(BUILDS, identity)
+        if not step.resource.node.is_volatile:
+            yield from self._store.listed(RELEASED, identity)
+            yield from self._store.listed(BUILDS, identity)

@@ -139,7 +139,7 @@ class Order(Versioned):
 
 
 def files_of(job: Job) -> list[str]:
-    files: tuple[str, ...] = job.resource.spec.committed_files()
+    files: tuple[str, ...] = job.resource.spec.sent_files()
     for name in files:
         if PureWindowsPath(name).anchor or ".." in PurePosixPath(name).parts:
             message = f"{name} is outside the workspace, so it cannot be sent to a worker"

@@ -124,7 +124,8 @@ class Past:
         self, identity: str, inputs: dict[str, str], outputs: AdapterOutputs | DatasetOutputs
     ) -> Made:
         learnt = outputs.train.digest if isinstance(outputs, DatasetOutputs) else outputs.digest
-        weights, is_opaque = outputs.files.get(WEIGHTS, learnt), "source" in inputs
+        weights = outputs.files.get(WEIGHTS, learnt)
+        is_opaque = isinstance(outputs, AdapterOutputs) and "source" in inputs
         made = Made(identity, outputs.digest, weights, set(inputs.values()), is_opaque=is_opaque)
         return self.builds.setdefault((identity, outputs.digest), made)
 

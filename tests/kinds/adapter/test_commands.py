@@ -61,7 +61,7 @@ def test_it_is_signed_with_its_command_and_its_files_and_nothing_unseen(own):
     ]
     assert definition["externalParameters"]["method"] == "command"
     assert definition["externalParameters"]["spec"] == {
-        "train": {"command": ["python", "train.py", *PLACES]}
+        "train": {"command": ["python", "train.py", *PLACES], "env": ["TRAINER_LOG"]}
     }
     assert "command/train.py" in [each["name"] for each in definition["resolvedDependencies"]]
     assert definition["internalParameters"].keys() <= {
@@ -176,7 +176,7 @@ def test_no_file_with_scored_rows_may_be_among_its_files(own):
         ("zero", "changes nothing"),
         ("narrow", "does not fit the base"),
         ("other", "another base: acme/other"),
-        ("base", "differs from its pin"),
+        ("base", "the command changed config.json in `{base}`"),
     ],
 )
 def test_what_is_no_adapter_for_this_base_is_refused_and_left_to_look_at(own, fault, complaint):
@@ -186,6 +186,7 @@ def test_what_is_no_adapter_for_this_base_is_refused_and_left_to_look_at(own, fa
     assert ROUTER not in own.entries
     [left] = own.root.glob(".soupctl/cache/checkpoints/*/out/adapter_config.json")
     assert str(left.parent) in said
+    assert own.drift("--target", "model/tiny").code == 0
 
 
 @pytest.mark.parametrize(
@@ -337,3 +338,63 @@ def test_the_real_mlx_lm_trains_a_release_that_scores_as_it_does_there(own, tmp_
     with scorer(own) as ours:
         logits = ours.model(torch.tensor(ids)).logits.detach().numpy()
     np.testing.assert_allclose(np.array(model(mx.array(ids))), logits, atol=2e-3)
+
+
+def test_the_held_out_rows_are_found_in_any_file_that_it_would_be_given(own):
+    (own / "lib").mkdir()
+    own.ok("export", "dataset/tickets", "--split", "holdout", "--out", own / "lib/valid.jsonl")
+    own.edit(ROUTER, {"train.files": ["train.py", "lib"]})
+    assert "lib/valid.jsonl has the held-out rows" in own.apply(expect=1).err
+    assert own.runs() == []
+    (own / "lib/valid.jsonl").unlink()
+    own.ok("export", "dataset/tickets", "--out", own / "lib/train.jsonl")
+    own.apply()
+    assert "exists" in own.run("export", "dataset/tickets", "--out", own / "soupctl.lock").err
+
+
+def test_an_exam_that_a_parent_was_given_cannot_gate_its_child(own):
+    declare_rows(own, "exam", EXAM, keep=["region"])
+    set_checks(own, {"name": "fit", "metric": "loss", "dataset": "exam", "max": 20})
+    command = ("python", "train.py", *PLACES)
+    train_by(own, *command, address="adapter/first", files=["train.py", "data/exam.jsonl"])
+    train_by(own, *command, "x", "{parent}", files=["train.py"], **{"from": "first"})
+    assert "the command of adapter/first was given data/exam.jsonl" in own.apply(expect=1).err
+
+
+def test_no_path_that_it_notes_in_the_adapter_is_published(own):
+    own.write(
+        "train.py",
+        TRAINER.replace("}, weights)", '}, weights, {"at": str(out)})').replace(
+            '"r": 2,', '"r": 2, "corda_config": {"cache_file": str(data)},'
+        ),
+    )
+    own.apply()
+    published = (path.read_bytes() for path in (own / "dist").rglob("*") if path.is_file())
+    assert not any(bytes(own.root) in content for content in published)
+
+
+def test_an_alpha_that_is_no_number_is_refused_and_its_checkpoints_are_not_resumed(own):
+    kept = 'assert not (state := Path(sys.argv[5], "state")).exists()\nstate.touch()\n'
+    own.write("train.py", TRAINER.replace('"lora_alpha": 2', '"lora_alpha": np.nan') + kept)
+    own.edit(ROUTER, {"train.command": ["python", "train.py", *PLACES, "x", "{checkpoints}"]})
+    for _ in range(2):
+        assert "is not finite" in own.apply(expect=1).err
+
+
+@pytest.mark.parametrize("value", ["planted", "-----BEGIN-----\nplanted-line\n-----END-----\n"])
+def test_a_short_value_and_one_of_several_lines_are_hidden_too(own, monkeypatch, value):
+    monkeypatch.setenv("KEY", value)
+    script(own, "sys.exit(os.environ['KEY'])")
+    own.edit(ROUTER, {"train.env": ["KEY"]})
+    said = own.apply(expect=1).text
+    assert ("[hidden]" in said, "planted" in said) == (True, False)
+
+
+def test_hidden_files_and_caches_in_its_folders_leave_the_tree_clean(own):
+    own.write("lib/a.py", "")
+    own.edit(ROUTER, {"train.files": ["train.py", "lib"]})
+    own.commit()
+    for name in ("lib/.env", "lib/__pycache__/a.pyc"):
+        own.write(name, "planted")
+    own.apply("--target", ROUTER)
+    assert own.show(ROUTER)["provenance"]["origin"]["dirty"] is False

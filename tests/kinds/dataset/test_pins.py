@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.records.reading import exchange, jsonl, turn
 
 ADDRESS = "dataset/faq"

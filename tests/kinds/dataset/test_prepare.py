@@ -115,14 +115,14 @@ def test_a_secret_in_its_rows_reaches_neither_the_store_nor_a_trainer(queried):
 
 
 @pytest.mark.parametrize("has_a_lock", [True, False])
-def test_stored_rows_are_held_to_new_checks_without_running_again(queried, has_a_lock):
-    queried.apply("--target", TICKETS)
-    queried.database.unlink()
+def test_stored_rows_are_held_to_new_checks_without_running_again(cleaned, has_a_lock):
+    cleaned.apply("--target", TICKETS)
     if not has_a_lock:
-        (queried / "soupctl.lock").unlink()
-    queried.edit(TICKETS, {"checks": {"minRows": 1000}})
-    assert "1,000" in queried.apply(expect=4).json["blocked"][0]["detail"]
-    assert "adapter/router" not in queried.entries
+        (cleaned / "soupctl.lock").unlink()
+    cleaned.edit(TICKETS, {"checks": {"minRows": 1000}})
+    assert "1,000" in cleaned.plan().json["blocked"][0]["detail"]
+    cleaned.apply(expect=4)
+    assert "adapter/router" not in cleaned.entries
 
 
 def test_purged_rows_are_not_taken_in_again(queried):
@@ -175,4 +175,59 @@ def test_an_export_overwrites_no_source_and_waits_for_rows_that_are_still_to_mak
     assert "is not made yet" in queried.run("export", TICKETS, "--out", queried / "x").text
     add_dataset(queried, "answers")
     refused = queried.run("export", "dataset/answers", "--out", queried / "data/answers.jsonl")
-    assert "a source of dataset/answers" in refused.text
+    assert "answers.jsonl exists" in refused.text
+
+
+def test_rows_that_a_query_gave_before_never_come_back(queried):
+    queried.apply("--target", TICKETS)
+    queried.write("query.py", QUERY + "# Another.\n")
+    queried.apply("--target", TICKETS)
+    queried.insert(routing_rows(230)[200:])
+    queried.ok("lock", "--update", TICKETS, "--reason", "More")
+    queried.write("query.py", QUERY)
+    assert queried.apply("--target", TICKETS).work == {TICKETS: "prepare"}
+    assert queried.show(TICKETS)["rows"] == 230
+
+
+def test_two_queries_that_differ_only_in_their_variables_are_two(queried, monkeypatch):
+    monkeypatch.setenv("REGION", "north")
+    queried.duplicate(TICKETS, "dataset/north", {"prepare.env": ["DATABASE", "REGION"]})
+    work = queried.plan().work
+    assert (work[TICKETS], work["dataset/north"]) == ("prepare", "prepare")
+
+
+@pytest.mark.parametrize("cleaning", ["prepare", "pinned", "where"])
+@pytest.mark.parametrize("is_tracked", [True, False])
+def test_what_is_cleaned_out_of_an_uncommitted_source_never_reaches_the_store(
+    cleaned, cleaning, is_tracked
+):
+    cleaned.write("upper.py", UPPER.replace('"hello", "HELLO"', '"plan" "ted,private\\n", ""'))
+    changes = {
+        "pinned": {"pinned": True},
+        "where": {"prepare": None, "where": {"text": {"not": "planted"}}},
+    }
+    cleaned.edit(TICKETS, changes.get(cleaning, {}))
+    cleaned.commit()
+    if not is_tracked:
+        cleaned.git("rm", "--cached", "data/tickets.csv")
+        cleaned.git("commit", "--message", "Untrack")
+    cleaned.write_tickets([*routing_rows(200), ("planted", "private")])
+    cleaned.apply("--target", "adapter/router")
+    stored = (path for path in (cleaned / ".soupctl/store").rglob("*") if path.is_file())
+    assert not any(b"planted,private" in path.read_bytes() for path in stored)
+    origin = cleaned.show("adapter/router")["provenance"]["origin"]
+    assert origin["dirty"] == (cleaning != "pinned")
+
+
+def test_folders_keep_their_names_and_raw_text_keeps_its_columns(workspace):
+    for folder, rows in (("a", LAYOUTS["prose"][:5]), ("b", LAYOUTS["prose"][5:9])):
+        lines = (json.dumps(row | {"region": folder}) for row in rows)
+        workspace.write(f"raw/{folder}/rows.jsonl", "\n".join(lines))
+    prepare = {
+        "command": ["sh", "-c", 'cp "$0/b/rows.jsonl" "$1"; touch "$1/_SUCCESS"', "{in}", "{out}"]
+    }
+    reading = {"columns": {"text": "text"}, "keep": ["region"]}
+    workspace.declare("dataset/d", {"source": "raw/**/*.jsonl", "prepare": prepare, **reading})
+    workspace.apply()
+    assert workspace.show("dataset/d")["rows"] == 4
+    assert workspace.is_settled()

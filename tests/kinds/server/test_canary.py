@@ -4,7 +4,7 @@ import random
 import pytest
 from ruamel.yaml import YAML
 
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.benchmarks.canary_simulation import verdicts
 from tests.support.channels import held, pin, release_anew
 from tests.support.following import controller, eventually, locked, publish, push, pushed, serves

@@ -1,6 +1,9 @@
-"""A front that makes a real MinIO answer as other services do, and AWS's service for SSO."""
+"""Fronts that make a real MinIO answer as other services do, and AWS's service for SSO."""
 
+import threading
 import time
+from itertools import count
+from urllib.parse import quote
 
 from tests.support.doubles.server import Double
 from tests.support.servers import S3_PASSWORD, S3_USER
@@ -29,6 +32,39 @@ class Front(Double):
             if self.ignores_conditions:
                 del request.headers["If-None-Match"]
         return self.forward(request, self.backend)
+
+
+class GoogleStorage(Double):
+    """The XML API, whose conditions on a write go by an object's generation and never by its tag.
+
+    See https://cloud.google.com/storage/docs/request-preconditions.
+    """
+
+    TOKEN = "planted-google-token"
+
+    def __init__(self, backend):
+        super().__init__()
+        self.backend = backend
+        self._generations, self._clock, self._one_at_a_time = {}, count(1), threading.Lock()
+
+    def answer(self, request):
+        if request.headers["Authorization"] != f"Bearer {self.TOKEN}":
+            return 401, b"<Error><Code>AuthenticationRequired</Code></Error>"
+        del request.headers["Authorization"]
+        request.target = quote(request.path) + "".join(request.target.partition("?")[1:])
+        is_write = request.method == "PUT" or "uploadId" in request.query
+        if is_write:
+            del request.headers["If-None-Match"], request.headers["If-Match"]
+        with self._one_at_a_time:
+            now = self._generations.get(request.path, 0)
+            if int(request.headers.get("x-goog-if-generation-match", now)) != now:
+                return 412, b"<Error><Code>PreconditionFailed</Code></Error>"
+            status, body, headers = self.forward(request, self.backend)
+            if status == 200 and is_write and "partNumber" not in request.query:
+                now = self._generations[request.path] = next(self._clock)
+            if request.method == "DELETE" and self._generations.pop(request.path, None) is None:
+                return 404, b"<Error><Code>NoSuchKey</Code></Error>"
+        return status, body, headers | ({"x-goog-generation": now} if now else {})
 
 
 class SingleSignOn(Double):

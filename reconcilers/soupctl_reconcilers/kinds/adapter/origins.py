@@ -7,6 +7,7 @@ from pathlib import Path
 from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import digest_json
 from soupctl_crds.merging import Import, Verify
+from soupctl_crds.places import is_bucket
 from soupctl_crds.release import Sign
 from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Context
@@ -93,7 +94,7 @@ def require_not_withdrawn(
     if spec.is_local and not Path(location).is_dir():
         return
     reference = schemes.look_up(location)
-    is_in_folders = spec.is_local or location.startswith("s3://")
+    is_in_folders = spec.is_local or is_bucket(location)
     try:
         for home in (reference.home, schemes.release_at(location) if is_in_folders else None):
             require_no_notice(home, taken.release.version, taken.files[WEIGHTS], expected.signers)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from soupctl_crds.dataset import DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, count, some
 from soupctl_crds.identity import short
+from soupctl_reconcilers.clients.errors import UnreachableError
 from soupctl_reconcilers.clients.hub import HubError, Repository
-from soupctl_reconcilers.clients.s3 import S3Error
 from soupctl_reconcilers.contract import (
     Context,
     Finding,
@@ -105,7 +105,7 @@ def _held(resource: Dataset, pin: Pin, context: Context) -> Facts:
         detail = f"{error}: {expected}, found nothing"
         remedy = "put it back, or point `source` at where it is now"
         return _unread(spec, pin, Finding(State.DRIFTED, detail, remedy))
-    except (HubError, S3Error) as error:
+    except UnreachableError as error:
         if spec.checks != pin.spec.checks:
             raise
         return _unread(spec, pin, Finding(State.UNCHECKED, str(error), error.diagnostics[0].remedy))

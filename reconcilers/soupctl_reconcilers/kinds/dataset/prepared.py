@@ -3,14 +3,15 @@
 import shlex
 from collections import Counter
 from dataclasses import dataclass
+from os.path import commonprefix
 from pathlib import PurePosixPath
 
 from soupctl_crds.commands import Prepare
-from soupctl_crds.dataset import DatasetSpec
+from soupctl_crds.dataset import DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.identity import digest_json, identity
-from soupctl_reconcilers.clients.hub import HubError
-from soupctl_reconcilers.clients.s3 import S3Error
+from soupctl_crds.places import file_name, is_web
+from soupctl_reconcilers.clients.errors import UnreachableError
 from soupctl_reconcilers.commands import files, job
 from soupctl_reconcilers.contract import (
     Built,
@@ -77,7 +78,8 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
         with job.running(
             _prepare(spec), facts.given, places, own, tracked, context, _AT, shared
         ) as done:
-            if not (paths := {str(path): done.plain(path) for path in done.written()}):
+            written = (path for path in done.written() if path.suffix != ".log")
+            if not (paths := {str(path): done.plain(path) for path in written}):
                 raise SoupError(
                     "the command wrote nothing into `{out}`", "have it write rows there"
                 )
@@ -114,7 +116,7 @@ def _source(
     resolver = Resolver(context.root, context.cache, context.rereads(dataset), dataset.repin)
     try:
         sources = resolver.find(spec, same.outputs.commits if same and is_held else {})
-    except (HubError, S3Error) as error:
+    except UnreachableError as error:
         if not (locked and is_held):
             raise
         return None, locked, (Finding(State.UNCHECKED, str(error), error.diagnostics[0].remedy),)
@@ -126,8 +128,16 @@ def _source(
 
 
 def _in_the_folder(sources: Sources) -> dict[str, str]:
-    """Map each name in `{in}` to its source. Files of one name go in folders 1, 2 and so on."""
-    names = {source: PurePosixPath(source).name for source in sources.paths}
+    """Map each name in `{in}` to its source: its path from the folder that holds them all.
+
+    Files from places that have no such folder go in folders 1, 2 and so on, if their names clash.
+    """
+    paths = {source: PurePosixPath(source).parts for source in sources.paths}
+    shared = len(commonprefix([parts[:-1] for parts in paths.values()]))  # noqa: RUF071
+    below = {"/".join(parts[shared:]): source for source, parts in paths.items()}
+    if not any(is_outside(name) or is_web(source) or ":" in name for name, source in below.items()):
+        return below
+    names = {source: file_name(source) for source in sources.paths}
     uses = Counter(names.values())
     return {
         name if uses[name] == 1 else f"{number}/{name}": source

@@ -43,8 +43,8 @@ class DatasetReconciler(
         learner = next(iter(catalog.referrers(address, AdapterSpec).values()), None)
         manifests = {LEARNER: learner} if learner else {}
         if spec.prepare:
-            built = Persistence.REUSABLE
-            return [Node(address, spec, manifests=manifests, persistence=built, is_renewable=True)]
+            node = Node(address, spec, manifests=manifests, persistence=Persistence.REUSABLE)
+            return [replace(node, is_renewable=True, is_volatile=not spec.source)]
         return [Node(address, spec, manifests=manifests, persistence=Persistence.PINNED)]
 
     def resolve(self, resource: Dataset, context: Context) -> AnyFacts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.identity import identity
@@ -35,9 +36,13 @@ def checked_again(
     own, store = identity(dataset.spec, known), context.store
     with suppress(BlobError, StopIteration):
         if dataset.prior and dataset.is_current(own):
-            digest = dataset.prior.outputs.digest
+            data: Any = dataset.prior.outputs
+        elif dataset.node.is_volatile:
+            return None
         else:
-            digest = read_build(store, next(iter(store.listed(BUILDS, own)))).parsed.digest
-        spec = DatasetSpec(source=(name := "rows.jsonl",), checks=dataset.spec.checks)
+            data = read_build(store, next(iter(store.listed(BUILDS, own)))).parsed
+        name, digest = "rows.jsonl", data.digest
+        columns = {"columns": {"text": "text"}} if data.layout == "text" else {}
+        spec = DatasetSpec.model_validate({"source": name, "checks": dataset.spec.checks} | columns)
         return scan(spec, Sources({name: store.path(digest)}, {name: digest}), context)
     return None

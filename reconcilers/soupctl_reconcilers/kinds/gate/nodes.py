@@ -41,6 +41,7 @@ def nodes_for(
         **grouped("trained", trained),
         **grouped("declared", lineage.declared_data(catalog, adapter)),
         **grouped("imported", lineage.imports(catalog, adapter)),
+        **grouped("commanded", lineage.commanded(catalog, adapter)),
         **grouped("holdout", held),
         **grouped("dataset", (Address.of("dataset", c.dataset) for c in spec.checks if c.dataset)),
         **rivals.inputs(spec, adapter, catalog),

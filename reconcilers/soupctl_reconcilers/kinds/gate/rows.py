@@ -76,14 +76,13 @@ class Pool:
         datasets = [] if check.task else [gate.input(role, DatasetOutputs) for role in scored]
         if any(data.layout == "prompts" for data in datasets):
             raise SoupError(f"dataset/{check.dataset} has no answers", "score on one that has")
-        adapter = gate.known("adapter", AdapterOutputs)
         scored_files = {digest for data in datasets for digest in data.files.values()}
-        given = (
-            adapter.loaded.items() if adapter and adapter.loaded and adapter.steps is None else ()
-        )
-        if leaks := [name for name, digest in given if digest in scored_files]:
-            message = f"the adapter's command was given {some(leaks)}, which this check scores"
-            raise SoupError(message, "take it out of `train.files`")
+        for role in gate.roles("commanded"):
+            given = (made := gate.known(role, AdapterOutputs)) and made.loaded
+            if leaks := [name for name, digest in (given or {}).items() if digest in scored_files]:
+                who = f"the command of {gate.upstream[role].address}"
+                message = f"{who} was given {some(leaks)}, which this check scores"
+                raise SoupError(message, "take it out of `train.files`")
         side: Side = check.split if check.dataset else "holdout"
         return cls(check, datasets, side, trained, declared, list(_attested(gate, store)))
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from soupctl_crds.dataset import Format
+from soupctl_crds.places import file_name
 from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.delimited import delimited_header, read_delimited
 from soupctl_reconcilers.records.formats.file import File
@@ -21,7 +22,7 @@ _BY_MAGIC: dict[bytes, Format] = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet"}
 
 
 def format_by_name(name: str) -> Format | None:
-    return _BY_SUFFIX.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix)
+    return _BY_SUFFIX.get(PurePosixPath(file_name(name).lower().removesuffix(".gz")).suffix)
 
 
 def format_of(file: File) -> Format:

@@ -1,1 +1,1 @@
-"""Where releases are published: a folder, an OCI registry, S3 or the Hub."""
+"""Where releases are published: a folder, an OCI registry, a bucket or the Hub."""

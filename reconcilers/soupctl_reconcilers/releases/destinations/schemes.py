@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.places import BUCKETS
+from soupctl_crds.release import SCHEMES
+from soupctl_reconcilers.releases.destinations.bucket import BucketDestination
 from soupctl_reconcilers.releases.destinations.destination import Destination, Reference
 from soupctl_reconcilers.releases.destinations.folder import FolderDestination
 from soupctl_reconcilers.releases.destinations.hub import HubDestination
-from soupctl_reconcilers.releases.destinations.s3 import S3Destination
 
 
 def open_destinations(destinations: Iterable[str], name: str, root: Path) -> list[Destination]:
@@ -33,8 +35,8 @@ def _kind(address: str) -> type[Destination]:
         remedy = "give credentials through the environment"
         raise SoupError("an address may not hold a user or a password", remedy)
     match scheme:
-        case "s3":
-            return S3Destination
+        case _ if scheme in BUCKETS:
+            return BucketDestination
         case "hf":
             return HubDestination
         case "oci":
@@ -43,5 +45,5 @@ def _kind(address: str) -> type[Destination]:
             )
 
             return OciDestination
-    remedy = "name a folder, or use `oci://`, `s3://` or `hf://`"
+    remedy = f"name a folder, or use {SCHEMES}"
     raise SoupError(f"`{scheme}://` is no place for a release", remedy)

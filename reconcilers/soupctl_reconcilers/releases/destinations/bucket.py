@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 
 from soupctl_crds.release import is_version
-from soupctl_reconcilers.clients.s3 import Bucket
+from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from soupctl_reconcilers.releases.destinations.copy import Listing, RemoteFile
 from soupctl_reconcilers.releases.destinations.destination import (
     Destination,
@@ -16,7 +16,7 @@ from soupctl_reconcilers.releases.destinations.destination import (
 from soupctl_reconcilers.releases.layout import CURRENT, MAX_STATEMENT_BYTES, PROVENANCE, SIGNATURE
 
 
-class S3Destination(Destination):
+class BucketDestination(Destination):
     remembers = "the bucket's earlier versions, if it keeps any"
 
     @classmethod
@@ -51,7 +51,7 @@ class S3Destination(Destination):
             bucket.write(key, claim)
             for name in there - files.keys():
                 bucket.delete(f"{version}/{name}")
-        elif not bucket.write_if(key, claim, etag=None) and claim not in (bucket.read(key) or ()):
+        elif not bucket.write_if(key, claim, was=None) and claim not in (bucket.read(key) or ()):
             raise self.refusal(version)
         for name in (*sorted(files.keys() - {PROVENANCE, SIGNATURE}), SIGNATURE):
             if upload.mend or name not in there:

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from soupctl_reconcilers.clients.s3 import Bucket, S3Error
+from soupctl_reconcilers.clients.buckets.bucket import Bucket, BucketError, Stored
 from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.store.backend import Listing
 
 
-class S3Backend:
+class BucketBackend:
     def __init__(self, url: str) -> None:
         self.bucket = Bucket(url)
 
@@ -30,7 +30,7 @@ class S3Backend:
         return self.bucket.download(key, target)
 
     def create(self, key: str, data: bytes) -> bool:
-        return self.bucket.write_if(key, data, etag=None)
+        return self.bucket.write_if(key, data, was=None)
 
     def upload(self, key: str, source: Path) -> None:
         self.bucket.upload(key, source)
@@ -78,25 +78,25 @@ class _Lease:
         self.seconds = float(os.environ.get("SOUPCTL_LEASE_SECONDS") or 60)
         self.me = f"{socket.gethostname()} (run {secrets.token_hex(4)})"
 
-    def look(self) -> tuple[str | None, str | None]:
-        """Who holds the lease now, and the tag of its object."""
+    def look(self) -> tuple[str | None, Stored | None]:
+        """Return who holds the lease now, and its object."""
         if (found := self.bucket.read(self.key)) is None:
             return None, None
         with suppress(ValueError, KeyError, TypeError):
             terms = json.loads(found[0])
             if terms["expires"] > time.time():
-                return terms["holder"], found[1].etag
-        return None, found[1].etag
+                return terms["holder"], found[1]
+        return None, found[1]
 
     def take(self) -> str | None:
-        """Takes or renews the lease. Failing that, says who has it."""
-        holder, etag = self.look()
+        """Take or renew the lease. Failing that, say who has it."""
+        holder, was = self.look()
         if holder in (None, self.me):
             terms = json.dumps({"holder": self.me, "expires": time.time() + self.seconds})
             try:
-                if self.bucket.write_if(self.key, terms.encode(), etag=etag):
+                if self.bucket.write_if(self.key, terms.encode(), was=was):
                     return None
-            except S3Error:
+            except BucketError:
                 if self.look()[0] is None:  # Else the write may have landed, or lost a race.
                     raise
             holder = self.look()[0] or "another machine"
@@ -104,10 +104,10 @@ class _Lease:
 
     def renew_until(self, finished: threading.Event) -> None:
         while not finished.wait(self.seconds / 3):
-            with suppress(S3Error):
+            with suppress(BucketError):
                 self.take()
 
     def release(self) -> None:
-        with suppress(S3Error):
+        with suppress(BucketError):
             if self.look()[0] == self.me:
                 self.bucket.delete(self.key)
