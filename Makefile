@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test test-distributed test-slow kernels lint bench models workflows gateway fuzz soak docs install programs
+.PHONY: demo demo-serve test test-distributed test-slow test-slurm test-lowest gpu-check kernels lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -47,6 +47,34 @@ test-distributed: install programs
 
 test-slow: install programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
+
+# A real Slurm, from the packages of Debian 12, in namespaces of its own. It needs root.
+SLURM := libhwloc15 liblua5.1-0 libmunge2 munge slurm-client slurm-wlm-basic-plugins slurmctld slurmd
+build/slurm:
+	rm -rf $@.new && mkdir -p $@.new && cd $@.new && apt-get download $(SLURM) && \
+	  for package in *.deb; do dpkg --extract $$package .; done && \
+	  for name in slurmctld slurmd slurmstepd; do ln -s $$name-wlm usr/sbin/$$name; done
+	mv $@.new $@
+
+test-slurm: install build/slurm
+	OMP_NUM_THREADS=1 unshare --net --uts $(BIN)/python -m tests.support.batch.real_slurm build/slurm \
+	  $(BIN)/pytest tests/executors/remote -k slurm
+
+# The tests, with the lowest version of each package that pyproject.toml allows.
+EXTRAS := aws lm-eval mlflow optimize qlora tensorboard train wandb
+build/lowest: pyproject.toml
+	rm -rf $@ && $(PYTHON) -m venv $@ && $@/bin/pip install --quiet uv
+	$@/bin/uv pip compile --quiet --python $@ --resolution lowest-direct $(EXTRAS:%=--extra %) \
+	  --no-deps --output-file $@/floors.txt pyproject.toml
+	$@/bin/uv pip install --quiet --python $@ --constraint $@/floors.txt --editable ".[train,dev]"
+
+test-lowest: BIN := $(CURDIR)/build/lowest/bin
+test-lowest: build/lowest programs
+	PATH=$(BIN):$$PATH $(PYTEST) $(TESTS)
+
+# With the Python that is on PATH, since a GPU's image has its own torch.
+gpu-check:
+	PYTHONPATH=.:crds:reconcilers $(PYTHON) -m tests.benchmarks.gpu_check
 
 # The GPU's attention kernel, in Triton's interpreter. Apart, since torch imports any that it finds.
 kernels: install

@@ -35,6 +35,7 @@ def _not_ours(metadata: dict[str, str]) -> dict[str, str]:
     return metadata
 
 
+Image = Annotated[str, AfterValidator(_image)]
 Metadata = Annotated[dict[str, str], AfterValidator(_not_ours)]
 Quantity = Annotated[str, AfterValidator(_quantity)]
 ObjectName = Annotated[str, AfterValidator(_object_name)]
@@ -65,7 +66,7 @@ class Toleration(Schema):
 
 class Kubernetes(Schema):
     namespace: Name = provenance("Where the Jobs run, in kubectl's current context.")
-    image: Annotated[str, AfterValidator(_image)] = provenance(
+    image: Image = provenance(
         "It has this version of soupctl with its training stack, and a numeric non-root user."
     )
     service_account_name: ObjectName = provenance("Of the pods. It needs no rights.", "default")

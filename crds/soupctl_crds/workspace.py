@@ -11,6 +11,8 @@ from soupctl_crds.kubernetes import Kubernetes
 from soupctl_crds.manifest import Spec
 from soupctl_crds.places import IN_A_BUCKET, is_bucket
 from soupctl_crds.release import Sign
+from soupctl_crds.skypilot import SkyPilot
+from soupctl_crds.slurm import Slurm
 
 
 def store_location(place: str) -> str:
@@ -22,11 +24,19 @@ def store_location(place: str) -> str:
 
 class Executor(Schema):
     kubernetes: Kubernetes | None = provenance("Run each as a Job.", None)
+    slurm: Slurm | None = provenance("Run each as a batch job. `{}` takes every default.", None)
+    skypilot: SkyPilot | None = provenance("Run each as a managed job, on a rented machine.", None)
 
     @property
     def remote(self) -> tuple[str, Schema] | None:
         """The key and the settings of the scheduler that is given."""
         return next(((key, settings) for key, settings in self if settings), None)
+
+    @model_validator(mode="after")
+    def _is_one(self) -> Self:
+        if len(keys := [key for key, settings in self if settings]) > 1:
+            raise FieldError(f"`{keys[0]}` is given too", "keep one executor", keys[1])
+        return self
 
 
 class Mlflow(Schema):
@@ -76,9 +86,9 @@ class WorkspaceSpec(Spec):
 
     @model_validator(mode="after")
     def _workers_reach_the_store(self) -> Self:
-        if self.executor.remote and not is_bucket(self.store):
+        if self.executor.remote and not (self.executor.slurm or is_bucket(self.store)):
             raise FieldError(
-                "a Job cannot reach a store that is a folder",
+                "its workers cannot reach a store that is a folder",
                 "set `store: s3://BUCKET/PREFIX`; `soupctl store copy` moves what you have",
                 "executor",
             )

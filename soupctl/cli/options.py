@@ -79,7 +79,7 @@ Exclude = Annotated[
 Parallelism = Annotated[
     int | None,
     typer.Option(
-        metavar="N", help="Train and score this many at once. Omitted: 1, or 10 on Kubernetes."
+        metavar="N", help="Train and score this many at once. Omitted: 1, or 10 on a cluster."
     ),
 ]
 Selectors = Annotated[

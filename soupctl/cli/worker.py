@@ -1,5 +1,5 @@
 def worker(store: str, order: str) -> int:
-    """What a Job's pod runs."""
+    """Carry out one order from the store, as a remote job does."""
     from soupctl.executors.remote.worker import carry_out
 
     return carry_out(store, order)

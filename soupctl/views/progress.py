@@ -23,6 +23,7 @@ _UNITS = {
     "download": "file",
     "upload": "file",
     "copy": "blob",
+    "run": "command",
 }
 
 

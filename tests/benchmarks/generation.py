@@ -51,7 +51,7 @@ def main() -> None:
 
     with TemporaryDirectory() as scratch, quiet():
         model = options.model or write_fp32_model(Path(scratch, "model"))
-        adapter = options.adapter or trained_adapter(model, Path(scratch))
+        adapter = options.adapter or trained_adapter(model, Path(scratch), banking("train.csv"))
         for _ in range(options.rounds):
             compare(model, adapter, rows, options.batch_sizes)
 
@@ -70,12 +70,12 @@ def compare(model: Path, adapter: Path, rows: list[Conversation], batch_sizes: l
         )
 
 
-def trained_adapter(model: Path, scratch: Path) -> Path:
+def trained_adapter(model: Path, scratch: Path, rows: list[Conversation]) -> Path:
     """Enough training that answers are labels that stop, as they are at a real gate."""
     spec = Train.model_validate({"dataset": "rows", "maxSteps": 30, "learningRate": LEARNING_RATE})
     train(
         Base(model, "benchmark"),
-        TrainingData([numbered(banking("train.csv")[: 30 * spec.batch_size])]),
+        TrainingData([numbered(rows[: 30 * spec.batch_size])]),
         spec,
         Execution(),
         output=scratch / "adapter",

@@ -127,3 +127,16 @@ def test_trees_come_in_few_sizes_with_little_padding():
     sizes = {nodes: padded_size(nodes) for nodes in range(1, 8193)}
     assert all(0 <= size - nodes < max(64, nodes / 8) for nodes, size in sizes.items())
     assert len(set(sizes.values())) == 40
+
+
+def test_a_run_goes_on_without_graphs_if_memory_runs_out_as_one_is_recorded(
+    base, tmp_path, offer, monkeypatch
+):
+    def record(*_):
+        raise torch.OutOfMemoryError
+
+    catalog.verdicts(torch.float32)
+    monkeypatch.setattr(graphs, "Recording", record)
+    trained = run(base, tmp_path)
+    assert not GRAPHED & {*trained.kernels}
+    assert trained.execution.pack_tokens is None

@@ -89,6 +89,7 @@ def running(
         with TemporaryDirectory(prefix="soupctl-", ignore_cleanup_errors=True) as fresh:
             files.copy({n: (context.root / n, digest) for n, digest in given.items()}, Path(fresh))
             began = time.monotonic()
+            context.progress.advance("run", 0, 1)  # From here on, a stop waits for it to save.
             process.run(arguments, Path(fresh), spec.env, context.progress)
         seconds = round(time.monotonic() - began, 1)
         yield Finished(

@@ -40,8 +40,7 @@ def device_name() -> str:
 
 def examine() -> list[Finding]:
     """In fp32, and in the format of 16 bits that suits the device."""
-    short: machine.Precision = "bf16" if machine.precision("auto") == "bf16" else "fp16"
-    precisions: tuple[machine.Precision, ...] = ("fp32", short)
+    precisions: tuple[machine.Precision, ...] = ("fp32", machine.half_precision())
     with TemporaryDirectory() as folder, trials.apart():
         trials.tiny_base(layers=2).save_pretrained(folder)
         base = Base(Path(folder), folder)

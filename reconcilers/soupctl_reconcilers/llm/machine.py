@@ -1,7 +1,9 @@
 """What this machine computes with: its device, its best number format, and its allocator."""
 
 import ctypes
+import gc
 import platform
+import re
 from contextlib import AbstractContextManager
 from typing import Literal
 
@@ -37,6 +39,29 @@ def require_usable(accelerator: str) -> None:
             "this machine has a GPU, and torch cannot use it",
             "check the driver and LD_LIBRARY_PATH, or for the CPU set CUDA_VISIBLE_DEVICES=-1",
         )
+    if accelerator == "cuda" and not _has_kernels_for(
+        capability := torch.cuda.get_device_capability()
+    ):
+        raise SoupError(
+            f"this build of torch has no kernels for the {torch.cuda.get_device_name()}, whose "
+            f"compute capability is {'.'.join(map(str, capability))}",
+            "install a build for another version of CUDA (12.6 for a V100), and pin it",
+        )
+
+
+def _has_kernels_for(capability: tuple[int, int]) -> bool:
+    """Machine code runs within one major version, and PTX on any GPU that is newer."""
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    return not built or any(
+        (int(major), int(minor)) <= capability
+        and (kind == "compute" or int(major) == capability[0])
+        for kind, major, minor in built
+    )
+
+
+def half_precision() -> Precision:
+    """Return the format of 16 bits that suits the device."""
+    return "bf16" if precision("auto") == "bf16" else "fp16"
 
 
 def precision(asked: Precision | Literal["auto"]) -> Precision:
@@ -76,6 +101,12 @@ def free_memory(processes: int) -> int | None:
     if device() == "cuda":
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
     return capacity.free_memory(processes)
+
+
+def release_memory() -> None:
+    gc.collect()
+    if device() == "cuda":
+        torch.cuda.empty_cache()
 
 
 def keep_freed_memory() -> None:

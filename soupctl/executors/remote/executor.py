@@ -1,13 +1,15 @@
 """Puts an order into the store, has a scheduler run a worker on it, and checks the reply."""
 
 import threading
+import time
 from pkgutil import resolve_name
 
 from soupctl.executors.executor import Executor, Job
-from soupctl.executors.remote.orders import Order, Reply, files_of
-from soupctl.executors.remote.scheduler import Scheduler, StuckError, Submission
+from soupctl.executors.remote.orders import REPLIES, Order, Reply, files_of
+from soupctl.executors.remote.scheduler import PreemptedError, Scheduler, StuckError, Submission
 from soupctl_crds.diagnostics import DriftError, SoupError
 from soupctl_crds.identity import short
+from soupctl_crds.places import is_bucket
 from soupctl_reconcilers.contract import Built
 from soupctl_reconcilers.contract.protocols import Sharing
 from soupctl_reconcilers.events import Cancelled
@@ -16,7 +18,14 @@ from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import read_build
 from soupctl_reconcilers.store.store import IN_USE, Condition
 
-_SCHEDULERS = {"kubernetes": "kubernetes.jobs:KubernetesJobs"}
+_SCHEDULERS = {
+    "kubernetes": "kubernetes.jobs:KubernetesJobs",
+    "skypilot": "skypilot:ManagedJobs",
+    "slurm": "slurm:SlurmJobs",
+}
+_MOST_SUBMISSIONS = 5
+_SECONDS_TO_APPEAR = 60
+"""For how long NFS may remember that a folder was empty."""
 
 
 class RemoteExecutor(Executor):
@@ -31,11 +40,16 @@ class RemoteExecutor(Executor):
             scheduler.preflight(job)
             return None
         order = self._place_order(job)
-        while not scheduler.submit(job, order):
-            self.attach(job)
-        job.context.progress.note(f"started {scheduler.label(job)}")
-        failure = self._wait_for(job)
-        if (reply := Reply.to(order, job.context.store)) is None:  # It is left to be looked at.
+        for _ in range(_MOST_SUBMISSIONS):
+            while not scheduler.submit(job, order):
+                self.attach(job)
+            job.context.progress.note(f"started {scheduler.label(job)}")
+            failure = self._wait_for(job)
+            reply = _reply_to(order, job, is_due=failure is None)
+            if reply or not isinstance(failure, PreemptedError):
+                break
+            job.context.progress.note(str(failure))
+        if reply is None:  # The job is left to be looked at.
             message = f"{scheduler.label(job)} ended without a reply"
             raise failure or SoupError(message, "check that it runs `soupctl worker`")
         scheduler.cancel(job)
@@ -68,6 +82,15 @@ class RemoteExecutor(Executor):
         except (StuckError, Cancelled, KeyboardInterrupt):
             self._scheduler.cancel(job)
             raise
+
+
+def _reply_to(order: str, job: Job, *, is_due: bool) -> Reply | None:
+    store, progress = job.context.store, job.context.progress
+    for _ in range(_SECONDS_TO_APPEAR if is_due and not is_bucket(store.location) else 0):
+        if store.listed(REPLIES, order) or progress.stop_requested():
+            break
+        time.sleep(1)
+    return Reply.to(order, store)
 
 
 def _checked(reply: Reply, job: Job) -> Built:

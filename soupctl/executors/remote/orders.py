@@ -1,10 +1,11 @@
 """What soupctl and a worker say to each other. It is JSON, so neither runs the other's code."""
 
 import secrets
+from contextlib import suppress
 from pathlib import PurePosixPath, PureWindowsPath
 from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from soupctl.executors.executor import Job
 from soupctl.executors.provenance import Invocation
@@ -13,6 +14,7 @@ from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers import __version__
 from soupctl_reconcilers.commands.files import listed
 from soupctl_reconcilers.contract import AnyResource, Node, Prior, Resource, Upstream
+from soupctl_reconcilers.events import Advanced, Progress
 from soupctl_reconcilers.outputs import Data, Outputs, parse_outputs
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.registry import reconciler_for, reconciler_of
@@ -170,3 +172,14 @@ class Event(Data):
     note: str | None = None
     advance: tuple[str, int, int, str] | None = None
     values: dict[str, float] = {}
+
+
+def relay(line: str, progress: Progress) -> None:
+    """Turn a line of a worker's log back into progress."""
+    event = Event(note=line)
+    with suppress(ValidationError):
+        event = Event.model_validate_json(line)
+    if event.advance:
+        progress.emit(Advanced(progress.address, *event.advance, event.values))
+    elif line.strip():
+        progress.note(event.note or line)

@@ -6,6 +6,8 @@ from typing import ClassVar
 
 from soupctl.executors.executor import Job
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_json, hex_of
+from soupctl_crds.places import is_bucket
 
 
 class Submission(Enum):
@@ -19,6 +21,22 @@ class Submission(Enum):
 
 class StuckError(SoupError):
     """The job cannot start or go on, and the message has the scheduler's own reason."""
+
+
+class PreemptedError(SoupError):
+    """The job lost its machine, and the cluster will not start it again by itself."""
+
+
+def name_of(job: Job) -> str:
+    """Return a name that is the same for the same work into the same store, whoever asks."""
+    work = hex_of(job.identity or digest_json(job.address))
+    return f"soupctl-{job.address.kind}-{work[:20]}-{(job.context.store.id or 'new')[:8]}"
+
+
+def worker_command(job: Job, order: str) -> list[str]:
+    location = job.context.store.location
+    store = location if is_bucket(location) else str((job.context.root / location).resolve())
+    return ["soupctl", "worker", store, order]
 
 
 class Scheduler(ABC):

@@ -1,4 +1,4 @@
-"""What a Job's pod runs: one order from the store, and its reply."""
+"""What a remote job runs: one order from the store, and its reply."""
 
 import os
 import signal
@@ -25,7 +25,7 @@ from soupctl_reconcilers.store.mirror import Mirror
 from soupctl_reconcilers.store.store import open_store
 
 STOPPED = 128 + signal.SIGTERM
-"""The exit code after which the Job starts another pod."""
+"""The exit code of a worker that was told to stop, after which another is started."""
 
 
 class _Log:
@@ -57,7 +57,7 @@ def carry_out(location: str, order: str) -> int:
     with tempfile.TemporaryDirectory(prefix="soupctl-") as folder:
         root, cache = Path(folder, "workspace"), Cache(Path(folder))
         store = open_store(location, root, cache)
-        # A pod may be evicted between its reply and its exit.
+        # It may be pre-empted between its reply and its exit.
         if (reply := Reply.to(order, store)) is None:
             try:
                 progress = events.Progress(listener=log, token=log.token)
@@ -77,12 +77,12 @@ def _read(data: bytes) -> Order:
     if keys := sorted(name for name in os.environ if name.startswith(SIGNING_VARIABLES)):
         raise SoupError(
             f"the worker was given {some(keys)}, and nothing for signing belongs there",
-            "take it out of the Secrets in `executor.kubernetes.secrets`, and replace that key",
+            "take it out of the executor's `secrets`, `setup` or image, and replace that key",
         )
     if (wanted := Versioned.model_validate_json(data).soupctl) != __version__:
         raise SoupError(
-            f"the worker's image has soupctl {__version__}, and this is {wanted}",
-            "build the image again from this version",
+            f"the worker has soupctl {__version__}, and this is {wanted}",
+            "install this version where it runs, or build its image again",
         )
     return Order.model_validate_json(data)
 

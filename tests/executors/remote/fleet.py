@@ -1,10 +1,10 @@
 """A workspace whose work runs on the test cluster, with no more rights than soupctl ships."""
 
-import json
 import os
 import time
 
-from tests.support.harness import REPOSITORY, Workspace
+from tests.executors.remote.sites import Site
+from tests.support.harness import REPOSITORY
 from tests.support.kubernetes.kubelet import IMAGE
 from tests.support.servers import S3_PASSWORD, S3_USER
 
@@ -19,7 +19,10 @@ def until(condition, process=None):
     return found
 
 
-class Fleet(Workspace):
+class Fleet(Site):
+    key = "kubernetes"
+    IMPOSSIBLE = {"nodeSelector": {"pool": "none"}, "startTimeoutSeconds": 1}, "node affinity"
+
     def __init__(self, root, kubelet, minio):
         super().__init__(root)
         self.kubelet, self.cluster = kubelet, kubelet.cluster
@@ -45,8 +48,9 @@ class Fleet(Workspace):
             "workspace/main", {"store": self.store, "executor": {"kubernetes": kubernetes}}
         )
 
-    def configure(self, **settings):
-        self.edit("workspace/main", {f"executor.kubernetes.{k}": v for k, v in settings.items()})
+    def preempt(self, worker):
+        [pod] = [pod for pod in self.pods() if pod.process.pid == worker.pid]
+        self.kubelet.evict(self.namespace, pod.name)
 
     def kubectl(self, *arguments):
         return self.cluster.kubectl("--namespace", self.namespace, *arguments).stdout
@@ -78,11 +82,6 @@ class Fleet(Workspace):
         """Those that are not being deleted."""
         found = self.cluster.api.get(f"/apis/batch/v1/namespaces/{self.namespace}/jobs").json()
         return [job for job in found["items"] if "deletionTimestamp" not in job["metadata"]]
-
-    def failure(self, *arguments):
-        """The one error of an apply, with its remedy."""
-        [error] = self.apply(*arguments, expect=1).json["errors"]
-        return json.dumps(error)
 
 
 def address_of(pod):

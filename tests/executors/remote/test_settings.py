@@ -74,3 +74,24 @@ def test_gc_and_a_purge_reach_the_checkpoints_that_workers_left(applied, tmp_pat
     assert mirrored(store).keys() == {"theirs"}
     applied.ok("gc", "--auto-approve", "--keep-days", "0")
     assert mirrored(store) == {}
+
+
+@pytest.mark.parametrize(
+    ("executor", "expected"),
+    [
+        ({"slurm": {"time": "4:00"}}, "under 5 minutes"),
+        ({"slurm": {"time": "4h"}}, "not a time limit"),
+        ({"slurm": {"partition": "gpu; id"}}, "give the name alone"),
+        ({"slurm": {"options": ["-p gpu"]}}, "one long option"),
+        ({"slurm": {"options": ["--exp=NONE"]}}, "decides `--exp` itself"),
+        ({"slurm": {"gpus": 1, "options": ["--gres=gpu:2"]}}, "ask for GPUs too"),
+        ({"slurm": {}, "kubernetes": KUBERNETES}, "keep one executor"),
+        ({"skypilot": {}}, "has no soupctl"),
+        ({"skypilot": {"setup": "x", "secrets": "SOUPCTL_SIGNING_KEY"}}, "which may sign"),
+        ({"skypilot": {"setup": "x"}}, "cannot reach a store that is a folder"),
+    ],
+)
+def test_what_slurm_or_skypilot_could_not_do_is_refused(workspace, executor, expected):
+    workspace.declare("workspace/main", {"executor": executor})
+    result = workspace.run("validate")
+    assert (result.code, expected in result.text) == (1, True), result.text

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
@@ -18,8 +17,6 @@ from soupctl_reconcilers.llm.kernels import block_attention, in_use
 
 _NAME = "soupctl_sdpa"
 _WIDEST_HEAD = 256
-_FOR_ANY_SHAPE = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-"""cuDNN's makes a plan for each new shape, which is slow, and may not be done within a graph."""
 
 
 def take_over(model: PreTrainedModel) -> bool:
@@ -76,8 +73,7 @@ def _attention(
 
             return triton_attention.attend(query, key, value, mask, scale), None
         mask = _dense(mask.flatten(), queries, query.dtype)
-        with sdpa_kernel(_FOR_ANY_SHAPE):
-            return sdpa_attention_forward(module, query, key, value, mask, **options)
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
     if is_plain and mask is not None and mask.shape[1] == 1:
         if queries == 1:
             return _for_one_token(query, key, value, mask, scale), None

@@ -86,6 +86,8 @@ def install(model: PreTrainedModel, kernels: Iterable[Kernel]) -> None:
 @cache
 @trials.apart()
 def verdicts(dtype: torch.dtype) -> dict[Kernel, Verdict]:
+    # cuDNN's attention makes and keeps a plan for each new shape, which no graph may do.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     device = machine.device()
     stock = trials.adapt(trials.tiny_base().to(device, dtype))
     plain = cache(lambda trial: trial(stock))

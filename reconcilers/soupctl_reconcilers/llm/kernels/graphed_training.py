@@ -28,24 +28,31 @@ def replay_passes(model: PreTrainedModel) -> bool:
     return suits
 
 
+def stop_replaying(model: PreTrainedModel) -> None:
+    """Its graphs go, and with them the memory that they hold."""
+    decoder = model.get_decoder()
+    if isinstance(decoder.forward, _Passes):
+        decoder.forward = decoder.forward.stock
+    withdraw(model, "graphed-training")
+
+
 class _Passes:
     """Stands in for the decoder's `forward`."""
 
     def __init__(self, model: PreTrainedModel, stock: Callable[..., Any]) -> None:
-        self._model, self._decoder, self._stock = model, model.get_decoder(), stock
+        self._model, self._decoder, self.stock = model, model.get_decoder(), stock
         self._recorded: dict[int, _Pass] = {}
         self.unfinished: dict[object, _Pass] = {}
         """At most one, since all sizes keep their activations in the same memory."""
 
     def __call__(self, *arguments: Any, as_written: bool = False, **inputs: Any) -> Any:
         if as_written or not (torch.is_grad_enabled() and self._decoder.training):
-            return self._stock(*arguments, **inputs)
+            return self.stock(*arguments, **inputs)
         tensors = {name for name, value in inputs.items() if isinstance(value, Tensor)}
         is_tree = not arguments and tensors == set(_TREE) and is_compact(inputs["attention_mask"])
         if not (is_tree and (recorded := self._for(inputs))):
-            self._decoder.forward = self._stock
-            withdraw(self._model, "graphed-training")
-            return self._stock(*arguments, **inputs)
+            stop_replaying(self._model)
+            return self.stock(*arguments, **inputs)
         tree = torch.stack([inputs[name].flatten() for name in _TREE])
         states = _Replayed.apply(self, recorded, tree, *self.weights.values())
         return recorded.outputs(last_hidden_state=states)

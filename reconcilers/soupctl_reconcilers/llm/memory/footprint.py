@@ -80,6 +80,8 @@ class Device:
     """Bytes, counting what this process holds already."""
     processes: int = 1
     """They share a CPU's memory, but have a GPU each."""
+    half: str = "bf16"
+    """The format of 16 bits to advise."""
 
     @classmethod
     def here(cls, precision: str = "auto", processes: int = 1) -> Self:
@@ -206,10 +208,14 @@ class Footprint:
             + logits
         )
 
-    def _kept_by_update(self, outputs: int, inputs: int) -> int:
-        lora = self.lora
+    def _kept_by_update(self, outputs: int, inputs: int) -> float:
+        """For DoRA and quantized layers peft's own code runs, which works on a copy in fp32."""
+        lora, widening = self.lora, 4 / self.device.width
         dropout = 2 * inputs if lora.dropout else 0
-        return lora.rank + dropout + (2 * outputs if lora.use_dora else 0)
+        if not (lora.use_dora or self.spec.quantization):
+            return lora.rank + dropout
+        copy = inputs if widening > 1 and not lora.dropout else 0
+        return widening * (lora.rank + dropout + copy + (2 * outputs if lora.use_dora else 0))
 
     def _largest_micro_batch(self, budget: int) -> tuple[float, float]:
         """Its tokens, and those among them that need logits."""
@@ -253,8 +259,8 @@ class Footprint:
         quantized = replace(self, spec=spec.model_copy(update={"quantization": "4bit"}))
         if not execution.spreads_the_base and quantized._first_that_fits(execution):
             yield "set `quantization: 4bit`"
-        if replace(self, device=replace(device, precision="bf16"))._first_that_fits(execution):
-            yield "set `precision: bf16`"
+        if replace(self, device=replace(device, precision=device.half))._first_that_fits(execution):
+            yield f"set `precision: {device.half}`"
         yield "use shorter rows or a smaller model"
         yield "raise `execution.memoryGb` to try it regardless"
 
@@ -280,6 +286,20 @@ class Scoring:
         files = dims.parameters * dims.stored_width if offload == "none" else 0
         return cls(
             offload, merges, round(_RUNTIME + _held(dims, offload, device) * width + files + cache)
+        )
+
+
+def require_room_on_the_host(
+    dims: Dimensions, execution: Execution, device: Device, free: int | None
+) -> None:
+    """Beside a GPU, each process pins a copy of the offloaded layers."""
+    needed = dims.layered * device.width * device.processes
+    if execution.offload == "cpu" and not device.is_cpu and free and needed > free:
+        raise SoupError(
+            f"`offload: cpu` needs {gigabytes(needed)} of the host's memory, which has "
+            f"{gigabytes(free)}",
+            "set `execution.offload: disk`",
+            field=("spec", "execution", "offload"),
         )
 
 

@@ -1,5 +1,7 @@
 """Finds out whether a model computes the same over a prefix tree as over padded rows."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,8 @@ _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 
 def why_padded(model: PreTrainedModel, longest: int) -> str | None:
     """Why sequences of up to `longest` tokens cannot take the tree; None if they can."""
-    return why_config_pads(model, longest) or _from_probe(model)
+    with _unrounded(model):
+        return why_config_pads(model, longest) or _from_probe(model)
 
 
 def router_loss_weight(model: PreTrainedModel) -> float:
@@ -43,6 +46,20 @@ def why_config_pads(model: PreTrainedModel, longest: int) -> str | None:
     if not model.is_backend_compatible():
         return "the model does not use transformers' common attention, so may bias by position"
     return None
+
+
+@contextmanager
+def _unrounded(model: PreTrainedModel) -> Iterator[None]:
+    """Layers of 8 bits round their inputs too, which magnifies the least difference."""
+
+    def exact(layer: Any, inputs: tuple[torch.Tensor], _: object) -> torch.Tensor:
+        weight = (layer.weight.data * layer.state.SCB[:, None] / 127).to(inputs[0].dtype)
+        return torch.nn.functional.linear(inputs[0], weight, layer.bias)
+
+    with ExitStack() as hooks:
+        for layer in (each for each in model.modules() if type(each).__name__ == "Linear8bitLt"):
+            hooks.enter_context(layer.register_forward_hook(exact))
+        yield
 
 
 @torch.no_grad()

@@ -131,7 +131,10 @@ def _load(
 ) -> PreTrainedModel:
     dtype = machine.DTYPES[precision]
     if offload == "none":
-        model = _read(base, dtype, **(quantizing(quantization, dtype) if quantization else {}))
+        placement = quantizing(quantization, dtype) if quantization else {}
+        if is_saved_quantized(base):  # It cannot be moved once it is loaded.
+            placement["device_map"] = {"": machine.device()}
+        model = _read(base, dtype, **placement)
     else:
         with TemporaryDirectory(prefix="soupctl-", ignore_cleanup_errors=True) as scratch:
             places = device_map(empty_model(base))

@@ -23,6 +23,7 @@ from transformers import GradientCheckpointingLayer, PreTrainedModel
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.execution import Offload
 from soupctl_reconcilers.llm import machine
+from soupctl_reconcilers.llm.model.pinning import Slabs
 
 
 def layers_of(model: nn.Module) -> dict[str, nn.Module]:
@@ -57,6 +58,8 @@ def stream(model: PreTrainedModel, offload: Offload, scratch: str) -> None:
     maps = (hook.weights_map for hook in hooks if getattr(hook, "weights_map", None) is not None)
     files, device = next(maps).dataset, torch.device(machine.device())
     files.device = "cpu"
+    total = sum(w.nbytes for layer in layers_of(model).values() for w in layer.parameters())
+    keep = Slabs(total).keep if device.type == "cuda" else torch.clone
     layers = []
     for prefix, layer in layers_of(model).items():
         matrices = []
@@ -68,7 +71,7 @@ def stream(model: PreTrainedModel, offload: Offload, scratch: str) -> None:
             idle = torch.full((), math.nan, dtype=weight.dtype, device=device).expand(weight.shape)
             read: Callable[[], Tensor] = partial(files.__getitem__, name)
             if offload == "cpu":
-                read = _kept(read().pin_memory() if device.type == "cuda" else read().clone())
+                read = _kept(keep(read().to(weight.dtype)))
             elif files.index[name]["safetensors_file"].startswith(scratch):
                 read = _kept(read())
             matrices.append(_Matrix(model.get_submodule(owner), attribute, idle, read))

@@ -79,8 +79,10 @@ class Objective(ABC):
     def evaluating(self) -> Iterator[None]:
         training = self.model.training
         self.model.eval()
-        yield
-        self.model.train(training)
+        try:
+            yield
+        finally:
+            self.model.train(training)
 
 
 def objective_of(method: Method) -> type[Objective]:

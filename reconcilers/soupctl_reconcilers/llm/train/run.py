@@ -13,6 +13,7 @@ from transformers import PreTrainedModel
 from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
+from soupctl_reconcilers.hardware import capacity
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
@@ -20,7 +21,12 @@ from soupctl_reconcilers.llm.data.collator import Layout
 from soupctl_reconcilers.llm.data.sequence import Example
 from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
-from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths
+from soupctl_reconcilers.llm.memory.footprint import (
+    Device,
+    Footprint,
+    Lengths,
+    require_room_on_the_host,
+)
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import router_loss_weight, why_config_pads, why_padded
 from soupctl_reconcilers.llm.model.loading import (
@@ -125,9 +131,10 @@ def fitted(
     )
     group = distributed.current()
     free = group.broadcast(machine.free_memory(group.size))
-    device = Device(
-        machine.device() == "cpu", machine.precision(spec.precision), free, execution.processes
-    )
+    is_cpu, precision = machine.device() == "cpu", machine.precision(spec.precision)
+    half = "bf16" if is_cpu else machine.half_precision()
+    device = Device(is_cpu, precision, free, execution.processes, half)
+    require_room_on_the_host(dims, execution, device, capacity.free_memory(group.size))
     fit = Footprint(dims, spec, shape, lengths, device).fit(execution)
     changes: dict[str, object] = {}
     if fit.pack_tokens != (execution.pack_tokens or machine.pack_tokens()):
@@ -207,7 +214,7 @@ def train(
     config = lora.config_file(objective.model, base_name, base_revision)
     files = {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(objective.model)}
     validation_rows = len(validation.examples) if validation else 0
-    kernels = in_use(model)
+    kernels, execution = in_use(model), trainer.execution
     del model, objective, validation, trainer  # A quantized base is about to be loaded again.
     if "graphed-training" in kernels:
         gc.collect()  # The graphs hold their memory for as long as the model lives.

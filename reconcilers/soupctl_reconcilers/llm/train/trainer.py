@@ -4,7 +4,7 @@ import io
 import json
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from itertools import count, islice
@@ -20,17 +20,19 @@ from soupctl_crds.adapter import Execution, Train
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.events import Cancelled, Progress
 from soupctl_reconcilers.llm import machine
+from soupctl_reconcilers.llm.boundary import is_out_of_memory
 from soupctl_reconcilers.llm.data.sequence import Example
 from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.train import audit, schedule, stopping
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints
 from soupctl_reconcilers.llm.train.objective import Objective
+from soupctl_reconcilers.llm.train.retreat import Way, first_way
 from soupctl_reconcilers.llm.train.stopping import Curve
 
 _OPTIMIZER, _SCHEDULER, _SCALER = "optimizer.pt", "scheduler.pt", "scaler.json"
 _STATE, _BEST = "trainer_state.json", "best.safetensors"
-SET_ASIDE, _AUDIT = "set aside", "audit"
+SET_ASIDE, _AUDIT, _WAY = "set aside", "audit", "way"
 _SET_ASIDE_LOSS = "set_aside_loss"
 _LEAST_SCALE = 2**-10
 
@@ -43,8 +45,8 @@ class Validation:
     """Of the rows, which may be edited between a stop and the resume."""
 
     @torch.no_grad()
-    def loss(self) -> float:
-        objective, size = self.objective, self.objective.spec.batch_size
+    def loss(self, budget: int) -> float:
+        objective, size = replace(self.objective, budget=budget), self.objective.spec.batch_size
         torch.manual_seed(objective.spec.seed + objective.group.rank)
         batches = [self.examples[at : at + size] for at in range(0, len(self.examples), size)]
         with objective.evaluating():
@@ -85,15 +87,24 @@ class Trainer:
         )
         self._history: list[dict[str, Any]] = []
         self._set_aside, self._best = set_aside, b""
+        self._way = self._first_way = first_way(self._model, execution, objective.budget)
+
+    @property
+    def execution(self) -> Execution:
+        """With whatever was changed after memory ran out."""
+        way, first, changes = self._way, self._first_way, dict[str, object]()
+        if way.pack_tokens != first.pack_tokens:
+            changes["pack_tokens"] = way.pack_tokens
+        if way.recomputes != first.recomputes:
+            changes["activation_checkpointing"] = True
+        return self._execution.model_copy(update=changes)
 
     def fit(self, resume_from: int | None) -> Curves:
         """Train to the last step or, with early stopping, end on the weights of the best."""
         if resume_from:
             self._restore(resume_from)
         self._model.config.use_cache = False
-        # An offloaded layer recomputes its activations by itself.
-        if self._execution.activation_checkpointing and self._execution.offload == "none":
-            self._model.activation_checkpointing_enable()
+        self._go(next((Way(*way) for _, way in reversed(self._curve(_WAY))), self._way))
         self._model.train()
         for step, batch in self._batches(after=resume_from or 0):
             values = self._step(step, batch) | self._audit(step) | self._validate(step)
@@ -123,7 +134,7 @@ class Trainer:
             yield step, [examples[row] for row in rows]
 
     def _step(self, step: int, batch: Sequence[Example]) -> dict[str, float]:
-        loss = float(self._backward(step, batch))
+        loss = self._within_memory(step, lambda: float(self._backward(step, batch)))
         most = self._spec.max_grad_norm or math.inf
         norm = float(torch.nn.utils.clip_grad_norm_(self._weights, most))
         if not (math.isfinite(loss) and math.isfinite(norm)):
@@ -134,6 +145,25 @@ class Trainer:
         self._optimizer.zero_grad()
         self._history.append({"step": step, "loss": loss})
         return {"loss": loss, "grad_norm": norm, "learning_rate": rate}
+
+    def _within_memory(self, step: int, work: Callable[[], float]) -> float:
+        """Do it again in a smaller way while memory runs out. Several processes could not agree."""
+        while True:
+            try:
+                return work()
+            except (MemoryError, RuntimeError) as error:
+                smaller = self._way.smaller(self._execution)
+                if not (smaller and is_out_of_memory(error) and self._group.size == 1):
+                    raise
+            self._progress.note(f"out of memory at step {step:,}; going on with {smaller}")
+            self._history.append({"step": step, _WAY: smaller})
+            self._optimizer.zero_grad()
+            self._go(smaller)
+            machine.release_memory()
+
+    def _go(self, way: Way) -> None:
+        self._way, self._objective = way, replace(self._objective, budget=way.pack_tokens)
+        way.impose(self._model)
 
     def _backward(self, step: int, batch: Sequence[Example]) -> torch.Tensor:
         """Return the batch's loss. In fp16, a gradient that overflows is made at a lower scale."""
@@ -190,7 +220,8 @@ class Trainer:
         return values
 
     def _loss_on(self, rows: Validation, step: int) -> float:
-        if not math.isfinite(loss := rows.loss()):
+        loss = self._within_memory(step, lambda: rows.loss(self._way.pack_tokens))
+        if not math.isfinite(loss):
             raise _diverged("the validation loss", step)
         self._history.append({"step": step, rows.digest: loss})
         return loss

@@ -4,9 +4,9 @@ from contextlib import suppress
 
 from soupctl.executors.executor import Job
 from soupctl.executors.remote.kubernetes.cluster import Cluster, ClusterError
-from soupctl.executors.remote.kubernetes.manifest import SETTINGS, digest_of, manifest, name_of
+from soupctl.executors.remote.kubernetes.manifest import SETTINGS, digest_of, manifest
 from soupctl.executors.remote.kubernetes.watch import Queue, Watch, ending_of
-from soupctl.executors.remote.scheduler import Scheduler, Submission
+from soupctl.executors.remote.scheduler import Scheduler, Submission, name_of
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.kubernetes import Kubernetes
 

@@ -1,13 +1,10 @@
 """A pod's log, turned back into progress."""
 
 import threading
-from contextlib import suppress
-
-from pydantic import ValidationError
 
 from soupctl.executors.remote.kubernetes.cluster import Cluster, ClusterError, UnreachableError
-from soupctl.executors.remote.orders import Event
-from soupctl_reconcilers.events import Advanced, Progress
+from soupctl.executors.remote.orders import relay
+from soupctl_reconcilers.events import Progress
 
 _SECONDS_TO_DRAIN = 5
 
@@ -42,7 +39,7 @@ class LogStream:
                     stamp, _, text = line.partition(" ")
                     self._latest = max(self._latest, moment := _moment(stamp))
                     if moment > seen and not self._is_muted:
-                        self._relay(text)
+                        relay(text, self._progress)
             except UnreachableError:
                 pass
             except ClusterError as error:
@@ -53,15 +50,6 @@ class LogStream:
                 return
             self._ended.set()
             self._is_last.wait(2)
-
-    def _relay(self, text: str) -> None:
-        event = Event(note=text)
-        with suppress(ValidationError):
-            event = Event.model_validate_json(text)
-        if event.advance:
-            self._progress.emit(Advanced(self._progress.address, *event.advance, event.values))
-        elif text.strip():
-            self._progress.note(event.note or text)
 
 
 def _moment(stamp: str) -> tuple[str, str]:

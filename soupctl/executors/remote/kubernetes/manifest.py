@@ -6,8 +6,9 @@ from typing import Any
 from lightkube.utils.quantity import parse_quantity
 
 from soupctl.executors.executor import Job
+from soupctl.executors.remote.scheduler import name_of, worker_command
 from soupctl.executors.remote.worker import STOPPED
-from soupctl_crds.identity import digest_json, hex_of
+from soupctl_crds.identity import digest_json
 from soupctl_crds.kubernetes import Kubernetes
 
 CONTAINER = "worker"
@@ -19,12 +20,6 @@ _OPTIONAL = ("runtime_class_name", "priority_class_name", "scheduler_name", "lab
 _SCRATCH = "/scratch"
 _SECONDS_TO_CHECKPOINT = 120
 _SECONDS_KEPT = 86_400
-
-
-def name_of(job: Job) -> str:
-    """The same for the same work into the same store, whoever asks for it."""
-    work = hex_of(job.identity or digest_json(job.address))
-    return f"soupctl-{job.address.kind}-{work[:20]}-{(job.context.store.id or 'new')[:8]}"
 
 
 def digest_of(settings: Kubernetes, job: Job) -> str:
@@ -99,7 +94,7 @@ def _container(settings: Kubernetes, job: Job, order: str) -> dict[str, Any]:
     return {
         "name": CONTAINER,
         "image": settings.image,
-        "command": ["soupctl", "worker", job.context.store.location, order],
+        "command": worker_command(job, order),
         "env": [{"name": name, "value": value} for name, value in variables.items()],
         "envFrom": [{"secretRef": {"name": name}} for name in settings.secrets],
         "resources": {

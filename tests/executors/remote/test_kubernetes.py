@@ -12,107 +12,14 @@ import psutil
 import pytest
 
 from soupctl.executors.remote.kubernetes import watch
-from tests.executors.remote.fleet import Fleet, address_of, until
-from tests.support.harness import WEIGHTS
-from tests.support.releases import FIRST, predicate
+from tests.executors.remote.fleet import until
 
-WITHOUT_TORCH = "import sys; sys.modules['torch'] = None"
 PIN = ("--target", "environment/default")
 
 
 @pytest.fixture
-def fleet(tmp_path, kubelet, minio, tiny_model, monkeypatch):
-    fleet = Fleet(tmp_path / "fleet", kubelet, minio)
-    fleet.declare_router(tiny_model)
-    monkeypatch.setenv("KUBECONFIG", str(fleet.kubeconfig))
-    monkeypatch.setenv("SOUPCTL_LEASE_SECONDS", "3")
-    return fleet
-
-
-def add_seven(workspace):
-    for seed in range(1, 8):
-        workspace.duplicate("adapter/router", f"adapter/a{seed}", {"train.seed": seed, "gates": []})
-
-
-def weights(workspace):
-    adapters = {a: e for a, e in workspace.entries.items() if a.startswith("adapter/")}
-    return {address: entry["outputs"]["files"] for address, entry in adapters.items()}
-
-
-@pytest.mark.slow
-def test_eight_adapters_have_the_bytes_of_a_local_run_though_apply_is_killed_half_way(
-    fleet, declared
-):
-    for workspace in (fleet, declared):
-        add_seven(workspace)
-        workspace.write("marks.py", "def score(output, expected, row):\n    return 1\n")
-        scorer = {"name": "own", "metric": "python", "scorer": "marks.py", "min": 1, "maxRows": 4}
-        checks = [*workspace.spec("gate/quality")["checks"], scorer]
-        workspace.edit("gate/quality", {"checks": checks})
-    fleet.configure(
-        resources={"requests": {"cpu": 1}, "limits": {"nvidia.com/gpu": 1}},
-        nodeSelector={"pool": "test"},
-        tolerations=[{"key": "spot", "operator": "Exists"}],
-    )
-    arguments = ("apply", "--auto-approve", "--parallelism", "3")
-
-    killed = fleet.spawn(*arguments, prelude=WITHOUT_TORCH, env={"SOUPCTL_SIGNING_X": "planted"})
-    until(lambda: len(fleet.pods("adapter/")) >= 4, killed)
-    (slow := fleet.pods("adapter/")[-1]).process.send_signal(signal.SIGSTOP)
-    killed.kill()
-    killed.communicate()
-    assert 1 <= len(weights(fleet)) < 8
-    again = fleet.spawn(*arguments, prelude=WITHOUT_TORCH)
-    assert any(f"{address_of(slow)}: attached to Job" in line for line in again.stderr)
-    slow.process.send_signal(signal.SIGCONT)
-    _, log = again.communicate()
-
-    assert again.returncode == 0, log
-    assert "step 3/3" in log
-    declared.apply()
-    assert weights(fleet) == weights(declared)
-    assert len({files[WEIGHTS] for files in weights(fleet).values()}) == 8
-    assert sorted(map(address_of, fleet.pods("adapter/"))) == sorted(weights(fleet))
-    [there, here] = (w.show("gate/quality/router")["checks"] for w in (fleet, declared))
-    assert [check["value"] for check in there] == [check["value"] for check in here]
-    assert len(fleet.pods("gate/")) == 1
-    assert not [name for pod in fleet.pods() for name in pod.environment if "SIGNING" in name]
-
-    fleet.ok("verify", fleet / FIRST, "--key", fleet / "keys/release.pub")
-    [pod] = fleet.pods("adapter/router")
-    identity = fleet.entries["adapter/router"]["identity"].removeprefix("sha256:")
-    assert pod.name.startswith(f"soupctl-adapter-{identity[:20]}")
-    run = predicate(fleet / FIRST, "provenance")["buildDefinition"]["internalParameters"]
-    assert run["kubernetes"]["job"] == pod.name.rpartition("-")[0]
-    assert pod.manifest["spec"]["tolerations"][0] == {"key": "spot", "operator": "Exists"}
-    assert fleet.is_settled()
-    assert fleet.drift().code == 0
-    fleet.edit("workspace/main", {"executor": None})
-    assert fleet.is_settled()
-
-
-def test_a_pre_empted_job_resumes_from_its_checkpoint_in_the_store(fleet, declared):
-    for workspace in (fleet, declared):
-        workspace.edit("adapter/router", {"train.maxSteps": 100})
-    fleet.apply("--target", "model/tiny")
-    config = (fleet / "models/tiny/config.json").read_bytes()
-    fleet.write("models/tiny/config.json", config.replace(b"\n", b"\r\n"))  # As git on Windows.
-
-    def garbage():
-        return fleet.ok("gc", "--dry-run", "--keep-days", "0", "-o", "json").json
-
-    run = fleet.spawn("apply", "--auto-approve", "--target", "adapter/router")
-    [pod] = until(lambda: [pod for pod in fleet.pods("adapter/") if "advance" in pod.log], run)
-    fleet.kubelet.evict(fleet.namespace, pod.name)
-    _, log = run.communicate()
-
-    assert run.returncode == 0, log
-    assert "resuming from step" in log
-    assert [pod.process.returncode for pod in fleet.pods("adapter/")] == [143, 0]
-    declared.apply("--target", "adapter/router")
-    assert weights(fleet) == weights(declared)
-    assert garbage()["checkpoints"] == []
-    assert fleet.jobs() == []
+def fleet(on_kubernetes):
+    return on_kubernetes
 
 
 def test_the_pin_is_the_workers_and_the_worker_holds_itself_to_it(fleet):
@@ -139,7 +46,6 @@ def test_the_pin_is_the_workers_and_the_worker_holds_itself_to_it(fleet):
 @pytest.mark.parametrize(
     ("settings", "expected"),
     [
-        ({"nodeSelector": {"pool": "none"}}, ["cannot be scheduled", "node affinity/selector"]),
         (
             {"serviceAccountName": "absent"},
             ["cannot be scheduled", "absent", "`serviceAccountName`"],
@@ -274,12 +180,16 @@ def test_a_job_has_the_runtime_class_labels_and_annotations_that_are_asked_for(f
     fleet.cluster.create("/apis/node.k8s.io/v1/runtimeclasses", runtime)
     queue, note = {"kueue.x-k8s.io/queue-name": "gpus"}, {"sidecar.istio.io/inject": "false"}
     fleet.configure(runtimeClassName=fleet.namespace, labels=queue, annotations=note)
+    fleet.configure(
+        nodeSelector={"pool": "test"}, tolerations=[{"key": "spot", "operator": "Exists"}]
+    )
     run = fleet.spawn("apply", "--auto-approve", *PIN)
     [job] = until(fleet.jobs, run)
     _, log = run.communicate()
     assert run.returncode == 0, log
     [pod] = fleet.pods()
     assert pod.manifest["spec"]["runtimeClassName"] == fleet.namespace
+    assert pod.manifest["spec"]["tolerations"][0] == {"key": "spot", "operator": "Exists"}
     for metadata in (job["metadata"], pod.manifest["metadata"]):
         assert queue.items() <= metadata["labels"].items()
         assert note.items() <= metadata["annotations"].items()
