@@ -60,8 +60,8 @@ def speed(scratch: Path) -> Iterator[Row]:
     rows = _conversations(16 * (41 if IS_GPU else 4))
     job = Job(str(model), rows, 16, "sft", precision)
     ours, plain = (training.run(contender, job) for contender in ("soupctl", "plain"))
-    memory = f"in {ours.gigabytes / plain.gigabytes:.0%} of its memory"
-    yield "a step", True, f"{plain.seconds / ours.seconds:.1f} times as fast as peft's, {memory}"
+    memory = f", in {ours.gigabytes / plain.gigabytes:.0%} of its memory" if IS_GPU else ""
+    yield "a step", True, f"{plain.seconds / ours.seconds:.1f} times as fast as peft's{memory}"
 
     adapter = generation.trained_adapter(model, scratch, _conversations(480))
     seconds, answers = generation.alone(generation.soupctl, model, adapter, rows)

@@ -61,7 +61,7 @@ def test_a_step_that_runs_out_of_memory_is_taken_again_in_smaller_packs(base, tm
 
 
 def test_then_it_recomputes_unless_that_is_ruled_out(base, tmp_path, crowded):
-    crowded(lambda model, _: model.is_activation_checkpointing)
+    crowded(lambda model, _: model.is_gradient_checkpointing)
     assert run(base, tmp_path / "a").execution.activation_checkpointing
     with pytest.raises(SoupError, match="ran out of memory while training"):
         run(base, tmp_path / "b", execution={"activationCheckpointing": False})

@@ -207,6 +207,126 @@ spec:
                         description: "How long a Job may wait for a node and its image, while none of the run's is running. Default: `1200`."
                         type: integer
                         minimum: 1
+                  slurm:
+                    description: Run each as a batch job. `{}` takes every default.
+                    type: object
+                    properties:
+                      partition:
+                        description: "Omitted: the cluster's default."
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      account:
+                        description: 'Omitted: your default.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      gpus:
+                        description: 'For each of `execution.processes`. Default: `0`.'
+                        type: integer
+                        minimum: 0
+                      gpuType:
+                        description: 'As in `a100`. Omitted: any.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      time:
+                        description: "Of one turn, after which a job saves and queues again. Omitted: the partition's."
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      setup:
+                        description: Lines of bash to run first, such as `module load cuda`.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      options:
+                        description: Other long options of sbatch, as in `--mem=32G`.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      logs:
+                        description: 'A folder that the nodes share with this machine. Omitted: `~/.local/state/soupctl`.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                  skypilot:
+                    description: Run each as a managed job, on a rented machine.
+                    type: object
+                    properties:
+                      accelerators:
+                        description: 'For each of `execution.processes`, as in `L4:1`. Omitted: none.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      infra:
+                        description: 'As in `aws/us-east-1`. Omitted: the cheapest.'
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      spot:
+                        description: 'Rent machines that may be taken back. Default: `false`.'
+                        type: boolean
+                      maxPricePerHour:
+                        description: For one machine, in US dollars.
+                        type: number
+                        minimum: 0
+                        exclusiveMinimum: true
+                      image:
+                        description: A container image that has this version of soupctl.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        minItems: 1
+                        maxItems: 0
+                      setup:
+                        description: Lines of bash to run first, such as its installation.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
+                      secrets:
+                        description: Variables of `apply` that the worker gets, such as the store's credentials.
+                        x-kubernetes-preserve-unknown-fields: true
+                        minProperties: 1
+                        maxProperties: 0
+                        items:
+                          x-kubernetes-preserve-unknown-fields: true
+                          minProperties: 1
+                          maxProperties: 0
+                          minItems: 1
+                          maxItems: 0
               trackers:
                 description: Where settings, curves and scores are sent.
                 type: array

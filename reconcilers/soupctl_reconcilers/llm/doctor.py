@@ -66,7 +66,7 @@ def _findings(base: Base, precision: machine.Precision) -> Iterator[Finding]:
             model = trials.adapt(load_model(base, precision, bits, offload))
             catalog.install_kernels(model)
             if again:
-                model.train().activation_checkpointing_enable()
+                model.train().gradient_checkpointing_enable()
             return trials.tree(model)
 
         tolerance = _QUANTIZED_TOLERANCE if bits == "8bit" else machine.TOLERANCE[dtype]

@@ -81,7 +81,7 @@ class _Passes:
     def _can_record(self, new: "_Pass") -> bool:
         """Checkpointing saves and restores the random state, which a recording forbids."""
         torch.cuda.empty_cache()
-        return not self._model.is_activation_checkpointing and graphs.rehearse(new.run)
+        return not self._model.is_gradient_checkpointing and graphs.rehearse(new.run)
 
 
 class _Pass:

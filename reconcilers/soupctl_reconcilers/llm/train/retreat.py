@@ -32,7 +32,7 @@ class Way(NamedTuple):
             graphed_training.stop_replaying(base)
             withdraw(base, "graphed-decoding")
         if self.recomputes:
-            model.activation_checkpointing_enable()
+            model.gradient_checkpointing_enable()
 
     def __str__(self) -> str:
         recomputing = ", with activation checkpointing" * self.recomputes
