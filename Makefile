@@ -32,10 +32,12 @@ demo: install
 	$(BIN)/soupctl -C build/demo/quickstart apply --auto-approve
 	cd build/demo/quickstart && $(BIN)/soupctl verify dist/router/1.0.0 --key keys/release.pub
 
-# One process for each of two cores, each importing torch once. The many others reuse bytecode.
+demo-serve: export XDG_CONFIG_HOME := $(CURDIR)/build/demo-serve/config
 demo-serve: install programs
-	$(BIN)/python -m tests.e2e.demo
+	rm -rf build/demo-serve
+	examples/serving/demo.sh build/demo-serve/quickstart
 
+# One process for each of two cores, each importing torch once. The many others reuse bytecode.
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 DISTRIBUTED = tests/executors tests/schemas/test_crds.py
 
@@ -87,7 +89,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= plan apply drift growth datasets training generation offload
+BENCHMARKS ?= plan apply drift growth datasets training generation offload commands gguf
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
 

@@ -19,6 +19,8 @@ from soupctl_crds.fields import (
 )
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.merging import Import, Merge
+from soupctl_crds.output import Output
+from soupctl_crds.release import Quantization
 from soupctl_crds.training import ALL_LINEAR, Lora, Train
 
 __all__ = ["ALL_LINEAR", "AdapterSpec", "Execution", "Lora", "Train"]
@@ -39,6 +41,9 @@ class AdapterSpec(ResourceSpec):
     trial: bool = policy(
         "An experiment. A gate that it fails affects no exit code, and no Release may name it.",
         False,
+    )
+    output: Output | None = policy(
+        "What every answer must be. Gates, `try` and the routes decode under it.", None
     )
     train: Train | None = meaning("Make it by training.", None)
     merge: Merge | None = meaning("Make it from other adapters.", None)
@@ -73,7 +78,7 @@ class AdapterSpec(ResourceSpec):
         return self.recipe.committed_files()
 
     def public(self) -> Self:
-        kept = self.model_copy(update={"trial": False})
+        kept = self.model_copy(update={"trial": False, "output": None})
         if self.import_ is None or not self.import_.is_local:
             return kept
         path = PureWindowsPath(self.import_.source)  # It knows the roots of both systems.
@@ -95,6 +100,8 @@ class AdapterSpec(ResourceSpec):
 
 
 class MergedSpec(ResourceSpec):
-    """An adapter merged into its base, for a Release with `format: merged`."""
+    """An adapter merged into its base, for a Release of a whole model."""
 
     kind = "Adapter"
+
+    quantization: Quantization | None = meaning("With one, it is a GGUF file.", None)

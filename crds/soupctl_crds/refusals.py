@@ -47,6 +47,10 @@ class BadDataError(RefusedError):
     code = Code.BAD_DATA
 
 
+class CheckFailedError(RefusedError):
+    code = Code.CHECK_FAILED
+
+
 class RewardHackedError(RefusedError):
     code = Code.REWARD_HACKED
 

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from soupctl_crds.fields import (
     FieldError,
@@ -69,7 +69,13 @@ def _words(text: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_words)]
-Format = Literal["peft", "gguf", "mlx", "merged"]
+Format = Literal["peft", "gguf", "mlx", "merged", "merged-gguf"]
+Quantization = Annotated[
+    Literal["f32", "f16", "q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "q3_k_m", "q2_k"],
+    BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name),
+]
+"""The formats of a GGUF model's weights, by llama.cpp's names."""
+USUAL_QUANTIZATION: Quantization = "q8_0"
 Version = Annotated[str, AfterValidator(_version)]
 
 
@@ -143,9 +149,10 @@ class ReleaseSpec(ResourceSpec):
     version: Version | None = content("Omitted: 12 hex digits of the adapter's digest.", None)
     format: Format = meaning(
         "`gguf` is an adapter for llama.cpp, and `mlx` one for mlx-lm. `merged` is a whole model, "
-        "which the gates score again.",
+        "and `merged-gguf` one for llama.cpp and Ollama. The gates score those again.",
         "peft",
     )
+    quantization: Quantization | None = meaning("For `merged-gguf`. Omitted: `q8_0`.", None)
     sign: Sign = policy("Who signs. A new signer signs new versions and new moves only.")
     vouch_for: OneOrMore[Version] = policy(
         "Versions of an earlier signer that are to verify against this one too, as after a leak.",
@@ -178,6 +185,20 @@ class ReleaseSpec(ResourceSpec):
     @property
     def has_license_policy(self) -> bool:
         return bool(self.use or self.licenses.allow or self.licenses.deny)
+
+    @property
+    def whole(self) -> str | None:
+        """Return the last part of the address of the whole model that it holds, if it holds one."""
+        if self.format == "merged-gguf":
+            return self.quantization or USUAL_QUANTIZATION
+        return "merged" if self.format == "merged" else None
+
+    @model_validator(mode="after")
+    def _quantizes_a_whole_model(self) -> Self:
+        if self.quantization and self.format != "merged-gguf":
+            remedy = "set `format: merged-gguf`; a Server has a `quantization` for its base"
+            raise FieldError(f"`{self.format}` is not quantized", remedy, "quantization")
+        return self
 
     @model_validator(mode="after")
     def _waivers_have_a_policy(self) -> Self:

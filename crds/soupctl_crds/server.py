@@ -21,6 +21,7 @@ from soupctl_crds.fields import (
 )
 from soupctl_crds.gate import File
 from soupctl_crds.manifest import ResourceSpec
+from soupctl_crds.release import USUAL_QUANTIZATION, Quantization
 
 SPECIAL_IN_PRESETS = re.compile(r'[,;#"\\\x00-\x1f\x7f]|^\s|\s$')
 
@@ -83,20 +84,42 @@ class ServerSpec(ResourceSpec):
         "The environment variable that holds the servers' API key.", None
     )
     base: Place | None = content(
-        "For `llamacpp`: the base model's GGUF file, as the servers name it.", None
+        "For `llamacpp`: a GGUF file of your own, as the servers name it. Omitted: soupctl writes "
+        "each version's base into `dir`.",
+        None,
+    )
+    quantization: Quantization | None = content(
+        "Of the bases that soupctl writes. Omitted: `q8_0`.", None
+    )
+    gates: OneOrMore[Name] = reference(
+        "gate",
+        "Those of a new version's gates that the server's own answers must pass before it is used.",
+        (),
+        tier=Tier.POLICY,
     )
     canary: Canary | None = content("A second version, for a share of the requests.", None)
     routes: Routes | None = content("Weights for your gateway, which splits the traffic.", None)
     suspend: bool = policy("Hands off: nothing is loaded, unloaded or probed.", False)
 
+    @property
+    def writes_bases_as(self) -> Quantization | None:
+        is_ours = self.type == "llamacpp" and not self.base
+        return (self.quantization or USUAL_QUANTIZATION) if is_ours else None
+
+    @property
+    def base_setting(self) -> str | None:
+        """Return what the manifest says of the servers' base: a file, or a quantization."""
+        return self.base or self.writes_bases_as
+
     @model_validator(mode="after")
     def _fits_its_type(self) -> Self:
         if self.type != "llamacpp" and self.base:
             raise FieldError(f"`{self.type}` has loaded its base already", "remove `base`", "base")
-        if self.type == "llamacpp" and not self.base:
-            raise FieldError("`llamacpp` needs a `base`", "name its GGUF file", "type")
+        if self.quantization and not self.writes_bases_as:
+            message = "soupctl writes no base for this server"
+            raise FieldError(message, "remove `quantization`", "quantization")
         paths = {"base": self.base, "dir": self.dir, "mountPath": self.mount_path}
-        for key, path in paths.items() if self.base else ():
+        for key, path in paths.items() if self.type == "llamacpp" else ():
             if path and (found := SPECIAL_IN_PRESETS.search(path)):
                 message = f"llama.cpp's presets cannot hold a path with {found[0]!r}"
                 raise FieldError(message, "rename it", key)

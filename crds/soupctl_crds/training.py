@@ -57,6 +57,7 @@ DpoLoss = Literal[
     "discopop",
 ]
 Builtin = Literal["exactMatch", "contains", "numeric", "jsonValid", "regex"]
+ToolsInPrompts = Literal["full", "names", "none"]
 Quantization = Literal["4bit", "8bit"]
 
 _ONLY_FOR: dict[str, tuple[Method, ...]] = {
@@ -261,6 +262,10 @@ class Train(Schema):
         "What to do with rows over `maxLength`. Dropped rows are counted in the lock and the BOM.",
         "refuse",
     )
+    tools: ToolsInPrompts = meaning(
+        "How much of the rows' one catalogue of tools a prompt carries. The rest is learnt.",
+        "full",
+    )
     precision: Literal["auto", "fp32", "bf16", "fp16"] = meaning(
         "The base's number format; `auto` suits the device. `fp16` scales the loss, and is for "
         "GPUs without bf16.",
@@ -342,6 +347,7 @@ class Train(Schema):
             "rewards",
             "audit",
             "early_stopping",
+            *(["tools"] if self.tools == "full" else []),
             "epochs" if self.max_steps else "max_steps",
             "warmup_steps" if self.warmup_steps is None else "warmup",
         }

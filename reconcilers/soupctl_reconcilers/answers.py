@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from textwrap import shorten
 
 from soupctl_crds.adapter import AdapterSpec
@@ -47,9 +48,11 @@ def responder(ref: ModelRef, resource: AnyResource, context: Context, group: str
             context.progress.note(f"the {ref.role} {words}")
 
         return Endpoint(ref.url, ref.name, ref.api_key_env, _RETRIES, _TIMEOUT, notify)
-    files = resource.input(f"{group}adapter", AdapterOutputs).files if ref.adapter else None
     base = open_base(resource.input(f"{group}model", ModelOutputs), context)
-    return Local(base, context.store.checkout(files) if files else None)
+    if not ref.adapter:
+        return Local(base, None)
+    adapter = resource.input(f"{group}adapter", AdapterOutputs)
+    return Local(replace(base, tools=adapter.tools), context.store.checkout(adapter.files))
 
 
 class Answers:

@@ -4,6 +4,7 @@ import csv
 import io
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from dataclasses import replace
 from math import exp
 from pathlib import Path
 
@@ -40,13 +41,12 @@ class Conversation:
         self, prompts: Iterable[str], write: Callable[[str], object], *, with_base: bool
     ) -> None:
         """One conversation. The base, if it is asked too, has one of its own."""
-        folders = {"adapter": self._adapter.folder, **({"base": None} if with_base else {})}
-        histories: dict[str, list[Message]] = {who: [] for who in folders}
+        ours = self._model()
+        bare = replace(ours, base=replace(ours.base, tools=None), adapter=None)
+        models = {"adapter": ours, **({"base": bare} if with_base else {})}
+        histories: dict[str, list[Message]] = {who: [] for who in models}
         with ExitStack() as stack:
-            scorers = {
-                who: stack.enter_context(Local(self._adapter.base, f).scorer)
-                for who, f in folders.items()
-            }
+            scorers = {who: stack.enter_context(model.scorer) for who, model in models.items()}
             for prompt in prompts:
                 for who, turns in histories.items():
                     turns.append(Message(role="user", content=prompt))
@@ -63,9 +63,8 @@ class Conversation:
         """By the probability that it gives its own whole answer. Returns how many it wrote."""
         if out.exists():
             raise SoupError(f"{out} exists, and may hold labels", "name a new file")
-        prompts, progress = _prompts(file, column), self._context.progress
+        prompts, model = _prompts(file, column), self._model()
         turns = [[Message(role="user", content=prompt)] for prompt in prompts]
-        model = Local(self._adapter.base, self._adapter.folder, progress)
         given = model.answers(list(enumerate(map(self._asking, turns), 1)), self._limit)
         answers = [answer.reply.strip() for answer in given]
         losses = model.losses(list(enumerate(map(self._asking, turns, answers), 1)))
@@ -79,6 +78,10 @@ class Conversation:
         )
         write_atomically(out, text.getvalue().encode("utf-8-sig"))
         return len(ranked)
+
+    def _model(self) -> Local:
+        built = self._adapter
+        return Local(built.base, built.folder, self._context.progress, constraint=built.constraint)
 
     def _asking(self, turns: list[Message], answer: str = "-") -> Record:
         """The decoder writes in the place of a row's last answer."""

@@ -24,6 +24,7 @@ _UNITS = {
     "upload": "file",
     "copy": "blob",
     "run": "command",
+    "convert": "tensor",
 }
 
 

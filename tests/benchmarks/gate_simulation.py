@@ -11,11 +11,10 @@ import numpy as np
 from soupctl.scaffold.gates import HeldOut, Task, checks_for
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.grading.json_answers import is_json
-from soupctl_reconcilers.kinds.gate import verdict
 from soupctl_reconcilers.kinds.monitor import signals
 from soupctl_reconcilers.outputs.gate import Baseline, Readings, Score
 from soupctl_reconcilers.records.logs import Output
-from soupctl_reconcilers.scoring import statistics
+from soupctl_reconcilers.scoring import statistics, verdict
 from soupctl_reconcilers.scoring.metrics import METRICS
 
 BANKING = Path(os.environ.get("SOUPCTL_PUBLIC_DATA", "../shared/data")) / "banking77/train.csv"

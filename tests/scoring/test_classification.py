@@ -8,8 +8,8 @@ from scipy import stats
 from sklearn import metrics
 
 from soupctl_crds.gate import Check
-from soupctl_reconcilers.kinds.gate import verdict
 from soupctl_reconcilers.outputs.gate import Score
+from soupctl_reconcilers.scoring import verdict
 from soupctl_reconcilers.scoring.analysis import readings_of, summarise, versus_rows
 from tests.support.exam import ACCURACY, EXAM, GATE, attested, declare_rows, results, set_checks
 

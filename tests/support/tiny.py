@@ -97,8 +97,10 @@ def _as_if_pretrained(model: Any, tokenizer: Any) -> None:
 
 def tiny_tokenizer(template: str, markers: Sequence[str] = ()) -> Any:
     """Byte-level, so it takes any text; each word of the task is one token."""
-    from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+    from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
     from transformers import PreTrainedTokenizerFast
+
+    from soupctl_reconcilers.formats.gguf.vocabulary import LLAMA_3
 
     text = " ".join(" ".join(row) for row in routing_rows(500)) + " system user assistant"
     words = sorted(set(re.findall(r"\w+", text)))
@@ -108,7 +110,9 @@ def tiny_tokenizer(template: str, markers: Sequence[str] = ()) -> Any:
     backend = Tokenizer(
         models.BPE(vocabulary, merges=[("Ċ", "Ċ")] if markers else [], ignore_merges=True)
     )
-    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    as_llama_3 = pre_tokenizers.Split(Regex(LLAMA_3), "isolated")
+    backend.pre_tokenizer = pre_tokenizers.Sequence([as_llama_3, as_bytes])
     backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(["<|im_start|>", "<|im_end|>", *markers])
     return PreTrainedTokenizerFast(

@@ -108,6 +108,27 @@ def read_json(model: ModelOutputs, name: str, context: Context) -> Any:
     return json.loads(read_text(model, name, context) or "{}")
 
 
+def chat_template(model: ModelOutputs, context: Context) -> str | None:
+    """Return the Model's template or else the base's own. Of several, that is the default one."""
+    if model.chat_template_digest:
+        return context.store.read(model.chat_template_digest).decode()
+    own = read_text(model, "chat_template.jinja", context) or read_json(
+        model, "tokenizer_config.json", context
+    ).get("chat_template")
+    if isinstance(own, list):
+        return next((str(each["template"]) for each in own if each["name"] == "default"), None)
+    return str(own) if own else None
+
+
+def fetch(model: ModelOutputs) -> None:
+    """Download whatever this machine lacks of a base that is on the Hub."""
+    if model.repository and model.commit:
+        repository = Repository(model.repository)
+        for name in model.files:
+            if not (repository.folder(model.commit) / name).is_file():
+                repository.download(model.commit, name)
+
+
 def config_if_at_hand(model: ModelOutputs | None, context: Context) -> dict[str, Any] | None:
     """Return the config if it needs no download, since a plan judges only what it can see."""
     with suppress(SoupError, OSError):

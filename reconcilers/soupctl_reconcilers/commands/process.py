@@ -62,8 +62,7 @@ def run(arguments: Sequence[str], folder: Path, asked: Sequence[str], progress: 
         remedy = "install it; a script must be under `files`, and begin with `#!`"
         raise SoupError(f"`{arguments[0]}` cannot be run: {error.strerror}", remedy) from None
     reading = threading.Thread(target=output.read, args=(process.stdout,), daemon=True)
-    ending = [sys.executable, "-I", "-S", reaper.__file__, str(process.pid), f"{_MARK}={mark}"]
-    with subprocess.Popen(ending, stdin=subprocess.PIPE, start_new_session=True):
+    with reaped(process, mark):
         reading.start()
         was_stopped = _wait(process, progress)
     status = process.wait()
@@ -76,6 +75,12 @@ def run(arguments: Sequence[str], folder: Path, asked: Sequence[str], progress: 
         said = output.finish()
         remedy = hint or "mend it, and try again; it sees only `files` and `env`"
         raise SoupError(f"`{name}` {how}" + (f", and said last: {said}" if said else ""), remedy)
+
+
+def reaped(process: "subprocess.Popen[bytes]", mark: str = "none") -> "subprocess.Popen[bytes]":
+    """Return a context at whose end its group of processes is ended, even if soupctl is killed."""
+    ending = [sys.executable, "-I", "-S", reaper.__file__, str(process.pid), f"{_MARK}={mark}"]
+    return subprocess.Popen(ending, stdin=subprocess.PIPE, start_new_session=True)
 
 
 def _wait(process: "subprocess.Popen[bytes]", progress: Progress) -> bool:

@@ -13,7 +13,7 @@ from soupctl_reconcilers.contract.resource import Catalog, SpecT
 from soupctl_reconcilers.walk import walk
 
 MERGED = "merged"
-"""The last part of the address of a whole model and of its gates, and its role as an input."""
+"""The role of a whole model as an input, and the last part of its address unless it is a GGUF."""
 
 
 def training_data(catalog: Catalog, adapter: Address) -> list[Address]:
@@ -76,10 +76,10 @@ def releases(catalog: Catalog, adapter: Address) -> dict[Address, ReleaseSpec]:
     return catalog.referrers(adapter, ReleaseSpec)
 
 
-def merged(catalog: Catalog, adapter: Address) -> Address | None:
-    """The adapter as a whole model, if a Release asks for that."""
-    is_wanted = any(spec.format == "merged" for spec in releases(catalog, adapter).values())
-    return Address.of("adapter", adapter.name, MERGED) if is_wanted else None
+def wholes(catalog: Catalog, adapter: Address) -> list[Address]:
+    """The adapter as a whole model, in each form that a Release asks for."""
+    forms = {spec.whole for spec in releases(catalog, adapter).values()}
+    return [Address.of("adapter", adapter.name, form) for form in sorted(filter(None, forms))]
 
 
 def behind(catalog: Catalog, adapter: Address, schema: type[SpecT]) -> dict[Address, SpecT]:

@@ -71,19 +71,20 @@ def objections(format: Format, shape: Shape, config: Mapping[str, Any] | None) -
     """`config` is the base's."""
     if format == "peft":
         return
-    if shape.variant and not (format == "merged" and shape.variant in (DORA, WHOLE_MODULES)):
+    is_whole = format.startswith("merged")
+    if shape.variant and not (is_whole and shape.variant in (DORA, WHOLE_MODULES)):
         yield f"`{format}` cannot express an adapter with {shape.variant}"
     is_tied = config is not None and config.get("tie_word_embeddings", True)
     for name in vocabulary_layers(shape.modules):
         is_a_sum = name in ("lm_head", "embed_out") or shape.variant == WHOLE_MODULES
-        if format != "merged" or is_tied or not is_a_sum:
+        if not is_whole or is_tied or not is_a_sum:
             tied = ", which this base ties to another layer" if is_tied else ""
             yield f"`{format}` cannot express a change to `{name}`{tied}"
     family = config.get("model_type") if config else None
     if family and format in ("gguf", "mlx") and family not in FAMILIES:
         yield f"`{format}` is written for {', '.join(sorted(FAMILIES))}, and not for {family}"
-    if config and format == "merged" and config.get("quantization_config"):
-        yield "`merged` needs a base that is not quantized"
+    if config and is_whole and config.get("quantization_config"):
+        yield f"`{format}` needs a base that is not quantized"
 
 
 def adapts_experts(spec: AdapterSpec, model: ModelOutputs | None, context: Context) -> bool:

@@ -36,7 +36,7 @@ class Merger:
                 begin, end = entry["data_offsets"]
                 file.seek(start + begin)
                 weight = floats(name, entry | {"data": file.read(end - begin)})
-                merged = self._merged(name, weight)
+                merged = self.merged(name, weight)
                 if merged.shape != weight.shape:
                     raise SoupError(
                         f"`{name}` has another shape in the base", "release it as `peft`"
@@ -44,18 +44,19 @@ class Merger:
                 file.seek(start + begin)
                 file.write(_encoded(merged, entry["dtype"]))
 
-    def _merged(self, name: str, weight: Matrix) -> Matrix:
-        weight = self._whole.get(name, weight)
+    def merged(self, name: str, weight: Matrix, rows: slice = slice(None)) -> Matrix:
+        """`weight` may be only these rows of the tensor, unless the base stores it transposed."""
+        weight = self._whole[name][rows] if name in self._whole else weight
         if (layer := self._layers.get(name)) is None:
             return weight
         update, is_transposed = (
             self._adapter.updates[layer],
             self._adapter.config.get("fan_in_fan_out"),
         )
-        merged = update.left @ update.right
+        merged = update.left[rows] @ update.right
         merged += weight.T if is_transposed else weight
         if (magnitude := self._magnitudes.get(layer)) is not None:
-            merged *= (magnitude / np.linalg.norm(merged, axis=1))[:, None]
+            merged *= (magnitude[rows] / np.linalg.norm(merged, axis=1))[:, None]
         return merged.T if is_transposed else merged
 
 

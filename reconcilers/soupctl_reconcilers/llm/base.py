@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from soupctl_reconcilers.outputs.adapter import LearntTools
+
 
 @dataclass(frozen=True)
 class Base:
@@ -17,3 +19,5 @@ class Base:
     template_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
     stop_tokens: tuple[str, ...] = ()
     """Beside those that the model declares."""
+    tools: LearntTools | None = field(default=None, hash=False)
+    """Those of the adapter that it is to be prompted for."""

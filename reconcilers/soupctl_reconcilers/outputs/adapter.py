@@ -1,5 +1,6 @@
 """The outputs of an Adapter."""
 
+from soupctl_crds.training import ToolsInPrompts
 from soupctl_reconcilers.outputs.data import Content, Data
 from soupctl_reconcilers.outputs.sources import DatasetOutputs
 
@@ -16,6 +17,13 @@ class Signed(Data):
     """None if nobody checked who signed it."""
     licenses: list[dict[str, str]] = []
     """Its lineage, as that signer attests it."""
+
+
+class LearntTools(Data):
+    """A catalogue that it was trained to know, and how much of it its prompts carry."""
+
+    catalogue: str
+    shown: ToolsInPrompts
 
 
 class AdapterOutputs(Content):
@@ -37,6 +45,7 @@ class AdapterOutputs(Content):
     """For the import of a release: the datasets that its provenance names, verified or not."""
     loaded: dict[str, str] | None = None
     """The digest of each workspace file that its rewards loaded, or its command was given."""
+    tools: LearntTools | None = None
     approximation_error: float | None = None
     """For a merge: the norm of what its rank leaves out, as a share of the whole."""
     steps: int | None = None

@@ -60,6 +60,7 @@ class Seal(Data):
 
     format: Format | None = None
     """None for peft."""
+    quantization: str | None = None
     converted_from: dict[str, str] | None = None
 
     @property

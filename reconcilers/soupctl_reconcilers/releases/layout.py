@@ -30,7 +30,7 @@ ATTESTATIONS = (PROVENANCE, BOM_ATTESTATION, GATES)
 
 DOCUMENTS = {CARD, BOM, SPDX, SERVING, CHAT_TEMPLATE, SIGNATURE, *ATTESTATIONS}
 """Every other file is what a model's loader reads, and a subject of the attestations."""
-GGUF = "adapter.gguf"
+GGUF, WHOLE_GGUF, MODELFILE = "adapter.gguf", "model.gguf", "Modelfile"
 
 BUNDLE_TYPE = "application/vnd.dev.sigstore.bundle.v0.3+json"
 MAX_BUNDLE_BYTES = 64 << 20

@@ -17,6 +17,7 @@ from soupctl_reconcilers.responders.responder import Reply, Responder
 _AT_ONCE = 4
 _LIKELIEST = 10
 _BAD_REQUEST = (400, 422)
+_UNPARSED = ("Failed to parse input at", "The model produced output that does not match")
 _CONSEQUENCES = {
     "temperature": "refuses temperature 0, so it is asked without one and its answers may vary",
     "max_tokens": "refuses `max_tokens`, so it is sent `max_completion_tokens`",
@@ -44,6 +45,8 @@ class Endpoint(Responder):
     """It is told, once, of each setting that the endpoint refuses."""
     options: Mapping[str, Any] = field(default_factory=dict)
     """Further fields for each request, which only some servers know."""
+    counts_garble: bool = False
+    """Output that llama.cpp cannot parse is the model's fault, and counts as no answer."""
     _refused: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -83,6 +86,8 @@ class Endpoint(Responder):
     def _reply(self, prompt: Record, max_tokens: int | None) -> Reply:
         began = time.monotonic()
         body = self._post("chat/completions", prompt, chat_completions.request(prompt), max_tokens)
+        if not body and self.counts_garble:
+            return Reply(text="", is_cut_off=True)
         if (reply := chat_completions.reply(body)) is None:
             raise EndpointError("gave a reply that is no chat completion")
         if chat_completions.has_failed(body):
@@ -99,6 +104,8 @@ class Endpoint(Responder):
         try:
             return post_json(url, request, retries=self.retries, timeout=self.timeout, key=key)
         except PostError as error:
+            if self.counts_garble and error.reason.startswith(_UNPARSED):
+                return b""
             if error.status not in _BAD_REQUEST:
                 raise EndpointError(str(error)) from None
             if not self._gives_way(settings, error.reason):

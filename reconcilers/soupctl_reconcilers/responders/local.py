@@ -10,6 +10,7 @@ from soupctl_crds.execution import Execution
 from soupctl_crds.identity import digest_bytes
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.grading.calls import Calls
+from soupctl_reconcilers.grading.constraints import Constraint
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.records.canonical import encode
@@ -31,6 +32,7 @@ class Local(Responder):
     adapter: Path | None
     progress: Progress = field(default_factory=Progress)
     execution: Execution | None = None
+    constraint: Constraint | None = None
     _answers: dict[tuple[str, int, int], list[Answer]] = field(default_factory=dict)
     _losses: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
     _first_tokens: dict[str, list[list[tuple[int, str]]]] = field(default_factory=dict)
@@ -39,7 +41,7 @@ class Local(Responder):
     def scorer(self) -> "Scorer":
         from soupctl_reconcilers.llm.inference.scoring import Scorer
 
-        return Scorer(self.base, self.adapter, execution=self.execution)
+        return Scorer(self.base, self.adapter, execution=self.execution, constraint=self.constraint)
 
     def replies(
         self, prompts: Sequence[Record], max_tokens: int | None
@@ -54,27 +56,27 @@ class Local(Responder):
                 start += len(batch)
 
     def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
-        if (key := (_digest(rows), max_tokens, to_think)) not in self._answers:
+        if (key := (digest_of(rows), max_tokens, to_think)) not in self._answers:
             with self.scorer:
                 self._answers[key] = self.scorer.generate(rows, max_tokens, self.progress, to_think)
         return self._answers[key]
 
     def losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
         """Return each row's summed loss over the tokens of its answers, and their count."""
-        if (key := _digest(rows)) not in self._losses:
+        if (key := digest_of(rows)) not in self._losses:
             with self.scorer:
                 self._losses[key] = self.scorer.losses(rows, self.progress)
         return self._losses[key]
 
     def first_tokens(self, prompts: Sequence[Record], most: int) -> list[list[tuple[int, str]]]:
         """Return the likeliest tokens to follow each prompt, by id and by text."""
-        if (key := _digest(list(enumerate(prompts)))) not in self._first_tokens:
+        if (key := digest_of(list(enumerate(prompts)))) not in self._first_tokens:
             with self.scorer:
                 self._first_tokens[key] = self.scorer.first_tokens(prompts, most)
         return self._first_tokens[key]
 
 
-def _digest(rows: Sequence[Row]) -> str:
+def digest_of(rows: Sequence[Row]) -> str:
     return digest_bytes(b"".join(encode(record) for _, record in rows))
 
 

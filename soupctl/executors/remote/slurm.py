@@ -110,15 +110,17 @@ class SlurmJobs(BatchScheduler[Slurm]):
 
     def _options(self, job: Job) -> Iterator[str]:
         """They are arguments, and not lines of the script, so that each stays one."""
-        settings, log = self.settings, self._log_of(job)
+        settings, log = self.settings, str(self._log_of(job))
         yield from settings.options
         for name in ("partition", "account", "time"):
             yield from [f"--{name}={value}"] if (value := getattr(settings, name)) else ()
         if settings.gpus:
             kind = f"{settings.gpu_type}:" if settings.gpu_type else ""
             yield f"--gres=gpu:{kind}{settings.gpus * job.processes}"
-        yield from (f"--job-name={self.name(job)}", f"--chdir={log.parent}", f"--output={log.name}")
-        yield from ("--nodes=1", "--export=ALL", "--requeue", "--open-mode=append")
+        # Slurm expands `%j` and the like in the log's path, unless that has a backslash.
+        special = "\\" if "\\" in log else "%"
+        yield from (f"--job-name={self.name(job)}", f"--output={log.replace(special, 2 * special)}")
+        yield from ("--nodes=1", "--chdir=/", "--export=ALL", "--requeue", "--open-mode=append")
         yield f"--signal=B:USR1@{_SECONDS_TO_CHECKPOINT}"
 
     def _script(self, job: Job, order: str) -> str:

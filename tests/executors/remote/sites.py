@@ -44,7 +44,7 @@ class Site(Workspace):
 
 class OnSlurm(Site):
     key = "slurm"
-    IMPOSSIBLE = {"partition": "short", "time": "04:00:00"}, "PartitionTimeLimit"
+    IMPOSSIBLE = {"partition": "short", "time": "04:00:00"}, "PENDING (Partition"
 
     def __init__(self, root):
         super().__init__(root)

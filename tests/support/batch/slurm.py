@@ -26,12 +26,14 @@ class Slurm(StandIn):
             raise CommandError(f"{_FAILED}Requested node configuration is not available")
         if "test-only" in options:
             return ""
-        log, number = Path(options["chdir"], options["output"]), len(self.jobs) + 1
+        number = len(self.jobs) + 1
+        expanded = re.sub("%(.)", lambda m: {"j": str(number)}.get(m[1], m[1]), options["output"])
+        log = Path(options["chdir"], expanded)
         job = self.jobs[number] = Job(
             number, options["job-name"], script, environment, log, options
         )
         if options.get("partition") == "short" and "time" in options:
-            job.reason = "PartitionTimeLimit"
+            job.reason = "PartitionConfig"
         else:
             self._run(job)
         return f"Submitted batch job {number}\n"

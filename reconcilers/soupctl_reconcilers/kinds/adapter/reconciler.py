@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
@@ -27,7 +28,9 @@ from soupctl_reconcilers.contract.protocols import (
     Preflighting,
     Reproducing,
     Tokenizing,
+    Validating,
 )
+from soupctl_reconcilers.grading.constraints import constraint_of
 from soupctl_reconcilers.kinds.adapter.advice import advice
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.kinds.adapter.training import Training
@@ -37,6 +40,7 @@ from soupctl_reconcilers.store.builds import read_build
 
 class AdapterReconciler(
     Reconciler[AdapterSpec, Any, AdapterOutputs],
+    Validating,
     Observing,
     Estimating,
     Preflighting,
@@ -61,6 +65,9 @@ class AdapterReconciler(
     def resolve(self, resource: Adapter, context: Context) -> Any:
         _require_one_base(resource)
         return _recipe(resource).resolve(resource, context)
+
+    def validate(self, spec: AdapterSpec, root: Path) -> None:
+        constraint_of(spec, root)
 
     def identify(self, resource: Adapter, facts: Any) -> Mapping[str, str | None]:
         return _recipe(resource).identify(resource, facts)

@@ -17,6 +17,7 @@ from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.grading.workspace_files import Loads
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
+from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.methods import METHODS
 from soupctl_reconcilers.outputs import (
     CONFIG,
@@ -26,6 +27,8 @@ from soupctl_reconcilers.outputs import (
     EnvironmentOutputs,
     ModelOutputs,
 )
+from soupctl_reconcilers.outputs.adapter import LearntTools
+from soupctl_reconcilers.records import catalogue
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.sample import Choice, choose
 from soupctl_reconcilers.records.snapshot import Tally, read_rows
@@ -112,7 +115,7 @@ class Training(Recipe[Facts]):
             return  # A teacher is still to write its rows.
         spec = train_of(resource)
         training_data = _training_data(resource, facts, loaded.watch(context), context)
-        base = open_base(resource.input("model", ModelOutputs), context)
+        base = _base_of(resource, context)
         found = preflight(base, training_data, spec, resource.spec.execution)
         parent = parent_of(resource)
         exists = parent and all(map(context.store.has, parent.files.values()))
@@ -144,7 +147,7 @@ class Training(Recipe[Facts]):
         with context.cache.scratch() as folder:
             folder.mkdir()
             trained = train(
-                open_base(model, context),
+                base := _base_of(resource, context),
                 training_data,
                 spec,
                 resource.spec.execution,
@@ -164,6 +167,7 @@ class Training(Recipe[Facts]):
             rank=parent.rank if parent else spec.lora.rank,
             variant=parent.variant if parent else _variant(spec.lora, config),
             loaded=loads.files or None,
+            tools=base.tools,
             steps=trained.steps,
             rows=trained.rows,
             dropped_rows=trained.dropped,
@@ -182,12 +186,12 @@ class Training(Recipe[Facts]):
         from soupctl_reconcilers.llm.data.encoder import token_spans
         from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
 
-        if (model := resource.known("model", ModelOutputs)) is None:
+        if resource.known("model", ModelOutputs) is None:
             raise SoupError(
                 "its model is not downloaded yet",
                 f"run `soupctl apply --target {resource.node.inputs['model']}`",
             )
-        base = open_base(model, context)
+        base = _base_of(resource, context)
         preprocessor = Preprocessor(base, train_of(resource))
         shown = [
             row for data in datasets_of(resource) for row in islice(rows_of(data, context), rows)
@@ -219,6 +223,30 @@ def datasets_of(resource: Adapter) -> list[DatasetOutputs]:
 
 def parent_of(resource: Adapter) -> AdapterOutputs | None:
     return resource.known("from", AdapterOutputs) if train_of(resource).parent else None
+
+
+def _base_of(resource: Adapter, context: Context) -> Base:
+    """Return the base, to be prompted with as much of the tools as the training asks."""
+    base, shown = (
+        open_base(resource.input("model", ModelOutputs), context),
+        train_of(resource).tools,
+    )
+    if shown == "full":
+        return base
+    first: dict[str | None, str] = {}
+    for role, data in zip(train_of(resource).datasets, datasets_of(resource), strict=True):
+        for number, record in rows_of(data, context):
+            digest = catalogue.digest_of(record["tools"]) if record.get("tools") else None
+            first.setdefault(digest, f"row {number:,} of {resource.node.inputs[role]}")
+    at, (learnt, *others) = ("spec", "train", "tools"), first
+    if others:
+        message = f"{' and '.join(list(first.values())[:2])} have different tools"
+        raise SoupError(
+            message, "give every row the same catalogue, or set `tools: full`", field=at
+        )
+    if learnt is None:
+        raise SoupError("the rows have no `tools` to learn", "remove `tools`", field=at)
+    return replace(base, tools=LearntTools(catalogue=learnt, shown=shown))
 
 
 def _variant(lora: Lora, config: dict[str, Any]) -> str | None:

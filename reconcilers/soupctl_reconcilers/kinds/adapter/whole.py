@@ -1,4 +1,4 @@
-"""`adapter/NAME/merged`: the adapter merged into its base, to be gated and then sealed."""
+"""`adapter/NAME/merged` or `/QUANTIZATION`: the adapter in its base, to be gated and sealed."""
 
 import shutil
 from collections.abc import Iterator, Mapping
@@ -19,21 +19,25 @@ from soupctl_reconcilers.contract import (
     Work,
     lineage,
 )
+from soupctl_reconcilers.contract.protocols import Preflighting
 from soupctl_reconcilers.contract.resource import Persistence
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
-from soupctl_reconcilers.releases.layout import CHAT_TEMPLATE
+from soupctl_reconcilers.releases.layout import CHAT_TEMPLATE, WHOLE_GGUF
 
 Whole = Resource[MergedSpec, AdapterOutputs]
 
 
-class WholeModelReconciler(Reconciler[MergedSpec, None, AdapterOutputs]):
+class WholeModelReconciler(Reconciler[MergedSpec, None, AdapterOutputs], Preflighting):
     schema = MergedSpec
 
     def expand(self, address: Address, spec: Any, catalog: Catalog) -> Iterator[Node[Any]]:
         """`spec` is the Adapter's."""
-        if merged := lineage.merged(catalog, address):
+        for whole in lineage.wholes(catalog, address):
             inputs = {"adapter": address, "model": spec.inputs["model"]}
-            yield Node(merged, MergedSpec(), inputs, persistence=Persistence.REUSABLE)
+            form = {} if whole.key == lineage.MERGED else {"quantization": whole.key}
+            yield Node(
+                whole, MergedSpec.model_validate(form), inputs, persistence=Persistence.REUSABLE
+            )
 
     def resolve(self, resource: Whole, context: Context) -> None:
         return None
@@ -55,13 +59,25 @@ class WholeModelReconciler(Reconciler[MergedSpec, None, AdapterOutputs]):
             Work.MERGE, f"into {resource.node.inputs['model']}", needs=("adapter", "model")
         )
 
+    def preflight(self, resource: Whole, facts: None, context: Context) -> None:
+        from soupctl_reconcilers.formats.gguf.model import require_quantizer
+
+        if resource.spec.quantization:
+            require_quantizer(resource.spec.quantization)
+
     def build(self, resource: Whole, facts: None, context: Context) -> Built:
+        from soupctl_reconcilers.formats.gguf.conversion import convert
         from soupctl_reconcilers.formats.merged import Merger
         from soupctl_reconcilers.formats.peft import read_adapter
 
         model, store = resource.input("model", ModelOutputs), context.store
-        base, files = open_base(model, context).folder, {}
         adapter = read_adapter(store.checkout(resource.input("adapter", AdapterOutputs).files))
+        if resource.spec.quantization:
+            with context.cache.scratch() as staged:
+                convert(model, staged, resource.spec.quantization, context, adapter)
+                files = {WHOLE_GGUF: store.put_file(staged)}
+            return Built(AdapterOutputs(digest=digest_json(files), files=files))
+        base, files = open_base(model, context).folder, {}
         shards = [name for name in model.files if name.endswith(".safetensors")]
         merger = Merger(adapter, (base / name for name in shards))
         for done, name in enumerate(model.files):

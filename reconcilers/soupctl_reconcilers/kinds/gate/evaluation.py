@@ -11,22 +11,32 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_reconcilers import migrations
 from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import Context
+from soupctl_reconcilers.contract.lineage import MERGED
+from soupctl_reconcilers.grading.constraints import Constraint
 from soupctl_reconcilers.grading.turns import Markers
 from soupctl_reconcilers.hardware import host
-from soupctl_reconcilers.kinds.gate import baseline, credit, prompt_search, rivals, scores
+from soupctl_reconcilers.kinds.gate import baseline, credit, prompt_search, rivals
 from soupctl_reconcilers.kinds.gate.lookup import Measurement, setting_of
 from soupctl_reconcilers.kinds.gate.nodes import execution_of, subject_of
 from soupctl_reconcilers.kinds.gate.sealed import Gate
-from soupctl_reconcilers.outputs import WEIGHTS, EnvironmentOutputs, ModelOutputs, Pin
+from soupctl_reconcilers.outputs import (
+    WEIGHTS,
+    AdapterOutputs,
+    EnvironmentOutputs,
+    ModelOutputs,
+    Pin,
+)
 from soupctl_reconcilers.outputs.gate import Readings, Score
 from soupctl_reconcilers.records.seen import Seen
+from soupctl_reconcilers.releases.layout import WHOLE_GGUF
 from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.responders.local import Local
-from soupctl_reconcilers.scoring import first_tokens, harness_tasks
+from soupctl_reconcilers.scoring import first_tokens, harness_tasks, scores
 from soupctl_reconcilers.scoring.analysis import analyse, slices
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Scored, Task
 from soupctl_reconcilers.sources import loaded
+from soupctl_reconcilers.store.builds import Build
 from soupctl_reconcilers.store.evidence import Evidence
 
 
@@ -47,6 +57,12 @@ class Evaluation:
             baseline.checkout(self.gate, due.baseline, self.model.digest, self.context)
         if preflight := METRICS[due.check.metric].preflight:
             preflight(task)
+        if (whole := self.gate.node.inputs.get(MERGED)) and whole.key != MERGED:
+            from soupctl_reconcilers.scoring.llama_server import require_program
+
+            require_program()
+        if due.constraint and due.is_constrained:
+            _require_guidable(task, due.constraint)
         if due.check.rival:
             self._try_the_rival(due, task)
 
@@ -105,11 +121,8 @@ class Evaluation:
         base: Score | None = None,
     ) -> Score:
         digest, folder = adapter or (None, None)
-        weights, metric, pool = self.base, METRICS[due.check.metric], due.pool
-        if digest and folder and not (folder / WEIGHTS).exists():
-            weights, folder = replace(weights, folder=folder, digest=digest), None
-        local = Local(weights, folder, task.progress, execution_of(self.gate))
-        model = self._models.setdefault(digest, local)
+        metric, pool = METRICS[due.check.metric], due.pool
+        model = self._models.setdefault(digest, self._model(due, who, digest, folder))
 
         def score(task: Task) -> Scored:
             rows = due.check.task or count(len(task.rows), "row")
@@ -122,14 +135,32 @@ class Evaluation:
                 seen = Seen(record for _, record in pool.training_rows(self.context))
                 return credit.as_the_base_where_seen(scored, of_the_base, seen)
             if due.baseline and digest == due.baseline.adapter:
-                versions = Versions(self.context.store)
-                seal = versions.stored(due.baseline.release, due.baseline.version)
-                build = versions.build_of(seal) if seal else None
+                build = self._build_of_the_baseline(due)
                 trained = build.training_data() if build else ()
                 scored = credit.marked_where_seen(scored, task, trained, self.context.store)
             return _above(scored, of_the_base) if metric.above_base else scored
 
         return self._stored_or_new(due, task, digest, model, [*filter(None, [digest])], score)
+
+    def _model(self, due: Measurement, who: str, digest: str | None, folder: Path | None) -> Local:
+        """Each adapter is prompted with as much of its tools as it was trained with."""
+        base, settings = self.base, (self.context.progress, execution_of(self.gate), due.constraint)
+        if who == "adapter":
+            base = replace(base, tools=self.gate.input("adapter", AdapterOutputs).tools)
+        elif who == "release" and (build := self._build_of_the_baseline(due)):
+            base = replace(base, tools=build.adapter.tools)
+        if not (digest and folder) or (folder / WEIGHTS).exists():
+            return Local(base, folder, *settings)
+        if (folder / WHOLE_GGUF).exists():
+            from soupctl_reconcilers.scoring.llama_server import GgufModel
+
+            return GgufModel(base, None, *settings, file=folder / WHOLE_GGUF)
+        return Local(replace(base, folder=folder, digest=digest), None, *settings)
+
+    def _build_of_the_baseline(self, due: Measurement) -> Build | None:
+        versions, baseline = Versions(self.context.store), due.baseline
+        seal = versions.stored(baseline.release, baseline.version) if baseline else None
+        return versions.build_of(seal) if seal else None
 
     def _try_the_rival(self, due: Measurement, task: Task) -> None:
         """Ask an endpoint one row. Its answer is kept, so that this costs nothing."""
@@ -198,7 +229,10 @@ class Evaluation:
             if is_alike and migrations.version_of(known) >= migrations.oldest_usable(task):
                 return known
         task = replace(task, loads=loaded.watch(self.context))
-        return self._record(due, key, task, score(task), sources, {})
+        is_llamacpp = type(model) is not Local
+        return self._record(
+            due, key, task, score(task), sources, {"device": "llama.cpp"} if is_llamacpp else {}
+        )
 
     def _record(
         self,
@@ -222,6 +256,15 @@ class Evaluation:
     @property
     def _pin(self) -> Pin:
         return self.gate.input("environment", EnvironmentOutputs).pins[host.platform_name()]
+
+
+def _require_guidable(task: Task, constraint: Constraint) -> None:
+    from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
+    from soupctl_reconcilers.llm.inference.guide import Guide, require_plain
+
+    rows, encoder = list(METRICS[task.check.metric].questions(task)), encoder_for(task.model)
+    require_plain([row for _, row in rows], [each for _, each in encode_rows(rows, encoder.prompt)])
+    Guide(constraint, encoder)
 
 
 def _for_the_probe(model: Local) -> dict[str, Any]:

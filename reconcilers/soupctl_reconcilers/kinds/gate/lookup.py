@@ -1,20 +1,23 @@
 """Fills in each check as far as its inputs, the lock and the store allow. It loads no model."""
 
+import json
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers import migrations
 from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.grading.constraints import Constraint, constraint_of
 from soupctl_reconcilers.grading.workspace_files import read_text
-from soupctl_reconcilers.kinds.gate import rivals, scores, trials
+from soupctl_reconcilers.kinds.gate import rivals, trials
 from soupctl_reconcilers.kinds.gate.nodes import subject_of
 from soupctl_reconcilers.kinds.gate.rows import Pool
 from soupctl_reconcilers.kinds.gate.sealed import Gate, is_a_return
 from soupctl_reconcilers.outputs import EnvironmentOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, CheckResult, Readings, Sample, Score
-from soupctl_reconcilers.scoring import harness_tasks
+from soupctl_reconcilers.scoring import harness_tasks, scores
 from soupctl_reconcilers.scoring.analysis import analyse
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.store.store import BlobError
@@ -27,6 +30,8 @@ class Measurement:
     """The text of the workspace file that the check names, if it names one."""
     baseline: Baseline | None
     """Only if this check compares with it."""
+    constraint: Constraint | None = None
+    """The adapter's `output`. Its base and its last release answer under that too."""
     pool: Pool | None = None
     sample: Sample | None = None
     key: str | None = None
@@ -41,7 +46,13 @@ class Measurement:
 
     def key_for(self, model: str, adapter: str | None) -> str:
         assert self.sample is not None
-        return scores.measurement_key(self.check, self.file, self.sample.digest, model, adapter)
+        key = scores.measurement_key(self.check, self.file, self.sample.digest, model, adapter)
+        is_bound = self.is_constrained and model != rivals.GROUP
+        return digest_json([key, json.dumps(self.constraint)]) if is_bound else key
+
+    @property
+    def is_constrained(self) -> bool:
+        return bool(self.constraint and METRICS[self.check.metric].score_answers)
 
     @property
     def rival_key(self) -> str:
@@ -61,7 +72,9 @@ class Measurement:
 def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Context) -> Measurement:
     """A verdict on record stands. What is about to be signed is taken anew, from the store."""
     file = read_text(context.root, check.file[1]) if check.file else ""
-    found = Measurement(check, file, None if check.max_drop_from_release is None else baseline)
+    constraint = constraint_of(gate.node.manifest("adapter", AdapterSpec), context.root)
+    compared = None if check.max_drop_from_release is None else baseline
+    found = Measurement(check, file, compared, constraint)
     if (pool := Pool.of(gate, check, context.store)) is None:
         return found
     found = replace(

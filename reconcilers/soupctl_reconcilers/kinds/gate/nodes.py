@@ -61,9 +61,14 @@ def nodes_for(
         is_advisory=catalog.spec(adapter, AdapterSpec).trial,
     )
     yield node
-    if merged := lineage.merged(catalog, adapter):
-        again = Address.of("gate", address.name, adapter.name, MERGED)
-        yield replace(node, address=again, inputs={**inputs, MERGED: merged})
+    for whole in lineage.wholes(catalog, adapter):
+        for index in (
+            i for i, check in enumerate(spec.checks) if check.task and whole.key != MERGED
+        ):
+            message = f"`lmEval` cannot score {whole}, which only llama.cpp can run"
+            raise SoupError(message, "release it as `merged`", field=("spec", "checks", index))
+        again = Address.of("gate", address.name, adapter.name, whole.key)
+        yield replace(node, address=again, inputs={**inputs, MERGED: whole})
 
 
 def subject_of(gate: AnyResource) -> AdapterOutputs | None:

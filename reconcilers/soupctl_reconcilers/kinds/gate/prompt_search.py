@@ -10,11 +10,11 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_json
 from soupctl_crds.rival import Optimize
 from soupctl_reconcilers.events import Cancelled
-from soupctl_reconcilers.kinds.gate import scores
 from soupctl_reconcilers.kinds.gate.rivals import Prompted, key_of
 from soupctl_reconcilers.records.record import Record, Row
 from soupctl_reconcilers.responders.endpoint import key_in
 from soupctl_reconcilers.responders.responder import Reply
+from soupctl_reconcilers.scoring import scores
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.metrics.metric import Task
 

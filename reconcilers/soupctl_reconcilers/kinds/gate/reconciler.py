@@ -39,22 +39,14 @@ from soupctl_reconcilers.contract.protocols import (
 from soupctl_reconcilers.grading.json_answers import schema_test
 from soupctl_reconcilers.grading.user_functions import require_function
 from soupctl_reconcilers.grading.workspace_files import read_text
-from soupctl_reconcilers.kinds.gate import (
-    baseline,
-    requests,
-    review,
-    rivals,
-    scores,
-    sealed,
-    trials,
-    verdict,
-)
+from soupctl_reconcilers.kinds.gate import baseline, requests, review, rivals, sealed, trials
 from soupctl_reconcilers.kinds.gate.evaluation import Evaluation
 from soupctl_reconcilers.kinds.gate.lookup import Measurement, look_up, with_readings
 from soupctl_reconcilers.kinds.gate.nodes import execution_of, nodes_for, subject_of
 from soupctl_reconcilers.kinds.gate.sealed import Gate
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.outputs.gate import Baseline, GateOutputs
+from soupctl_reconcilers.scoring import scores, verdict
 from soupctl_reconcilers.scoring.analysis import failures, regressions
 from soupctl_reconcilers.store.evidence import Evidence
 from soupctl_reconcilers.store.store import BlobError, Store

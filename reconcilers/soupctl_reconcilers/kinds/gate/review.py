@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers import migrations
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.kinds.gate import verdict
 from soupctl_reconcilers.kinds.gate.lookup import Measurement
 from soupctl_reconcilers.outputs.gate import Readings
 from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.scoring import verdict
 from soupctl_reconcilers.scoring.analysis import Rows, readings_of, summarise
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.store.evidence import Evidence

@@ -1,13 +1,15 @@
 """Puts an adapter into a release's format."""
 
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.bases import model_files
+from soupctl_reconcilers.bases import model_files, stops
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.contract.lineage import MERGED
 from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.formats import limits
-from soupctl_reconcilers.kinds.release import stops
+from soupctl_reconcilers.formats.gguf import conversion
+from soupctl_reconcilers.kinds.release.documents.contents import Contents
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.releases.layout import MODELFILE
 
 
 def objections(release: AnyResource, context: Context) -> list[str]:
@@ -17,14 +19,14 @@ def objections(release: AnyResource, context: Context) -> list[str]:
     if source.outputs is None:
         source = release.upstream.get("origin", source)
     shape = limits.Shape.of_input(source)
-    config = model_files.config_if_at_hand(release.known("model", ModelOutputs), context)
-    return [
-        f"{each}: release it as `peft`"
-        for each in limits.objections(release.spec.format, shape, config)
-    ]
+    model, format = release.known("model", ModelOutputs), release.spec.format
+    found = list(limits.objections(format, shape, model_files.config_if_at_hand(model, context)))
+    if format == "merged-gguf" and not found:
+        found += filter(None, [conversion.objection(model, context)])
+    return [f"{each}: release it as `peft`" for each in found]
 
 
-def files_of(release: AnyResource, context: Context) -> dict[str, str]:
+def files_of(release: AnyResource, contents: Contents, context: Context) -> dict[str, str]:
     """An exact conversion is read back and compared. A merged model has been gated as it is."""
     adapter, format = release.input("adapter", AdapterOutputs), release.spec.format
     if format == "peft":
@@ -32,9 +34,15 @@ def files_of(release: AnyResource, context: Context) -> dict[str, str]:
     if format == "merged":
         stopping = stops.generation_config(release.input("model", ModelOutputs), context)
         return release.input(MERGED, AdapterOutputs).files | stopping
+    if format == "merged-gguf":
+        text = _modelfile(release.input("model", ModelOutputs), contents, context)
+        return release.input(MERGED, AdapterOutputs).files | {
+            MODELFILE: context.store.put(text.encode())
+        }
     import numpy as np
 
-    from soupctl_reconcilers.formats import gguf, mlx
+    from soupctl_reconcilers.formats import mlx
+    from soupctl_reconcilers.formats.gguf import adapter as gguf
     from soupctl_reconcilers.formats.peft import read_adapter
 
     write, read = (gguf.write, gguf.read) if format == "gguf" else (mlx.write, mlx.read)
@@ -56,3 +64,11 @@ def files_of(release: AnyResource, context: Context) -> dict[str, str]:
                     f"`{layer}` did not read back from {format} as it was", "apply again"
                 )
         return {path.name: context.store.put_file(path) for path in sorted(folder.iterdir())}
+
+
+def _modelfile(model: ModelOutputs, contents: Contents, context: Context) -> str:
+    from soupctl_reconcilers.formats.gguf.modelfile import modelfile
+    from soupctl_reconcilers.kinds.release.documents.serving import serving
+
+    system = serving(contents, model, context).get("systemPrompt", {}).get("text")
+    return modelfile(conversion.vocabulary_of(model, context), model.template_args or {}, system)

@@ -1,24 +1,29 @@
 """What the store and the destinations hold of the version that a manifest asks for."""
 
+import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_crds.identity import short
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Context, Purpose, Resource
+from soupctl_reconcilers.grading.constraints import constraint_of
 from soupctl_reconcilers.kinds.release import converting, drift, vouching
 from soupctl_reconcilers.outputs import WEIGHTS, AdapterOutputs, ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases import copies
 from soupctl_reconcilers.releases.destinations.destination import Destination, Presence
 from soupctl_reconcilers.releases.destinations.schemes import open_destinations
-from soupctl_reconcilers.releases.layout import CURRENT
+from soupctl_reconcilers.releases.layout import CURRENT, SERVING
 from soupctl_reconcilers.releases.signing import signers
 from soupctl_reconcilers.releases.versions import Candidate, Versions
 from soupctl_reconcilers.store.builds import read_build
+from soupctl_reconcilers.store.store import BlobError
 
 Release = Resource[ReleaseSpec, ReleaseOutputs]
 
@@ -31,10 +36,13 @@ class Facts:
     planning: bool
     """As opposed to looking for drift, to which a pending seal is nothing."""
     versions: Versions
+    output: dict[str, Any] | None
+    """What its adapter's answers must be, as `serving.json` is to say it."""
     withdrawn: str | None = None
     """Words to say that this version is withdrawn, or the weights that it would have."""
     seal: Seal | None = None
     """This version as it was sealed before, whatever adapter that holds."""
+    has_another_output: bool = False
     inexpressible: list[str] = field(default_factory=list)
     """Words for each reason why a version that is still to be sealed cannot have its format."""
     occupied: list[str] = field(default_factory=list)
@@ -68,7 +76,9 @@ def gather_facts(release: Release, context: Context) -> Facts:
     signer, planning = declared_signer(spec, context.root), context.purpose is not Purpose.DRIFT
     locked = release.prior.outputs if release.prior else None
     versions = Versions.seen_from(context, [locked])
-    facts = Facts(signer, version, _is_dirty(release, context), planning, versions)
+    declared = release.upstream["adapter"].spec
+    output = constraint_of(declared, context.root) if isinstance(declared, AdapterSpec) else None
+    facts = Facts(signer, version, _is_dirty(release, context), planning, versions, output)
     if (
         locked
         and context.purpose is not Purpose.OFFLINE
@@ -85,6 +95,10 @@ def gather_facts(release: Release, context: Context) -> Facts:
     facts.seal = versions.find(name, version)
     if facts.seal is None:
         facts.inexpressible = converting.objections(release, context)
+    elif output and SERVING in facts.seal.files:
+        with suppress(BlobError):
+            sealed = json.loads(context.store.read(facts.seal.files[SERVING]))
+            facts.has_another_output = sealed.get("output") != output
     weights = facts.seal.weights if facts.seal else adapter.files[WEIGHTS] if adapter else None
     facts.withdrawn = versions.why_withdrawn(wanted := Candidate(name, version, weights))
     new = [place for place in spec.publish if not (locked and place in locked.destinations)]

@@ -1,6 +1,6 @@
 """Whether an adapter's gates could have stopped its release. If not, it is as good as ungated."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
@@ -39,3 +39,22 @@ def could_be_stopped(release: AnyResource) -> bool:
             if result.could_have_blocked(check) if result else check.may_block:
                 return True
     return False
+
+
+def lost_in_rounding(release: AnyResource) -> Iterator[str]:
+    """A threshold on the gain alone would pass a file that has kept only a little of it."""
+    form = release.spec.whole if release.spec.format == "merged-gguf" else None
+    for role in (each for each in release.roles("gate") if each.endswith(f"/{form}")):
+        gates = [release.known(each, GateOutputs) for each in (role.rpartition("/")[0], role)]
+        exact, rounded = (gate.checks if gate and all(gates) else [] for gate in gates)
+        for was, now in zip(exact, rounded, strict=True):
+            gain, loss = was.value - was.base_value, was.value - now.value
+            if (
+                "minGainOverBase" in now.thresholds
+                and now.severity != "warn"
+                and loss * gain > gain**2 / 2
+            ):
+                yield (
+                    f"as `{form}`, `{now.name}` goes from {was.value:.4g} to {now.value:.4g}, "
+                    "and so loses over half of its gain on the base: choose a finer `quantization`"
+                )

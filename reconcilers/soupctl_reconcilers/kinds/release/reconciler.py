@@ -89,9 +89,9 @@ class ReleaseReconciler(
             **grouped("ancestor", lineage.ancestors(catalog, released)),
             **grouped("dataset", (Address.of("dataset", c.dataset) for c in checks if c.dataset)),
         }
-        if spec.format == "merged":
-            inputs[MERGED] = Address.of("adapter", spec.adapter, MERGED)
-            inputs |= {f"gate/{gate.name}/{MERGED}": Address.of(gate, MERGED) for gate in gates}
+        if form := spec.whole:
+            inputs[MERGED] = Address.of("adapter", spec.adapter, form)
+            inputs |= {f"gate/{gate.name}/{form}": Address.of(gate, form) for gate in gates}
         require_exact_denials(spec.licenses, ("spec", "licenses"))
         _require_known_waivers(spec, [inputs[role] for role in inputs if is_licensed(role)])
         clean = ("adapter",) if spec.require_clean_tree else ()
@@ -178,6 +178,11 @@ class ReleaseReconciler(
                 for seal in filter(None, [seal])
                 if resource.spec.spdx and SPDX not in seal.files
             ),
+            *(
+                f"{seal.version} was sealed with another `output`: {_RAISE} to serve it so"
+                for seal in filter(None, [seal])
+                if facts.has_another_output
+            ),
             *(why.message for place, why in facts.unreachable.items() if place in facts.to_copy),
         ]
         proposal = _work(resource, facts, identity)
@@ -218,8 +223,9 @@ class ReleaseReconciler(
                 resource.input("model", ModelOutputs),
             )
             require_releasable(resource.node.inputs["adapter"], adapter, model, context)
-            contents = gather(resource, facts.version, facts.signer, store)
-            seal = sealing.seal(contents, converting.files_of(resource, context), model, context)
+            contents = gather(resource, facts.version, facts.signer, facts.output, store)
+            payload = converting.files_of(resource, contents, context)
+            seal = sealing.seal(contents, payload, model, context)
         if facts.seal and (facts.to_copy or resource.replace):
             self._take_in(resource.node, seal, context)
         if resource.replace:
@@ -342,6 +348,7 @@ def _refusals(resource: Release, facts: Facts) -> Iterator[Refusal]:
     conflicts = _conflicts(resource, seal) if seal else ()
     yield from Code.VERSION_TAKEN.because(*(f"{each}: {_RAISE}" for each in conflicts))
     yield from Code.INCOMPATIBLE.because(*facts.inexpressible)
+    yield from Code.CHECK_FAILED.because(*(() if seal else gating.lost_in_rounding(resource)))
     yield from Code.WITHDRAWN.because(*(() if seal else _withdrawn_ancestors(resource, facts)))
     for place in facts.occupied:
         yield Refusal(Code.OCCUPIED, f"{place}: {_RAISE}, or remove that one")
@@ -369,6 +376,8 @@ def _conflicts(resource: Release, seal: Seal) -> Iterator[str]:
         yield f"{adapter.address} would be trained again, but {seal.version} is published"
     if (seal.format or "peft") != resource.spec.format:
         yield f"version {seal.version} was released as `{seal.format or 'peft'}`"
+    elif seal.quantization and seal.quantization != resource.spec.whole:
+        yield f"version {seal.version} was released as `{seal.quantization}`"
 
 
 def _outputs(seal: Seal, spec: ReleaseSpec) -> ReleaseOutputs:

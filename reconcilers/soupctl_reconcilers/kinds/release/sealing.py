@@ -28,7 +28,9 @@ def seal(
     materials = bom.bill_of_materials(contents)
     files[layout.CARD] = store.put(card.model_card(contents).encode())
     files[layout.BOM] = store.put(_pretty(materials))
-    files[layout.SERVING] = store.put(_pretty(serving.serving(contents, model, context)))
+    files[layout.SERVING] = store.put(
+        _pretty(serving.serving(contents, model, context), keep_order=True)
+    )
     if contents.review.spec.spdx:
         files[layout.SPDX] = store.put(
             _pretty(spdx.from_cyclonedx(materials, contents.signer.label))
@@ -54,6 +56,7 @@ def seal(
         files=files,
         format=None if format == "peft" else format,
         converted_from=None if format == "peft" else contents.adapter.outputs.files,
+        quantization=contents.review.spec.whole if format == "merged-gguf" else None,
         signer=contents.signer,
         keeps=sorted({contents.record, *evidence}),
         waived=contents.review.waived,
@@ -61,5 +64,6 @@ def seal(
     return Versions(store).register(made)
 
 
-def _pretty(document: object) -> bytes:
-    return json.dumps(document, indent=2, sort_keys=True).encode() + b"\n"
+def _pretty(document: object, *, keep_order: bool = False) -> bytes:
+    """The order of a schema's properties is the one in which answers have them."""
+    return json.dumps(document, indent=2, sort_keys=not keep_order).encode() + b"\n"

@@ -31,7 +31,7 @@ def remember(directory: Directory, seal: Seal, found: probe.Fingerprint) -> None
     if any(found.base):
         base, spec = directory.base(seal), directory.spec
         weights = weights_of(base)
-        asked = short(digest_json([spec.type, spec.base, base.digest]))
+        asked = short(digest_json([spec.type, spec.base_setting, base.digest]))
         known = KnownBase(
             name=base.public_name, weights=weights, reading=found.base, tolerance=found.tolerance
         )

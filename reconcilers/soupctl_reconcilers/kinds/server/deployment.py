@@ -14,12 +14,12 @@ from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.disk.files import remove, staging, write_atomically
-from soupctl_reconcilers.kinds.server import bases, probe
+from soupctl_reconcilers.kinds.server import base_files, bases, probe
 from soupctl_reconcilers.kinds.server.directory import Directory
 from soupctl_reconcilers.kinds.server.replicas.llamacpp import LlamaCpp
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica, ReplicaError
 from soupctl_reconcilers.kinds.server.replicas.vllm import Sglang, Vllm
-from soupctl_reconcilers.outputs import Seal
+from soupctl_reconcilers.outputs import ModelOutputs, Seal
 from soupctl_reconcilers.releases import copies, publishing
 from soupctl_reconcilers.releases.destinations.copy import Copy
 from soupctl_reconcilers.releases.destinations.destination import Destination
@@ -37,16 +37,28 @@ def versioned(seal: Seal) -> str:
 
 class Deployment:
     def __init__(
-        self, spec: ServerSpec, name: str, context: Context, *, anew: bool = False
+        self,
+        spec: ServerSpec,
+        name: str,
+        context: Context,
+        models: Iterable[ModelOutputs] = (),
+        *,
+        anew: bool = False,
     ) -> None:
         """`anew` takes the replicas as they are, and forgets what was known of their base."""
-        self.name, self.context, self._anew = name, context, anew
+        self.name, self.context, self._models, self._anew = name, context, list(models), anew
         self.directory = Directory(spec, name, context.root)
         self.replicas = [TYPES[spec.type](url, self.directory) for url in spec.urls]
+
+    @property
+    def trial(self) -> str:
+        """Return a name that no gateway asks for."""
+        return f"{self.name}@_trial"
 
     def directory_faults(self, seal: Seal) -> list[str]:
         reread = self.context.purpose is not Purpose.PLAN
         faults = self.directory.faults(seal, self.context.cache, reread=reread)
+        faults = faults or [*filter(None, [base_files.fault(self.directory, seal, self.context)])]
         lacking = f"{self.directory.spec.dir} lacks the probe's record of {seal.version}"
         return faults or ([] if self._record(seal) else [lacking])
 
@@ -57,7 +69,7 @@ class Deployment:
             return f"{replica.url} does not list {name}"
         if posixpath.normpath(listed[name] or "") != self.directory.mounted(seal):
             return f"{replica.url} has loaded {name} from elsewhere"
-        if replica.has_another_base(name):
+        if replica.has_another_base(name, seal):
             return f"{replica.url} has {name} on another base"
         if (record := self._record(seal)) is None:
             return None
@@ -86,7 +98,11 @@ class Deployment:
         }
 
     def stage(self, seal: Seal, release: ReleaseSpec) -> bool:
-        """Put verified files in place, and return whether that was needed."""
+        """Put verified files and their base in place, and return whether that was needed."""
+        was_amiss = self._stage_files(seal, release)
+        return base_files.provide(self.directory, seal, self._models, self.context) or was_amiss
+
+    def _stage_files(self, seal: Seal, release: ReleaseSpec) -> bool:
         store, folder = self.context.store, self.directory.folder(seal)
         if withdrawn := self.directory.why_withdrawn(seal):
             raise DeployError(withdrawn, "put another version in its channel")
@@ -109,8 +125,8 @@ class Deployment:
         """Unless `anew`, it leaves alone a name that answers rightly already."""
         if not anew and self._record(seal) and not self.fault(replica, name, seal):
             return
-        trial = f"{self.name}@_trial"  # A new base must pass before it answers to a live name.
-        if self._record(seal) is None and name != trial and replica.has_another_base(name):
+        trial = self.trial  # A new base must pass before it answers to a live name.
+        if self._record(seal) is None and name != trial and replica.has_another_base(name, seal):
             try:
                 self.serve(replica, trial, seal)
             finally:
@@ -207,7 +223,7 @@ class Deployment:
                 remedy = "check its base; if that was changed on purpose, `--replace` this resource"
                 raise SoupError(f"{fault}, though it has just loaded it", remedy)
             return
-        with replica.bare() as bare:
+        with replica.bare(seal) as bare:
             base = probe.read(replica, bare, seal)
         is_known = self._require_its_base(replica, seal, base)
         replica.load(name, seal)
@@ -224,6 +240,8 @@ class Deployment:
 
     def _require_its_base(self, replica: Replica, seal: Seal, reading: probe.Reading) -> bool:
         """Raise if the replica is known to have another base. Return whether it has this one."""
+        if self.directory.spec.writes_bases_as:
+            return True
         wanted, known = self.directory.base(seal), bases.recognise(self.directory, reading)
         if bases.weights_of(wanted) in {each.weights for each in known.values()}:
             return True

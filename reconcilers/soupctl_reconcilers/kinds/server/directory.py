@@ -1,10 +1,11 @@
 """One release's part of a Server's `dir`.
 
-NAME/DIGEST/             a version's files, under the digest of its signature
-NAME/DIGEST.SETUP.json   what it answered when it was first loaded
-    _withdrawn/WEIGHTS       that these weights are withdrawn, for a checkout that does not know
-    _bases/                  how each base answers with no adapter
-    _locks/NAME              held while the release is deployed
+NAME/DIGEST/                   a version's files, under the digest of its signature
+NAME/DIGEST.SETUP.json         what it answered when it was first loaded
+NAME/DIGEST.SETUP.CHECKS.txt   why it failed the Server's gates; empty if it passed
+_withdrawn/WEIGHTS             that they are withdrawn, for a checkout that does not know
+_bases/                        the bases' GGUF files, and how each answers with no adapter
+_locks/NAME                    held while the release is deployed
 """
 
 import json
@@ -46,12 +47,21 @@ class Directory:
         return self.path / hex_of(seal.files[SIGNATURE])
 
     def record(self, seal: Seal) -> Path:
-        setup = short(digest_json([self.spec.type, self.spec.base]))
+        setup = short(digest_json([self.spec.type, self.spec.base_setting]))
         return self.folder(seal).with_suffix(f".{setup}.json")
 
     @property
     def bases(self) -> Path:
         return self.path.parent / "_bases"
+
+    def base_file(self, seal: Seal) -> Path:
+        """Return where soupctl writes its base."""
+        return self.bases / f"{hex_of(self.base(seal).digest)}.{self.spec.writes_bases_as}.gguf"
+
+    def mounted_base(self, seal: Seal) -> str:
+        if self.spec.base:
+            return self.root.joinpath(self.spec.base).absolute().as_posix()
+        return f"{posixpath.dirname(self._mount)}/{self.bases.name}/{self.base_file(seal).name}"
 
     def serving(self, seal: Seal) -> dict[str, Any]:
         """Return its `serving.json`, or nothing if its files are not here."""

@@ -13,7 +13,9 @@ from soupctl_crds.release import ReleaseSpec
 from soupctl_crds.server import ServerSpec
 from soupctl_reconcilers.bases.model_files import config_if_at_hand
 from soupctl_reconcilers.contract import Context, Purpose, Resource, Upstream
+from soupctl_reconcilers.formats.gguf import conversion
 from soupctl_reconcilers.formats.limits import EXPERTS, Shape, adapts_experts
+from soupctl_reconcilers.kinds.server import gating
 from soupctl_reconcilers.kinds.server.bases import weights_of
 from soupctl_reconcilers.kinds.server.deployment import TYPES, Deployment, versioned
 from soupctl_reconcilers.kinds.server.nodes import (
@@ -58,6 +60,8 @@ class Facts:
     is_recalled: bool = False
     """What answers to the stable name is withdrawn."""
     unknown: str | None = None
+    to_gate: list[Seal] = field(default_factory=list)
+    """The versions that are new to it. One that it goes back to must never wait for a gate."""
     notices: list[str] = field(default_factory=list)
     refusals: list[Refusal] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
@@ -97,7 +101,10 @@ def gather_facts(server: Server, context: Context) -> Facts:
     if CANARY in node.peers and CANARY not in roles:  # Its channel's manifest is broken.
         canary = was.canary
     notices = []
-    if seal and canary and _weights_of_base(seal, versions) != _weights_of_base(canary, versions):
+    bases = {
+        _weights_of_base(each, versions) for each in (seal, canary) if each and seal and canary
+    }
+    if canary and len(bases) > 1 and not node.spec.writes_bases_as:
         notices, canary = (
             [f"{versioned(canary)} is for another base, so it is no canary here"],
             None,
@@ -108,7 +115,7 @@ def gather_facts(server: Server, context: Context) -> Facts:
     facts = Facts(is_known, wanted, serving(was.seal, was.canary, was.percent), notices=notices)
     facts.is_worse = is_worse and wanted.canary is not None
     facts.is_urgent = bool(prior and is_known) and _is_urgent(server, was, facts, versions)
-    is_rebased = not prior or node.spec.base != prior.spec.base
+    is_rebased = not prior or node.spec.base_setting != prior.spec.base_setting
     new = [
         each
         for each in (wanted.seal, wanted.canary)
@@ -120,6 +127,12 @@ def gather_facts(server: Server, context: Context) -> Facts:
     if context.purpose is Purpose.OFFLINE or node.spec.suspend:
         return facts
     deployment = Deployment(node.spec, name, context)
+    if node.spec.gates:
+        journal, ends = versions.journal(node.peers[CHANNEL]), (wanted.seal, was.seal)
+        is_a_return = all(ends) and journal.came_before(*(each.version for each in ends if each))
+        facts.to_gate = [each for each in new if not (is_a_return and each == wanted.seal)]
+        known = (gating.failure_on_record(server, deployment, each) for each in facts.to_gate)
+        facts.refusals += Code.CHECK_FAILED.because(*(() if is_a_return else known))
 
     def is_withdrawn(version: str) -> bool:
         return bool(versions.why_withdrawn(Candidate(name, version)))
@@ -250,12 +263,14 @@ def _misfits(server: Server, seal: Seal | None, context: Context) -> Iterator[st
     if seal and (seal.format or "peft") != node.manifest("release", ReleaseSpec).format:
         yield f"`{kind}` cannot take {versioned(seal)}, which is `{seal.format or 'peft'}`"
     yield from (f"`{kind}` {words}" for words in TYPES[kind].objections(shape))
+    attested = Versions(context.store).base_of(seal) if seal else None
+    declared = model if model and (attested is None or attested.digest == model.digest) else None
+    if server.spec.writes_bases_as and (words := conversion.objection(declared, context)):
+        yield f"{words}: convert it yourself, and name that file as `base`"
     if server.spec.base and (base := context.root / server.spec.base).is_file():
-        from soupctl_reconcilers.formats.gguf import misfit
+        from soupctl_reconcilers.formats.gguf.adapter import misfit
 
-        attested = Versions(context.store).base_of(seal) if seal else None
-        is_declared = model and (attested is None or attested.digest == model.digest)
-        config = config_if_at_hand(model if is_declared else None, context)
+        config = config_if_at_hand(declared, context)
         yield from filter(None, [config and misfit(base, config)])
 
 

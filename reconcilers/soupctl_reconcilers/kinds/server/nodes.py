@@ -9,6 +9,7 @@ from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.gate import GateSpec
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec
@@ -19,7 +20,7 @@ from soupctl_reconcilers.kinds.server.deployment import TYPES
 from soupctl_reconcilers.releases.channels.membership import judging, releases_of, selected
 
 CHANNEL, CANARY, MONITOR = "channel", "canary", "monitor"
-ORIGIN, MODEL = "origin", "model"
+ORIGIN, MODEL, GATE = "origin", "model", "gate"
 _MONITOR_FIELD = ("spec", "canary", "monitor")
 
 
@@ -69,6 +70,9 @@ def _node(
     with suppress(BrokenManifestError):
         peers[MODEL] = catalog.spec(adapter, AdapterSpec).inputs[MODEL]
         inputs[ORIGIN] = lineage.origin(catalog, adapter)
+        for gate in spec.gates:
+            manifests[f"{GATE}/{gate}"] = _gate(gate, adapter, catalog)
+            peers[f"{GATE}/{gate}"] = Address.of("gate", gate, adapter.name)
     return Node(
         address,
         spec.model_copy(update={"releases": (name,)}),
@@ -78,6 +82,23 @@ def _node(
         stands_alone=True,
         is_watched=True,
     )
+
+
+def _gate(name: str, adapter: Address, catalog: Catalog) -> GateSpec:
+    """The server's answers are graded on the rows, and against the base, that it has scored."""
+    from soupctl_reconcilers.scoring.metrics import METRICS
+
+    at, spec = ("spec", "gates"), catalog.spec(Address.of("gate", name), GateSpec)
+    if name not in catalog.spec(adapter, AdapterSpec).gates:
+        raise SoupError(
+            f"`{name}` is no gate of {adapter}", "add it to that one's `gates`", field=at
+        )
+    for check in (each for each in spec.checks if not METRICS[each.metric].score_answers):
+        message = f"a server gives only answers, and check `{check.name}` needs `{check.metric}`"
+        raise SoupError(
+            message, "move that check to a gate that the Server does not name", field=at
+        )
+    return spec
 
 
 def _refuse_rivals(address: Address, spec: ServerSpec, catalog: Catalog) -> None:

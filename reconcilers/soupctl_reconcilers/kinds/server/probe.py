@@ -14,6 +14,7 @@ from soupctl_crds.metrics import TRAITS
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.outputs import Data, GateOutputs, Seal
 from soupctl_reconcilers.records.record import Row
+from soupctl_reconcilers.responders import served
 from soupctl_reconcilers.scoring import first_tokens
 from soupctl_reconcilers.scoring.metrics.metric import with_answer
 from soupctl_reconcilers.store.evidence import Evidence
@@ -57,7 +58,7 @@ def distance(recorded: Reading, found: Reading) -> float:
 def read(replica: Replica, model: str, seal: Seal, at_once: int = 1) -> Reading:
     serving = replica.directory.serving(seal)
     prompts = first_tokens.prompts(as_chat=bool(serving.get("chatTemplate", True)))
-    options = replica.decoding(serving) | dict(replica.options)
+    options = served.decoding(replica.directory.spec.type, serving) | dict(replica.options)
     with replica.asking(model, options) as endpoint, ThreadPoolExecutor(at_once) as pool:
         return list(pool.map(endpoint.first_token, prompts))
 
@@ -89,11 +90,11 @@ def answers_as_gated(
     """
     evidence = list(_evidence(replica.directory.gates(seal), store))
     if rows := list(islice(_gated_answers(evidence), _SAMPLE)):
-        options = replica.decoding(replica.directory.serving(seal))
+        options = served.fields(replica.directory.spec.type, replica.directory.serving(seal))
         with replica.asking(replica.model(name), options) as endpoint:
             given = endpoint.answers([row for row, _ in rows], _TOKENS)
         pairs = zip(given, rows, strict=True)
-        alike = [bool(said.text) and gated.startswith(said.text) for said, (_, gated) in pairs]
+        alike = [_begins_with(gated, said.text) for said, (_, gated) in pairs]
     else:
         recorded = next(filter(None, (each.header.get(first_tokens.KEY) for each in evidence)), ())
         alike = list(map(first_tokens.begins_alike, recorded, found.reading))
@@ -101,6 +102,11 @@ def answers_as_gated(
         message = f"{replica.url}: {name} gives only {sum(alike)} of {len(alike)} answers as gated"
         raise SoupError(message, "check its base model and its chat template")
     return bool(alike)
+
+
+def _begins_with(gated: str, said: str) -> bool:
+    """Under a schema, each server has its own rules for white space."""
+    return bool(said) and "".join(gated.split()).startswith("".join(said.split()))
 
 
 def _evidence(gates: Iterable[GateOutputs], store: Store) -> Iterator[Evidence]:

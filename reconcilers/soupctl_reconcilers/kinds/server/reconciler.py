@@ -25,12 +25,13 @@ from soupctl_reconcilers.contract import (
 )
 from soupctl_reconcilers.contract.proposal import Holding
 from soupctl_reconcilers.contract.protocols import Detaching, Live, Observing
+from soupctl_reconcilers.kinds.server import gating
 from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
 from soupctl_reconcilers.kinds.server.facts import Facts, Server, gather_facts, names_of
 from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, ORIGIN, named_version, nodes_of
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.kinds.server.routes import RouteFile
-from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
+from soupctl_reconcilers.outputs import ChannelOutputs, ModelOutputs, Outputs, Seal
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.releases.versions import Candidate, Versions
 
@@ -76,7 +77,7 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         return {
             "version": served if facts.is_known else None,
             "setup": digest_json(
-                [spec.type, sorted(spec.urls), spec.dir, spec.mount_path, spec.base]
+                [spec.type, sorted(spec.urls), spec.dir, spec.mount_path, spec.base_setting]
             ),
         }
 
@@ -154,11 +155,9 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             deployment.stage(each, release)
             if resource.replace:
                 deployment.directory.record(each).unlink(missing_ok=True)
-        if (canary := served.canary) and (
-            failures := deployment.at_each(
-                deployment.replicas, lambda r: deployment.serve(r, versioned(canary), canary)
-            )
-        ):
+        if seal in facts.to_gate:
+            gating.require_pass(resource, deployment, seal)
+        if (canary := served.canary) and (failures := _try(resource, deployment, canary, facts)):
             _require(failures if seal == previous else [])
             context.progress.note(f"going on without its canary: {failures[0].message}")
             served = served.model_copy(update={"canary": None, "percent": None})
@@ -218,7 +217,21 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
 
 
 def _deployment(resource: Server, context: Context) -> Deployment:
-    return Deployment(resource.spec, resource.node.address.key, context, anew=resource.replace)
+    models = (each for each in resource.peers.values() if isinstance(each, ModelOutputs))
+    name = resource.node.address.key
+    return Deployment(resource.spec, name, context, models, anew=resource.replace)
+
+
+def _try(resource: Server, deployment: Deployment, canary: Seal, facts: Facts) -> list[Diagnostic]:
+    """Gate a canary if it is new, and load it on every replica. Return what failed."""
+    try:
+        if canary in facts.to_gate:
+            gating.require_pass(resource, deployment, canary)
+    except SoupError as error:
+        return list(error.diagnostics)
+    return deployment.at_each(
+        deployment.replicas, lambda each: deployment.serve(each, versioned(canary), canary)
+    )
 
 
 def _is_to_move(held: Outputs | None, version: str | None) -> bool:

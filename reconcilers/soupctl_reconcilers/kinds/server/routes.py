@@ -16,10 +16,10 @@ from soupctl_crds.server import Routes
 from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.disk.files import write_atomically
 from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
-from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.outputs import Seal
 from soupctl_reconcilers.outputs.server import ServerOutputs
 from soupctl_reconcilers.records.logs import at_path
+from soupctl_reconcilers.responders.served import fields as request_fields
 
 _MOST_BYTES = 4 << 20
 _NO_TEXT_IN_1_1 = re.compile(r"y|n|yes|no|on|off|[-+.\d][\w:.+-]*", re.IGNORECASE)
@@ -85,7 +85,7 @@ class RouteFile:
                         "api_base": f"{replica.url}/v1",
                         "api_key": f"os.environ/{variable}" if variable else "none",
                         "weight": weight,
-                        **self._decoding(replica, seals[arm]),
+                        **self._decoding(seals[arm]),
                     },
                     "model_info": {"soupctl": f"{self._server}/{name}"},
                 }
@@ -113,9 +113,10 @@ class RouteFile:
         }
         return [rewrite] if arms else []
 
-    def _decoding(self, replica: Replica, seal: Seal) -> dict[str, Any]:
-        serving = self._deployment.directory.serving(seal)
-        return {"extra_body": fields} if (fields := replica.decoding(serving)) else {}
+    def _decoding(self, seal: Seal) -> dict[str, Any]:
+        directory = self._deployment.directory
+        fields = request_fields(directory.spec.type, directory.serving(seal))
+        return {"extra_body": fields} if fields else {}
 
 
 def _yaml() -> YAML:

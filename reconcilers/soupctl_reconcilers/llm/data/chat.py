@@ -43,7 +43,7 @@ class Chat:
     def turns(self, record: Record) -> list[tuple[str, str]]:
         """Each trained turn as the prompt that a server would build for it, and the answer up to
         and including its stop token."""
-        messages, tools = _conversation(record), record.get("tools") or None
+        messages, tools = _conversation(record), self.template.carried(record.get("tools"))
         if self._takes_reasoning:
             messages = list(map(self._in_parts, messages))
         ends = [i for i, message in enumerate(messages, 1) if is_trained(message)]

@@ -14,6 +14,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.records import catalogue
 from soupctl_reconcilers.records.record import Message, ToolCall
 
 QUESTION, TEXT, THOUGHT = "Soupctlquestion", "Soupctltext", "Soupctlthought"
@@ -64,13 +65,22 @@ class Template:
                 "the model has no chat template", "supply one with `Model.spec.chatTemplate`"
             )
         self.tokenizer, self.arguments = tokenizer, base.template_args
-        self._given = base.chat_template
+        self._given, self._learnt = base.chat_template, base.tools
         for name in self.arguments:
             if not self.reads(name):
                 raise SoupError(
                     f"the chat template has no variable `{name}`, so it would have no effect",
                     "remove it from `Model.spec.templateArgs`",
                 )
+
+    def carried(self, tools: Tools) -> Tools:
+        """Return as much of a row's tools as its prompt is to have."""
+        if not (tools and self._learnt):
+            return tools or None
+        if catalogue.digest_of(tools) != self._learnt.catalogue:
+            problem = "the tools are not the catalogue that the adapter learns"
+            raise UnusableRowError(problem, "give every row the same `tools`, or set `tools: full`")
+        return catalogue.abridged(tools, self._learnt.shown) or None
 
     def source(self, tools: Tools = None) -> str:
         """A model may have a second template for conversations with tools."""

@@ -1,6 +1,5 @@
 """Decoding of batches of prompts: greedy for gates, sampled for GRPO."""
 
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.data.collator import Layout, forward
 from soupctl_reconcilers.llm.data.prefix_tree import Nodes, Tree, forest
 from soupctl_reconcilers.llm.data.sequence import Ids, shared_length
-from soupctl_reconcilers.llm.inference.slots import Slots
+from soupctl_reconcilers.llm.inference.slots import Slots, cache_argument, with_cache
 from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.memory.footprint import DECODED_TOKENS
 
@@ -44,12 +43,15 @@ class Decoder:
     """It is told how many answers are finished."""
     choose: Callable[[Tensor], Tensor] = greedy
     """From each row's logits to its next token."""
+    narrow: Callable[[Tensor, Sequence[Sequence[int]]], Tensor] | None = None
+    """From the logits and the answers so far to the logits to choose by."""
+
+    def next_tokens(self, logits: Tensor, answers: Callable[[], Sequence[Sequence[int]]]) -> Tensor:
+        return self.choose(self.narrow(logits, answers()) if self.narrow else logits)
 
     def decode(self, prompts: Sequence[Ids]) -> list[list[int]]:
         """The new tokens of each prompt, with the stop token if one came."""
-        # Remote code written for an older transformers would swallow `cache` unread.
-        takes_cache = "cache" in inspect.signature(self.model.forward).parameters
-        refills = self.layout == "prefix-tree" and takes_cache
+        refills = self.layout == "prefix-tree" and bool(cache_argument(self.model))
         refills &= "tree-decoding" in in_use(self.model)
         lengths = [len(prompt) + self.max_new_tokens for prompt in prompts]
         answers: dict[int, list[int]] = {}
@@ -69,9 +71,10 @@ class Decoder:
     def _padded(self, prompts: Sequence[Ids], pause: Callable[[int], None]) -> list[list[int]]:
         """transformers' own loop, for the models that cannot take a tree."""
 
-        def only_the_chosen(_: Tensor, scores: Tensor) -> Tensor:
+        def only_the_chosen(so_far: Tensor, scores: Tensor) -> Tensor:
             pause(0)
-            return torch.full_like(scores, -torch.inf).scatter(1, self.choose(scores)[:, None], 0)
+            chosen = self.next_tokens(scores, so_far[:, width:].tolist)
+            return torch.full_like(scores, -torch.inf).scatter(1, chosen[:, None], 0)
 
         width = max(map(len, prompts))
         ids = np.stack([np.pad(prompt, (width - len(prompt), 0)) for prompt in prompts])
@@ -113,7 +116,7 @@ class _Batch:
             self._read(Tree.of([first[:trunk]], [0]), shared)
         for tree in forest(self._prompts, machine.pack_tokens()):
             read = DynamicCache((layer.keys, layer.values) for layer in shared.layers)
-            tokens = self._decoder.choose(self._read(tree, read)).tolist()
+            tokens = self._next(self._read(tree, read), tree.members)
             slots = slots or Slots(self._model, read, trunk, len(self._rows), width)
             members = zip(tree.members, tree.paths, tokens, strict=True)
             self._seat(
@@ -126,11 +129,15 @@ class _Batch:
             self._step(slots)
         return self._answers
 
+    def _next(self, logits: Tensor, rows: Sequence[int]) -> list[int]:
+        chosen = self._decoder.next_tokens(logits, lambda: [self._answers[row] for row in rows])
+        return list(chosen.tolist())
+
     def _read(self, tree: Tree, cache: Cache) -> Tensor:
         """The logits after each of its prompts. The nodes that `cache` holds are not read again."""
         self._pause(self._finished)
         known = cache.get_seq_length()
-        inputs = tree.inputs(self._model, known) | {"cache": cache, "use_cache": True}
+        inputs = tree.inputs(self._model, known) | with_cache(self._model, cache)
         ends = machine.upload([path[-1] - known for path in tree.paths], self._model.device)
         logits: Tensor = forward(self._model, inputs, ends).logits[0]
         return logits
@@ -160,7 +167,7 @@ class _Batch:
         self._pause(self._finished)
         rows = [row for row in self._rows if row is not None]
         logits = slots.step([self._answers[row][-1] for row in rows], list(map(self._cached, rows)))
-        for slot, token in enumerate(self._decoder.choose(logits).tolist()):
+        for slot, token in enumerate(self._next(logits, rows)):
             if not self._goes_on(rows[slot], token):
                 self._rows[slot] = None
 

@@ -103,7 +103,8 @@ class ResponseParser:
 
 @lru_cache(maxsize=4)
 def parser_for(base: Base) -> ResponseParser:
-    return ResponseParser(encoder_for(base))
+    """It learns from made-up tools, which are in no catalogue."""
+    return ResponseParser(encoder_for(replace(base, tools=None)))
 
 
 def _trls_response_templates() -> list[Json]:

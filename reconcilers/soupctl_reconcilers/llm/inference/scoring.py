@@ -11,6 +11,7 @@ from transformers import PreTrainedModel
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.execution import Execution, Offload
 from soupctl_reconcilers.events import Cancelled, Progress
+from soupctl_reconcilers.grading.constraints import Constraint
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
@@ -44,10 +45,11 @@ class Scorer:
         adapter: Path | None,
         precision: machine.Precision | None = None,
         execution: Execution | None = None,
+        constraint: Constraint | None = None,
     ) -> None:
         """Of `execution` it heeds `offload` and `memoryGb`."""
         self._base, self._adapter, self._execution = base, adapter, execution or Execution()
-        self.device = machine.device()
+        self._constraint, self.device = constraint, machine.device()
         self.precision = precision or machine.precision("auto")
 
     @quiet()
@@ -143,7 +145,8 @@ class Scorer:
 
         limit = max(1, min(limit, self._context - len(prompt.ids)))
         layout = self._layout([(1, len(prompt.ids) + limit)])
-        Decoder(self.model, layout, limit, stops, choose=choose).decode([prompt.ids])
+        narrow = self._narrow([record], [prompt])
+        Decoder(self.model, layout, limit, stops, choose=choose, narrow=narrow).decode([prompt.ids])
         flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
         return answer
 
@@ -163,6 +166,16 @@ class Scorer:
             likeliest = self.model(batch, use_cache=False).logits[0, -1].topk(most).indices.tolist()
             found.append([(token, self._encoder.decode([token])) for token in likeliest])
         return found
+
+    def _narrow(
+        self, records: Sequence[Record], prompts: Sequence[Prompt]
+    ) -> Callable[[torch.Tensor, Sequence[Sequence[int]]], torch.Tensor] | None:
+        if self._constraint is None:
+            return None
+        from soupctl_reconcilers.llm.inference.guide import Guide, require_plain
+
+        require_plain(records, prompts)
+        return Guide(self._constraint, self._encoder).narrow
 
     def _placement(self) -> tuple[Offload, bool]:
         if is_saved_quantized(self._base):
@@ -192,7 +205,8 @@ class Scorer:
             _stop_if_asked(progress)
             progress.advance("generate", finished, len(rows))
 
-        decoder = Decoder(self.model, layout, limit, self._encoder.stops, report)
+        narrow = self._narrow([record for _, record in rows], [each for _, each in prompts])
+        decoder = Decoder(self.model, layout, limit, self._encoder.stops, report, narrow=narrow)
         outputs = decoder.decode([prompt.ids for _, prompt in prompts])
         progress.advance("generate", len(rows), len(rows))
         parser = parser_for(self._base)

@@ -1,7 +1,9 @@
 """The keys and values of a batch whose rows come and go."""
 
-from collections.abc import Sequence
-from functools import cached_property, partial
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +14,23 @@ from soupctl_reconcilers.llm.data.prefix_tree import Nodes
 from soupctl_reconcilers.llm.kernels import graphs, in_use, withdraw
 from soupctl_reconcilers.llm.kernels.attention import additive
 from soupctl_reconcilers.llm.machine import upload
+
+
+def cache_argument(model: PreTrainedModel) -> str | None:
+    """Return the name under which it takes a cache. A model's own code may expect an older kind."""
+    own = model.get_base_model() if hasattr(model, "get_base_model") else model
+    if "cache" in _arguments(own.__class__.forward):
+        return "cache"
+    return "past_key_values" if type(own).__module__.startswith("transformers.") else None
+
+
+def with_cache(model: PreTrainedModel, cache: Cache) -> dict[str, Any]:
+    return {str(cache_argument(model)): cache, "use_cache": True}
+
+
+@lru_cache
+def _arguments(forward: Callable[..., Any]) -> set[str]:
+    return set(inspect.signature(forward).parameters)
 
 
 class Slots:
@@ -76,8 +95,7 @@ class Slots:
             input_ids=tokens[:, None],
             position_ids=positions[:, None],
             attention_mask=additive(visible, self._model.dtype),
-            cache=Cache(layers=layers),
-            use_cache=True,
+            **with_cache(self._model, Cache(layers=layers)),
         ).logits
         return logits[:, -1]
 

@@ -216,7 +216,7 @@ def _artifact(upload: Upload) -> tuple[bytes, Manifest]:
     config = canonical(
         {
             "descriptor": {"name": seal.name, "version": seal.version},
-            "config": {"format": "gguf" if seal.format == "gguf" else "safetensors"},
+            "config": {"format": "gguf" if "gguf" in str(seal.format) else "safetensors"},
             "modelfs": {"type": "layers", "diffIds": [layer.digest for layer in layers]},
         }
     )

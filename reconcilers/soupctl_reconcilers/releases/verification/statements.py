@@ -141,6 +141,7 @@ def _attested(files: dict[str, str], predicates: dict[str, Any], signer: Signer)
         version=release["version"],
         adapter=digest_json(adapter),
         format=converted,
+        quantization=release.get("quantization"),
         converted_from=adapter if converted else None,
         files=files,
         signer=signer,

@@ -51,6 +51,8 @@ class Task:
     """Runs the workspace's code, and notes the files that it loads."""
     definition: Path | None = None
     """For a task of the harness: its file."""
+    limit: int | None = None
+    """The most tokens in an answer, where an earlier scoring has settled that."""
 
     @property
     def model(self) -> Base:
@@ -78,6 +80,8 @@ class Task:
 
     def token_limit(self, rows: Sequence[Row], at_least: int) -> int:
         """Raise if the chat template cannot render the rows."""
+        if self.limit:
+            return self.limit
         from soupctl_reconcilers.llm.data.encoder import encode_rows, encoder_for
 
         prompts = encode_rows(rows, encoder_for(self.model).prompt)

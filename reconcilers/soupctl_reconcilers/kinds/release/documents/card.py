@@ -24,7 +24,7 @@ def model_card(contents: Contents) -> str:
 
 def _front_matter(contents: Contents) -> list[str]:
     base, format = contents.model.repository, contents.review.spec.format
-    relation = "finetune" if format == "merged" else "adapter"
+    relation = "finetune" if format.startswith("merged") else "adapter"
     return [
         "---",
         f"library_name: {'transformers' if format == 'merged' else format}",
@@ -183,6 +183,7 @@ def _converted(contents: Contents) -> list[str]:
         "gguf": f"llama-server --model BASE.gguf --lora {layout.GGUF}",
         "mlx": f"mlx_lm.generate --model {base} --adapter-path . --prompt Hello",
         "merged": 'vllm serve "$PWD"',
+        "merged-gguf": f"ollama create {contents.name}\nllama-server --model {layout.WHOLE_GGUF}",
     }[contents.review.spec.format]
     return ["## Use", "", "```sh", command, "```"]
 

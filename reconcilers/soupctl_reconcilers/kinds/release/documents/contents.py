@@ -63,6 +63,7 @@ class Contents:
     """It has no gates, or none that could have failed."""
     signer: Signer
     review: Review
+    output: dict[str, Any] | None
 
     @property
     def lineage(self) -> list[Stage]:
@@ -82,7 +83,9 @@ class Contents:
         return Pin.model_validate(pin) if pin else None
 
 
-def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> Contents:
+def gather(
+    release: AnyResource, version: str, signer: Signer, output: dict[str, Any] | None, store: Store
+) -> Contents:
     """Inputs are described as they were at the build, and licences as they are declared now."""
     record = release.upstream["adapter"].build
     assert record is not None
@@ -111,6 +114,7 @@ def gather(release: AnyResource, version: str, signer: Signer, store: Store) -> 
         ungated=not gating.could_be_stopped(release),
         signer=signer,
         review=reviewed,
+        output=output,
     )
 
 

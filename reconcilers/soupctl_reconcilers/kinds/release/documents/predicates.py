@@ -60,6 +60,7 @@ def _release(contents: Contents) -> dict[str, Any]:
         "version": contents.version,
         "formatVersion": layout.FORMAT_VERSION,
         **({} if (format := contents.review.spec.format) == "peft" else {"format": format}),
+        **({"quantization": contents.review.spec.whole} if format == "merged-gguf" else {}),
     }
 
 

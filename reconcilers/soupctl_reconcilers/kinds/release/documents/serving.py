@@ -5,9 +5,9 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.bases import model_files
+from soupctl_reconcilers.bases.stops import decoding, stop_tokens
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.kinds.release.documents.contents import Contents
-from soupctl_reconcilers.kinds.release.stops import decoding, stop_tokens
 from soupctl_reconcilers.outputs import ModelOutputs
 from soupctl_reconcilers.releases import layout
 from soupctl_reconcilers.store.store import BlobError
@@ -17,7 +17,7 @@ from soupctl_reconcilers.store.training_rows import shared_prompt
 def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[str, Any]:
     """`model` is the base as this workspace has it, with the place of its files."""
     disclose = contents.review.spec.disclose_prompt
-    document = {
+    document: dict[str, Any] = {
         "formatVersion": layout.FORMAT_VERSION,
         "chatTemplate": _template(model, context),
         "templateArgs": model.template_args or {},
@@ -25,6 +25,10 @@ def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[s
     }
     if overrides := decoding(model, context):
         document["decoding"] = overrides
+    if contents.output:
+        document["output"] = contents.output
+    if learnt := contents.adapter.outputs.tools:
+        document["toolsInPrompts"] = learnt.shown
     try:
         system, tools = shared_prompt(contents.adapter.build, context.store)
     except BlobError:

@@ -26,15 +26,14 @@ class LlamaCpp(Replica):
     format = "gguf"
     options: ClassVar[Mapping[str, Any]] = {"cache_prompt": False, "grammar": 'root ::= "a"'}
     """The probabilities are those before the grammar, which keeps half a character from failing."""
-    spellings: ClassVar[Mapping[str, str]] = {"repetitionPenalty": "repeat_penalty", "stop": "stop"}
 
     def listed(self) -> dict[str, str | None]:
         return {
             name: path and posixpath.dirname(path) for name, path in self._given("--lora").items()
         }
 
-    def has_another_base(self, name: str) -> bool:
-        return self._given("--model").get(name) not in (None, self._base)
+    def has_another_base(self, name: str, seal: Seal) -> bool:
+        return self._given("--model").get(name) not in (None, self.directory.mounted_base(seal))
 
     def load(self, name: str, seal: Seal) -> None:
         """A section that changes has its process restarted. Any other is stopped by name."""
@@ -45,7 +44,8 @@ class LlamaCpp(Replica):
             if CHAT_TEMPLATE in seal.files
             else {}
         )
-        self._set(name, {"lora": f"{folder}/{GGUF}", **template})
+        base = self.directory.mounted_base(seal)
+        self._set(name, {"model": base, "lora": f"{folder}/{GGUF}", **template})
         if is_listed:
             self._stop(name)
         if self.listed().get(name) != folder:
@@ -56,17 +56,13 @@ class LlamaCpp(Replica):
         self._set(name, None)
 
     @contextmanager
-    def bare(self) -> Iterator[str]:
+    def bare(self, seal: Seal) -> Iterator[str]:
         name = f"{self.directory.name}@_base"
-        self._set(name, {})
+        self._set(name, {"model": self.directory.mounted_base(seal)})
         try:
             yield name
         finally:
             self._set(name, None)
-
-    @property
-    def _base(self) -> str:
-        return self.directory.root.joinpath(str(self.directory.spec.base)).absolute().as_posix()
 
     def _given(self, option: str) -> dict[str, str | None]:
         """Map each name to the value of one of its process's options."""
@@ -89,7 +85,7 @@ class LlamaCpp(Replica):
 
     def _set(self, name: str, settings: Mapping[str, str] | None) -> None:
         presets = self.directory.path.parent / PRESETS
-        set_section(presets, name, None if settings is None else {"model": self._base, **settings})
+        set_section(presets, name, settings)
         self.cards("?reload=1")
 
 

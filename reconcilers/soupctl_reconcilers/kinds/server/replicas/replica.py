@@ -28,11 +28,6 @@ class Replica(ABC):
     format: ClassVar[Format] = "peft"
     options: ClassVar[Mapping[str, Any]] = {}
     """For each request of log-probabilities."""
-    spellings: ClassVar[Mapping[str, str]] = {
-        "repetitionPenalty": "repetition_penalty",
-        "stopTokenIds": "stop_token_ids",
-    }
-    """Its fields for the keys under `decoding` in `serving.json`."""
 
     def __init__(self, url: str, directory: Directory) -> None:
         self.url, self.directory = url, directory
@@ -54,17 +49,11 @@ class Replica(ABC):
     def unload(self, name: str) -> None: ...
 
     @abstractmethod
-    def bare(self) -> AbstractContextManager[str]:
-        """Give the model to ask for, to be answered with no adapter."""
+    def bare(self, seal: Seal) -> AbstractContextManager[str]:
+        """Give the model to ask for, to be answered by that version's base with no adapter."""
 
-    def decoding(self, serving: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the fields that a request needs, to be decoded as the gates did it."""
-        arguments, overrides = serving.get("templateArgs"), serving.get("decoding", {})
-        fields = {name: overrides[key] for key, name in self.spellings.items() if key in overrides}
-        return fields | ({"chat_template_kwargs": arguments} if arguments else {})
-
-    def has_another_base(self, name: str) -> bool:
-        """Return whether the name is set up with another base than the manifest's."""
+    def has_another_base(self, name: str, seal: Seal) -> bool:
+        """Return whether the name is set up with another base than that version is to have."""
         return False
 
     def model(self, name: str) -> str:

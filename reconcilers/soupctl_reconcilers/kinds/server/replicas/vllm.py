@@ -40,7 +40,7 @@ class Vllm(Replica):
         self.call("POST", "/v1/unload_lora_adapter", {"lora_name": name})
 
     @contextmanager
-    def bare(self) -> Iterator[str]:
+    def bare(self, seal: Seal) -> Iterator[str]:
         yield self._base
 
     def _require_supported(self) -> None:

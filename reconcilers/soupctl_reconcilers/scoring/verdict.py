@@ -9,7 +9,6 @@ from typing import Any, Literal
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_crds.rival import Rival
-from soupctl_reconcilers.kinds.gate import scores
 from soupctl_reconcilers.outputs.gate import (
     SIGNIFICANCE,
     Baseline,
@@ -20,6 +19,7 @@ from soupctl_reconcilers.outputs.gate import (
     Readings,
     Sample,
 )
+from soupctl_reconcilers.scoring import scores
 from soupctl_reconcilers.scoring.metrics import METRICS
 from soupctl_reconcilers.scoring.statistics import LEVEL, Scale, interval
 

@@ -66,7 +66,21 @@ def is_stored(store: Store, key: str, score: Score) -> bool:
 def record(
     context: Context, key: str, task: Task, scored: Scored, pin: Pin, invocation: dict[str, Any]
 ) -> Score:
-    store, scale = context.store, METRICS[task.check.metric].scale
+    score = summed_up(context.store, task, scored, pin.plain(), invocation)
+    context.store.append(SCORES, key, digest := context.store.put(canonical(score.plain())))
+    context.scored[digest] = key
+    return score
+
+
+def summed_up(
+    store: Store,
+    task: Task,
+    scored: Scored,
+    environment: dict[str, Any],
+    invocation: dict[str, Any],
+) -> Score:
+    """Store the evidence, and return the score, which no gate will find unless it is recorded."""
+    scale = METRICS[task.check.metric].scale
     _require_numbers(task, scored, scale)
     if unfinished := sum(row.unfinished for row in scored.rows):
         scored = _with_unfinished_as_worst(scored, task.check.direction)
@@ -74,7 +88,7 @@ def record(
         "check": method(task.check, task.file),
         "decoding": scored.decoding,
         **({} if task.markers.are_plain else {"markers": asdict(task.markers)}),
-        "environment": pin.plain(),
+        "environment": environment,
         **scored.header,
         **invocation,
     }
@@ -87,20 +101,17 @@ def record(
         for part, mark in row.parts.items():
             parts[part].append(line | {"score": mark})
     is_foreign = task.check.traits.runs_user_code
-    score = Score(
+    return Score(
         **dict(summarise(task.check, lines)),
         parts={part: mean(task.check, marks) for part, marks in parts.items()} or None,
         evidence=store.put(Evidence(header, lines).encoded()),
-        environment=pin.digest,
+        environment=digest_json(environment),
         loaded=(task.loads and task.loads.files) or None,
         shares=(is_foreign and all(0 <= row.score <= 1 for row in scored.rows)) or None,
         unfinished=unfinished or None,
         direction=task.check.direction if unfinished else None,
         **invocation,
     )
-    store.append(SCORES, key, digest := store.put(canonical(score.plain())))
-    context.scored[digest] = key
-    return score
 
 
 def _with_unfinished_as_worst(scored: Scored, way: int) -> Scored:

@@ -1,6 +1,6 @@
 """An adapter for llama.cpp. It has one alpha for all layers, so each scale is put into B."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ def write(adapter: SavedAdapter, config: Mapping[str, Any], folder: Path) -> Non
     for layer, name in _names(adapter, config).items():
         update = adapter.updates[layer]
         writer.add_tensor(f"{name}.lora_a", update.right)
-        writer.add_tensor(f"{name}.lora_b", update.left[_row_order(name, len(update.left), config)])
+        writer.add_tensor(f"{name}.lora_b", update.left[_order(name, update.left, config)])
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -38,7 +38,7 @@ def read(folder: Path, adapter: SavedAdapter, config: Mapping[str, Any]) -> dict
     updates = {}
     for layer, name in _names(adapter, config).items():
         left = tensors[f"{name}.lora_b"]
-        back = np.argsort(_row_order(name, len(left), config))
+        back = np.argsort(_order(name, left, config))
         updates[layer] = Update(left[back], tensors[f"{name}.lora_a"])
     return updates
 
@@ -63,21 +63,34 @@ def misfit(base: Path, config: Mapping[str, Any]) -> str | None:
     return None if found == wanted else f"{base} is {words(*found)}, not {words(*wanted)}"
 
 
-def _names(adapter: SavedAdapter, config: Mapping[str, Any]) -> dict[str, str]:
+def tensor_names(names: Iterable[str], config: Mapping[str, Any]) -> dict[str, str]:
+    """Map each of transformers' names to llama.cpp's."""
     [family] = (a for a, name in MODEL_ARCH_NAMES.items() if name == FAMILIES[config["model_type"]])
-    known, names = get_tensor_name_map(family, config["num_hidden_layers"]), {}
-    for layer in adapter.updates:
-        if (name := known.get_name(layer)) is None:
-            raise SoupError(f"llama.cpp has no tensor for `{layer}`", "release it as `peft`")
-        names[layer] = f"{name}.weight"
-    return names
+    known, found = get_tensor_name_map(family, config["num_hidden_layers"]), {}
+    for name in names:
+        if (theirs := known.get_name(name, try_suffixes=(".weight", ".bias"))) is None:
+            raise SoupError(f"llama.cpp has no tensor for `{name}`", "release it as `peft`")
+        found[name] = theirs
+    return found
 
 
-def _row_order(name: str, rows: int, config: Mapping[str, Any]) -> Any:
-    order, queries = np.arange(rows), config["num_attention_heads"]
-    heads = {"attn_q": queries, "attn_k": config.get("num_key_value_heads") or queries}.get(
-        name.split(".")[-2]
+def interleaved_heads(name: str, config: Mapping[str, Any]) -> int | None:
+    """Return the number of its heads, for a tensor whose rows llama.cpp wants in another order."""
+    queries = config["num_attention_heads"]
+    heads = {"attn_q": queries, "attn_k": config.get("num_key_value_heads") or queries}
+    return (
+        heads.get(name.split(".")[-2]) if FAMILIES[config["model_type"]] in _INTERLEAVED else None
     )
-    if heads and FAMILIES[config["model_type"]] in _INTERLEAVED:
-        return order.reshape(heads, 2, -1).swapaxes(1, 2).ravel()
-    return order
+
+
+def row_order(rows: int, heads: int) -> Any:
+    return np.arange(rows).reshape(heads, 2, -1).swapaxes(1, 2).ravel()
+
+
+def _names(adapter: SavedAdapter, config: Mapping[str, Any]) -> dict[str, str]:
+    return {ours: f"{name}.weight" for ours, name in tensor_names(adapter.updates, config).items()}
+
+
+def _order(name: str, left: Matrix, config: Mapping[str, Any]) -> Any:
+    heads = interleaved_heads(name, config)
+    return row_order(len(left), heads) if heads else np.arange(len(left))

@@ -1,0 +1,1 @@
+"""Adapters and whole models as llama.cpp reads them. None of this needs torch."""

@@ -1,0 +1,130 @@
+"""A base that soupctl writes, and the Server's own gates, on the real llama.cpp."""
+
+import json
+import shutil
+
+import httpx2
+import pytest
+from ruamel.yaml import YAML
+
+from tests.support.channels import release_anew
+from tests.support.harness import flip_a_byte
+from tests.support.llama import ask, likeliest, names
+from tests.support.releases import RELEASE, details
+from tests.support.tiny import QUEUES, write_tiny_model
+
+SERVER = "server/prod"
+
+
+@pytest.fixture
+def served(serve):
+    workspace, [router] = serve("llamacpp")
+    workspace.edit(SERVER, {"base": None})
+    workspace.router = router
+    return workspace
+
+
+def pin(workspace, version, channel="prod"):
+    workspace.declare(f"channel/{channel}", {"versions": {"router": version}})
+
+
+def test_a_base_upgrade_its_canary_and_its_rollback_need_no_file_by_hand(served):
+    served.apply()
+    before = likeliest(ask(served.router))
+    shutil.rmtree(served / "models/tiny")
+    write_tiny_model(served / "models/next", seed=1)
+    served.edit("model/tiny", {"source": "models/next"})
+    release_anew(served, "2.0.0", 30)
+    pin(served, "2.0.0", "next")
+    routes = {"type": "litellm", "path": "routes.yaml"}
+    served.edit(SERVER, {"canary": {"channel": "next", "percent": 10}, "routes": routes})
+    served.apply()
+    assert names(served.router) == ["router", "router@1.0.0", "router@2.0.0"]
+    new = likeliest(ask(served.router, "router@2.0.0"))
+
+    pin(served, "2.0.0")
+    served.apply()
+    assert likeliest(ask(served.router)) == pytest.approx(new, abs=1e-3)
+    pin(served, "1.0.0")
+    assert served.run_without(["torch"], "apply", "--auto-approve").code == 0
+    assert likeliest(ask(served.router)) == pytest.approx(before, abs=1e-3)
+    assert served.drift().code == 0
+
+
+def test_an_altered_base_is_drift_and_is_written_again_without_torch(served):
+    served.edit(SERVER, {"quantization": "F16"})
+    served.apply()
+    [file] = served.root.glob("served/_bases/*.f16.gguf")
+    written = file.read_bytes()
+    flip_a_byte(file)
+    assert "the base of 1.0.0 is altered" in served.drift().text
+    assert served.run_without(["torch"], "apply", "--auto-approve").code == 0
+    assert (file.read_bytes() == written, served.drift().code) == (True, 0)
+
+
+def test_a_base_that_llamacpp_would_read_otherwise_is_refused_by_the_plan(declared):
+    tokenizer = json.loads((declared / "models/tiny/tokenizer.json").read_text())
+    declared.write(
+        "models/tiny/tokenizer.json", json.dumps(tokenizer | {"normalizer": {"type": "Lowercase"}})
+    )
+    declared.apply("--target", "model/tiny")
+    declared.edit(RELEASE, {"format": "gguf"})
+    pin(declared, "1.0.0")
+    spec = {"channel": "prod", "type": "llamacpp", "urls": "http://127.0.0.1:9", "dir": "served"}
+    declared.declare(SERVER, spec)
+    assert "name that file as `base`" in details(declared.plan(), "blocked")
+
+
+def test_a_version_that_fails_as_it_is_served_never_answers_and_a_rollback_is_not_gated(served):
+    served.edit(SERVER, {"gates": "quality"})
+    assert "quality/says as served: passed" in served.apply().err
+    before = likeliest(ask(served.router))
+
+    served.write(
+        "same.py",
+        f"import os\ndef score(*_):\n    return not os.path.exists({str(served / 'broken')!r})\n",
+    )
+    own = {"name": "own", "metric": "python", "scorer": "same.py", "min": 1, "maxNewTokens": 4}
+    served.edit("gate/quality", {"checks": [own]})
+    release_anew(served, "2.0.0", 26)
+    served.apply()
+    served.write("broken", "")
+    pin(served, "2.0.0")
+    failed = served.run_without(["torch"], "apply", "--auto-approve", "-o", "json")
+    assert (failed.code, failed.json["blocked"][0]["code"]) == (4, "check-failed"), failed.text
+    assert "as it is served, router@2.0.0 fails `quality/own`" in details(served.plan(), "blocked")
+    assert names(served.router) == ["router", "router@1.0.0"]
+    assert likeliest(ask(served.router)) == pytest.approx(before, abs=1e-3)
+
+    (served / "broken").unlink()
+    served.apply("--replace", SERVER)
+    assert "router@2.0.0" in names(served.router)
+    served.write("broken", "")
+    pin(served, "1.0.0")
+    assert "as served" not in served.apply().err
+
+
+@pytest.mark.parametrize(
+    ("gate", "words"), [("other", "is no gate of adapter/router"), ("quality", "only answers")]
+)
+def test_a_gate_that_no_server_could_pass_is_refused(declared, gate, words):
+    declared.duplicate("gate/quality", "gate/other")
+    pin(declared, "1.0.0")
+    spec = {"channel": "prod", "type": "vllm", "urls": "http://127.0.0.1:9", "dir": "served"}
+    declared.declare(SERVER, spec | {"gates": gate})
+    assert words in declared.run("validate").text
+
+
+def test_the_routes_ask_for_the_output_and_the_server_keeps_to_it(served):
+    choices = [*QUEUES, 'a "quoted" \\ one']
+    served.edit("adapter/router", {"output": {"choices": choices}})
+    served.edit(RELEASE, {"version": "2.0.0"})
+    served.edit(SERVER, {"gates": "quality", "routes": {"type": "litellm", "path": "routes.yaml"}})
+    pin(served, "2.0.0")
+    served.apply()
+    [route] = YAML(typ="safe").load(served / "routes.yaml")["model_list"]
+    body = {"model": "router", "messages": [{"role": "user", "content": "?"}], "temperature": 5}
+    body |= route["litellm_params"]["extra_body"]
+    url = f"{served.router.url}/v1/chat/completions"
+    replies = (httpx2.post(url, json=body, trust_env=False).json() for _ in range(5))
+    assert {reply["choices"][0]["message"]["content"] for reply in replies} <= {*choices}
