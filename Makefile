@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test test-distributed test-slow test-slurm test-lowest gpu-check kernels lint bench models workflows gateway fuzz soak docs install programs
+.PHONY: demo demo-serve test test-system test-slow test-slurm test-lowest gpu-check kernels lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -14,7 +14,7 @@ install: .venv/installed
 	touch $@
 
 # The programs that the tests check soupctl against. Without them, those tests are skipped.
-PROGRAMS := actionlint cosign crane etcd kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server nodejs oras
+PROGRAMS := actionlint cosign crane etcd gitea kubernetes-client kubernetes-server llama.cpp=*=cpu* minio-server nodejs oras
 CONDA := $(firstword $(foreach name,micromamba mamba conda,$(shell command -v $(name))))
 programs:
 ifneq ($(shell cat .tools/programs 2>/dev/null),$(PROGRAMS))
@@ -39,13 +39,15 @@ demo-serve: install programs
 
 # One process for each of two cores, each importing torch once. The many others reuse bytecode.
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
-DISTRIBUTED = tests/executors tests/schemas/test_crds.py
+SYSTEM = $(addprefix tests/,controller executors schemas/test_crds.py e2e/test_crashes.py e2e/test_install.py \
+  ci/test_protected.py ci/test_runners.py ci/test_workflows.py operations/test_trackers.py \
+  scaffold/test_tutorial.py scoring/test_lm_eval.py)
 
 test: install programs
-	$(PYTEST) $(addprefix --ignore=,$(DISTRIBUTED))
+	$(PYTEST) $(addprefix --ignore=,$(SYSTEM))
 
-test-distributed: install programs
-	$(PYTEST) $(DISTRIBUTED)
+test-system: install programs
+	$(PYTEST) $(SYSTEM)
 
 test-slow: install programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
@@ -97,7 +99,7 @@ bench: install
 models: install
 	$(BIN)/python -m tests.sweeps.models
 
-# The written workflows and the GitLab example, with real installs of the last commit.
+# The written pipelines of GitHub and GitLab, with real installs of the last commit.
 workflows: install programs
 	$(BIN)/pytest --capture=no tests/ci/real_installs.py
 

@@ -8,9 +8,9 @@
 ARG PYTHON=3.12
 FROM python:${PYTHON}-slim
 
-# Triton compiles its launchers when they are first used.
+# Triton compiles its launchers when they are first used, and a controller's remote may be ssh.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends gcc git libc6-dev \
+    && apt-get install --yes --no-install-recommends gcc git libc6-dev openssh-client \
     && rm -rf /var/lib/apt/lists/*
 
 ARG EXTRAS=train,qlora

@@ -12,6 +12,7 @@ from tests.support.tiny import write_tiny_model
 _FIXTURES = ("adapters", "buckets", "ci", "cluster", "gates", "releases", "servers", "training")
 _SETTINGS_OF_THE_USER = (
     *("AWS_", "AZURE_", "GIT_", "GITHUB_", "GOOGLE_", "KUBE", "SBATCH_", "SOUPCTL_SIGNING"),
+    *("CI_", "GH_", "GITEA_", "GITLAB_", "SOUPCTL_FORGE"),
 )
 pytest_plugins = [f"tests.support.fixtures.{name}" for name in _FIXTURES]
 

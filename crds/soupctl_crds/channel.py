@@ -4,7 +4,16 @@ from typing import Self
 
 from pydantic import model_validator
 
-from soupctl_crds.fields import FieldError, Name, Schema, Selection, Tier, policy, reference
+from soupctl_crds.fields import (
+    FieldError,
+    Name,
+    OneOrMore,
+    Schema,
+    Selection,
+    Tier,
+    policy,
+    reference,
+)
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.release import Version
 
@@ -17,6 +26,22 @@ class After(Schema):
     monitor: Name | None = reference(
         "monitor", "Its `compare` must find the version no worse.", None, tier=Tier.POLICY
     )
+
+
+class Require(Schema):
+    gates: OneOrMore[Name] = policy("Gates that a version attests to have passed.", ())
+    approvals: int | None = policy(
+        "How many people, besides its author, approved the merged pull request that made the move.",
+        None,
+        ge=1,
+        le=100,
+    )
+
+    @model_validator(mode="after")
+    def _is_something(self) -> Self:
+        if not (self.gates or self.approvals):
+            raise FieldError("this requires nothing", "give `gates` or `approvals`")
+        return self
 
 
 class ChannelSpec(ResourceSpec):
@@ -38,6 +63,7 @@ class ChannelSpec(ResourceSpec):
     after: After | None = policy(
         "Let in only what another channel has held. A return to a version never waits.", None
     )
+    require: Require | None = policy("What a version needs to come in. A return needs none.", None)
 
     @model_validator(mode="after")
     def _names_each_release_once(self) -> Self:

@@ -101,6 +101,10 @@ class LimitError(SoupError):
     """An input is past a stated limit."""
 
 
+class AbsentKeyError(SoupError):
+    """This run was not given the private key that it takes."""
+
+
 class DriftError(SoupError):
     """Drift that shows only in the work at hand, or only on the machine that is to do it."""
 

@@ -322,14 +322,6 @@ class GateSpec(ResourceSpec):
         """The channels that its checks compare with. None stands for the last release."""
         return {check.against for check in self.checks if check.max_drop_from_release is not None}
 
-    @property
-    def api_keys(self) -> list[str]:
-        """Return the environment variables that its judges and rivals need."""
-        asked = (
-            each for c in self.checks for each in (c.judge, *(c.rival.models if c.rival else ()))
-        )
-        return sorted({each.api_key_env for each in asked if each and each.api_key_env})
-
     def committed_files(self) -> tuple[str, ...]:
         return tuple(check.file[1] for check in self.checks if check.file)
 

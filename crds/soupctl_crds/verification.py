@@ -33,6 +33,9 @@ class VerificationPolicy(Schema):
     builder: OneOrMore[Text] | None = policy("The builder ids to accept.", None, min_length=1)
     source: Source = policy("Where it was built from.", Source)
     gates: tuple[RequiredGate, ...] = policy("What it was tested with.", ())
+    approvals: int | None = policy(
+        "How many approved its move into the channel, which `--channel` must name.", None, ge=1
+    )
     licenses: LicenseLists = policy("The licences of its lineage.", LicenseLists)
 
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """The two pull requests that soupctl opens itself. Each function returns a line for the log."""
 
-from soupctl.ci.forges.forge import Forge, Proposal
+from soupctl.forges.forge import Forge, Proposal
 from soupctl_crds.diagnostics import SoupError
 
 _ABOUT_THE_LOCK = """\
@@ -15,7 +15,7 @@ The latest apply:
 def propose_lock(forge: Forge, branch: str, commit: str, target: str, markdown: str) -> str:
     """The lock is safe on its branch, so nothing here fails the run."""
     safe = f"The lock is safe on `{branch}`. Merge that into `{target}` when it suits you."
-    if not forge.is_here():
+    if not forge.is_reachable:
         return safe
     text = "Update soupctl.lock", _ABOUT_THE_LOCK + markdown, "Only the lock, as applied"
     try:
@@ -30,7 +30,7 @@ def propose_lock(forge: Forge, branch: str, commit: str, target: str, markdown: 
 def propose_update(
     forge: Forge, branch: str, commit: str, target: str, markdown: str, *, passes: bool
 ) -> str:
-    if not forge.is_here():
+    if not forge.is_reachable:
         return f"Open a pull request from `{branch}` into `{target}`."
     text = "Take in the sources that have moved", markdown, "Planned by `ci update`"
     address = forge.keep_pull_request(Proposal(branch, commit, target, *text, passes))

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -12,12 +13,14 @@ from soupctl_crds.diagnostics import SoupError, suggest
 
 if TYPE_CHECKING:
     from soupctl.engine.results import Report
+    from soupctl.forges.forge import Forge
 
 ReportT = TypeVar("ReportT", bound="Report")
 Branch = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="The branch that is applied. Omitted: the current one."),
 ]
+ForgeName = StrEnum("ForgeName", ["github", "gitlab", "gitea"])
 app = typer.Typer(
     help="Plan on pull requests, apply on merge, check drift in cron.", no_args_is_help=True
 )
@@ -32,9 +35,13 @@ def init(
         ),
     ] = None,
     branch: Branch = None,
+    forge: Annotated[
+        ForgeName | None, typer.Option(help="Whose pipeline. Omitted: that of `origin`.")
+    ] = None,
     runner: Annotated[
-        str, typer.Option(metavar="LABEL", help="The runner that trains.")
-    ] = "ubuntu-latest",
+        str | None,
+        typer.Option(metavar="LABEL", help="The runner that trains. Omitted: the usual one."),
+    ] = None,
     update: Annotated[
         bool, typer.Option("--update", help="Add a weekly workflow for `ci update`.")
     ] = False,
@@ -44,26 +51,27 @@ def init(
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
-    """Write three GitHub workflows and their action, and say what they need."""
-    from soupctl.ci.workflows import write_workflows
+    """Write the pipeline that plans, applies and checks drift, and say what it needs."""
+    from soupctl.ci.pipelines import write_pipeline
     from soupctl.operations.load import load
 
     with errors_as(output):
-        setup = write_workflows(load(directory), source, branch, runner, force=force, update=update)
+        setup = write_pipeline(
+            load(directory), forge, source, branch, runner, force=force, update=update
+        )
     lines = [*(f"wrote {name}" for name in setup.files), "", "A runner starts empty, so they need:"]
     emit(output, asdict(setup), lambda: [*lines, *(f"- {need}" for need in setup.needs)])
 
 
 @app.command()
 def plan(directory: Directory = HERE) -> int:
-    """Plan a GitHub pull request, into the job's summary and one comment."""
-    from soupctl.ci import forges
+    """Plan a pull request, into the job's summary and one comment."""
     from soupctl.ci.confinement import require_confined
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import Plan
     from soupctl.operations.plan import plan
 
-    forge = forges.current()
+    forge = _forge(directory)
     pull = forge.pull_request()
 
     def planned() -> Plan:
@@ -98,7 +106,7 @@ def apply(
     directory: Directory = HERE,
 ) -> int:
     """Apply without asking, and push the lock whatever came of it."""
-    from soupctl.ci import forges, proposals, runner
+    from soupctl.ci import proposals, runner
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.config.workspace import find_root
     from soupctl.engine.results import Outcome
@@ -139,7 +147,7 @@ def apply(
             say(
                 [
                     proposals.propose_lock(
-                        forges.current(), pushed.branch, pushed.commit, branch, markdown
+                        _forge(directory), pushed.branch, pushed.commit, branch, markdown
                     )
                 ]
             )
@@ -153,8 +161,7 @@ def drift(
     ] = None,
     directory: Directory = HERE,
 ) -> int:
-    """Check for drift, and keep one GitHub issue open for as long as there is any."""
-    from soupctl.ci import forges
+    """Check for drift, and keep one issue open for as long as there is any."""
     from soupctl.engine.config.git import Checkout
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
@@ -166,7 +173,7 @@ def drift(
         return drift(directory, Scope(), skip or ())
 
     found, markdown = _reported(checked, DriftReport, directory)
-    forge, topic = forges.current(), f"drift {_prefix(directory)}"
+    forge, topic = _forge(directory), f"drift {_prefix(directory)}"
     try:
         if found.exit_code:
             forge.keep_issue(topic, f"soupctl: {plans.verdict(found)}", markdown)
@@ -181,7 +188,7 @@ def drift(
 @app.command()
 def update(branch: Branch = None, directory: Directory = HERE) -> None:
     """Keep a pull request open that takes in moved sources, and raises the versions that follow."""
-    from soupctl.ci import forges, proposals
+    from soupctl.ci import proposals
     from soupctl.operations.update import BRANCH, update
     from soupctl.views import progress
 
@@ -197,7 +204,7 @@ def update(branch: Branch = None, directory: Directory = HERE) -> None:
     say(
         [
             proposals.propose_update(
-                forges.current(), BRANCH, found.commit, branch, told, passes=passes
+                _forge(directory), BRANCH, found.commit, branch, told, passes=passes
             )
         ]
     )
@@ -257,10 +264,9 @@ def _reported(
     work: Callable[[], ReportT], kind: type[ReportT], directory: Path
 ) -> tuple[ReportT, str]:
     """Whatever goes wrong becomes a report too. The log's text cannot command the runner."""
-    from soupctl.ci import forges
     from soupctl.views import markdown
 
-    forge = forges.current()
+    forge = _forge(directory)
     say(forge.before_report())
     try:
         report = work()
@@ -270,6 +276,13 @@ def _reported(
     say(forge.after_report(report.errors, _prefix(directory)))
     forge.summarise(text := "\n".join(markdown.render(report)))
     return report, text
+
+
+def _forge(directory: Path) -> "Forge":
+    from soupctl import forges
+    from soupctl.engine.config.git import Checkout
+
+    return forges.find(Checkout(directory.absolute()).remote)
 
 
 def _prefix(directory: Path) -> str:

@@ -5,7 +5,8 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from soupctl.ci import forges, proposals
+from soupctl import forges
+from soupctl.ci import proposals
 from soupctl.engine.config.git import Checkout
 from soupctl.engine.config.workspace import Workspace, find_root
 from soupctl.engine.results import Outcome
@@ -79,7 +80,7 @@ class Clone:
         if pushed.branch == self.branch:
             return f"pushed the lock as {pushed.commit[:12]}"
         return proposals.propose_lock(
-            forges.current(),
+            forges.find(self._git.remote),
             pushed.branch,
             pushed.commit,
             self.branch,

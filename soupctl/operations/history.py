@@ -40,6 +40,7 @@ class Stay:
     sequence: int
     since: str
     until: str | None
+    approvers: tuple[str, ...] = ()
 
 
 def history(directory: Path, address: Address) -> tuple[list[Version], list[Stay]]:
@@ -60,8 +61,10 @@ def _stays(store: Store, address: Address) -> list[Stay]:
     until = None
     for entry in Versions(store).journal(address).newest_first():
         if entry.since and entry.since not in found:
+            pointer = entry.pointer
+            approvers = tuple(pointer.approval.approvers if pointer.approval else ())
             found[entry.since] = Stay(
-                entry.pointer.version, entry.pointer.sequence, stamp(entry.since), until
+                pointer.version, pointer.sequence, stamp(entry.since), until, approvers
             )
         until = stamp(entry.at)
     return list(found.values())

@@ -37,10 +37,7 @@ def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Addre
         waiting = lock_at(checkout, tip) or {}
         locked = (step.locked for step in planned.steps.values() if step.locked)
         entries |= {address: entry for address, entry in locked if waiting.get(address) == entry}
-    with workspace.cache.scratch() as folder:
-        (folder / "manifests").mkdir(parents=True)
-        checkout.export(base, "manifests", folder)
-        nodes = Workspace.read(folder).graph.nodes
+    nodes = workspace.at(base).graph.nodes
     touched: set[Address | None] = {
         orphan.address for orphan in planned.orphans if orphan.address in nodes
     }

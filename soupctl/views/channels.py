@@ -22,9 +22,13 @@ def grid(holdings: Iterable[Holding]) -> tuple[list[Address], dict[str, dict[Add
 
 def stays(journal: "list[Stay]") -> list[str]:
     rows = [
-        (stay.version or "nothing", stay.sequence, stay.since, stay.until or "") for stay in journal
+        (s.version or "nothing", s.sequence, s.since, s.until or "", ", ".join(s.approvers))
+        for s in journal
     ]
-    return ["", *table([("VERSION", "SEQUENCE", "SINCE", "UNTIL"), *rows])] if rows else []
+    approved = "APPROVED BY" if any(stay.approvers for stay in journal) else ""
+    return (
+        ["", *table([("VERSION", "SEQUENCE", "SINCE", "UNTIL", approved), *rows])] if rows else []
+    )
 
 
 def promotion(done: "Promotion") -> list[str]:

@@ -7,12 +7,15 @@ fields change in another way than its siblings' always stands apart.
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from soupctl.engine.results import Change, Reason, Remark
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import some
 from soupctl_reconcilers.contract import Work
+
+if TYPE_CHECKING:
+    from soupctl.operations.inspection import Status
 
 _CHANGES_SINGLY, _REMARKS_SINGLY = 20, 6
 """Up to this many are shown one by one."""
@@ -55,7 +58,7 @@ def changes(all_of_them: Sequence[Change]) -> list[Group[Change]]:
     return list(_groups(all_of_them, blanked, likeness, "summary", _CHANGES_SINGLY))
 
 
-def remarks(all_of_them: Sequence[Remark]) -> list[Group[Remark]]:
+def remarks(all_of_them: Sequence[Remark], singly: int = _REMARKS_SINGLY) -> list[Group[Remark]]:
     def blanked(remark: Remark) -> Remark:
         blank = _blanker(remark.address)
         return Remark(Address(blank(remark.address)), blank(remark.detail), blank(remark.remedy))
@@ -66,9 +69,15 @@ def remarks(all_of_them: Sequence[Remark]) -> list[Group[Remark]]:
             blanked,
             lambda r: replace(r, detail=_shape(r.detail)),
             "detail",
-            _REMARKS_SINGLY,
+            singly,
         )
     )
+
+
+def states(all_of_them: Sequence["Status"]) -> list[Group[Remark]]:
+    """Return each with its state in the place of a remedy."""
+    told = [Remark(each.address, each.detail, each.state) for each in all_of_them]
+    return remarks(told, _CHANGES_SINGLY)
 
 
 def _groups(

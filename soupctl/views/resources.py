@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from soupctl.views import grouping
 from soupctl.views.scores import checks, failures, prompts, regressions, signals
 from soupctl.views.text import paint, plain, table, value
 from soupctl_crds.diagnostics import some
@@ -19,7 +20,12 @@ _BAR = 30
 
 
 def status(rows: "list[Status]") -> list[str]:
-    cells = [(row.address, row.state, value(row.identity or "-"), row.detail) for row in rows]
+    identities = {row.address: value(row.identity or "-") for row in rows}
+    cells: list[tuple[object, ...]] = []
+    for group in grouping.states(rows):
+        address, detail, state = group.shown.address, group.shown.detail, group.shown.remedy
+        cells.append((address, state, identities.get(address, ""), detail))
+        cells += [("", "", "", group.names)] if group.names else []
     return table([("ADDRESS", "STATE", "IDENTITY", "DETAIL"), *cells])
 
 

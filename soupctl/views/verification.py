@@ -22,6 +22,7 @@ def render(found: "Verification") -> list[str]:
     rows = [
         ("signer", value(found.signer)),
         *([("channel", f"{found.channel}, sequence {found.sequence}")] if found.channel else []),
+        *([("approved by", _approval(found.approval))] if found.approval else []),
         ("adapter", f"{value(found.digest)}, {definition['externalParameters']['method']}"),
         *(_input(each) for each in definition["resolvedDependencies"] if each["name"] in _INPUTS),
         (
@@ -46,6 +47,10 @@ def render(found: "Verification") -> list[str]:
         "",
         *(checks(scored) if scored else ["It was released without gates."]),
     ]
+
+
+def _approval(approval: dict[str, Any]) -> str:
+    return f"{', '.join(approval['approvers'])}, in {approval['pullRequest']}"
 
 
 def _license(part: dict[str, str]) -> str:

@@ -3,8 +3,8 @@
 It trains the quickstart twice, the second time for two steps more, and takes about half an hour.
 """
 
+import os
 import shutil
-import subprocess
 import sys
 import threading
 import time
@@ -18,7 +18,7 @@ from soupctl_reconcilers.contract import Purpose
 from soupctl_reconcilers.kinds.server import probe
 from soupctl_reconcilers.kinds.server.deployment import Deployment
 from soupctl_reconcilers.releases.versions import Versions
-from tests.e2e import demo
+from tests.support.harness import Workspace, cli
 from tests.support.llama import Router, ask
 
 PROBES = 68
@@ -42,13 +42,27 @@ def steady_load(router):
         thread.join()
 
 
+def train_two_versions(workspace):
+    def edit(old, new):
+        [file] = (path for path in workspace.root.rglob("*.yaml") if old in path.read_text())
+        file.write_text(file.read_text().replace(old, new))
+
+    edit("  version: 1.0.0", "  version: 1.0.0\n  format: gguf")
+    workspace.apply()
+    edit("epochs: 2", "maxSteps: 34")
+    edit("version: 1.0.0", "version: 1.1.0")
+    workspace.apply()
+
+
+def serve(workspace, router, version, quantization):
+    server = {"channel": "prod", "type": "llamacpp", "urls": router.url, "dir": "served"}
+    workspace.declare("channel/prod", {"versions": {"router": version}})
+    workspace.declare("server/prod", server | {"quantization": quantization})
+    workspace.apply()
+
+
 def measure(root, router, quantization, probes):
-    base = root / f"{quantization}.gguf"
-    if not base.exists():
-        quantize = ["llama-quantize", root / "base.gguf", base, quantization]
-        subprocess.run(quantize, check=True, capture_output=True)
-    demo.declare_serving(root, router, "1.0.0", base.name)
-    demo.soupctl(root, "apply", "--auto-approve", quiet=True)
+    serve(workspace := Workspace(root), router, "1.0.0", quantization)
     loaded = Loaded.read(root)
     spec = loaded.manifests.spec(Address("server/prod"), ServerSpec)
     deployment = Deployment(spec, "router", loaded.context(Purpose.DRIFT))
@@ -59,9 +73,8 @@ def measure(root, router, quantization, probes):
     with steady_load(router):
         alarms += sum(bool(deployment.fault(replica, "router", first)) for _ in range(probes // 2))
 
-    demo.declare_serving(root, router, "1.1.0", base.name)
     with steady_load(router) as statuses:
-        demo.soupctl(root, "apply", "--auto-approve", quiet=True)
+        serve(workspace, router, "1.1.0", quantization)
     record = probe.Fingerprint.model_validate_json(deployment.directory.record(first).read_bytes())
     apart = probe.distance(record.reading, probe.read(replica, "router", second))
     dropped = sum(status != 200 for status in statuses)
@@ -73,8 +86,10 @@ def measure(root, router, quantization, probes):
 
 
 def main(root, probes):
-    if not (root / "base.gguf").exists():
-        demo.train_two_versions(root)
+    os.environ["XDG_CONFIG_HOME"] = f"{root}-config"
+    if not root.exists():
+        assert cli("init", root).code == 0
+        train_two_versions(Workspace(root))
     print("| Base | False alarms | Limit | Two steps more | One probe | Dropped by a switch |")
     with Router(shutil.which("llama-server"), root / "served/presets.ini") as router:
         for quantization in ("F16", "Q8_0", "Q4_K_M"):

@@ -14,8 +14,8 @@ import pytest
 
 from tests.kinds.release.test_release import private_half
 from tests.support.doubles.sigstore import WORKFLOW, Sigstore
-from tests.support.forge import gitlab
 from tests.support.forge.actions import Runner
+from tests.support.forge.gitlab import GitLab
 from tests.support.forge.repository import Repository
 from tests.support.harness import REPOSITORY, cli
 
@@ -118,28 +118,25 @@ def test_github(team, source, api, tmp_path):
 
 
 def test_gitlab(team, source, tmp_path):
-    key = team / "keys/release.pub"
-    protected = {name: os.environ[name] for name in KEYS}
-    protected["SOUPCTL_SIGNING_KEY"] = str(private_half(key))
-    on_main, jobs = {"CI_COMMIT_BRANCH": "main", **protected}, count()
+    key, jobs = team / "keys/release.pub", count()
+    secrets = {name: os.environ[name] for name in KEYS}
+    secrets["SOUPCTL_SIGNING_KEY"] = str(private_half(key))
+    team.ok("ci", "init", "--forge", "gitlab", "--source", source)
 
-    def run(name, branch, variables):
+    def run(name, branch="main", pull=None):
         folder = tmp_path / f"job-{next(jobs)}"
-        machine = bare_machine(folder / "image") | variables | {"SOUPCTL_SOURCE": source}
-        result = gitlab.run_job(name, team.remote, branch, folder / "repo", machine)
+        machine = bare_machine(folder / "image") | secrets | forge.job(folder, pull)
+        result = forge.run(f"soupctl-{name}", branch, folder / "repo", machine)
         shutil.rmtree(folder / "image")
         assert result.code == 0, result.text
-        return (folder / "repo/plan.md").read_text() if name == "plan" else result.out
+        return result.out
 
-    def propose():
+    with GitLab() as forge:
+        forge.remote = team.remote
         team.push("proposal")
-        request = {"TARGET_BRANCH_NAME": "main", "DIFF_BASE_SHA": team.tip("main")}
-        return run("plan", "proposal", {f"CI_MERGE_REQUEST_{k}": v for k, v in request.items()})
-
-    assert "1 to train" in propose()
-    team.push()
-    assert f"The lock is safe on `{LOCK}`" in run("apply", "main", on_main)
-    team.ok("verify", f"{team.bucket}/releases/router", "--key", key)
-    assert "No drift" in run("drift", "main", on_main)
-    team.edit("release/router", {"version": "2"})
-    assert "0 to train" in propose()
+        run("plan", "proposal", pull := forge.open("proposal"))
+        assert "1 to train" in forge.said_on(pull)[0][1]
+        forge.merge(pull)
+        assert "The lock's pull request is" in run("apply")
+        team.ok("verify", f"{team.bucket}/releases/router", "--key", key)
+        assert "No drift" in run("drift")

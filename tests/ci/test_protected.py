@@ -8,7 +8,8 @@ import pytest
 
 from soupctl.operations.lock_branch import LockBranch
 from soupctl_reconcilers.clients.buckets.bucket import Bucket
-from tests.support.forge.api import REPOSITORY, TOKEN
+from tests.support.forge.github import TOKEN
+from tests.support.forge.hosted import REPOSITORY
 from tests.support.harness import Workspace
 
 LOCK = "soupctl/lock"

@@ -9,22 +9,14 @@ from ruamel.yaml import YAML
 import soupctl
 from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.support.forge.actions import pull_request
-from tests.support.forge.api import TOKEN
+from tests.support.forge.github import TOKEN
 from tests.support.forge.repository import SOURCE
 from tests.support.harness import REPOSITORY, program
 
 
 def test_a_change_is_planned_applied_on_merge_and_watched(team, api):
-    api.comments += [
-        {
-            "id": n,
-            "on": 7,
-            "state": "open",
-            "user": {"type": "User"},
-            "body": "<!-- soupctl plan adapters/ -->\n",
-        }
-        for n in range(1, 102)
-    ]
+    for _ in range(101):
+        api.comment(7, "outsider", "<!-- soupctl plan adapters/ -->\n")
     team.edit("adapter/router", {"train.lora.rank": 4})
     assert team.propose().code == 4
     team.edit("release/router", {"version": "2.0.0"})
@@ -194,3 +186,31 @@ def test_the_pre_commit_hooks_pass_a_sound_workspace_and_stop_a_broken_one(appli
     assert [applied.run(*command).code for command in commands] == [0, 0]
     applied.edit("adapter/router", {"model": "nope"})
     assert [applied.run(*command).code for command in commands] == [1, 1]
+
+
+def test_each_job_is_passed_the_keys_that_the_manifests_name(staged):
+    teacher = {"url": "https://teacher.invalid", "model": "m", "apiKeyEnv": "TEACHER_KEY"}
+    staged.declare("dataset/made", {"generate": {"prompts": "tickets", "teacher": teacher}})
+    server = {"channel": "prod", "type": "vllm", "urls": "http://127.0.0.1:9", "dir": "served"}
+    staged.declare("server/prod", server | {"apiKeyEnv": "SERVER_KEY"})
+    staged.edit("release/router", {"publish": ["gs://acme/a", "az://acme/a"]})
+    staged.commit()
+    staged.ok("ci", "init", "--source", SOURCE, "--update")
+    for name in ("plan", "apply", "drift", "update"):
+        workflow = YAML(typ="safe").load(staged / f".github/workflows/soupctl-{name}.yml")
+        given = workflow["jobs"][name]["steps"][-1]["env"]
+        assert given["SERVER_KEY"] == "${{ secrets.SERVER_KEY }}"
+        assert {"GOOGLE_SERVICE_ACCOUNT_KEY", "AZURE_STORAGE_CONNECTION_STRING"} <= given.keys()
+        assert ("TEACHER_KEY" in given, "SOUPCTL_SIGNING_KEY" in given) == (name == "apply",) * 2
+    assert subprocess.run([program("actionlint")], cwd=staged.root).returncode == 0
+
+
+def test_ci_init_takes_the_forge_from_the_remote_and_keeps_a_gitlab_pipeline(applied):
+    applied.git("remote", "add", "origin", "git@gitlab.example.invalid:acme/ml/adapters.git")
+    own = applied.write(".gitlab-ci.yml", "build: {script: make}\n")
+    said = applied.ok("ci", "init", "--source", SOURCE, "--runner", "gpu").out
+    assert ("include: .gitlab/soupctl.yml" in said, own.read_text()[:5]) == (True, "build")
+    assert YAML(typ="safe").load(applied / ".gitlab/soupctl.yml")["soupctl-apply"]["tags"] == [
+        "gpu"
+    ]
+    assert "would evaluate" in applied.run("ci", "init", "--source", SOURCE, "--branch", "$A").err

@@ -9,7 +9,8 @@ from soupctl_reconcilers.clients.buckets.bucket import Bucket
 from tests.kinds.dataset.test_logs_as_data import litellm, user
 from tests.support.channels import release_anew
 from tests.support.following import publish, push, pushed, serves
-from tests.support.forge.api import REPOSITORY, TOKEN
+from tests.support.forge.github import TOKEN
+from tests.support.forge.hosted import REPOSITORY
 from tests.support.tiny import routing_rows
 
 PAGE = Path(__file__).parents[2] / "docs/how-to/close-the-loop.md"

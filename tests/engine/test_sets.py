@@ -85,6 +85,31 @@ def test_a_change_to_two_hundred_fits_on_one_screen(applied):
         assert len(text.splitlines()) < 40, text
         assert "200 alike" in text
     assert len(applied.plan().work) == 800
+    status = applied.ok("status").out
+    assert (len(status.splitlines()) < 20, status.count("200 alike")) == (True, 4), status
+
+
+def test_a_customer_is_removed_as_the_how_to_says(applied):
+    def declare(*inputs):
+        declare_fleet(applied, list(inputs), withdrawn=[])
+        manifest = json.loads((applied / "manifests/set.yaml").read_text())
+        manifest["spec"]["resources"][2]["spec"] |= {"version": "1", "withdrawn": "${withdrawn}"}
+        applied.write("manifests/set.yaml", json.dumps(manifest))
+
+    declare({"name": "a"}, {"name": "b"})
+    applied.declare("channel/staging", {"follow": {"tier": "customer"}})
+    applied.apply()
+    snapshot, weights = applied.show("dataset/b")["digest"], applied.stored_weights("adapter/b")
+    declare(
+        {"name": "a"}, {"name": "b", "withdrawn": [{"version": "1", "reason": "-", "erase": True}]}
+    )
+    applied.apply(expect=4)
+    declare({"name": "a"})
+    assert set(applied.apply().actions.values()) == {"delete"}
+    applied.ok("gc", "--purge", snapshot, "--auto-approve")
+    left = [path for path in (weights, applied.blob(snapshot)) if path.exists()]
+    assert [*left, *applied.root.glob("dist/b/*/*.safetensors")] == []
+    assert (applied.drift().code, applied.is_settled()) == (0, True)
 
 
 @pytest.mark.parametrize(

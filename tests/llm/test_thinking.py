@@ -61,7 +61,7 @@ def test_a_score_that_version_1_misread_is_pointed_out_and_never_signed_again(
 
 
 def test_reasoning_is_trained_and_left_out_of_scores_and_must_end(workspace):
-    thinker(workspace, "qwen3_5_think", "<think>\nrefund\n</think>\n\nbilling").apply()
+    thinker(workspace, "qwen3_5_think", "<think>\nrefund\n</think>\n\nbilling", 200).apply()
     hits = results(workspace)["hits"]
     _, (row, *_) = evidence(workspace, hits["adapterScore"])
     assert (hits["value"], row["reasoning"], row["output"]) == (1, "refund", "billing")

@@ -105,3 +105,21 @@ def test_a_tracker_that_is_down_is_a_notice(declared):
     declared.declare("workspace/main", {"trackers": [{"mlflow": {"uri": free_url()}}]})
     [notice] = declared.apply().json["notices"]
     assert "the tracker mlflow missed" in notice["detail"]
+
+
+def test_a_deleted_wandb_run_gets_a_successor_that_its_gates_share(declared, monkeypatch):
+    import wandb
+
+    asked, start = [], wandb.init
+
+    def init(**options):
+        asked.append(options["id"])
+        if options["id"] == asked[0]:
+            raise wandb.errors.CommError("run was previously created and deleted")
+        return start(**options)
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setattr(wandb, "init", init)
+    declared.declare("workspace/main", {"trackers": [{"wandb": {"project": "ours"}}]})
+    assert "tracker" not in declared.apply().text
+    assert (len(asked) > 2, len(set(asked))) == (True, 2)

@@ -99,3 +99,17 @@ def test_a_task_gives_no_credit_for_rows_that_were_trained_on(applied):
     seen = [(a["score"], b["score"]) for a, b in zip(ours, theirs, strict=True) if "seen" in a]
     assert len(seen) == sum(number > 196 for number, _ in applied.rows("dataset/tickets", "train"))
     assert all(a == b for a, b in seen)
+
+
+@pytest.mark.parametrize(
+    ("more", "code", "words"),
+    [("unsafe_code: true\n", "", "runs the code"), ("", "import absent_extra\n", "absent_extra")],
+)
+def test_a_task_that_cannot_run_stops_the_apply_before_training(declared, more, code, words):
+    write_rows(declared, 20)
+    declared.write("tasks/queues.yaml", TASK + more)
+    declared.write("tasks/prompts.py", code + PROMPTS)
+    check = {"name": "ours", "metric": "lmEval", "task": "tasks/queues.yaml", "min": 0.1}
+    declared.edit("gate/quality", {"checks": [check]})
+    result = declared.apply(expect=1)
+    assert (words in result.err, "adapter/router" in result.work) == (True, False)

@@ -77,6 +77,29 @@ spec:
               trial:
                 description: 'An experiment. A gate that it fails affects no exit code, and no Release may name it. Default: `false`.'
                 type: boolean
+              output:
+                description: What every answer must be. Gates, `try` and the routes decode under it.
+                type: object
+                properties:
+                  schemaFile:
+                    description: A JSON Schema that every answer fits. It is published.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  choices:
+                    description: Every answer is one of these. They are published.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    maxItems: 1000
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
               train:
                 description: Make it by training.
                 type: object
@@ -358,6 +381,13 @@ spec:
                     enum:
                     - refuse
                     - drop
+                  tools:
+                    description: "How much of the rows' one catalogue of tools a prompt carries. The rest is learnt. Default: `full`."
+                    type: string
+                    enum:
+                    - full
+                    - names
+                    - none
                   precision:
                     description: "The base's number format; `auto` suits the device. `fp16` scales the loss, and is for GPUs without bf16. Default: `auto`."
                     type: string

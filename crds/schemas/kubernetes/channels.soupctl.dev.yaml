@@ -97,3 +97,25 @@ spec:
                     minItems: 1
                     maxItems: 0
                     pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+              require:
+                description: What a version needs to come in. A return needs none.
+                type: object
+                properties:
+                  gates:
+                    description: Gates that a version attests to have passed.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    items:
+                      x-kubernetes-preserve-unknown-fields: true
+                      minProperties: 1
+                      maxProperties: 0
+                      minItems: 1
+                      maxItems: 0
+                      pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                  approvals:
+                    description: How many people, besides its author, approved the merged pull request that made the move.
+                    type: integer
+                    minimum: 1
+                    maximum: 100

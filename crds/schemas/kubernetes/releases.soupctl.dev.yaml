@@ -62,13 +62,22 @@ spec:
                 minItems: 1
                 maxItems: 0
               format:
-                description: '`gguf` is an adapter for llama.cpp, and `mlx` one for mlx-lm. `merged` is a whole model, which the gates score again. Default: `peft`.'
+                description: '`gguf` is an adapter for llama.cpp, and `mlx` one for mlx-lm. `merged` is a whole model, and `merged-gguf` one for llama.cpp and Ollama. The gates score those again. Default: `peft`.'
                 type: string
                 enum:
                 - peft
                 - gguf
                 - mlx
                 - merged
+                - merged-gguf
+              quantization:
+                description: 'For `merged-gguf`. Omitted: `q8_0`.'
+                x-kubernetes-preserve-unknown-fields: true
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                minItems: 1
+                maxItems: 0
+                pattern: ^(f32|f16|q8_0|q6_k|q5_k_m|q4_k_m|q4_0|q3_k_m|q2_k)$
               sign:
                 description: Who signs. A new signer signs new versions and new moves only.
                 type: object

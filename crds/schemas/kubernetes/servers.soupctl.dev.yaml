@@ -117,12 +117,33 @@ spec:
                 minItems: 1
                 maxItems: 0
               base:
-                description: "For `llamacpp`: the base model's GGUF file, as the servers name it."
+                description: "For `llamacpp`: a GGUF file of your own, as the servers name it. Omitted: soupctl writes each version's base into `dir`."
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
+              quantization:
+                description: 'Of the bases that soupctl writes. Omitted: `q8_0`.'
+                x-kubernetes-preserve-unknown-fields: true
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                minItems: 1
+                maxItems: 0
+                pattern: ^(f32|f16|q8_0|q6_k|q5_k_m|q4_k_m|q4_0|q3_k_m|q2_k)$
+              gates:
+                description: Those of a new version's gates that the server's own answers must pass before it is used.
+                x-kubernetes-preserve-unknown-fields: true
+                minProperties: 1
+                maxProperties: 0
+                items:
+                  x-kubernetes-preserve-unknown-fields: true
+                  minProperties: 1
+                  maxProperties: 0
+                  minItems: 1
+                  maxItems: 0
+                  pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
               canary:
                 description: A second version, for a share of the requests.
                 type: object

@@ -11,7 +11,7 @@ from typing import Any
 import httpx2
 
 from soupctl_reconcilers import __version__
-from soupctl_reconcilers.clients.retry import TRANSIENT, retry
+from soupctl_reconcilers.clients.retry import is_throttled, is_transient, retry
 
 _LONGEST_REASON = 300
 _LARGEST_REPLY = 32 << 20
@@ -37,17 +37,24 @@ def client_for(url: httpx2.URL | str, timeout: float, **options: Any) -> httpx2.
     )
 
 
-def send(request: Callable[[], httpx2.Response], retries: int = 3) -> httpx2.Response:
-    """Repeats a request while it fails in a way that may pass, and gives the last response."""
+def send(
+    request: Callable[[], httpx2.Response], retries: int = 3, *, is_repeatable: bool = True
+) -> httpx2.Response:
+    """Repeat a request while it fails in a way that may pass, and return the last response.
+
+    One that is not repeatable is sent again only if it cannot have had any effect.
+    """
+    may_pass = is_transient if is_repeatable else is_throttled
+    lost = httpx2.TransportError if is_repeatable else httpx2.ConnectError
 
     def attempt() -> httpx2.Response:
-        if (response := request()).status_code in TRANSIENT:
+        if may_pass(response := request()):
             response.read()
             response.raise_for_status()
         return response
 
     try:
-        return retry(attempt, httpx2.TransportError, httpx2.HTTPStatusError, retries=retries)
+        return retry(attempt, lost, httpx2.HTTPStatusError, retries=retries)
     except httpx2.HTTPStatusError as error:
         return error.response
 
@@ -60,6 +67,7 @@ def post_json(
     timeout: float,
     key: str | None = None,
     method: str = "POST",
+    is_repeatable: bool = True,
 ) -> bytes:
     """Redirects are not followed: they would take the body and the key where nobody named."""
     headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {key}"} if key else {})
@@ -80,7 +88,7 @@ def post_json(
         return httpx2.Response(status, headers=kept, content=bytes(content), request=asked)
 
     try:
-        reply = send(request, retries)
+        reply = send(request, retries, is_repeatable=is_repeatable)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError) as error:
         raise PostError(f"could not be reached ({type(error).__name__})") from None
     if not reply.is_success:

@@ -13,6 +13,17 @@ T = TypeVar("T")
 TRANSIENT = (408, 429, 500, 502, 503, 504, 529)
 _BACKOFF = tenacity.wait_chain(tenacity.wait_none(), tenacity.wait_exponential(0.5, max=8))
 _LONGEST_RETRY_AFTER = 120
+_REMAINING = "X-RateLimit-Remaining"
+
+
+def is_throttled(response: Any) -> bool:
+    """Return whether it was refused for its rate, which GitHub may say with 403."""
+    said = response.headers.get("Retry-After") or response.headers.get(_REMAINING) == "0"
+    return bool(response.status_code == 429 or (response.status_code == 403 and said))
+
+
+def is_transient(response: Any) -> bool:
+    return response.status_code in TRANSIENT or is_throttled(response)
 
 
 def retry(call: Callable[[], T], *on: type[Exception], retries: int = 3, **options: Any) -> T:
@@ -23,7 +34,7 @@ def retry(call: Callable[[], T], *on: type[Exception], retries: int = 3, **optio
 
     def may_pass(error: BaseException) -> bool:
         response = getattr(error, "response", None)
-        return isinstance(error, on) and (response is None or response.status_code in TRANSIENT)
+        return isinstance(error, on) and (response is None or is_transient(response))
 
     options.setdefault("stop", tenacity.stop_after_attempt(retries + 1))
     when = tenacity.retry_if_exception(may_pass)
@@ -35,6 +46,8 @@ def _wait(state: tenacity.RetryCallState) -> float:
     headers = {} if response is None else response.headers
     reset = re.search(r"\br=0;\s*t=(\d+)", headers.get("RateLimit", ""))  # As the Hub says it.
     asked = headers.get("Retry-After") or (reset[1] if reset else "")
-    if date := parsedate_tz(asked):
-        return min(max(0, mktime_tz(date) - time.time()), _LONGEST_RETRY_AFTER)
+    renewed = headers.get("X-RateLimit-Reset", "") if headers.get(_REMAINING) == "0" else ""
+    if (date := parsedate_tz(asked)) or (renewed.isdecimal() and not asked):
+        until = mktime_tz(date) if date else int(renewed)
+        return min(max(0, until - time.time()), _LONGEST_RETRY_AFTER)
     return min(int(asked), _LONGEST_RETRY_AFTER) if asked.isdecimal() else _BACKOFF(state)

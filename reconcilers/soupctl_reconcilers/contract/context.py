@@ -6,6 +6,7 @@ from enum import Enum, auto
 from pathlib import Path
 
 from soupctl_reconcilers.contract.resource import AnyResource
+from soupctl_reconcilers.contract.reviews import Reviews
 from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.outputs import Withdrawals
 from soupctl_reconcilers.outputs.release import Signer
@@ -47,6 +48,8 @@ class Context:
     """If there are any, only what one of them has signed is taken from the store."""
     withdrawals: Withdrawals = field(default_factory=Withdrawals)
     """Those that the manifests declare. They count at once, so a plan shows all that follows."""
+    reviews: Reviews | None = None
+    """None where there is no checkout to ask, as on a worker."""
     scored: dict[str, str] = field(default_factory=dict)
     """The measurement key of each score that this job has made, which is not signed yet."""
 

@@ -68,6 +68,12 @@ class Detaching(ABC):
         """
 
 
+class Signing(ABC):
+    @abstractmethod
+    def can_sign(self, facts: Any, context: Context) -> bool:
+        """Return whether this run has its key. If it has any, what lacks one waits for another."""
+
+
 class Withdrawing(ABC):
     @abstractmethod
     def withdrawal(self, node: Node[Any], locked: Iterable[Outputs], store: Store) -> Withdrawal:

@@ -1,8 +1,17 @@
 """The outputs of a Channel. Times and sequence numbers are in the store's journal instead."""
 
 from soupctl_crds.refusals import Code, Refusal
-from soupctl_reconcilers.outputs.data import Outputs
+from soupctl_reconcilers.outputs.data import Data, Outputs
 from soupctl_reconcilers.outputs.release import Seal, Signer
+
+
+class Approval(Data):
+    """The merged pull request that moved a channel, and who approved it, by their logins."""
+
+    pull_request: str
+    commit: str
+    author: str
+    approvers: list[str]
 
 
 class ChannelOutputs(Outputs):

@@ -70,3 +70,9 @@ def carried_record(provenance: dict[str, Any]) -> bytes:
     byproducts = provenance["runDetails"]["byproducts"]
     [carried] = (each for each in byproducts if each["name"] == BUILD_RECORD)
     return base64.b64decode(carried["content"])
+
+
+def binding_gates(verdicts: dict[str, Any]) -> list[str]:
+    """Return the gates, in that attestation's predicate, that passed and could have failed."""
+    gates, idle = () if verdicts["ungated"] else verdicts["gates"], verdicts.get("couldNotFail", ())
+    return [gate["name"] for gate in gates if gate["passed"] and gate["name"] not in idle]

@@ -80,6 +80,27 @@ def digest(task: str, context: Context) -> str | None:
     return digest_json([parts, Repository(source, "dataset").revision(revision).commit])
 
 
+def require_runnable(file: Path) -> None:
+    """Raise for what would otherwise stop it only once an adapter is trained.
+
+    This runs the task's code and fetches its data, as the harness will.
+    """
+    from lm_eval.tasks import TaskManager
+
+    if any(own.get("unsafe_code") for _, own in _with_includes(file)):
+        message = f"{file.name} runs the code that a model writes, which soupctl does not"
+        raise SoupError(message, "use the metric `python`, with a scorer that has a sandbox")
+    try:
+        TaskManager(include_defaults=False).load([str(file)])
+    except ImportError as error:
+        remedy = (
+            f"install what it lacks; the harness may have an extra: `lm_eval[{file.parent.name}]`"
+        )
+        raise SoupError(f"{file.name} cannot be loaded: {error}", remedy) from None
+    except Exception as error:  # A task's own code may raise anything.
+        raise SoupError(f"{file.name} cannot be loaded: {error!r:.300}", "mend the task") from None
+
+
 def _with_includes(file: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
     files = [file]
     for each in files:

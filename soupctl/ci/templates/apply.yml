@@ -10,7 +10,9 @@ on:
 
 permissions:
   contents: write
+  # if github
   id-token: write  # For keyless signing, and the AWS role.
+  # end
   pull-requests: write  # This and the next are for the lock's pull request.
   statuses: write
   # if ghcr
@@ -29,7 +31,10 @@ jobs:
       - uses: actions/checkout@v5
         with:
           ref: __BRANCH__  # Its tip, and not the commit that this run was queued for.
-      - uses: ./.github/actions/soupctl
+          # if gitea
+          token: ${{ secrets.SOUPCTL_FORGE_TOKEN }}
+          # end
+      - uses: __ACTION__
         with:
           source: __SOURCE__
           version: __VERSION__
@@ -37,12 +42,14 @@ jobs:
           directory: __DIRECTORY__
           train: __TRAIN__
           pin: ${{ inputs.pin }}
+      # if github
       - uses: aws-actions/configure-aws-credentials@v5
         if: vars.AWS_ROLE_ARN
         with:
           role-to-assume: ${{ vars.AWS_ROLE_ARN }}
           aws-region: ${{ vars.AWS_REGION }}
           role-duration-seconds: 21600
+      # end
       # if ghcr
       - uses: docker/login-action@v3
         with:
@@ -54,12 +61,3 @@ jobs:
         working-directory: __DIRECTORY__
         env:
           PIN: ${{ inputs.pin }}
-          GITHUB_TOKEN: ${{ github.token }}
-          SOUPCTL_SIGNING_KEY: ${{ secrets.SOUPCTL_SIGNING_KEY }}
-          SOUPCTL_BUILDER_KEY: ${{ secrets.SOUPCTL_BUILDER_KEY }}
-          SOUPCTL_SIGNING_PASSWORD: ${{ secrets.SOUPCTL_SIGNING_PASSWORD }}
-          AWS_ACCESS_KEY_ID: ${{ env.AWS_ACCESS_KEY_ID || secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ env.AWS_SECRET_ACCESS_KEY || secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ env.AWS_REGION || vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ env.AWS_ENDPOINT_URL || vars.AWS_ENDPOINT_URL }}
-          HF_TOKEN: ${{ secrets.HF_TOKEN }}

@@ -7,7 +7,9 @@ on:
 
 permissions:
   contents: write
+  # if github
   id-token: write  # For the AWS role.
+  # end
   pull-requests: write
   statuses: write
   # if ghcr
@@ -25,16 +27,21 @@ jobs:
         with:
           ref: __BRANCH__
           fetch-depth: 0  # With the lock's branch.
-      - uses: ./.github/actions/soupctl
+          # if gitea
+          token: ${{ secrets.SOUPCTL_FORGE_TOKEN }}
+          # end
+      - uses: __ACTION__
         with:
           source: __SOURCE__
           version: __VERSION__
           token: ${{ secrets.SOUPCTL_SOURCE_TOKEN }}
+      # if github
       - uses: aws-actions/configure-aws-credentials@v5
         if: vars.AWS_ROLE_ARN
         with:
           role-to-assume: ${{ vars.AWS_ROLE_ARN }}
           aws-region: ${{ vars.AWS_REGION }}
+      # end
       # if ghcr
       - uses: docker/login-action@v3
         with:
@@ -45,9 +52,3 @@ jobs:
       - run: soupctl ci update
         working-directory: __DIRECTORY__
         env:
-          GITHUB_TOKEN: ${{ github.token }}
-          AWS_ACCESS_KEY_ID: ${{ env.AWS_ACCESS_KEY_ID || secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ env.AWS_SECRET_ACCESS_KEY || secrets.AWS_SECRET_ACCESS_KEY }}
-          AWS_REGION: ${{ env.AWS_REGION || vars.AWS_REGION }}
-          AWS_ENDPOINT_URL: ${{ env.AWS_ENDPOINT_URL || vars.AWS_ENDPOINT_URL }}
-          HF_TOKEN: ${{ secrets.HF_TOKEN }}

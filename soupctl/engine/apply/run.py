@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from typing import Any, Literal
 
 from soupctl.engine.apply import recording
@@ -20,12 +21,12 @@ from soupctl.engine.state.lockfile import Entry
 from soupctl.executors.executor import Executor, Job
 from soupctl.executors.provenance import Invocation
 from soupctl_crds.address import Address
-from soupctl_crds.diagnostics import Diagnostic, DriftError, SoupError
+from soupctl_crds.diagnostics import AbsentKeyError, Diagnostic, DriftError, SoupError
 from soupctl_crds.refusals import RefusedError
 from soupctl_reconcilers import events
 from soupctl_reconcilers.contract import Context, Proposal, Work
 from soupctl_reconcilers.contract.context import Site
-from soupctl_reconcilers.contract.protocols import Live
+from soupctl_reconcilers.contract.protocols import Live, Signing
 from soupctl_reconcilers.outputs import Outputs, parse_outputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.releases import builders
@@ -142,6 +143,7 @@ class Run:
             if address not in skipped and (step.work.makes or not step.resource.node.is_reusable)
         ]
         earlier = len(self._errors)
+        has_a_key = cache(lambda: any(map(self._can_sign, planned.steps.values())))
         for computes in (False, True):
             for step in (step for step in due if step.work.computes == computes):
                 try:
@@ -157,10 +159,29 @@ class Run:
                         builders.signer(job.context)
                     self._call(job, step)
                 except (SoupError, OSError) as error:
-                    self._errors += self._workspace.diagnose(error, step.address)
+                    if isinstance(error, AbsentKeyError) and has_a_key():
+                        self._put_off(step.address, "for a run that has its signing key")
+                    else:
+                        self._errors += self._workspace.diagnose(error, step.address)
             if len(self._errors) > earlier:
                 return False
         return True
+
+    def _can_sign(self, step: Step) -> bool:
+        kind = reconciler_of(step.address)
+        return isinstance(kind, Signing) and kind.can_sign(step.facts, self._planner.context)
+
+    def _put_off(self, cause: Address, until: str) -> None:
+        """Leave a step for another run, and with it all that is made from it."""
+        waiting = {cause: until}
+        for address, step in self._steps.items():
+            if not waiting.keys().isdisjoint(step.sources):
+                waiting[address] = f"for {cause}"
+            if address in waiting and address not in self._skipped:
+                self._skipped[address] = cause
+                if step.action:
+                    proposal = replace(step.proposal, waiting=waiting[address])
+                    self._steps[address] = replace(step, proposal=proposal)
 
     def _build(self, planned: PlannedGraph, parallelism: int) -> None:
         def take(address: Address) -> None:

@@ -52,6 +52,11 @@ class Checkout:
         return self._text("symbolic-ref", "--quiet", "--short", "HEAD", ok=(0, 1)) or None
 
     @property
+    def remote(self) -> str | None:
+        """The URL of `origin`, without credentials. None for a path on this machine."""
+        return _public_url(self._text("config", "remote.origin.url", ok=(0, 1)))
+
+    @property
     def is_shallow(self) -> bool:
         return self._text("rev-parse", "--is-shallow-repository") == "true"
 
@@ -61,11 +66,11 @@ class Checkout:
         Of those that are `raw`, as of large ones, the patch has only the hash.
         """
         commit = self._text("rev-parse", "--verify", "--quiet", "HEAD", ok=(0, 1))
-        if not (commit and (top := self.top)):
+        if not commit:
             return Origin(), b""
-        inside = {f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top)}
-        withheld, patch = set(self._changed(inside & {*raw})), b""
-        for name, is_new in self._changed(inside):
+        used = set(files)
+        withheld, patch = set(self._changed(used & {*raw})), b""
+        for name, is_new in self._changed(used):
             largest = ("-c", f"core.bigFileThreshold={1 if (name, is_new) in withheld else '16m'}")
             sides = (
                 ("--no-index", "--", os.devnull, name)
@@ -73,9 +78,8 @@ class Checkout:
                 else ("HEAD", "--", f":(literal){name}")
             )
             patch += self._run(*largest, *_DIFF, *sides, ok=(0, 1))
-        remote = self._text("config", "remote.origin.url", ok=(0, 1))
         origin = Origin(
-            repository=_public_url(remote),
+            repository=self.remote,
             branch=self.branch,
             commit=commit,
             dirty=bool(patch),
@@ -85,7 +89,7 @@ class Checkout:
 
     def _changed(self, patterns: set[str]) -> Iterator[tuple[str, bool]]:
         """Yield each file, and whether it is new. Hidden ones and caches count only if named."""
-        paths = [f":({magic}){each}" for each in sorted(patterns) for magic in ("literal", "glob")]
+        paths = self._paths(patterns)
         named = {part for each in patterns for part in Path(each).parts}
         edited = ("diff", "--name-only", "--no-renames", "-z", "HEAD")
         for listing in (edited, ("ls-files", "-z", "--others")) if paths else ():
@@ -215,9 +219,34 @@ class Checkout:
             return True
         with suppress(SoupError):
             if self.is_shallow:
-                self._over_network("fetch", "--quiet", "--unshallow", "origin")
+                self.deepen()
                 return not self.is_shallow and self.contains(commit)
         return False
+
+    def deepen(self) -> None:
+        if self.is_shallow:
+            self._over_network("fetch", "--quiet", "--unshallow", "origin")
+
+    def is_pushed(self, commit: str) -> bool:
+        return bool(self._text("for-each-ref", "--contains", commit, "refs/remotes/origin/"))
+
+    def own_line(self) -> list[str]:
+        """Return the branch's own commits, the newest first. A merge is one of them."""
+        return self._text("rev-list", "--first-parent", "HEAD").split()
+
+    def tree_at(self, commit: str, folder: str) -> str:
+        """Return what stands for the folder's content in that commit."""
+        return self._text("ls-tree", commit, "--", folder)
+
+    def changed_by(self, commit: str, files: Iterable[str]) -> bool:
+        paths = self._paths(files)
+        return bool(paths and self._text("diff", "--name-only", f"{commit}^", commit, "--", *paths))
+
+    def _paths(self, files: Iterable[str]) -> list[str]:
+        """Return pathspecs for those of these files, folders or globs that git could know."""
+        top = self.top or self.root
+        inside = (f for f in files if Path(os.path.normpath(self.root / f)).is_relative_to(top))
+        return [f":({magic}){each}" for each in sorted(inside) for magic in ("literal", "glob")]
 
     def date_of(self, commit: str) -> int:
         return int(self._text("show", "--no-patch", "--format=%ct", commit))

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from soupctl.engine.config.graph import Graph, acyclic, expand
 from soupctl.engine.config.manifests import Manifests
+from soupctl.engine.config.reviews import GitReviews
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Context, Node, Purpose, Site
@@ -42,6 +43,13 @@ class Workspace:
         manifests = Manifests(root, cache)
         nodes = expand(manifests)
         return cls(root, cache, manifests, acyclic(nodes, manifests), nodes)
+
+    def at(self, commit: str) -> "Workspace":
+        """Return its manifests as they were in that commit, without the files that they name."""
+        with self.cache.scratch() as folder:
+            (folder / "manifests").mkdir(parents=True)
+            self.checkout.export(commit, "manifests", folder)
+            return Workspace.read(folder)
 
     @property
     def problems(self) -> list[Diagnostic]:
@@ -91,7 +99,14 @@ class Workspace:
         store = open_store(nowhere, self.root, self.cache) if offline else self.store
         site = Site.CLIENT if self.manifests.settings.executor.remote else Site.LOCAL
         return Context(
-            self.root, self.cache, store, purpose, Progress(), site=site, builders=self.builders
+            self.root,
+            self.cache,
+            store,
+            purpose,
+            Progress(),
+            site=site,
+            builders=self.builders,
+            reviews=GitReviews(self),
         )
 
 

@@ -1,8 +1,10 @@
 """One adapter's run in each kind of tracker. Its identity finds the same run again."""
 
 import os
+import secrets
 import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -12,6 +14,8 @@ from soupctl_reconcilers.events import Subject
 
 _AT_ONCE, _LONGEST = 100, 500
 """MLflow's limits on the parameters of one request, and on each."""
+_SUCCESSORS: dict[tuple[str, str], str] = {}
+"""The ids that stand in for those that W&B has refused, so that a build's gates share its run."""
 
 
 class Sink(Protocol):
@@ -105,15 +109,21 @@ class WandbRun:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         import wandb
 
-        self._run = wandb.init(
+        start = partial(
+            wandb.init,
             project=spec.project,
             name=adapter.name,
-            id=short(adapter.identity),
             resume="allow",
             reinit="create_new",
             dir=os.environ.get("WANDB_DIR") or root / ".soupctl",
             settings=wandb.Settings(silent=True, console="off", init_timeout=20, disable_git=True),
         )
+        key = spec.project, adapter.identity
+        try:
+            self._run = start(id=_SUCCESSORS.get(key, short(adapter.identity)))
+        except wandb.errors.CommError:  # The id of a deleted run is refused for good.
+            self._run = start(id=f"{short(adapter.identity)}-{secrets.token_hex(4)}")
+            _SUCCESSORS[key] = self._run.id
         self._run.define_metric("train/*", step_metric="step")
 
     def describe(self, facts: Mapping[str, str]) -> None:

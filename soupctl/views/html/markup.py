@@ -1,14 +1,21 @@
 """HTML in which everything is text unless it was built here."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from html import escape
+from importlib.resources import files
 
 TONES = {
     **dict.fromkeys(("ready", "passed", "verified"), "good"),
     **dict.fromkeys(("pending", "waiting", "warned", "not checked"), "wary"),
     **dict.fromkeys(("drifted", "diverged", "failed", "blocked", "error", "withdrawn"), "bad"),
 }
+_HEAD = (
+    '<!doctype html><html lang="en"><meta charset="utf-8">'
+    '<meta name="viewport" content="width=device-width">'
+    '<meta http-equiv="Content-Security-Policy" '
+    """content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
 
 
 class Markup(str):
@@ -22,6 +29,16 @@ def tag(name: str, /, *children: object, **attributes: object) -> Markup:
         for key, value in attributes.items()
     )
     return Markup(f"<{name}{written}>{_content(children)}</{name}>")
+
+
+def document(title: str, body: object) -> str:
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
+    return f"{_HEAD}{tag('title', title)}{tag('style', style)}{tag('main', body)}</html>\n"
+
+
+def facts(known: Mapping[str, object]) -> Markup:
+    """List those that have a value."""
+    return tag("dl", [(tag("dt", name), tag("dd", fact)) for name, fact in known.items() if fact])
 
 
 def table(heading: Iterable[str], rows: Iterable[Iterable[object]]) -> Markup:

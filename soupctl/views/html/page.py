@@ -2,11 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from importlib.resources import files
 
 from soupctl.operations.report import ResourceReport
 from soupctl.views.html import charts, fleet, gates
-from soupctl.views.html.markup import TONES, Markup, badge, table, tag
+from soupctl.views.html.markup import TONES, Markup, badge, document, facts, table, tag
 from soupctl.views.text import value
 from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import State
@@ -20,12 +19,6 @@ from soupctl_reconcilers.outputs import (
 
 Resources = Mapping[Address, ResourceReport]
 _GRAPHED = 40
-_HEAD = (
-    '<!doctype html><html lang="en"><meta charset="utf-8">'
-    '<meta name="viewport" content="width=device-width">'
-    '<meta http-equiv="Content-Security-Policy" '
-    """content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
 
 
 def render(name: str, resources: Resources) -> str:
@@ -63,9 +56,7 @@ def render(name: str, resources: Resources) -> str:
         for p in by_type[None]
     ]
     body += tag("h2", "Everything else"), table(("Resource", "State", ""), rows)
-    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
-    head = _HEAD + tag("title", f"{name}: soupctl report") + tag("style", style)
-    return f"{head}{tag('main', body)}</html>\n"
+    return document(f"{name}: soupctl report", body)
 
 
 def _card(resource: ResourceReport, content: object) -> Markup:
@@ -83,7 +74,7 @@ def _release(resource: ResourceReport, resources: Resources) -> object:
     doubts = [doubt for doubt in resource.doubts or () if doubt.state is not State.NOTICE]
     state = "not checked" if doubts or resource.doubts is None else "verified"
     state = "drifted" if any(doubt.state is State.DRIFTED for doubt in doubts) else state
-    facts: dict[str, object] = {
+    known: dict[str, object] = {
         "Signature": [badge(state), [tag("div", doubt.detail) for doubt in doubts]],
         "Signer": tag("code", value(seal.signer.label)),
         "Adapter": tag("code", value(seal.adapter)),
@@ -94,8 +85,8 @@ def _release(resource: ResourceReport, resources: Resources) -> object:
         if type_at(a) is AdapterOutputs and p.shown.get("digest") == seal.adapter
     )
     if adapter := next(built, None):
-        facts["Lineage"] = _lineage(adapter, resources)
-    return tag("div", _facts(facts), _history(resource), class_="columns")
+        known["Lineage"] = _lineage(adapter, resources)
+    return tag("div", facts(known), _history(resource), class_="columns")
 
 
 def _lineage(resource: ResourceReport, resources: Resources) -> Markup:
@@ -130,7 +121,7 @@ def _adapter(resource: ResourceReport, resources: Resources) -> object:
     commit = origin.get("commit", "")[:12] + (
         " with uncommitted changes" if origin.get("dirty") else ""
     )
-    facts = {
+    known = {
         "Digest": tag("code", value(resource.shown["digest"])),
         "Built": f"{run['finished']} by {run['builder']}",
         "Commit": commit,
@@ -151,11 +142,7 @@ def _adapter(resource: ResourceReport, resources: Resources) -> object:
     ends = {step: f"{step:,}" for step in (1, resource.shown.get("steps", 1))}
     return tag(
         "div",
-        _facts(facts),
+        facts(known),
         charts.lines(curves, ends, "Loss by step") if curves else None,
         class_="columns",
     )
-
-
-def _facts(facts: Mapping[str, object]) -> Markup:
-    return tag("dl", [(tag("dt", name), tag("dd", fact)) for name, fact in facts.items() if fact])

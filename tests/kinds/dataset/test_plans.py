@@ -117,7 +117,7 @@ def test_a_lost_snapshot_is_repaired_from_the_source(faq):
         ({"source": "data/*.jsonl"}, "matches no file"),
         ({"source": "data"}, "is a folder"),
         ({"source": "hf://acme/faq"}, "is not a Hub dataset"),
-        ({"source": "https://example.invalid/faq.csv"}, "is not a kind of source"),
+        ({"source": "ftp://example.invalid/faq.csv"}, "is not a kind of source"),
         ({"revision": "main"}, "only a Hub dataset has revisions"),
         ({"encoding": "base64"}, "is not a text encoding"),
         ({"columns": {"completion": "answer"}}, "do not make a layout"),

@@ -32,7 +32,8 @@ ASKED_FOR = {
     "Adapter": """model environment gates train.dataset.name train.from train.lora.targetModules
         train.lora.targetParameters train.lora.modulesToSave train.rewards.columns
         train.audit.columns train.audit.function train.rewards.function
-        merge.sources.adapter import train.command train.files train.env""",
+        merge.sources.adapter import train.command train.files train.env
+        output.schemaFile output.choices""",
     "Gate": """checks.name checks.dataset checks.judge.model checks.choicesColumn checks.task
         checks.measure checks.against checks.sliceBy checks.rival.model checks.rival.adapter
         checks.rival.optimize.reflector.model checks.rival.optimize.reflector.adapter""",

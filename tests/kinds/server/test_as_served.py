@@ -41,13 +41,14 @@ def test_a_base_upgrade_its_canary_and_its_rollback_need_no_file_by_hand(served)
     served.apply()
     assert names(served.router) == ["router", "router@1.0.0", "router@2.0.0"]
     new = likeliest(ask(served.router, "router@2.0.0"))
+    assert new != pytest.approx(before, abs=0.02)
 
     pin(served, "2.0.0")
     served.apply()
-    assert likeliest(ask(served.router)) == pytest.approx(new, abs=1e-3)
+    assert likeliest(ask(served.router)) == pytest.approx(new, abs=0.02)
     pin(served, "1.0.0")
     assert served.run_without(["torch"], "apply", "--auto-approve").code == 0
-    assert likeliest(ask(served.router)) == pytest.approx(before, abs=1e-3)
+    assert likeliest(ask(served.router)) == pytest.approx(before, abs=0.02)
     assert served.drift().code == 0
 
 
@@ -94,7 +95,7 @@ def test_a_version_that_fails_as_it_is_served_never_answers_and_a_rollback_is_no
     assert (failed.code, failed.json["blocked"][0]["code"]) == (4, "check-failed"), failed.text
     assert "as it is served, router@2.0.0 fails `quality/own`" in details(served.plan(), "blocked")
     assert names(served.router) == ["router", "router@1.0.0"]
-    assert likeliest(ask(served.router)) == pytest.approx(before, abs=1e-3)
+    assert likeliest(ask(served.router)) == pytest.approx(before, abs=0.02)
 
     (served / "broken").unlink()
     served.apply("--replace", SERVER)

@@ -14,9 +14,11 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from tests.support.doubles.sigstore import REQUEST_TOKEN
-from tests.support.forge.api import REPOSITORY, TOKEN
+from tests.support.forge.github import TOKEN
+from tests.support.forge.hosted import REPOSITORY, git
 from tests.support.harness import Workspace
 
+FORK = "outsider/adapters"
 NOTING_PIP = '{ echo "$@"; cat "$RUNNER_TEMP"/*.txt; } 2>&- >>"$RUNNER_TEMP/pip.log"; true'
 """For where soupctl is installed already."""
 
@@ -68,11 +70,10 @@ class Runner:
         shutil.rmtree(self._temp, ignore_errors=True)
         self._temp.mkdir(parents=True)
         (self._temp / "event.json").write_text(json.dumps(event))
-        path = f"{ref}:.github/workflows/soupctl-{workflow}.yml"
-        document = _read(subprocess.check_output(["git", "-C", self.remote, "show", path]))
+        document = self._workflow(workflow, ref)
         [job] = document["jobs"].values()
         head = event.get("pull_request", {}).get("head", {}).get("repo", {}).get("full_name", "")
-        is_trusted = head in ("", REPOSITORY) and actor != "dependabot[bot]"
+        is_trusted = head != FORK and actor != "dependabot[bot]"
         self.api.permissions = document["permissions"] if is_trusted else {}
         self._context = {
             "github.token": TOKEN,
@@ -91,6 +92,15 @@ class Runner:
             shutil.move(folder, self.folder / key)
         self._job.summary, self._job.installed = self._take("summary"), self._take("pip.log")
         return self._job
+
+    def _workflow(self, name, ref):
+        return _read(git(self.remote, "show", f"{ref}:.github/workflows/soupctl-{name}.yml"))
+
+    def _url(self, given):
+        return self.remote.as_uri()
+
+    def _forge_variables(self):
+        return {"GITHUB_API_URL": self.api.url, "GITHUB_REPOSITORY": REPOSITORY}
 
     def _steps(self, steps, values):
         for step in steps:
@@ -128,8 +138,7 @@ class Runner:
             "RUNNER_TEMP": str(self._temp),
             "GITHUB_ACTIONS": "true",
             "GITHUB_ACTOR": self._context["github.actor"],
-            "GITHUB_API_URL": self.api.url,
-            "GITHUB_REPOSITORY": REPOSITORY,
+            **self._forge_variables(),
             "GITHUB_EVENT_PATH": str(self._temp / "event.json"),
         }
         if self.sigstore and self.api.permissions.get("id-token") == "write":
@@ -148,7 +157,7 @@ class Runner:
     def _checkout(self, given):
         depth = () if given.get("fetch-depth") == "0" else ("--depth=1",)
         branch = ("--branch", given.get("ref", self._ref))
-        clone = ["git", "clone", "--quiet", *depth, *branch, self.remote.as_uri(), self._root]
+        clone = ["git", "clone", "--quiet", *depth, *branch, self._url(given), self._root]
         subprocess.run(clone, check=True)
         if given.get("persist-credentials") == "false":
             away = [
@@ -212,6 +221,22 @@ class Runner:
         return dict(line.split("=", 1) for line in self._take(name).splitlines())
 
 
+class GiteaRunner(Runner):
+    """Gitea's runner sets GitHub's variables too, and its jobs' own token is not used."""
+
+    def _workflow(self, name, ref):
+        git(self.remote, "fetch", "--quiet", "origin")
+        return _read(git(self.remote, "show", f"origin/{ref}:.gitea/workflows/soupctl-{name}.yml"))
+
+    def _url(self, given):
+        may_push = given.get("token") == self.api.tokens["robot"]
+        return self.api.remote_of("robot" if may_push else "outsider")
+
+    def _forge_variables(self):
+        site = {"GITHUB_SERVER_URL": self.api.url, "GITHUB_API_URL": f"{self.api.url}/api/v1"}
+        return site | {"GITEA_ACTIONS": "true", "GITHUB_REPOSITORY": self.api.name}
+
+
 _ACTIONS = {
     "actions/checkout": Runner._checkout,
     "actions/setup-python": Runner._set_up_python,
@@ -221,7 +246,7 @@ _ACTIONS = {
 
 
 def pull_request(workspace: Workspace, *, fork=False):
-    head = {"repo": {"full_name": "stranger/adapters" if fork else REPOSITORY}}
+    head = {"repo": {"full_name": FORK if fork else REPOSITORY}}
     base = {"sha": workspace.git("rev-parse", "origin/main"), "ref": "main"}
     base["repo"] = {"full_name": REPOSITORY}
     return {"pull_request": {"number": 7, "head": head, "base": base}}

@@ -102,7 +102,7 @@ class Bucket:
         # Two would do, but another machine may delete the probe in between.
         self._is_probed = not all(self._put_if(_PROBE, b"", None) for _ in range(4))
         with suppress(BucketError):  # Writing takes no right to delete.
-            self.delete(_PROBE)
+            self._retry("delete", _PROBE, lambda: self.delete(_PROBE), retries=1)
         if not self._is_probed:
             raise BucketError(
                 f"the service of {self.url} ignores conditional writes, so it could overwrite "
@@ -159,10 +159,10 @@ class Bucket:
             raise BucketError(f"the bucket of {self.url} does not exist", "create it")
         return bool(written)
 
-    def _retry(self, doing: str, key: str, attempt: Callable[[], T]) -> T:
+    def _retry(self, doing: str, key: str, attempt: Callable[[], T], retries: int = 3) -> T:
         from soupctl_reconcilers.clients.retry import retry
 
-        return retry(self._errors(doing, key)(attempt), BucketError)
+        return retry(self._errors(doing, key)(attempt), BucketError, retries=retries)
 
     @contextmanager
     def _errors(self, doing: str, key: str) -> Iterator[None]:

@@ -405,6 +405,7 @@ def _details(trained: "Trained") -> dict[str, Any]:
         "kernels": list(trained.kernels),
         "code": code_digest(),
         "tokens": trained.tokens,
+        "flop": float(f"{trained.flop:.2g}"),
         "seconds": round(trained.seconds, 1),
         "cost": None if price is None else round(cost(trained.seconds, price), 4),
         "resumedFromStep": trained.resumed_from,

@@ -9,6 +9,7 @@ from soupctl_crds.monitor import MonitorSpec
 from soupctl_reconcilers.contract import Context, Purpose, Resource
 from soupctl_reconcilers.kinds.channel.nodes import AFTER, BASELINE, MONITOR
 from soupctl_reconcilers.outputs import ChannelOutputs
+from soupctl_reconcilers.outputs.channel import Approval
 from soupctl_reconcilers.releases.channels.journal import now, stamp
 from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.traffic import canary
@@ -21,6 +22,15 @@ class Admission:
     refusal: str | None = None
     waiting: str | None = None
     notice: str | None = None
+    approval: Approval | None = None
+
+    def __and__(self, other: "Admission") -> "Admission":
+        """Return what is said where both must let a version in."""
+        refusal, waiting, notice = (
+            "; and ".join(filter(None, (getattr(self, part), getattr(other, part)))) or None
+            for part in ("refusal", "waiting", "notice")
+        )
+        return Admission(refusal, waiting, notice, self.approval or other.approval)
 
 
 def admit(channel: Channel, version: str | None, context: Context) -> Admission:

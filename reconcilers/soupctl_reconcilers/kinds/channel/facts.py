@@ -8,8 +8,9 @@ from pathlib import Path
 from soupctl_crds.diagnostics import Diagnostic, DriftError, SoupError, some
 from soupctl_crds.release import ReleaseSpec
 from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.kinds.channel import requirements
 from soupctl_reconcilers.kinds.channel.admission import Admission, Channel, admit
-from soupctl_reconcilers.kinds.channel.nodes import RELEASE, clash, pinned_version, release_of
+from soupctl_reconcilers.kinds.channel.nodes import RELEASE, clash, named_version, release_of
 from soupctl_reconcilers.kinds.channel.pointers import FoundPointer, look_up
 from soupctl_reconcilers.outputs import ReleaseOutputs, Seal
 from soupctl_reconcilers.outputs.release import Signer
@@ -51,13 +52,14 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
     source = channel.upstream.get(RELEASE)
     found = source.outputs if source else channel.peers.get(RELEASE)
     published = found if isinstance(found, ReleaseOutputs) else None
-    version = pinned_version(node) or release.version or (published and published.seal.version)
+    version = named_version(node) or (published and published.seal.version)
     locked = [published, channel.peers.get(RELEASE), prior.outputs if prior else None]
     versions = Versions.seen_from(context, locked)
     facts = Facts(declared_signer(release, context.root), version or None, versions)
     facts.seal = versions.find(node.address.key, version) if version else None
-    wanted = facts.seal or Candidate(node.address.key, facts.version)
-    facts.withdrawn = versions.why_withdrawn(wanted)
+    facts.withdrawn = versions.why_withdrawn(
+        facts.seal or Candidate(node.address.key, facts.version)
+    )
     journal = versions.journal(node.address)
     facts.head, is_locked = (
         journal.head,
@@ -71,8 +73,18 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
         facts.kept = facts.head
     if not (facts.is_a_return or facts.withdrawn):
         facts.admission = admit(channel, facts.version, context)
-    if context.purpose is Purpose.OFFLINE:
-        return facts
+    if context.purpose is not Purpose.OFFLINE:
+        _look_at_destinations(channel, facts, is_locked, context)
+    if not (facts.is_a_return or facts.withdrawn or facts.admission.refusal):
+        facts.admission &= requirements.judge(channel, facts.seal, context)
+    return facts
+
+
+def _look_at_destinations(
+    channel: Channel, facts: Facts, is_locked: bool, context: Context
+) -> None:
+    node, version, versions = channel.node, facts.version, facts.versions
+    release, wanted = release_of(node), facts.seal or Candidate(node.address.key, version)
     if not is_locked and versions.stored(node.address.key, node.address.name):
         raise clash(node.address.name, node.address.key)
     for place in open_destinations(release.publish, node.address.key, context.root):
@@ -84,7 +96,6 @@ def gather_facts(channel: Channel, context: Context) -> Facts:
                 _look_at_version(place, version, facts, context)
     if version and not (facts.seal or facts.withdrawn or RELEASE in channel.upstream):
         facts.admission = Admission(_never_published(node.address.key, version, context))
-    return facts
 
 
 def _stays_signed(channel: Channel, facts: Facts) -> bool:

@@ -1,12 +1,14 @@
 """Brings a channel's journal and its pointers to one version, whatever state they are in."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.kinds.channel.pointers import FoundPointer, look_up
 from soupctl_reconcilers.outputs import ChannelOutputs
+from soupctl_reconcilers.outputs.channel import Approval
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases import publishing
 from soupctl_reconcilers.releases.channels.journal import Entry, Journal, now, stamp
@@ -27,16 +29,19 @@ class Move:
         self._address, self._to, self._context = address, to, context
         self._trusted = (to.signer, *earlier)
         self._is_urgent, self._failures = False, list[Diagnostic]()
+        self._approval: Approval | None = None
         self._places = open_destinations(to.destinations, address.key, context.root)
 
-    def carry_out(self, *, is_a_break: bool, is_urgent: bool = False) -> None:
+    def carry_out(
+        self, *, is_a_break: bool, is_urgent: bool = False, approval: Approval | None = None
+    ) -> None:
         """Move it, and raise for the destinations that failed.
 
         `is_a_break` says that the pointer was found elsewhere, so the version's stay begins anew.
         If it `is_urgent`, a destination that is away holds up none of the others.
         """
         self._context.store.initialise()
-        self._is_urgent = is_urgent
+        self._is_urgent, self._approval = is_urgent, approval
         if seal := self._to.seal:
             self._at_each(lambda at: publishing.supply(at, seal, self._to.signer, self._context))
         while not self._begin(journal := self._journal(), is_a_break):
@@ -66,7 +71,7 @@ class Move:
         head, to = journal.head, self._to
         seen: dict[str, FoundPointer] = {}
         self._at_each(lambda p: seen.update({p.url: self._look_up(p, head)}))
-        pointer, bundle = self._signed(head, list(seen.values()))
+        pointer, bundle = self._signed(journal, list(seen.values()))
         if (
             head
             and (head.bundle, head.destinations) == (bundle, to.destinations)
@@ -85,14 +90,17 @@ class Move:
             )
         )
 
-    def _signed(self, head: Entry | None, seen: list[FoundPointer]) -> tuple[Pointer, str]:
+    def _signed(self, journal: Journal, seen: list[FoundPointer]) -> tuple[Pointer, str]:
         """The latest pointer will do if it says what is wanted, and then no key is needed."""
+        head = journal.head
         known = [(head.pointer, head.bundle, head.signer)] if head else []
         known += [
             (s.pointer, s.bundle, s.signer) for s in seen if s.pointer and s.bundle and s.signer
         ]
         latest = max((pointer.sequence for pointer, _, _ in known), default=0)
         version, content = target(self._to.seal)
+        earlier = chain((each[0] for each in known), (e.pointer for e in journal.newest_first()))
+        alike = (pointer for pointer in earlier if pointer.names(self._to.seal))
         wanted = Pointer(
             name=self._address.key,
             channel=self._address.name,
@@ -101,6 +109,7 @@ class Move:
             sequence=latest + 1,
             signed_at=stamp(now()),
             withdrawn=self._to.withdrawn,
+            approval=self._approval or next((pointer.approval for pointer in alike), None),
         )
         rivals = [each for each in known if each[0].sequence == latest]
         if rivals and all(

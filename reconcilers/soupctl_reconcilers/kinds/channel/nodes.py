@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
 from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.gate import GateSpec
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.monitor import MonitorSpec
 from soupctl_crds.release import ReleaseSpec, is_version
@@ -14,6 +16,7 @@ from soupctl_reconcilers.contract.resource import BrokenManifestError
 from soupctl_reconcilers.releases.channels.membership import judging, releases_of, selected
 
 RELEASE, AFTER, MONITOR, BASELINE = "release", "after", "monitor", "baseline"
+ADAPTER = "adapter"
 _MONITOR_FIELD = ("spec", "after", "monitor")
 
 
@@ -59,6 +62,15 @@ def _node(
             assert watching.compare is not None
             baseline = Address.of("channel", watching.compare.baseline, name)
             peers |= {MONITOR: judge, BASELINE: baseline}
+    if spec.require and spec.require.approvals and not wanted:
+        message = f"{released} has no `version`, so no pull request names what would be approved"
+        raise SoupError(message, "give it one", field=("spec", "require", "approvals"))
+    if spec.require and spec.require.gates:
+        with suppress(BrokenManifestError):  # A return must not wait for them to be mended.
+            adapter = catalog.spec(Address.of("adapter", release.adapter), AdapterSpec)
+            gates = (Address.of("gate", gate) for gate in adapter.gates)
+            manifests |= {str(gate): catalog.spec(gate, GateSpec) for gate in gates}
+            manifests[ADAPTER] = adapter
     own = {"follow": None if pinned else (name,), "versions": {name: pinned} if pinned else None}
     return Node(
         address,
@@ -72,6 +84,10 @@ def _node(
 
 def pinned_version(node: Node[ChannelSpec]) -> str | None:
     return (node.spec.versions or {}).get(node.address.key)
+
+
+def named_version(node: Node[ChannelSpec]) -> str | None:
+    return pinned_version(node) or release_of(node).version
 
 
 def release_of(node: Node[ChannelSpec]) -> ReleaseSpec:

@@ -5,7 +5,7 @@ from typing import Any
 
 from soupctl_crds.address import Address
 from soupctl_crds.channel import ChannelSpec
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.identity import digest_json
 from soupctl_crds.refusals import Code
 from soupctl_crds.release import ReleaseSpec
@@ -37,12 +37,14 @@ from soupctl_reconcilers.kinds.channel.moving import Move
 from soupctl_reconcilers.kinds.channel.nodes import (
     AFTER,
     RELEASE,
+    named_version,
     nodes_of,
     pinned_version,
     release_of,
 )
 from soupctl_reconcilers.kinds.channel.pointers import FoundPointer
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs
+from soupctl_reconcilers.outputs.channel import Approval
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases import copies, publishing
 from soupctl_reconcilers.releases.channels.journal import stamp
@@ -70,7 +72,7 @@ class ChannelReconciler(
     ) -> Iterator[str]:
         """Drop edges, so that a failing 1.2.0 never stands in the way of a return to 1.0.0."""
         name, pinned = node.address.key, pinned_version(node)
-        version = pinned or release_of(node).version
+        version = named_version(node)
         versions = Versions.seen_from(context, peers.values())
         if versions.why_withdrawn(Candidate(name, version)):
             yield from node.inputs
@@ -172,7 +174,7 @@ class ChannelReconciler(
             return Proposal(Work.RECORD, outputs.brief(), outputs) if is_cut_short else Proposal()
         return Proposal(
             Work.RECORD if _is_in_place(resource, facts) else Work.PROMOTE,
-            _summary(resource, facts),
+            _summary(resource, facts) + _approved(admission.approval),
             outputs if facts.seal or facts.withdrawn else None,
             refusals=Code.NOT_ADMITTED.because(admission.refusal),
             is_urgent=_is_urgent(resource, facts),
@@ -195,7 +197,8 @@ class ChannelReconciler(
         assert to.seal or to.emptied
         move = Move(resource.node.address, to, context, [prior.outputs.signer] if prior else [])
         is_a_break = bool(prior and self.divergence(resource, facts))
-        move.carry_out(is_a_break=is_a_break, is_urgent=_is_urgent(resource, facts))
+        is_urgent, approval = _is_urgent(resource, facts), facts.admission.approval
+        move.carry_out(is_a_break=is_a_break, is_urgent=is_urgent, approval=approval)
         return Built(to)
 
     def removal(self, address: Address, outputs: ChannelOutputs, catalog: Catalog) -> Proposal:
@@ -232,11 +235,12 @@ class ChannelReconciler(
             )
 
     def describe(self, resource: Channel, facts: Facts, context: Context) -> dict[str, Any]:
-        held = self.holding(resource, facts)
+        held, approval = self.holding(resource, facts), facts.head and facts.head.pointer.approval
         return {
             "version": held.version,
             "since": held.since,
             "sequence": facts.head.pointer.sequence if facts.head else None,
+            **({"approval": approval.plain()} if approval else {}),
             "pointers": [seen.label for seen in facts.pointers.values()],
         }
 
@@ -297,6 +301,10 @@ def _is_in_place(resource: Channel, facts: Facts) -> bool:
         return is_whole and seen.pointer.names(facts.target)
 
     return all(is_wanted(facts.pointers.get(url)) for url in release_of(resource.node).publish)
+
+
+def _approved(approval: Approval | None) -> str:
+    return f", approved by {some(approval.approvers)}" if approval else ""
 
 
 def _summary(resource: Channel, facts: Facts) -> str:

@@ -29,16 +29,18 @@ def objection(release: AnyResource) -> str | None:
 
 
 def could_be_stopped(release: AnyResource) -> bool:
+    return any(could_stop(release, role) for role in release.roles("gate"))
+
+
+def could_stop(release: AnyResource, role: str) -> bool:
     """Until a gate is scored, any threshold counts that some baseline could make it fail."""
-    for role in release.roles("gate"):
-        spec, outputs = release.upstream[role].spec, release.known(role, GateOutputs)
-        assert isinstance(spec, GateSpec)
-        results = {result.name: result for result in outputs.checks} if outputs else {}
-        for check in spec.checks:
-            result = results.get(check.name)
-            if result.could_have_blocked(check) if result else check.may_block:
-                return True
-    return False
+    spec, outputs = release.upstream[role].spec, release.known(role, GateOutputs)
+    assert isinstance(spec, GateSpec)
+    results = {result.name: result for result in outputs.checks} if outputs else {}
+    return any(
+        results[check.name].could_have_blocked(check) if check.name in results else check.may_block
+        for check in spec.checks
+    )
 
 
 def lost_in_rounding(release: AnyResource) -> Iterator[str]:

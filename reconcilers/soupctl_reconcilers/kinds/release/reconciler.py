@@ -38,6 +38,7 @@ from soupctl_reconcilers.contract.protocols import (
     Preflighting,
     Repairing,
     Reviewing,
+    Signing,
     Validating,
 )
 from soupctl_reconcilers.formats.load_check import require_releasable
@@ -65,6 +66,7 @@ class ReleaseReconciler(
     Preflighting,
     Repairing,
     Reviewing,
+    Signing,
     Describing,
 ):
     schema = ReleaseSpec
@@ -210,6 +212,9 @@ class ReleaseReconciler(
 
             signers.signer_for(attester(facts.seal, facts.signer), context.root)
         publishing.at_each(places, lambda destination: destination.prepare())
+
+    def can_sign(self, facts: Facts, context: Context) -> bool:
+        return signers.has_key(facts.signer, context.root)
 
     def build(self, resource: Release, facts: Facts, context: Context) -> Built:
         assert facts.version is not None

@@ -96,6 +96,8 @@ class Trained(Preflight):
     kernels: tuple[str, ...]
     resumed_from: int | None
     """The step of the checkpoint."""
+    flop: float
+    """By the usual rule of six for each parameter and token, which overstates what a LoRA takes."""
 
     @property
     def best_step(self) -> int | None:
@@ -215,6 +217,10 @@ def train(
     files = {lora.CONFIG: config, lora.WEIGHTS: lora.weights_file(objective.model)}
     validation_rows = len(validation.examples) if validation else 0
     kernels, execution = in_use(model), trainer.execution
+    per_row = planned.tokens / planned.rows
+    if spec.method == "grpo":
+        per_row = spec.generations * (per_row + spec.max_new_tokens)
+    flop = 6 * model.num_parameters() * per_row * min(spec.batch_size, planned.rows) * planned.steps
     del model, objective, validation, trainer  # A quantized base is about to be loaded again.
     if "graphed-training" in kernels:
         gc.collect()  # The graphs hold their memory for as long as the model lives.
@@ -238,6 +244,7 @@ def train(
         fallback_reason=fallback_reason,
         kernels=kernels,
         resumed_from=resumed_from,
+        flop=flop,
     )
 
 

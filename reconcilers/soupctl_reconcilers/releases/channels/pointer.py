@@ -8,6 +8,7 @@ from soupctl_crds.fields import Name
 from soupctl_crds.identity import digest_bytes
 from soupctl_crds.release import Version
 from soupctl_reconcilers.outputs import Data, Seal
+from soupctl_reconcilers.outputs.channel import Approval
 from soupctl_reconcilers.releases import layout
 
 
@@ -21,6 +22,8 @@ class Pointer(Data):
     sequence: int = Field(ge=1, lt=2**53)
     signed_at: str
     withdrawn: list[str] = []
+    approval: Approval | None = None
+    """Of the move that first brought this version in, if the channel required one."""
 
     def names(self, seal: Seal | None) -> bool:
         return (self.version, self.content) == target(seal)

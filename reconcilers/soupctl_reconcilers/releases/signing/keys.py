@@ -3,7 +3,9 @@
 import base64
 import json
 import os
+import re
 import sys
+from collections.abc import Iterator
 from functools import cache
 from getpass import getpass
 from pathlib import Path
@@ -13,12 +15,13 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import AbsentKeyError, SoupError
 from soupctl_crds.identity import digest_bytes, hex_of
 
 VARIABLE = "SOUPCTL_SIGNING_KEY"
 PASSWORD = "SOUPCTL_SIGNING_PASSWORD"
 _COSIGN_LABELS = (b"ENCRYPTED SIGSTORE PRIVATE KEY", b"ENCRYPTED COSIGN PRIVATE KEY")
+_PEM = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----", re.DOTALL)
 PublicKey = ec.EllipticCurvePublicKey
 PrivateKey = ec.EllipticCurvePrivateKey
 
@@ -56,27 +59,53 @@ def read_public(path: Path, name: str) -> PublicKey:
 
 def find_private(public: PublicKey, root: Path, variable: str = VARIABLE) -> PrivateKey:
     """No message quotes the variable's value, which may be the key itself."""
-    given = os.environ.get(variable, "").strip()
     remedy = f"set {variable} to the private key or its path, or use `apply --no-release`"
+    faults, locked = list[str](), list[SoupError]()
+    for where, pem in sorted(_given(public, root, variable), key=lambda k: b"ENCRYPTED" in k[1]):
+        try:
+            if (
+                isinstance(key := _load_private(pem, where), PrivateKey)
+                and key.public_key() == public
+            ):
+                return key
+            faults.append(f"{where} is not the private half of its public key")
+        except (ValueError, KeyError, TypeError, UnsupportedAlgorithm):
+            _ask.cache_clear()
+            if b"ENCRYPTED" not in pem:
+                raise SoupError(f"{where} is not a PEM private key", remedy) from None
+            locked.append(SoupError(f"the password does not open {where}", f"check {PASSWORD}"))
+    if locked:
+        raise locked[0]
+    why = ", and ".join(faults) or f"{_kept_at(public)} does not exist"
+    raise AbsentKeyError(f"no private key for this release: {why}", remedy)
+
+
+def _given(public: PublicKey, root: Path, variable: str) -> Iterator[tuple[str, bytes]]:
+    """Yield each PEM that may be the key, after the words for where it is."""
+    given = os.environ.get(variable, "").strip()
     if "-----BEGIN" in given:
-        pem, where = given.replace("\\n", "\n").encode(), variable
+        sources = {variable: given.replace("\\n", "\n").encode()}
+    elif paths := [Path(each).expanduser() for each in given.split(os.pathsep) if each]:
+        names = _numbered(len(paths), "file", f"the file that {variable} names", variable)
+        sources = {name: _read(path, name, root) for name, path in zip(names, paths, strict=True)}
     else:
-        path = Path(given).expanduser() if given else _kept_at(public)
-        where = f"the file that {variable} names" if given else str(path)
-        if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an overlong name.
-            raise SoupError(f"no private key for this release: {where} does not exist", remedy)
-        _require_outside(path, root)
-        pem = path.read_bytes()
-    try:
-        key = _load_private(pem, where)
-    except (ValueError, KeyError, TypeError, UnsupportedAlgorithm):
-        _ask.cache_clear()
-        if b"ENCRYPTED" in pem:
-            raise SoupError(f"the password does not open {where}", f"check {PASSWORD}") from None
-        raise SoupError(f"{where} is not a PEM private key", remedy) from None
-    if not (isinstance(key, PrivateKey) and key.public_key() == public):
-        raise SoupError(f"{where} is not the private half of this release's public key", remedy)
-    return key
+        kept = _kept_at(public)
+        sources = {str(kept): _read(kept, str(kept), root)} if kept.is_file() else {}
+    for where, text in sources.items():
+        pems = _PEM.findall(text) or [text]
+        yield from zip(_numbered(len(pems), "key", where, where), pems, strict=True)
+
+
+def _numbered(many: int, noun: str, alone: str, among: str) -> list[str]:
+    return [alone] if many == 1 else [f"{noun} {n + 1} of {among}" for n in range(many)]
+
+
+def _read(path: Path, where: str, root: Path) -> bytes:
+    if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an overlong name.
+        message = f"no private key for this release: {where} does not exist"
+        raise SoupError(message, "mend the path, or use `apply --no-release`")
+    _require_outside(path, root)
+    return path.read_bytes()
 
 
 def generate(public_path: Path, root: Path, *, encrypt: bool = False) -> Path:

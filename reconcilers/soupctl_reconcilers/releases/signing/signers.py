@@ -45,6 +45,14 @@ def signer_for(signer: Signer, root: Path) -> "SignStatement":
         raise error.at(("spec", "sign", "publicKey" if signer.public_key else "keyless")) from None
 
 
+def has_key(signer: Signer, root: Path) -> bool:
+    """An identity needs none."""
+    try:
+        return not signer.public_key or bool(signer_for(signer, root))
+    except SoupError:
+        return False
+
+
 def verifier_for(signer: Signer) -> "VerifyBundle":
     from soupctl_reconcilers.releases.signing import bundles, keys
 

@@ -4,16 +4,23 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from soupctl_crds.diagnostics import some
+from soupctl_crds.diagnostics import count, some
 from soupctl_crds.verification import RequiredGate, VerificationPolicy
 from soupctl_reconcilers.releases import layout
+from soupctl_reconcilers.releases.channels.pointer import Pointer
 from soupctl_reconcilers.releases.disclosure import of_builder
 from soupctl_reconcilers.releases.licenses.terms import objections
 from soupctl_reconcilers.releases.verification.statements import Attested
 from soupctl_reconcilers.store.builds import Build
 
 
-def unmet(policy: VerificationPolicy, attested: Attested) -> Iterator[str]:
+def unmet(policy: VerificationPolicy, attested: Attested, pointer: Pointer | None) -> Iterator[str]:
+    if needed := policy.approvals:
+        given = set(pointer.approval.approvers if pointer and pointer.approval else ())
+        if pointer is None:
+            yield "only a channel's pointer names approvals: give `--channel`"
+        elif len(given) < needed:
+            yield f"its move has {count(len(given), 'approval')}, not {needed}"
     ancestors = [
         (f"its ancestor {m.address}", m.build) for m in attested.build.lineage() if m.build
     ]

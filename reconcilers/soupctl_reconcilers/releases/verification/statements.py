@@ -9,7 +9,7 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, GateOutputs, Seal
-from soupctl_reconcilers.outputs.release import Signer, is_file_name
+from soupctl_reconcilers.outputs.release import Signer, holds_weights, is_file_name
 from soupctl_reconcilers.releases import layout
 from soupctl_reconcilers.releases.destinations.copy import Copy, differences
 from soupctl_reconcilers.releases.layout import carried_record
@@ -70,9 +70,10 @@ def signed_by(
     raise RejectedError(*problems)
 
 
-def examine(copy: Copy, signer: Signer) -> Attested:
+def examine(copy: Copy, signer: Signer, *, is_erased: bool = False) -> Attested:
+    """If it `is_erased`, the weights that it lists may be gone."""
     try:
-        files = _signed_files(copy, file_signature(copy, signer))
+        files = _signed_files(copy, file_signature(copy, signer), is_erased)
         predicates = _predicates(copy, signers.verifier_for(signer), files)
         return _attested(files, predicates, signer)
     except (LookupError, TypeError, ValueError, AttributeError):
@@ -91,11 +92,13 @@ def signed_build(copy: Copy, trusted: Sequence[Signer], subject: str) -> Build |
     return None
 
 
-def _signed_files(copy: Copy, statement: dict[str, Any]) -> dict[str, str]:
+def _signed_files(copy: Copy, statement: dict[str, Any], is_erased: bool) -> dict[str, str]:
     signed = layout.files_in(statement)
     if strays := [name for name in signed if not is_file_name(name)]:
         raise RejectedError(*(f"`{name}` cannot be a file of a release" for name in strays))
-    found = copy.digests(signed)
+    found = {n: d for n, d in signed.items() if is_erased and holds_weights(n)} | copy.digests(
+        signed
+    )
     del found[layout.SIGNATURE]
     if faults := list(differences(signed, found)):
         raise RejectedError(*faults)

@@ -56,6 +56,8 @@ class Verification:
     channel: str | None = None
     sequence: int | None = None
     """Of that channel's pointer."""
+    approval: dict[str, Any] | None = None
+    """The pull request that moved the channel, and who approved it."""
 
     @property
     def verified(self) -> bool:
@@ -99,7 +101,7 @@ def accepted(
     try:
         require_no_notice(reference.home, version, None, expected.signers)
         with Copy(_without_bookkeeping(reference.listing)) as copy:
-            attested, signer = _examined(copy, reference.home, version, expected)
+            attested, signer = examined(copy, reference.home, version, expected)
             require_no_notice(reference.home, None, attested.seal.weights, expected.signers)
             if problems := dict.fromkeys(_problems(reference, pointer, attested, expected)):
                 raise RejectedError(*problems)
@@ -139,6 +141,7 @@ def verify(location: str, expected: Expectations, dest: Dest | None = None) -> V
         dest=str(dest.path) if dest else None,
         channel=pointer.channel if pointer else None,
         sequence=pointer.sequence if pointer else None,
+        approval=pointer.approval.plain() if pointer and pointer.approval else None,
     )
 
 
@@ -180,9 +183,15 @@ def _without_bookkeeping(listing: Listing) -> Listing:
     }
 
 
-def _examined(
-    copy: Copy, home: Destination | None, version: str | None, expected: Expectations
+def examined(
+    copy: Copy,
+    home: Destination | None,
+    version: str | None,
+    expected: Expectations,
+    *,
+    is_erased: bool = False,
 ) -> tuple[Attested, Signer]:
+    """Return what it attests, and the trusted signer who sealed it or vouches for it."""
     try:
         signer = _signer_of(copy, expected)
     except RejectedError:
@@ -191,12 +200,13 @@ def _examined(
         if not (home and version and (found := read_voucher(home, version, trusted))):
             raise
         voucher, signer = found
-        if Voucher.of((attested := examine(copy, voucher.signer)).seal) != voucher:
+        attested = examine(copy, voucher.signer, is_erased=is_erased)
+        if Voucher.of(attested.seal) != voucher:
             raise RejectedError(
                 f"it is not the {version} that {signer.label} vouches for"
             ) from None
         return attested, signer
-    return examine(copy, signer), signer
+    return examine(copy, signer, is_erased=is_erased), signer
 
 
 def _signer_of(copy: Copy, expected: Expectations) -> Signer:
@@ -226,7 +236,7 @@ def _problems(
     if pointer and not (pointer.name == seal.name and pointer.names(seal)):
         yield f"it is not the {pointer.name} {pointer.version} that the pointer names"
     if expected.policy:
-        yield from policy.unmet(expected.policy, attested)
+        yield from policy.unmet(expected.policy, attested, pointer)
     if expected.base is not None:
         model = attested.build.base
         loaded = (n for n in expected.base if model.trust_remote_code or not n.endswith(".py"))

@@ -12,13 +12,17 @@ from typing import Any
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.responders.local import Local
-from soupctl_reconcilers.scoring.harness_tasks import NEEDS_THE_EXTRA
+from soupctl_reconcilers.scoring.harness_tasks import NEEDS_THE_EXTRA, require_runnable
 from soupctl_reconcilers.scoring.metrics.metric import RowScore, Scored, Task
 
 
 def admit(task: Task) -> None:
     if find_spec("lm_eval") is None:
         raise SoupError(*NEEDS_THE_EXTRA)
+    assert task.definition is not None
+    assert task.loads is not None
+    with task.loads.running(task.definition), redirect_stdout(sys.stderr):
+        require_runnable(task.definition)
 
 
 def score(task: Task, model: Local) -> Scored:

@@ -61,6 +61,8 @@ class Contents:
     gates: dict[str, GateOutputs]
     ungated: bool
     """It has no gates, or none that could have failed."""
+    idle_gates: list[str]
+    """Those that could not have failed."""
     signer: Signer
     review: Review
     output: dict[str, Any] | None
@@ -112,6 +114,11 @@ def gather(
         gate_data={name: data.public() for name, data in scored.items()},
         gates={n: disclosure.of_gate(g) for n, g in release.inputs("gate", GateOutputs).items()},
         ungated=not gating.could_be_stopped(release),
+        idle_gates=[
+            role.removeprefix("gate/")
+            for role in sorted(release.roles("gate"))
+            if not gating.could_stop(release, role)
+        ],
         signer=signer,
         review=reviewed,
         output=output,

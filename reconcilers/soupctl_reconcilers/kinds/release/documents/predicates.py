@@ -49,6 +49,7 @@ def gates(contents: Contents) -> dict[str, Any]:
     return {
         "release": _release(contents),
         "ungated": contents.ungated,
+        **({"couldNotFail": contents.idle_gates} if contents.idle_gates else {}),
         "gates": [{"name": name, **gate.plain()} for name, gate in sorted(contents.gates.items())],
         "licenses": contents.review.attested(),
     }
