@@ -75,7 +75,10 @@ class AdapterSpec(ResourceSpec):
         return [address for address in self.inputs.values() if address.kind == kind]
 
     def committed_files(self) -> tuple[str, ...]:
-        return self.recipe.committed_files()
+        return *self.recipe.committed_files(), *self.shared_files()
+
+    def shared_files(self) -> tuple[str, ...]:
+        return (self.output.schema_file,) if self.output and self.output.schema_file else ()
 
     def public(self) -> Self:
         kept = self.model_copy(update={"trial": False, "output": None})

@@ -57,6 +57,14 @@ class ResourceSpec(Spec):
         """The paths and globs that a worker needs in order to build it."""
         return self.committed_files()
 
+    def shared_files(self) -> tuple[str, ...]:
+        """Those that a worker needs for any resource that reads this manifest."""
+        return ()
+
+    def as_made(self) -> "ResourceSpec":
+        """Without what it says of earlier versions, which no new one is made from."""
+        return self
+
     def public(self) -> "ResourceSpec":
         """Without paths of this machine, since a build's spec is attested in its release."""
         return self

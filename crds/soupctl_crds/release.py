@@ -182,6 +182,9 @@ class ReleaseSpec(ResourceSpec):
         "Versions to recall. Removing an entry undoes nothing.", ()
     )
 
+    def as_made(self) -> Self:
+        return self.model_copy(update={"withdrawn": (), "vouch_for": ()})
+
     @property
     def has_license_policy(self) -> bool:
         return bool(self.use or self.licenses.allow or self.licenses.deny)

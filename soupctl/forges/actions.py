@@ -111,7 +111,11 @@ class Actions(Forge):
     def _merged_among(pulls: Iterable[Item]) -> list[Merged]:
         return [
             Merged(
-                pull["number"], pull["html_url"], _user(pull).get("login", ""), pull["base"]["ref"]
+                pull["number"],
+                pull["html_url"],
+                _user(pull).get("login", ""),
+                pull["base"]["ref"],
+                pull["head"]["sha"],
             )
             for pull in pulls
             if pull["merged_at"]

@@ -34,7 +34,7 @@ class Api:
                 method=method,
                 retries=3,
                 is_repeatable=method != "POST",
-                timeout=30,
+                timeout=10 if method == "GET" else 30,
                 key=self.token,
             )
             return json.loads(reply)

@@ -74,6 +74,8 @@ class Merged(NamedTuple):
     url: str
     author: str
     target: str
+    head: str
+    """The last commit of its branch."""
 
 
 class Forge(ABC):
@@ -132,7 +134,7 @@ class Forge(ABC):
         """Return the merged pull requests that brought this commit in."""
 
     def approvers(self, pull: Merged) -> list[str]:
-        return sorted(set(self._approvers(pull.number)) - {pull.author})
+        return sorted(set(self._approvers(pull)) - {pull.author})
 
     def summarise(self, markdown: str) -> None:
         """Add to the job's own page, if it has one."""
@@ -198,7 +200,7 @@ class Forge(ABC):
     def _report(self, proposal: Proposal) -> None: ...
 
     @abstractmethod
-    def _approvers(self, pull: int) -> Iterable[str]:
+    def _approvers(self, pull: Merged) -> Iterable[str]:
         """Yield those who may approve, did so for its last commit, and have not been dismissed."""
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from soupctl.forges.actions import Actions, Item
 from soupctl.forges.api import Api
 from soupctl.forges.forge import Merged, Post, Proposal
+from soupctl_crds.diagnostics import SoupError
 
 
 class Gitea(Actions):
@@ -18,8 +19,17 @@ class Gitea(Actions):
 
     def merged(self, commit: str) -> list[Merged]:
         """It knows a pull request only by the last commit that its merge added."""
+        if self._api.get("")["allow_manual_merge"]:
+            message = "Gitea lets an author mark any commit as the merge of an approved request"
+            raise SoupError(message, "switch off manual merging in the repository's settings")
         pull = self._api.get(f"commits/{commit}/pull", absent=(404,))
-        return self._merged_among([pull] if pull else [])
+        found = self._merged_among([pull] if pull else [])
+        return [each._replace(head=self._head_of(each.number)) for each in found]
+
+    def _head_of(self, pull: int) -> str:
+        """A pull request's `head` follows its branch even after the merge, but not this ref."""
+        [head] = self._api.get(f"git/refs/pull/{pull}/head")
+        return str(head["object"]["sha"])
 
     def _connect(self) -> Api | None:
         site, path = map(os.environ.get, ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY"))
@@ -40,9 +50,7 @@ class Gitea(Actions):
     def _pull_for(self, proposal: Proposal) -> Post | None:
         return self._among(self._api.items("pulls", state="open"), proposal)
 
-    def _approvers(self, pull: int) -> Iterator[str]:
-        """A pull request's `head` follows its branch even after the merge, but not this ref."""
-        [head] = self._api.get(f"git/refs/pull/{pull}/head")
-        for review in self._approvals_of(pull, head["object"]["sha"]):
+    def _approvers(self, pull: Merged) -> Iterator[str]:
+        for review in self._approvals_of(pull.number, pull.head):
             if review["official"] and not review["dismissed"]:
                 yield review["user"]["login"]

@@ -45,10 +45,11 @@ class GitHub(Actions):
         head = f"{self._api.repository.split('/')[1]}:{proposal.branch}"
         return self._among(self._api.items("pulls", state="open", head=head), proposal)
 
-    def _approvers(self, pull: int) -> Iterator[str]:
-        """Anyone can approve in a public repository, and so can a workflow."""
-        for review in self._approvals_of(pull, self._api.get(f"pulls/{pull}")["head"]["sha"]):
-            if review["user"]["type"] == "Bot":
+    def _approvers(self, pull: Merged) -> Iterator[str]:
+        """Anyone can approve in a public repository, and so can a workflow, even too late."""
+        merged_at = self._api.get(f"pulls/{pull.number}")["merged_at"]
+        for review in self._approvals_of(pull.number, pull.head):
+            if review["user"]["type"] == "Bot" or review["submitted_at"] > merged_at:
                 continue
             login = review["user"]["login"]
             rights = self._api.get(f"collaborators/{login}/permission", absent=(404,))

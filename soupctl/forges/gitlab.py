@@ -32,7 +32,13 @@ class GitLab(Forge):
     def merged(self, commit: str) -> list[Merged]:
         found = self._api.get(f"repository/commits/{commit}/merge_requests", absent=(404,)) or ()
         return [
-            Merged(each["iid"], each["web_url"], each["author"]["username"], each["target_branch"])
+            Merged(
+                each["iid"],
+                each["web_url"],
+                each["author"]["username"],
+                each["target_branch"],
+                each["sha"],
+            )
             for each in found
             if each["state"] == "merged"
         ]
@@ -89,11 +95,11 @@ class GitLab(Forge):
         status |= {"ref": proposal.branch, "description": proposal.status}
         self._api.call("POST", f"statuses/{proposal.commit}", status)
 
-    def _approvers(self, pull: int) -> Iterator[str]:
+    def _approvers(self, pull: Merged) -> Iterator[str]:
         """An approval names no commit, and may outlast a push, so the times tell."""
-        versions = self._api.items(f"merge_requests/{pull}/versions")
+        versions = self._api.items(f"merge_requests/{pull.number}/versions")
         pushed = max(datetime.fromisoformat(version["created_at"]) for version in versions)
-        for approval in self._api.get(f"merge_requests/{pull}/approvals")["approved_by"]:
+        for approval in self._api.get(f"merge_requests/{pull.number}/approvals")["approved_by"]:
             if "approved_at" not in approval:
                 raise SoupError("this GitLab does not say when an approval was given", "upgrade it")
             if datetime.fromisoformat(approval["approved_at"]) > pushed:

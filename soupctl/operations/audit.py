@@ -136,7 +136,8 @@ class _Auditor:
                     found = examined(copy, home, version, expected, is_erased=is_withdrawn)
                 if (found[0].seal.name, found[0].seal.version) != (self._name, version):
                     raise RejectedError("it is signed as another version")
-                yield label, found
+                is_whole = found[0].seal.weight_files.keys() <= listing.keys()
+                yield label if is_whole else f"{label}, without its weights", found
             except (RejectedError, SoupError) as error:
                 self._gaps.append(f"{label}: {error.args[0]}")
 

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 _CHANGES_SINGLY, _REMARKS_SINGLY = 20, 6
 """Up to this many are shown one by one."""
 _FEWEST = 3
-_NUMBER = re.compile(r"(?<![^\s(])\d+(?:,\d{3})*(?:\.\d+)?(?=[,;:)%]?(?:\s|$))")
-"""One that stands by itself, and is no part of a name, a version or a time."""
+_NUMBER = re.compile(r"(?<![^\s(])(?:[\d-]+T[\d:]+Z|\d+(?:,\d{3})*(?:\.\d+)?)(?=[,;:)%]?(?:\s|$))")
+"""A number or a time that stands by itself, and is no part of a name or a version."""
 ItemT = TypeVar("ItemT", Change, Remark)
 
 
@@ -126,7 +126,7 @@ def _with_ranges(texts: list[str]) -> str:
     def span(_: re.Match[str]) -> str:
         if len(numbers := set(next(columns))) == 1:
             return str(numbers.pop())
-        in_order = sorted(numbers, key=lambda number: float(number.replace(",", "")))
+        in_order = sorted(numbers, key=lambda number: float(re.sub(r"[^\d.]", "", number)))
         return f"{in_order[0]}\u2013{in_order[-1]}"
 
     return _NUMBER.sub(span, texts[0])

@@ -1,16 +1,20 @@
 """A Channel's `require.approvals`, on each forge."""
 
 import os
+import shutil
+import time
 
 import pytest
 
 from tests.kinds.release.test_release import private_half
 from tests.support.channels import PROD, pin, pull, release_anew
 from tests.support.forge.actions import GiteaRunner
+from tests.support.forge.gitea import until
 from tests.support.forge.repository import SOURCE
-from tests.support.releases import details, problems, verify
+from tests.support.releases import RELEASE, details, problems, verify
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
+on_gitea = pytest.mark.parametrize("forge", ["gitea"], indirect=True)
 
 
 def pointer(project, *options):
@@ -26,6 +30,12 @@ def applied(project, expect):
     project.pull()
     with project.variables(project.forge.job(project.root.parent)):
         return project.apply(expect=expect)
+
+
+def merge_approved(project, branch):
+    project.forge.review(number := project.propose(branch), "reviewer")
+    project.forge.merge(number)
+    project.pull()
 
 
 def test_only_a_fresh_approval_by_somebody_else_who_may_write_counts(project, forge):
@@ -105,9 +115,72 @@ def test_a_return_needs_no_approval_and_keeps_the_first_for_a_policy(project, fo
     )
     journal = project.ok("history", PROD, "-o", "json").json["journal"]
     assert [stay["approvers"] for stay in journal[:3]] == [["reviewer"], [], ["reviewer"]]
+    project.ok("report", RELEASE, "--out", page := tmp_path / "audit.html")
+    assert page.read_text().count("not this return") == 1
 
 
-@pytest.mark.parametrize("forge", ["gitea"], indirect=True)
+@on_gitea
+def test_no_other_pull_request_lends_its_approval_to_a_move(project, forge):
+    forge.allow(allow_fast_forward_only_merge=True)
+    require(project, approvals=1)
+    before = project.git("rev-parse", "HEAD")
+    pin(project, "1.1.0")
+    forge.merge(project.propose(), "squash")
+    project.git("reset", "--hard", before)
+    project.write("README.md", "Older than the move.")
+    number = project.propose("readme")
+    until(lambda: forge.update_branch(number).is_success)
+    forge.review(number, "reviewer")
+    forge.merge(number, "fast-forward-only")
+    assert "has none that counts" in details(applied(project, 4), "blocked")
+
+    project.edit(RELEASE, {"typo": 1})
+    project.push()
+    project.edit(RELEASE, {"typo": None})
+    merge_approved(project, "mended")
+    assert "has none that counts" in details(applied(project, 4), "blocked")
+    forge.allow(allow_manual_merge=True)
+    assert "switch off manual merging" in details(applied(project, 4), "blocked")
+
+
+@on_github
+def test_an_approval_that_comes_after_the_merge_does_not_count(project, forge):
+    require(project, approvals=1)
+    pin(project, "1.1.0")
+    forge.merge(number := project.propose())
+    time.sleep(1)  # GitHub gives whole seconds.
+    forge.review(number, "reviewer")
+    assert "has none that counts" in details(applied(project, 4), "blocked")
+
+
+@on_github
+def test_an_approval_covers_no_later_pin_of_data_outside_git(project, forge, tmp_path):
+    rows = shutil.copy(project / "data/tickets.csv", tmp_path / "lake.csv")
+    project.edit("dataset/tickets", {"source": str(rows)})
+    project.edit("channel/prod", {"after": None})
+    project.apply("--target", "dataset/tickets")
+    require(project, approvals=1)
+    release_anew(project, "2.0.0", 5)
+    pin(project, "2.0.0")
+    merge_approved(project, "proposal")
+    rows.write_text(f"{rows.read_text()}Nobody has read this row,billing\n")
+    project.ok("lock", "--update", "dataset/tickets", "--reason", "More rows.")
+    project.push()
+    assert "then changed what it is made from" in details(applied(project, 4), "blocked")
+
+
+@on_github
+def test_a_recall_that_nobody_approved_holds_up_no_approved_successor(project, forge):
+    require(project, approvals=1)
+    pin(project, "1.1.0")
+    merge_approved(project, "proposal")
+    project.edit(RELEASE, {"withdrawn": [{"version": "1.0.0", "reason": "Leaks."}]})
+    project.push()
+    applied(project, expect=0)
+    assert pointer(project).json["version"] == "1.1.0"
+
+
+@on_gitea
 def test_a_promotion_goes_through_a_real_gitea_by_the_written_workflows(project, forge, tmp_path):
     assert ".gitea/workflows" in project.ok("ci", "init", "--forge=gitea", "--source", SOURCE).out
     require(project, approvals=1, gates="quality")

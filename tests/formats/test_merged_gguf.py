@@ -58,7 +58,11 @@ def csv_rows(workspace):
 
 @pytest.mark.parametrize(
     ("share", "check", "words"),
-    [(0, SAYS, "is no gain of 0.1"), (0.15, FITS, "loses over half of its gain")],
+    [
+        (0, SAYS, "is no gain of 0.1"),
+        (0.15, FITS, "loses over half of its gain"),
+        (0.15, {"name": "fit", "metric": "loss", "maxDropFromBase": 0}, "loses over half"),
+    ],
 )
 def test_a_quantization_that_breaks_the_adapter_is_not_signed(
     whole, monkeypatch, share, check, words
@@ -78,3 +82,15 @@ def test_a_missing_quantizer_is_named_before_training(whole, monkeypatch):
     whole.edit(RELEASE, {"quantization": "q4_k_m"})
     result = whole.apply(expect=1)
     assert ("which is not on PATH" in result.err, result.work) == (True, {})
+
+
+def test_an_erasure_takes_a_whole_model_that_was_never_sealed(whole):
+    set_checks(whole, FITS)
+    whole.edit(RELEASE, {"quantization": "f16"})
+    whole.apply("--no-release")
+    whole.edit(RELEASE, {"quantization": "q8_0"})
+    whole.apply()
+    whole.edit(RELEASE, {"withdrawn": [{"version": "1.0.0", "reason": "Leaks.", "erase": True}]})
+    whole.run("apply", "--auto-approve")
+    files = (each for each in whole.root.rglob("*") if each.is_file())
+    assert [each for each in files if each.read_bytes().startswith(b"GGUF")] == []

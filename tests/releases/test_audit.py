@@ -55,7 +55,8 @@ def test_an_erased_version_and_one_of_an_earlier_key_still_have_a_page(staged):
     staged.edit(RELEASE, {"withdrawn": [{"version": "1.0.0", "reason": "<b>Leaks", "erase": True}]})
     staged.apply()
     assert not (staged / "dist/router/1.0.0/adapter_model.safetensors").exists()
-    assert "withdrawn: <b>Leaks" in page(staged, "--version", "1.0.0")
+    erased = page(staged, "--version", "1.0.0")
+    assert ("withdrawn: <b>Leaks" in erased, "without its weights" in erased) == (True, True)
 
     staged.ok("keygen", "keys/next.pub")
     staged.edit(RELEASE, {"sign.publicKey": "keys/next.pub"})

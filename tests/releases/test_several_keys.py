@@ -49,3 +49,10 @@ def test_a_release_whose_key_is_absent_waits_and_holds_up_no_other(applied, keys
     monkeypatch.setenv(VARIABLE, str(keys[1]))
     assert applied.apply().work == {"release/other": "publish", "channel/prod/other": "promote"}
     assert applied.is_settled()
+
+
+def test_a_move_whose_key_is_absent_holds_up_no_other_in_its_channel(applied, keys, monkeypatch):
+    applied.apply("--target", "release/router", "--target", "release/other")
+    applied.declare("channel/prod", {"versions": {"router": "2", "other": "2"}})
+    monkeypatch.setenv(VARIABLE, str(keys[0]))
+    assert applied.apply("--target", "channel/prod").work == {"channel/prod/router": "promote"}

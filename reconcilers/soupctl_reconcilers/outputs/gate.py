@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
+from soupctl_crds.metrics import TRAITS
 from soupctl_crds.refusals import Code, Refusal
 from soupctl_reconcilers.outputs.data import Data, Outputs
 
@@ -198,6 +199,10 @@ class CheckResult(Readings):
     key: str
     """Names the measurement in the store."""
     rival: NamedRival | None = None
+
+    @property
+    def direction(self) -> int:
+        return -1 if self.lower_is_better or TRAITS[self.metric].lower_is_better else 1
 
     @property
     def required(self) -> str:

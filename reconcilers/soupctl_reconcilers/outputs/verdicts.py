@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from soupctl_crds.diagnostics import count
-from soupctl_crds.metrics import TRAITS
 from soupctl_reconcilers.outputs.gate import CheckResult, Comparison, Estimate, Recall
 
 _BAR = 10
@@ -19,7 +18,7 @@ def outcome(check: CheckResult, versus: Comparison) -> str:
     if versus.is_a_tie:
         rows = versus.rows_to_settle
         return f"a tie, which about {rows:,} rows would settle" if rows else "a tie"
-    return "better" if _direction(check) * versus.value > 0 else "worse"
+    return "better" if check.direction * versus.value > 0 else "worse"
 
 
 def rival_usage(check: CheckResult) -> str | None:
@@ -34,7 +33,7 @@ def rival_usage(check: CheckResult) -> str | None:
 
 def weakest_first(check: CheckResult) -> list[tuple[str, Estimate]]:
     """Return its slices, classes and figures, from the worst to the best."""
-    way = _direction(check)
+    way = check.direction
     return sorted(check.groups.items(), key=lambda pair: (way * pair[1].value, -pair[1].rows))
 
 
@@ -75,7 +74,3 @@ def highlights(check: CheckResult) -> Iterator[str]:
         figure = f"{'recall ' if isinstance(group, Recall) else ''}{group.value:.3g}"
         told = "; ".join(filter(None, [f"{figure} on {count(group.rows, 'row')}", mistakes(group)]))
         yield f"the weakest is {name} ({told})"
-
-
-def _direction(check: CheckResult) -> int:
-    return -1 if check.lower_is_better or TRAITS[check.metric].lower_is_better else 1

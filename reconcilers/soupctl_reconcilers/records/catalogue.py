@@ -10,16 +10,16 @@ Tools = list[dict[str, Any]]
 
 def digest_of(tools: Tools) -> str:
     """Their order makes no other catalogue."""
-    return digest_json(_in_order(tools))
+    return digest_json(in_order(tools))
 
 
 def abridged(tools: Tools, shown: ToolsInPrompts) -> Tools:
     if shown != "names":
         return tools if shown == "full" else []
     bare = {"description": "", "parameters": {"type": "object"}}
-    names = (tool["function"]["name"] for tool in _in_order(tools))
+    names = (tool["function"]["name"] for tool in in_order(tools))
     return [{"type": "function", "function": {"name": name, **bare}} for name in names]
 
 
-def _in_order(tools: Tools) -> Tools:
+def in_order(tools: Tools) -> Tools:
     return sorted(tools, key=lambda tool: tool["function"]["name"])

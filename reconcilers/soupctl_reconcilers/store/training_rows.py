@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from soupctl_reconcilers.records.catalogue import in_order
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.snapshot import read_rows
 from soupctl_reconcilers.store.builds import Build
@@ -15,10 +16,9 @@ def shared_prompt(build: Build, store: Store) -> tuple[str | None, list[Any] | N
     prompts = ((_system(record), record.get("tools")) for record in _training_rows(build, store))
     system, tools = next(prompts, (None, None))
     for other_system, other_tools in prompts:
-        system, tools = (
-            system if other_system == system else None,
-            tools if other_tools == tools else None,
-        )
+        system = system if other_system == system else None
+        if tools and other_tools != tools:
+            tools = in_order(tools) if in_order(tools) == in_order(other_tools or []) else None
         if not (system or tools):
             break
     return system, tools

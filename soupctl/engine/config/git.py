@@ -230,17 +230,18 @@ class Checkout:
     def is_pushed(self, commit: str) -> bool:
         return bool(self._text("for-each-ref", "--contains", commit, "refs/remotes/origin/"))
 
-    def own_line(self) -> list[str]:
-        """Return the branch's own commits, the newest first. A merge is one of them."""
-        return self._text("rev-list", "--first-parent", "HEAD").split()
+    def parents(self) -> dict[str, list[str]]:
+        """Return those of each commit in the branch's history."""
+        lines = map(str.split, self._text("rev-list", "--parents", "HEAD").splitlines())
+        return {commit: parents for commit, *parents in lines}
 
     def tree_at(self, commit: str, folder: str) -> str:
         """Return what stands for the folder's content in that commit."""
         return self._text("ls-tree", commit, "--", folder)
 
-    def changed_by(self, commit: str, files: Iterable[str]) -> bool:
+    def differ_in(self, old: str, new: str, files: Iterable[str]) -> bool:
         paths = self._paths(files)
-        return bool(paths and self._text("diff", "--name-only", f"{commit}^", commit, "--", *paths))
+        return bool(paths and self._text("diff", "--name-only", old, new, "--", *paths))
 
     def _paths(self, files: Iterable[str]) -> list[str]:
         """Return pathspecs for those of these files, folders or globs that git could know."""

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from soupctl.engine.config.graph import Graph, acyclic, expand
 from soupctl.engine.config.manifests import Manifests
-from soupctl.engine.config.reviews import GitReviews
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
 from soupctl_reconcilers.contract import Context, Node, Purpose, Site
@@ -106,7 +105,6 @@ class Workspace:
             Progress(),
             site=site,
             builders=self.builders,
-            reviews=GitReviews(self),
         )
 
 

@@ -11,6 +11,7 @@ from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.plan.assess import Assessor
 from soupctl.engine.plan.moves import Orphans
 from soupctl.engine.plan.planned import PlannedGraph
+from soupctl.engine.plan.reviews import GitReviews
 from soupctl.engine.plan.step import Deletion, Locked, Step
 from soupctl.engine.state.integrity import read_prior
 from soupctl.engine.state.lockfile import Lock
@@ -35,7 +36,9 @@ class Planner:
         is_tip: bool = False,
     ) -> None:
         self.workspace, self.lock, self.scope = workspace, lock, scope
-        context = replace(workspace.context(purpose), validating=validating)
+        context = replace(
+            workspace.context(purpose), validating=validating, reviews=GitReviews(workspace)
+        )
         context.store.reach()
         self.stamps = Stamps(workspace, context.store, is_tip=is_tip)
         self._assessor = Assessor(workspace, lock, context, self.stamps)

@@ -141,7 +141,8 @@ class Order(Versioned):
 
 
 def files_of(job: Job) -> list[str]:
-    files: tuple[str, ...] = job.resource.spec.sent_files()
+    shared = (name for each in job.resource.node.manifests.values() for name in each.shared_files())
+    files = (*job.resource.spec.sent_files(), *shared)
     for name in files:
         if PureWindowsPath(name).anchor or ".." in PurePosixPath(name).parts:
             message = f"{name} is outside the workspace, so it cannot be sent to a worker"

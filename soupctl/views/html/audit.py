@@ -131,6 +131,8 @@ def _channels(held: list[Held]) -> Markup:
         if (found := stay.approval) is None:
             return "none is attested"
         proposed = f"{found.pull_request}, by {found.author}"
+        if stay is not next(e for e in held if (e.channel, e.approval) == (stay.channel, found)):
+            proposed = f"its first move here, not this return: {proposed}"
         return [", ".join(found.approvers), tag("div", proposed, class_="faint")]
 
     rows = [(each.channel, each.since, each.until or "still", approval(each)) for each in held]

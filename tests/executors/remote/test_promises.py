@@ -71,6 +71,8 @@ def test_a_fleet_of_eight_does_too_and_is_gated_and_released(site, declared):
         for seed in range(1, 8):
             changes = {"train.seed": seed, "gates": []}
             workspace.duplicate("adapter/router", f"adapter/a{seed}", changes)
+        workspace.write("answer.json", '{"enum": ["billing", "shipping"]}')
+        workspace.edit("adapter/router", {"output": {"schemaFile": "answer.json"}})
         workspace.write("marks.py", "def score(output, expected, row):\n    return 1\n")
         scorer = {"name": "own", "metric": "python", "scorer": "marks.py", "min": 1, "maxRows": 4}
         workspace.edit(

@@ -52,6 +52,8 @@ def test_a_schema_binds_them_too_and_is_in_the_release_in_its_own_order(declared
     assert list(json.loads(declared.ok("try", "router@1.0.0", "Hi").out)) == ["urgent", "queue"]
     declared.write("answer.json", json.dumps(SCHEMA | {"required": []}))
     assert declared.plan().work["gate/quality/router"] == "evaluate"
+    declared.edit(ROUTER, {"output": None})
+    assert "sealed with another `output`" in declared.plan().text
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,9 @@ def test_an_adapter_learns_a_catalogue_that_its_prompts_leave_out(
         False,
     ]
     assert all(name in of_the_adapter for name in QUEUES) == has_names
-    assert json.loads((declared / FIRST / "serving.json").read_text())["toolsInPrompts"] == shown
+    serving = json.loads((declared / FIRST / "serving.json").read_text())
+    learnt = declared.entries[ROUTER]["outputs"]["tools"]["catalogue"]
+    assert (serving["toolsInPrompts"], serving["tools"]["digest"]) == (shown, learnt)
 
 
 def test_rows_with_differing_catalogues_are_refused(declared):

@@ -52,4 +52,4 @@ def test_another_store_reads_the_gates_from_the_destination(staged):
 def test_approvals_need_a_version_that_a_manifest_names(declared):
     declared.edit(RELEASE, {"version": None})
     declared.declare("channel/prod", {"follow": ["router"], "require": {"approvals": 1}})
-    assert "has no `version`" in declared.run("validate").err
+    assert "has no `version`" in details(declared.apply(expect=4), "blocked")

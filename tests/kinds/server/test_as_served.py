@@ -2,12 +2,14 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import httpx2
 import pytest
 from ruamel.yaml import YAML
 
 from tests.support.channels import release_anew
+from tests.support.exam import set_checks
 from tests.support.harness import flip_a_byte
 from tests.support.llama import ask, likeliest, names
 from tests.support.releases import RELEASE, details
@@ -26,6 +28,24 @@ def served(serve):
 
 def pin(workspace, version, channel="prod"):
     workspace.declare(f"channel/{channel}", {"versions": {"router": version}})
+
+
+def release_breakable(workspace):
+    """Release 2.0.0 behind a check that fails for as long as there is a file `broken`."""
+    is_there = f"os.path.exists({str(workspace / 'broken')!r})"
+    workspace.write("same.py", f"import os\ndef score(*_):\n    return not {is_there}\n")
+    own = {"name": "own", "metric": "python", "scorer": "same.py", "min": 1, "maxNewTokens": 4}
+    set_checks(workspace, own)
+    release_anew(workspace, "2.0.0", 26)
+    workspace.apply()
+
+
+def stable(workspace):
+    """Return the version that answers as `router`, and the quantization of its base."""
+    listed = httpx2.get(f"{workspace.router.url}/v1/models", trust_env=False).json()["data"]
+    [arguments] = (dict(pairwise(e["status"]["args"])) for e in listed if e["id"] == "router")
+    version = workspace.entries[f"{SERVER}/router"]["outputs"]["seal"]["version"]
+    return version, arguments["--model"].split(".")[-2]
 
 
 def test_a_base_upgrade_its_canary_and_its_rollback_need_no_file_by_hand(served):
@@ -81,14 +101,7 @@ def test_a_version_that_fails_as_it_is_served_never_answers_and_a_rollback_is_no
     assert "quality/says as served: passed" in served.apply().err
     before = likeliest(ask(served.router))
 
-    served.write(
-        "same.py",
-        f"import os\ndef score(*_):\n    return not os.path.exists({str(served / 'broken')!r})\n",
-    )
-    own = {"name": "own", "metric": "python", "scorer": "same.py", "min": 1, "maxNewTokens": 4}
-    served.edit("gate/quality", {"checks": [own]})
-    release_anew(served, "2.0.0", 26)
-    served.apply()
+    release_breakable(served)
     served.write("broken", "")
     pin(served, "2.0.0")
     failed = served.run_without(["torch"], "apply", "--auto-approve", "-o", "json")
@@ -103,6 +116,74 @@ def test_a_version_that_fails_as_it_is_served_never_answers_and_a_rollback_is_no
     served.write("broken", "")
     pin(served, "1.0.0")
     assert "as served" not in served.apply().err
+
+
+def test_a_quantization_that_fails_never_answers_and_holds_up_no_rollback(served):
+    served.edit(SERVER, {"gates": "quality", "quantization": "f16"})
+    served.apply()
+    release_breakable(served)
+    pin(served, "2.0.0")
+    served.apply()
+    served.write("broken", "")
+    served.edit(SERVER, {"quantization": "q8_0"})
+    for _ in range(2):
+        served.apply(expect=4)
+        assert stable(served) == ("2.0.0", "f16")
+    pin(served, "1.0.0")
+    served.run("apply", "--auto-approve")
+    assert stable(served) == ("1.0.0", "f16")
+
+
+def test_a_version_that_failed_has_no_way_in_as_a_rollback_or_as_an_old_canary(served):
+    release_breakable(served)
+    pin(served, "2.0.0", "next")
+    routes = {"type": "litellm", "path": "routes.yaml"}
+    served.edit(SERVER, {"canary": {"channel": "next", "percent": 10}, "routes": routes})
+    served.apply()
+    served.write("broken", "")
+    served.edit(SERVER, {"gates": "quality"})
+    pin(served, "2.0.0")
+    served.apply(expect=4)
+    assert stable(served)[0] == "1.0.0"
+
+    (served / "broken").unlink()
+    served.edit(SERVER, {"canary": None})
+    release_anew(served, "3.0.0", 28)
+    pin(served, "3.0.0")
+    served.apply()
+    pin(served, "2.0.0")
+    assert "router@2.0.0 fails" in details(served.apply(expect=4), "blocked")
+    assert stable(served)[0] == "3.0.0"
+
+
+def test_a_canary_that_failed_holds_up_no_other_version(served):
+    release_breakable(served)
+    release_anew(served, "3.0.0", 28)
+    served.apply()
+    pin(served, "3.0.0", "next")
+    served.write("broken", "")
+    canary, routes = {"channel": "next", "percent": 10}, {"type": "litellm", "path": "routes.yaml"}
+    served.edit(SERVER, {"gates": "quality", "canary": canary, "routes": routes})
+    served.apply(expect=4)
+    (served / "broken").unlink()
+    pin(served, "2.0.0")
+    served.run("apply", "--auto-approve")
+    assert (stable(served)[0], "router@3.0.0" in names(served.router)) == ("2.0.0", False)
+
+
+def test_no_edit_of_a_gate_holds_up_a_recall_or_the_return_that_follows_it(served):
+    served.edit(SERVER, {"gates": "quality"})
+    served.apply()
+    release_breakable(served)
+    pin(served, "2.0.0")
+    served.apply()
+    set_checks(served, {"name": "fit", "metric": "loss", "max": 20})
+    served.edit(RELEASE, {"withdrawn": [{"version": "2.0.0", "reason": "Leaks.", "erase": True}]})
+    assert "only answers" in served.apply(expect=1).err
+    assert "router" not in names(served.router)
+    pin(served, "1.0.0")
+    served.apply(expect=1)
+    assert stable(served)[0] == "1.0.0"
 
 
 @pytest.mark.parametrize(

@@ -153,6 +153,18 @@ class Gitea:
                 path = f"pulls/{pull}/reviews/{review['id']}/dismissals"
                 self._call("acme", "POST", path, {"message": "No."})
 
+    def allow(self, **styles):
+        self._server.call(
+            "acme",
+            "PATCH",
+            f"repos/{self.name}",
+            {"has_pull_requests": True, "allow_merge_commits": True, "allow_squash_merge": True}
+            | styles,
+        )
+
+    def update_branch(self, pull):
+        return self._call("author", "POST", f"pulls/{pull}/update", may_fail=True)
+
     def merge(self, pull, style="merge"):
         self._catch_up(pull)
         until(lambda: self.try_to_merge(pull, style).is_success)

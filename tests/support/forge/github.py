@@ -3,6 +3,7 @@
 import json
 import math
 
+from soupctl_reconcilers.releases.channels.journal import stamp
 from tests.support.forge.hosted import REPOSITORY, USERS, Hosted
 
 TOKEN = "planted-github-token"
@@ -66,7 +67,13 @@ class GitHub(Hosted):
                 return 200, self._pull(self.numbered(number))
             case ["pulls", number, "reviews"]:
                 reviews = (
-                    {"id": n, "user": _user(r["by"]), "state": r["state"], "commit_id": r["commit"]}
+                    {
+                        "id": n,
+                        "user": _user(r["by"]),
+                        "state": r["state"],
+                        "commit_id": r["commit"],
+                        "submitted_at": stamp(r["at"]),
+                    }
                     for n, r in enumerate(self.numbered(number)["reviews"])
                 )
                 return self.page(request, reviews, 30)
@@ -121,7 +128,7 @@ class GitHub(Hosted):
         return self._post(pull) | {
             "head": {"ref": pull["head"], "sha": [*self.heads(pull)][-1], "repo": source},
             "base": {"ref": pull["base"], "sha": self.tip(pull["base"]), "repo": own},
-            "merged_at": "2026-01-01T00:00:00Z" if pull["state"] == "merged" else None,
+            "merged_at": stamp(pull["at"]) if pull["state"] == "merged" else None,
         }
 
 

@@ -139,7 +139,7 @@ class GitLab(Hosted):
     def _pull(self, pull):
         projects = {"source_project_id": 1 + pull["is_a_fork"], "target_project_id": 1}
         branches = {"source_branch": pull["head"], "target_branch": pull["base"]}
-        return self._issue(pull) | projects | branches
+        return self._issue(pull) | projects | branches | {"sha": [*self.heads(pull)][-1]}
 
 
 def _note(item):

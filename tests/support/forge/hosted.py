@@ -102,7 +102,8 @@ class Hosted(Double):
             )
             git(clone, "commit", "--message", f"Merge {pull}")
             git(clone, "push", "--receive-pack=GIT_COMMITTER_NAME=Reviewed git-receive-pack")
-            found.update(state="merged", brought=git(clone, "rev-list", f"{before}..").split())
+            brought = git(clone, "rev-list", f"{before}..").split()
+            found.update(state="merged", brought=brought, at=datetime.now(UTC))
 
     def said_on(self, number):
         return [(each["by"], each["body"]) for each in self.comments if each["on"] == number]

@@ -62,9 +62,6 @@ def _node(
             assert watching.compare is not None
             baseline = Address.of("channel", watching.compare.baseline, name)
             peers |= {MONITOR: judge, BASELINE: baseline}
-    if spec.require and spec.require.approvals and not wanted:
-        message = f"{released} has no `version`, so no pull request names what would be approved"
-        raise SoupError(message, "give it one", field=("spec", "require", "approvals"))
     if spec.require and spec.require.gates:
         with suppress(BrokenManifestError):  # A return must not wait for them to be mended.
             adapter = catalog.spec(Address.of("adapter", release.adapter), AdapterSpec)

@@ -30,6 +30,7 @@ from soupctl_reconcilers.contract.protocols import (
     Observing,
     Preflighting,
     Repairing,
+    Signing,
 )
 from soupctl_reconcilers.kinds.channel.admission import Channel
 from soupctl_reconcilers.kinds.channel.facts import Facts, declared_signer, gather_facts
@@ -61,6 +62,7 @@ class ChannelReconciler(
     Preflighting,
     Repairing,
     Describing,
+    Signing,
 ):
     schema = ChannelSpec
 
@@ -145,6 +147,9 @@ class ChannelReconciler(
             is_a_recall=is_a_recall,
             unknown=unknown,
         )
+
+    def can_sign(self, facts: Facts, context: Context) -> bool:
+        return signers.has_key(facts.signer, context.root)
 
     def restore(self, resource: Channel, facts: Facts, context: Context) -> None:
         assert resource.prior is not None

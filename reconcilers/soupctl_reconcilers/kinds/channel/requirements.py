@@ -66,6 +66,9 @@ def _by_its_approvals(channel: Channel, context: Context) -> Admission:
     assert channel.spec.require is not None
     if not (needed := channel.spec.require.approvals):
         return Admission()
+    if not named_version(channel.node):
+        why = f"{channel.node.peers[RELEASE]} has no `version` for a pull request to name"
+        return Admission(f"it requires {count(needed, 'approval')}, and {why}: give it one")
     assert context.reviews is not None
     move, *later = context.reviews.of(channel.node.address, named_version, RELEASE)
     if move.is_proposed and context.purpose is not Purpose.APPLY:
@@ -79,14 +82,15 @@ def _by_its_approvals(channel: Channel, context: Context) -> Admission:
     for review, did in causes:
         is_open = review.is_proposed and context.purpose is not Purpose.APPLY
         if not is_open and (lack := _lack(review, needed, did)):
-            remedy = "undo that, and propose it again" if review.commit else "open a pull request"
+            again = "take the version out of this channel, and propose it again"
+            remedy = again if review.commit else "open a pull request"
             return Admission(f"it requires {count(needed, 'approval')}, and {lack}: {remedy}")
     return Admission(approval=move.approval)
 
 
 def _lack(review: Review, needed: int, did: str) -> str | None:
     if review.commit is None:
-        return f"the edit that {did} is not committed"
+        return f"the edit that {did} is not committed, or is in a linked manifest"
     if (approval := review.approval) is None:
         return f"commit {review.commit[:12]}, which {did}, came by no merged pull request"
     has = f"only that of {some(approval.approvers)}" if approval.approvers else "none that counts"

@@ -1,16 +1,18 @@
 """Finds what else holds a version's weights, or was made from them, and deletes the copies."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from soupctl_reconcilers.disk.files import remove
 from soupctl_reconcilers.outputs import WEIGHTS, Seal, Withdrawal
 from soupctl_reconcilers.outputs.release import holds_weights
 from soupctl_reconcilers.releases.versions import Versions
-from soupctl_reconcilers.store.builds import Build
+from soupctl_reconcilers.store.builds import BUILDS, Build, read_build
 from soupctl_reconcilers.store.cache import CHECKPOINT_INPUTS, Cache
+from soupctl_reconcilers.store.inventory import Inventory
 from soupctl_reconcilers.store.mirror import Mirror, mirrored
-from soupctl_reconcilers.store.store import Store
+from soupctl_reconcilers.store.store import BlobError, Store
 
 
 def relatives(notice: Withdrawal, store: Store) -> tuple[list[Seal], list[Seal]]:
@@ -25,6 +27,18 @@ def relatives(notice: Withdrawal, store: Store) -> tuple[list[Seal], list[Seal]]
         ):
             descendants.append(other)
     return siblings, descendants
+
+
+def merged_into(weights: str, store: Store) -> Iterator[str]:
+    """Yield the weight files of each whole model that they were merged into, sealed or not."""
+    for record in Inventory(store).members[BUILDS]:
+        with suppress(BlobError):
+            build = read_build(store, record)
+            source = build.provenance.materials.get("adapter")
+            if source and source.parsed.artifacts().get(WEIGHTS) == weights:
+                files, base = build.parsed.artifacts(), set(build.base.files.values())
+                if WEIGHTS not in files:
+                    yield from (d for n, d in files.items() if holds_weights(n) and d not in base)
 
 
 def cached_copies(blobs: Collection[str], cache: Cache) -> list[Path]:

@@ -95,7 +95,7 @@ def gather_facts(release: Release, context: Context) -> Facts:
     facts.seal = versions.find(name, version)
     if facts.seal is None:
         facts.inexpressible = converting.objections(release, context)
-    elif output and SERVING in facts.seal.files:
+    elif isinstance(declared, AdapterSpec) and SERVING in facts.seal.files:
         with suppress(BlobError):
             sealed = json.loads(context.store.read(facts.seal.files[SERVING]))
             facts.has_another_output = sealed.get("output") != output

@@ -51,11 +51,10 @@ def lost_in_rounding(release: AnyResource) -> Iterator[str]:
         exact, rounded = (gate.checks if gate and all(gates) else [] for gate in gates)
         for was, now in zip(exact, rounded, strict=True):
             gain, loss = was.value - was.base_value, was.value - now.value
-            if (
-                "minGainOverBase" in now.thresholds
-                and now.severity != "warn"
-                and loss * gain > gain**2 / 2
-            ):
+            is_real = "minGainOverBase" in now.thresholds or (
+                not was.versus_base.is_a_tie and gain * was.direction > 0
+            )
+            if is_real and now.severity != "warn" and loss * gain > gain**2 / 2:
                 yield (
                     f"as `{form}`, `{now.name}` goes from {was.value:.4g} to {now.value:.4g}, "
                     "and so loses over half of its gain on the base: choose a finer `quantization`"

@@ -44,6 +44,8 @@ class Facts:
     unreachable: list[Diagnostic] = field(default_factory=list)
     siblings: list[Seal] = field(default_factory=list)
     descendants: list[Seal] = field(default_factory=list)
+    unsealed: set[str] = field(default_factory=set)
+    """The files of whole models that were built from its weights, and that no version has."""
     untouched: list[str] = field(default_factory=list)
     """Words for each copy that will be neither withdrawn nor erased."""
     beyond_reach: list[str] = field(default_factory=list)
@@ -64,7 +66,7 @@ class Facts:
         lists = [self.seal.weight_files] if self.seal else self.held.values()
         base = self.build.base.files if self.build else {}
         own = {digest for files in lists for digest in files.values()} - set(base.values())
-        return {str(self.notice.weights), *own}
+        return {str(self.notice.weights), *own, *self.unsealed}
 
 
 def gather_facts(entry: Entry, context: Context) -> Facts:
@@ -185,6 +187,9 @@ def _undone_at(place: Destination, erase: bool, facts: Facts) -> Iterator[str]:
 def _look_around(entry: Entry, facts: Facts, context: Context) -> None:
     notice, release, published = facts.notice, release_of(entry), entry.peers.get("release")
     facts.siblings, facts.descendants = erasure.relatives(notice, context.store)
+    if entry.spec.erase:
+        sealed = {digest for each in facts.siblings for digest in each.files.values()}
+        facts.unsealed = {*erasure.merged_into(str(notice.weights), context.store)} - sealed
     earlier = {
         *Versions(context.store).destinations(notice.name, notice.version),
         *(published.destinations if isinstance(published, ReleaseOutputs) else ()),

@@ -2,7 +2,7 @@
 
 NAME/DIGEST/                   a version's files, under the digest of its signature
 NAME/DIGEST.SETUP.json         what it answered when it was first loaded
-NAME/DIGEST.SETUP.CHECKS.txt   why it failed the Server's gates; empty if it passed
+_gated/DIGEST.SETUP/CHECKS     why it failed the Server's gates; empty if it passed
 _withdrawn/WEIGHTS             that they are withdrawn, for a checkout that does not know
 _bases/                        the bases' GGUF files, and how each answers with no adapter
 _locks/NAME                    held while the release is deployed
@@ -49,6 +49,10 @@ class Directory:
     def record(self, seal: Seal) -> Path:
         setup = short(digest_json([self.spec.type, self.spec.base_setting]))
         return self.folder(seal).with_suffix(f".{setup}.json")
+
+    def verdicts(self, seal: Seal) -> Path:
+        """Return a folder that outlasts the version's own, made when it is first to be gated."""
+        return self.path.parent / "_gated" / self.record(seal).stem
 
     @property
     def bases(self) -> Path:

@@ -115,7 +115,7 @@ def gather_facts(server: Server, context: Context) -> Facts:
     facts = Facts(is_known, wanted, serving(was.seal, was.canary, was.percent), notices=notices)
     facts.is_worse = is_worse and wanted.canary is not None
     facts.is_urgent = bool(prior and is_known) and _is_urgent(server, was, facts, versions)
-    is_rebased = not prior or node.spec.base_setting != prior.spec.base_setting
+    is_rebased = not prior or as_deployed(server) != node.spec
     new = [
         each
         for each in (wanted.seal, wanted.canary)
@@ -128,11 +128,7 @@ def gather_facts(server: Server, context: Context) -> Facts:
         return facts
     deployment = Deployment(node.spec, name, context)
     if node.spec.gates:
-        journal, ends = versions.journal(node.peers[CHANNEL]), (wanted.seal, was.seal)
-        is_a_return = all(ends) and journal.came_before(*(each.version for each in ends if each))
-        facts.to_gate = [each for each in new if not (is_a_return and each == wanted.seal)]
-        known = (gating.failure_on_record(server, deployment, each) for each in facts.to_gate)
-        facts.refusals += Code.CHECK_FAILED.because(*(() if is_a_return else known))
+        _find_due(server, deployment, facts, versions)
 
     def is_withdrawn(version: str) -> bool:
         return bool(versions.why_withdrawn(Candidate(name, version)))
@@ -147,7 +143,8 @@ def gather_facts(server: Server, context: Context) -> Facts:
         if s and versions.why_withdrawn(s)
     }
     if prior:
-        _examine(deployment, prior.spec.urls, facts, is_withdrawn)
+        standing = Deployment(as_deployed(server), name, context)
+        _examine(standing, prior.spec.urls, facts, is_withdrawn)
         if facts.faults:
             facts.unknown = versions.first_unknown(name, [now := deployment.serving()])
             facts.is_recalled = bool(now and is_withdrawn(now))
@@ -155,6 +152,42 @@ def gather_facts(server: Server, context: Context) -> Facts:
         if node.spec.routes and node.spec == prior.spec and not facts.unreachable:
             _examine_routes(RouteFile(node.spec.routes, node.address.name, deployment), facts)
     return facts
+
+
+def as_deployed(server: Server) -> ServerSpec:
+    """Return its spec with the base that the lock has, since a new one has yet to be gated."""
+    was = server.prior.spec if server.prior else server.spec
+    if was.type != server.spec.type or was.base_setting == server.spec.base_setting:
+        return server.spec
+    return server.spec.model_copy(update={"base": was.base, "quantization": was.quantization})
+
+
+def _find_due(server: Server, deployment: Deployment, facts: Facts, versions: Versions) -> None:
+    """Find which versions the Server's gates must score, and which they have already failed."""
+    was = server.prior.outputs if server.prior else ServerOutputs(replicas=0)
+    is_rebased, seal = as_deployed(server) != server.spec, facts.wanted.seal
+    if seal and (is_rebased or seal != was.seal):
+        passed = gating.has_passed(deployment, seal)
+        may_return = not is_rebased if passed is None else passed
+        if not (may_return and _goes_back(server, seal, versions)):
+            facts.to_gate.append(seal)
+    if (canary := facts.wanted.canary) and (is_rebased or canary not in (was.seal, was.canary)):
+        facts.to_gate.append(canary)
+    # A canary that fails holds up no other version. A base that fails sends a rollback to the old.
+    judged = [each for each in facts.to_gate if seal in (each, was.seal)]
+    if was.seal and was.seal != seal and is_rebased and facts.is_urgent:
+        judged.append(was.seal)
+    known = (gating.failure_on_record(server, deployment, each) for each in judged)
+    facts.refusals += Code.CHECK_FAILED.because(*known)
+
+
+def _goes_back(server: Server, seal: Seal, versions: Versions) -> bool:
+    """One that a withdrawal has emptied goes back to whatever came before the withdrawn."""
+    if server.prior is None:
+        return False
+    journal, last = versions.journal(server.node.peers[CHANNEL]), server.prior.outputs.seal
+    left = [last.version] if last else versions.withdrawn(seal.name)
+    return any(journal.came_before(seal.version, each) for each in left)
 
 
 def _examine_routes(file: RouteFile, facts: Facts) -> None:

@@ -32,10 +32,17 @@ def failure_on_record(server: AnyResource, deployment: Deployment, seal: Seal) -
     return None
 
 
+def has_passed(deployment: Deployment, seal: Seal) -> bool | None:
+    """Return whether it ever has on this base, or None if it was never asked to."""
+    folder = deployment.directory.verdicts(seal)
+    return any(not each.stat().st_size for each in folder.iterdir()) if folder.is_dir() else None
+
+
 def require_pass(server: AnyResource, deployment: Deployment, seal: Seal) -> None:
     """Score a staged version on the first replica. The probe holds the others to that one."""
     record, replica = _record(server, deployment, seal), deployment.replicas[0]
     if server.replace or not record.exists():
+        record.parent.mkdir(parents=True, exist_ok=True)
         is_live = versioned(seal) in deployment.own(replica)
         name, failures = deployment.trial if is_live else versioned(seal), ["it was not scored"]
         spec, serving = server.spec, deployment.directory.serving(seal)
@@ -74,7 +81,7 @@ def _record(server: AnyResource, deployment: Deployment, seal: Seal) -> Path:
     asked = digest_json(
         [[name, check.model_dump(mode="json"), file] for name, check, file in checks]
     )
-    return deployment.directory.record(seal).with_suffix(f".{short(asked)}.txt")
+    return deployment.directory.verdicts(seal) / short(asked)
 
 
 def _failures(

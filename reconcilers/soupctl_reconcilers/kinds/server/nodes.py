@@ -70,9 +70,12 @@ def _node(
     with suppress(BrokenManifestError):
         peers[MODEL] = catalog.spec(adapter, AdapterSpec).inputs[MODEL]
         inputs[ORIGIN] = lineage.origin(catalog, adapter)
-        for gate in spec.gates:
-            manifests[f"{GATE}/{gate}"] = _gate(gate, adapter, catalog)
-            peers[f"{GATE}/{gate}"] = Address.of("gate", gate, adapter.name)
+        for gate, role in ((each, f"{GATE}/{each}") for each in spec.gates):
+            with catalog.apart(nowhere := Address.of(address, gate)):
+                manifests[role] = _gate(gate, adapter, catalog)
+                peers[role] = Address.of("gate", gate, adapter.name)
+            if role not in manifests:
+                inputs[role] = nowhere
     return Node(
         address,
         spec.model_copy(update={"releases": (name,)}),

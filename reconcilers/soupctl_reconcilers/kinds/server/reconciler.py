@@ -27,7 +27,13 @@ from soupctl_reconcilers.contract.proposal import Holding
 from soupctl_reconcilers.contract.protocols import Detaching, Live, Observing
 from soupctl_reconcilers.kinds.server import gating
 from soupctl_reconcilers.kinds.server.deployment import Deployment, versioned
-from soupctl_reconcilers.kinds.server.facts import Facts, Server, gather_facts, names_of
+from soupctl_reconcilers.kinds.server.facts import (
+    Facts,
+    Server,
+    as_deployed,
+    gather_facts,
+    names_of,
+)
 from soupctl_reconcilers.kinds.server.nodes import CANARY, CHANNEL, ORIGIN, named_version, nodes_of
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.kinds.server.routes import RouteFile
@@ -113,6 +119,7 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             if facts.is_known
             else named_version(resource.node) or "a new version"
         )
+        standing = as_deployed(resource)
         was = f"{prior.outputs.brief()} -> " if prior and prior.outputs.brief() != wanted else ""
         return Proposal(
             Work.DEPLOY,
@@ -121,6 +128,7 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             refusals=tuple(facts.refusals),
             is_urgent=facts.is_urgent,
             is_a_recall=facts.is_recalled,
+            fallback=standing if standing != resource.spec else None,
             notices=tuple(facts.notices),
         )
 
@@ -178,7 +186,8 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
         return Built(served)
 
     def restore(self, resource: Server, facts: Facts, context: Context) -> None:
-        deployment, names = _deployment(resource, context), names_of(facts.locked)
+        deployment = _deployment(resource, context, as_deployed(resource))
+        names = names_of(facts.locked)
         release = resource.node.manifest("release", ReleaseSpec)
         _note_verdict(facts, context)
         failures: list[Diagnostic] = []
@@ -216,10 +225,10 @@ class ServerReconciler(Reconciler[ServerSpec, Facts, ServerOutputs], Detaching, 
             raise SoupError.of(failures)
 
 
-def _deployment(resource: Server, context: Context) -> Deployment:
+def _deployment(resource: Server, context: Context, spec: ServerSpec | None = None) -> Deployment:
     models = (each for each in resource.peers.values() if isinstance(each, ModelOutputs))
     name = resource.node.address.key
-    return Deployment(resource.spec, name, context, models, anew=resource.replace)
+    return Deployment(spec or resource.spec, name, context, models, anew=resource.replace)
 
 
 def _try(resource: Server, deployment: Deployment, canary: Seal, facts: Facts) -> list[Diagnostic]:

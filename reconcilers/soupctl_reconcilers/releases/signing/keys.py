@@ -73,7 +73,8 @@ def find_private(public: PublicKey, root: Path, variable: str = VARIABLE) -> Pri
             _ask.cache_clear()
             if b"ENCRYPTED" not in pem:
                 raise SoupError(f"{where} is not a PEM private key", remedy) from None
-            locked.append(SoupError(f"the password does not open {where}", f"check {PASSWORD}"))
+            message = f"the password does not open {where}"
+            locked.append(AbsentKeyError(message, f"check {PASSWORD}"))
     if locked:
         raise locked[0]
     why = ", and ".join(faults) or f"{_kept_at(public)} does not exist"

@@ -185,7 +185,8 @@ def _converted(contents: Contents) -> list[str]:
         "merged": 'vllm serve "$PWD"',
         "merged-gguf": f"ollama create {contents.name}\nllama-server --model {layout.WHOLE_GGUF}",
     }[contents.review.spec.format]
-    return ["## Use", "", "```sh", command, "```"]
+    advice = "It was gated under the `output` in `serving.json`, which each request must ask for."
+    return ["## Use", "", "```sh", command, "```", *(["", advice] if contents.output else [])]
 
 
 def _with_vllm(contents: Contents) -> list[str]:
