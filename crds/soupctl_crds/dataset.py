@@ -89,6 +89,13 @@ class Columns(Schema):
     rejected: str | None = content("The worse answer of a pair.", None)
     label: str | None = content("Whether the answer is desirable: true or false.", None)
     text: str | None = content("Raw text, with no turns.", None)
+    images: str | None = content("The prompt's images: a path, bytes, or a list of those.", None)
+    audio: str | None = content("Its audio, in the same way. Neither needs the rest named.", None)
+
+    @property
+    def leaves_the_rest(self) -> bool:
+        """Return whether it names only additions, so that the layout is still recognised."""
+        return self.named.keys() <= {"reasoning", "images", "audio"}
 
     @property
     def named(self) -> dict[str, str]:
@@ -296,6 +303,19 @@ class DatasetSpec(ResourceSpec):
         if self.columns is None:
             return self
         named = set(self.columns.named)
+        if media := named & {"images", "audio"}:
+            if "text" in named:
+                raise FieldError(
+                    "raw text has no turn to hold media", "name `prompt`", "columns", min(media)
+                )
+            named -= media
+            named |= (
+                {"prompt"}
+                if "completion" in named and not (self.prompt_template or "messages" in named)
+                else set()
+            )
+            if not named:
+                return self
         if self.prompt_template:
             if clash := named & {"prompt", "input", "messages", "text"}:
                 message = f"`promptTemplate` takes the place of `columns.{min(clash)}`"

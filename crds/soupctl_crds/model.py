@@ -10,7 +10,7 @@ from soupctl_crds.identity import canonical
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_crds.scalars import FreeForm
 
-_GIVEN_TO_EVERY_TEMPLATE = ("messages", "tools", "add_generation_prompt")
+_RESERVED = ("messages", "tools", "add_generation_prompt", "trust_remote_code", "local_files_only")
 
 
 def _is_jinja(text: Any) -> bool:
@@ -59,6 +59,9 @@ class ModelSpec(ResourceSpec, Located):
         "keep their types, unless they are in quotes.",
         dict,
     )
+    processor_args: dict[str, FreeForm] = meaning(
+        "Settings for the processor of images or audio, as in `{do_image_splitting: false}`.", dict
+    )
     stop_tokens: OneOrMore[str] = meaning(
         "Tokens that end an answer, beside those that the model's config lists.", (), unordered=True
     )
@@ -76,13 +79,14 @@ class ModelSpec(ResourceSpec, Located):
 
     @model_validator(mode="after")
     def _plain_variables(self) -> Self:
-        for name, value in self.template_args.items():
-            if name in _GIVEN_TO_EVERY_TEMPLATE or not name.isidentifier():
+        given = {"templateArgs": self.template_args, "processorArgs": self.processor_args}
+        for key, name, value in ((k, n, v) for k, each in given.items() for n, v in each.items()):
+            if name in _RESERVED or not name.isidentifier():
                 message = f"`{name}` is not a variable that can be set"
-                raise FieldError(message, "remove it", "templateArgs", name)
+                raise FieldError(message, "remove it", key, name)
             try:
                 canonical(value)
             except ValueError:
                 message = f"`{name}` holds a number that JSON cannot keep exactly"
-                raise FieldError(message, "put it in quotes", "templateArgs", name) from None
+                raise FieldError(message, "put it in quotes", key, name) from None
         return self

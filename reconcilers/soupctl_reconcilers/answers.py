@@ -15,6 +15,7 @@ from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import AnyResource, Catalog, Context
 from soupctl_reconcilers.events import Cancelled, Progress, Stored
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.releases import builders
 from soupctl_reconcilers.responders.endpoint import Endpoint, EndpointError
@@ -47,7 +48,9 @@ def responder(ref: ModelRef, resource: AnyResource, context: Context, group: str
         def notify(words: str) -> None:
             context.progress.note(f"the {ref.role} {words}")
 
-        return Endpoint(ref.url, ref.name, ref.api_key_env, _RETRIES, _TIMEOUT, notify)
+        return Endpoint(
+            ref.url, ref.name, ref.api_key_env, _RETRIES, _TIMEOUT, notify, blobs=context.store.path
+        )
     base = open_base(resource.input(f"{group}model", ModelOutputs), context)
     if not ref.adapter:
         return Local(base, None)
@@ -99,6 +102,6 @@ def ask(
     except EndpointError as error:
         remedy = "check it, and apply again: its answers so far are kept"
         if error.refused:
-            begins = shorten(error.refused["messages"][-1]["content"], 60)
+            begins = shorten(in_words(error.refused["messages"][-1]), 60)
             remedy = f"it was asked {begins!r}. Mend that prompt or the {ref.role}, and apply again"
         raise SoupError(f"the {ref.role} {error}", remedy) from None

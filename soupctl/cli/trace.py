@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,6 +18,9 @@ def trace(
     text: Annotated[
         str | None, typer.Option(metavar="T", help="A piece of a row, in any case.")
     ] = None,
+    file: Annotated[
+        Path | None, typer.Option(metavar="F", help="An image or a clip that a row may have.")
+    ] = None,
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
@@ -25,5 +29,5 @@ def trace(
     from soupctl.views.traces import render
 
     with errors_as(output):
-        found = trace(directory, Address(address) if address else None, digest, text)
+        found = trace(directory, Address(address) if address else None, digest, text, file)
     emit(output, {**vars(found), "complete": not found.unsearched}, lambda: list(render(found)))

@@ -25,6 +25,12 @@ def try_(
     max_new_tokens: Annotated[
         int, typer.Option(metavar="N", min=1, help="Where an answer is cut off.")
     ] = 256,
+    image: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Show it first. May be repeated.")
+    ] = None,
+    audio: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Play it first. May be repeated.")
+    ] = None,
     file: Annotated[
         Path | None, typer.Option(metavar="F", help="Answer each prompt in this file.")
     ] = None,
@@ -43,9 +49,11 @@ def try_(
     from soupctl.operations.trying import Conversation
     from soupctl.views import progress
 
-    if (file or column or least_sure or out) and not (file and out and prompt is None and not base):
+    if (file or column or least_sure or out) and not (
+        file and out and prompt is None and not (base or image or audio)
+    ):
         raise SoupError(
-            "`--file` goes with `--out`, and with no prompt or `--base`", "see `try --help`"
+            "`--file` goes with `--out`, and with no prompt, medium or `--base`", "see `try --help`"
         )
     with progress.listener() as listener:
         conversation = Conversation(
@@ -55,6 +63,8 @@ def try_(
             written = conversation.least_sure(file, column, least_sure, out)
             say([f"Wrote {count(written, 'row')} to {out}, the least sure first."], aside=True)
             return
+    conversation.attach("image", image or ())
+    conversation.attach("audio", audio or ())
     conversation.chat(_lines() if prompt is None else [prompt], _write, with_base=base)
 
 

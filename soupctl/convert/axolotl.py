@@ -14,8 +14,7 @@ from soupctl.convert.places import find
 _METHODS = {name: name for name in ("sft", "dpo", "kto", "orpo")} | {"ipo": "dpo"}
 _METHODS_WHEN_KEPT = {"sft": "sft", "orpo": "orpo"} | dict.fromkeys(("dpo", "ipo", "simpo"), "dpo")
 """By the rows that they read. Its KTO takes no conversations."""
-_MEDIA = ("processor_type", "image_size", "image_resize_algorithm")
-_OTHER_RUNS = ("is_multimodal", "reward_model", "process_reward_model")
+_OTHER_RUNS = ("reward_model", "process_reward_model")
 _OFF_BY_DEFAULT = ("gptq", "bfloat16", "float16", "relora", "dataset_exact_deduplication")
 _LINEAR = re.compile(r"(.*\.)?(\w+_proj\w*|query_key_value|dense\w*|w[123])")
 _FOR_SPEED = re.compile(
@@ -35,9 +34,11 @@ def _inputs(run: Conversion, methods: Mapping[str, str]) -> str:
     config = run.config
     if config.text("adapter") not in ("lora", "qlora"):
         raise config.error("adapter", "this run trains no LoRA adapter", "set `adapter: lora`")
-    for key in (*filter(config.__contains__, _MEDIA), *filter(config.flag, _OTHER_RUNS)):
-        message = f"`{key}` makes this another run than one that learns to write text from text"
+    for key in filter(config.flag, _OTHER_RUNS):
+        message = f"`{key}` makes this another run than one that learns to write text"
         raise config.error(key, message, "if it is such a run after all, remove the setting")
+    run.has_media = "processor_type" in config or bool(config.flag("is_multimodal"))
+    config.accept("processor_type", "AutoProcessor")
     run.base("base_model")
     run.pin("revision_of_model")
     entries = list(dict.fromkeys(key.partition(".")[0] for key in config.under("datasets[")))

@@ -40,6 +40,7 @@ class Conversion:
         self.adapter = Draft("Adapter", name_for(config.path.name, "main"), {"model": "base"})
         self.notes: list[str] = []
         """Where the run will differ although no setting was left out."""
+        self.has_media = False
         self._reasons: dict[str, tuple[str, bool]] = {}
         self._origins: dict[str, str] = {}
 
@@ -74,6 +75,9 @@ class Conversion:
 
     def keep_trainer(self, trainer: str, share: str, *files: str | None) -> None:
         """Have the tool itself train. `share` names a setting of its own."""
+        if self.has_media:
+            message = f"soupctl cannot hand images or audio to {self.tool}"
+            raise SoupError(message, "convert without `--keep-trainer`")
         for key in (k for k in UNTRACKED if k in self.config or self.config.under(f"{k}[")):
             message = f"`{key}` brings in {UNTRACKED[key]} that would be missing from the lineage"
             raise self.config.error(key, message, "remove it, or convert without `--keep-trainer`")

@@ -69,6 +69,9 @@ def convert(run: Conversion) -> None:
         run.put("quantization", f"{bits}bit", "quantization_bit")
     elif bits:
         run.omit("quantization_bit", "`quantization` is `4bit` or `8bit`")
+    for key in ("image_max_pixels", "image_min_pixels") if run.has_media else ():
+        if key in config:
+            run.omit(key, "set the size of images in the Model's `processorArgs`")
     run.precision()
     run.execution()
     run.cuts_long_rows()
@@ -108,10 +111,10 @@ def _datasets(run: Conversion, method: str) -> None:
         else:
             message = f"{listing} gives `{name}` no `file_name` or `hf_hub_url`"
             raise config.error("dataset", message, "add one there, or mend the name")
-        for media in ("images", "videos", "audios"):
-            if f"{name}.columns.{media}" in info:
-                message = f"`{name}` has `{media}`, but only text can be trained on"
-                raise config.error("dataset", message, "leave that dataset out")
+        if f"{name}.columns.videos" in info:
+            message = f"`{name}` has `videos`, which cannot be trained on"
+            raise config.error("dataset", message, "leave that dataset out")
+        run.has_media |= any(f"{name}.columns.{each}" in info for each in ("images", "audios"))
         dataset = run.dataset(name, sources)
         if dataset.is_bare_hub:
             if subset := info.text(f"{name}.subset"):
@@ -143,6 +146,7 @@ def _lay_out(dataset: Dataset, info: Config, name: str, method: str) -> None:
     elif not as_turns:
         needed["completion"] = column("response", "output")
     needed |= {"system": column("system"), "tools": column("tools"), "label": column("kto_tag")}
+    needed |= {"images": column("images"), "audio": column("audios")}
     return dataset.lay_out({part: named for part, named in needed.items() if named}, {}, prompts)
 
 

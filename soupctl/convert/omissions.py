@@ -24,13 +24,15 @@ _HARMLESS = {
         fsdp.* | deepspeed.* | ddp.* | use_ray | dp_(shard|replicate)_size
         | (expert|context|tensor)_parallel_.*""",
     "soupctl reads and caches data itself": r"""
-        dataset_(prepared_path|processes|num_proc) | tokenized_path | overwrite_cache | cache_dir
+        dataset_(prepared_path|processes|num_proc) | skip_prepare_dataset |
+        tokenized_path | overwrite_cache | cache_dir
         | (preprocessing|dataloader)_.* | remove_unused_columns""",
     "the model's own files say how to load it": r"(model|tokenizer)_type | tokenizer_use_fast",
     "log in to the Hub, or set `HF_TOKEN`": r"hf_(hub_|use_auth_)?token",
     "the rows have no images or video": r"(image|video)_(max_pixels|min_pixels|fps|maxlen)",
 }
 _HARMFUL = {
+    "set the size of images in the Model's `processorArgs`": r"image_(size|resize_algorithm)",
     "`import` that adapter, and name it in `train.from`": r"lora_model_dir | adapter_name_or_path",
     "soupctl adds no tokens to the vocabulary": r"tokens | add_(special_)?tokens | resize_.*",
 }

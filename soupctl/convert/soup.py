@@ -5,15 +5,26 @@ from soupctl.convert.datasets import instruction_and_input
 from soupctl.convert.places import data_sources
 
 _TASKS = {task: task for task in ("sft", "pretrain", "dpo", "kto", "orpo", "grpo")} | {"ipo": "dpo"}
-_RECOGNISED = ("auto", "alpaca", "sharegpt", "chatml", "dpo", "kto", "plaintext")
-_MEDIA = ("llava", "sharegpt4v", "audio", "asr", "video")
+_RECOGNISED = (
+    "auto",
+    "alpaca",
+    "sharegpt",
+    "chatml",
+    "dpo",
+    "kto",
+    "plaintext",
+    "llava",
+    "sharegpt4v",
+    "audio",
+)
+_OTHER_RUNS = ("asr", "video")
 _ALPACA = {"prompt": "instruction", "completion": "output"}
 _WITH_EXPERTS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 _ASSUMED_BATCH = 4
 
 
 def convert(run: Conversion) -> None:
-    run.config.choice("modality", {"text": "text"}, "text")
+    run.config.choice("modality", {each: each for each in ("text", "vision", "audio")}, "text")
     run.base("base")
     run.config.accept("backend", "transformers")
     _objective(run)
@@ -50,9 +61,9 @@ def _objective(run: Conversion) -> None:
 
 
 def _data(run: Conversion) -> None:
-    if (layout := run.config.text("data.format") or "auto") in _MEDIA:
-        message = f"`format: {layout}` is not text, and only text can be trained on"
-        raise run.config.error("data.format", message, "convert a run on text")
+    if (layout := run.config.text("data.format") or "auto") in _OTHER_RUNS:
+        message = f"`format: {layout}` has no conversations that can be trained on"
+        raise run.config.error("data.format", message, "convert another run")
     if layout not in _RECOGNISED:
         run.omit("data.format", "`soupctl validate` says whether the layout is recognised")
     for path in run.config.names("data.train") or [run.config.needed("data.train")]:

@@ -56,9 +56,8 @@ class Children:
 
     def perform(self, job: Job) -> Any:
         progress, told_to_stop = job.context.progress, False
-        self._tell(
-            ("job", replace(job, context=replace(job.context, progress=Progress(progress.address))))
-        )
+        context = replace(job.context, progress=Progress(progress.address), reviews=None)
+        self._tell(("job", replace(job, context=context)))
         while True:
             if progress.stop_requested() and not told_to_stop:
                 told_to_stop = True

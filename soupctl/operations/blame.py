@@ -27,7 +27,9 @@ from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.events import Listener
 from soupctl_reconcilers.outputs import GateOutputs
+from soupctl_reconcilers.records.attachments import Attachments
 from soupctl_reconcilers.records.canonical import encode
+from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Message, Record, Row
 from soupctl_reconcilers.records.snapshot import read_rows
@@ -154,7 +156,7 @@ def _shown(failure: dict[str, Any]) -> dict[str, Any]:
 
 def _last(record: Record, role: str) -> str:
     return next(
-        (turn["content"] for turn in reversed(record.get("messages", [])) if turn["role"] == role),
+        (in_words(turn) for turn in reversed(record.get("messages", [])) if turn["role"] == role),
         "",
     )
 
@@ -172,7 +174,7 @@ def _locate(ranked: list[tuple[Blamed, Record]], workspace: Workspace, context: 
             waiting[encode(record)] += [blamed] * (blamed.dataset == name)
         with suppress(SoupError):
             sources = Resolver(context.root, context.cache).find(spec, {})
-            for place, record in Reader(spec).places(sources.paths):
+            for place, record in Reader(spec, Attachments(context.root)).places(sources.paths):
                 if alike := waiting.get(encode(record)):
                     found = alike.pop(0)
                     found.file, found.line = place.file, place.line

@@ -34,8 +34,7 @@ def export(directory: Path, address: Address, side: Side, out: Path) -> int:
         raise SoupError(f"{out} exists", "name a new file, or delete that one")
     with staging(out.parent) as staged:
         with staged.open("wb") as file:
-            layouts.write(
-                (r for _, r in read_rows(context.store.path(data.digest), data, side)), file
-            )
+            records = (r for _, r in read_rows(context.store.path(data.digest), data, side))
+            layouts.write(records, file, context.store.path, out.with_name(f"{out.stem}-media"))
         settle(staged, out)
     return rows

@@ -10,6 +10,7 @@ from soupctl_crds.identity import hex_of
 from soupctl_reconcilers.outputs import DatasetOutputs, Score, Seal
 from soupctl_reconcilers.store.builds import ANSWERS, BUILDS, Build, read_build
 from soupctl_reconcilers.store.inventory import Inventory
+from soupctl_reconcilers.store.media import MEDIA
 from soupctl_reconcilers.store.store import BlobError, digests_in
 
 _REMEDY = "give at least 12 digits of a digest from `soupctl history dataset/NAME`"
@@ -58,6 +59,8 @@ def derived_from(
     for digest in inventory.members[ANSWERS]:  # A rival's name the rows that it was asked.
         with suppress(BlobError):
             erased |= {digest} if tainted & digests_in(store.read(digest)) else set()
+    erased |= _media({snapshot, *erased}, inventory)
+    spared |= _media({d.digest for d in current} - {snapshot, *erased, *store.purged}, inventory)
     affected = []
     for name, digest in sorted(inventory.releases.items()):
         with suppress(BlobError):
@@ -68,6 +71,12 @@ def derived_from(
     if snapshot in spared:
         raise SoupError(f"`{given}` is not a dataset's snapshot", _REMEDY)
     return Derived(erased - spared, tainted, affected)
+
+
+def _media(snapshots: set[str], inventory: Inventory) -> set[str]:
+    """Return the images and clips of these snapshots, with the blobs that list them."""
+    indexes = {m.digest for m in inventory.memberships if m.list == MEDIA and m.key in snapshots}
+    return indexes.union(*map(inventory.references, indexes))
 
 
 def _answers(build: Build) -> str | None:

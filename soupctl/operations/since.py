@@ -10,13 +10,15 @@ from typing import Any
 from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.plan.planned import PlannedGraph
 from soupctl.engine.plan.reasons import texts
+from soupctl.engine.plan.step import Step
 from soupctl.engine.results import Action, Plan
 from soupctl.engine.state.lockfile import Entry
 from soupctl.operations import lock_branch
 from soupctl.operations.history import lock_at
 from soupctl_crds.address import Address
 from soupctl_reconcilers.contract import Node
-from soupctl_reconcilers.outputs import parse_outputs
+from soupctl_reconcilers.outputs import DatasetOutputs, parse_outputs
+from soupctl_reconcilers.records.media import modality_by_name
 
 
 def since(ref: str, workspace: Workspace, planned: PlannedGraph, whole: Plan) -> Plan:
@@ -48,7 +50,12 @@ def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Addre
             step.locked and step.locked.entry,
             entries.get(address),
         )
-        if node != nodes.get(address) or entry != earlier or _names_any(node, files):
+        if (
+            node != nodes.get(address)
+            or entry != earlier
+            or _names_any(node, files)
+            or _has_new_media(step, files)
+        ):
             edited.add(address)
         # An input's licence is no part of its identity, and yet may be what is refused.
         refused = step.proposal.refusals and edited.intersection(step.sources)
@@ -59,6 +66,12 @@ def _touched(ref: str, workspace: Workspace, planned: PlannedGraph) -> set[Addre
             if is_new or now_passes or step.identity != (earlier and earlier.identity):
                 renewed.add(address)
     return touched
+
+
+def _has_new_media(step: Step, files: list[str]) -> bool:
+    """No manifest names a dataset's images, so any that the branch edits may be the cause."""
+    has_media = isinstance(step.outputs, DatasetOutputs) and step.outputs.media
+    return bool(has_media and step.action and any(map(modality_by_name, files)))
 
 
 def _objected(address: Address, entry: Entry | None) -> bool:

@@ -13,9 +13,12 @@ from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.disk.files import write_atomically
+from soupctl_reconcilers.records.attachments import Attachments
+from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.formats.labelling import HEADER, as_text
+from soupctl_reconcilers.records.media import media_of
 from soupctl_reconcilers.records.reader import Reader
-from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.records.record import MARK, Medium, Message, Modality, Record
 from soupctl_reconcilers.responders.local import Local
 from soupctl_reconcilers.store.store import BlobError
 from soupctl_reconcilers.store.training_rows import shared_prompt
@@ -36,6 +39,17 @@ class Conversation:
             )
             shared, self._tools = None, None
         self._system = shared if system is None else system
+        self._media: list[Medium] = []
+
+    def attach(self, modality: Modality, files: Iterable[Path]) -> None:
+        """They go before the first prompt, as a dataset's column would."""
+        attachments = Attachments(keeper=self._context.cache)
+        for file in map(Path.resolve, files):
+            attachments.read_beside(file.name, file)
+            try:
+                self._media.append(attachments.take(modality, file.name, f"--{modality}"))
+            except ReadError as error:
+                raise SoupError(error.message, f"check `--{modality}`") from None
 
     def chat(
         self, prompts: Iterable[str], write: Callable[[str], object], *, with_base: bool
@@ -49,7 +63,11 @@ class Conversation:
             scorers = {who: stack.enter_context(model.scorer) for who, model in models.items()}
             for prompt in prompts:
                 for who, turns in histories.items():
-                    turns.append(Message(role="user", content=prompt))
+                    asked = Message(role="user", content=prompt)
+                    if self._media and not turns:
+                        marked = MARK * len(self._media) + prompt.replace(MARK, "")
+                        asked |= {"content": marked, "media": self._media}
+                    turns.append(asked)
                     write(f"{who}: " * with_base)
                     answer = scorers[who].stream(self._asking(turns), self._limit, write)
                     write("\n")
@@ -97,7 +115,11 @@ def _prompts(file: Path, column: str | None) -> list[str]:
     spec = DatasetSpec.model_validate(
         {"source": file.name, **({"columns": {"prompt": column}} if column else {})}
     )
-    records = (record for batch in Reader(spec).read({str(file): file}) for record in batch.records)
+    records = [record for batch in Reader(spec).read({str(file): file}) for record in batch.records]
+    if any(map(media_of, records)):
+        raise SoupError(
+            "`--file` takes only text", "give one row's media as `--image` or `--audio`"
+        )
     asked = (
         [r["text"]] if "text" in r else [t["content"] for t in r["messages"] if t["role"] == "user"]
         for r in records

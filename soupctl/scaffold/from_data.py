@@ -1,5 +1,6 @@
 """`init --data`: a workspace around one file, with settings and a gate that suit its rows."""
 
+import os
 from collections.abc import Iterator
 from math import ceil
 from pathlib import Path
@@ -9,13 +10,20 @@ from soupctl.scaffold import copies, holdouts, remedies
 from soupctl.scaffold.drafts import Draft, name_for, render
 from soupctl.scaffold.gates import Task, checks_for
 from soupctl.scaffold.profile import Profile, columns_by_content, group_column
-from soupctl.scaffold.scaffold import DEFAULT_MODEL, PUBLIC_KEY, Scaffold, base_model
+from soupctl.scaffold.scaffold import (
+    DEFAULT_FOR_IMAGES,
+    DEFAULT_MODEL,
+    PUBLIC_KEY,
+    Scaffold,
+    base_model,
+)
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.validation import validated
 
 _METHODS = {"conversation": "sft", "preference": "dpo", "labelled": "kto", "text": "pretrain"}
 _FEWEST_STEPS = 40
+_TOKENS_OF_A_MEDIUM = 3000
 _COMMENTS: dict[tuple[str, ...], str] = {
     ("checks", "minGainOverBase"): "Also over always giving the commonest answer.",
     ("checks", "maxDropFromRelease"): "What chance explains, on this many rows.",
@@ -28,7 +36,7 @@ def from_data(
     """`reading` has the Dataset's fields that the user gave."""
     if not path.is_file():
         raise SoupError(f"{path} is not a file", "name a file of rows with `--data FILE`")
-    base = base_model(DEFAULT_MODEL if model is None else model, root)
+    named = None if model is None else base_model(model, root)
     located = path.parent.resolve() / path.name
     inside = located.is_relative_to(root.resolve())
     source = located.relative_to(root.resolve()).as_posix() if inside else f"data/{path.name}"
@@ -37,15 +45,19 @@ def from_data(
 
     if "columns" not in reading and (columns := columns_by_content(path, _spec(dataset))):
         dataset.put("columns", columns)
-        notes.append(
-            "Took `{prompt}` for the prompt and `{completion}` for its label.".format(**columns)
-        )
+        asked = " and ".join(f"`{name}`" for part, name in columns.items() if part != "completion")
+        notes.append(f"Took {asked} for the prompt and `{columns['completion']}` for its label.")
     group = group_column(path, _spec(dataset))
     in_use = {"keep": group} if group else {}
     fields, found = remedies.remedies(path, dataset.spec | in_use)
     dataset.spec |= fields
     notes += remedies.notes(fields, found)
+    base = named or _default_base(found, root)
+    media = _media_to_copy(found, root if inside else path.parent)
     if not inside:
+        for file, original in media.items():  # A copy of the rows must find them too.
+            (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+            (scratch / file).symlink_to(original)
         path = _copy(path, dataset, _spec(dataset, **in_use), found, scratch, notes)
     split = holdouts.choose(path, dataset.spec, found, group)
     dataset.put("holdout", split.holdout, "Never trained on.")
@@ -60,12 +72,36 @@ def from_data(
     if found.calls_tools and model is None:
         notes.append("The default model cannot call tools: set its `source` to one that can.")
     manifests = {f"manifests/{name}.yaml": render(drafts)}
-    to_copy = {} if inside else {dataset.spec["source"]: path}
+    to_copy = (
+        {}
+        if inside
+        else {dataset.spec["source"]: path} | {f"data/{name}": file for name, file in media.items()}
+    )
     return Scaffold(manifests, to_copy, [*found.notices, *notes])
 
 
 def _spec(dataset: Draft, **more: object) -> DatasetSpec:
     return validated(DatasetSpec, dataset.spec | more, ())
+
+
+def _default_base(found: Profile, root: Path) -> Draft:
+    if "audio" in found.modalities:
+        raise SoupError("these rows have audio", "name a base that takes it, with `--model`")
+    if not found.modalities:
+        return base_model(DEFAULT_MODEL, root)
+    base = base_model(DEFAULT_FOR_IMAGES, root)
+    base.put("processorArgs.do_image_splitting", False, "Remove this for small print.")
+    return base
+
+
+def _media_to_copy(found: Profile, folder: Path) -> dict[str, Path]:
+    """Return the files that the rows name, by their paths from a folder that must hold them all."""
+    top = Path(os.path.abspath(folder))  # noqa: PTH100 - Links are not to be followed here.
+    for file in found.attached:
+        if not (file.is_relative_to(top) and file.resolve().is_relative_to(top.resolve())):
+            message = f"the rows name {file}, which is outside {top}"
+            raise SoupError(message, "move it in, and give its path from the rows' file")
+    return {file.relative_to(top).as_posix(): file for file in found.attached}
 
 
 def _copy(
@@ -107,6 +143,7 @@ def _training(found: Profile, rows: int) -> dict[str, Any]:
         "learningRate": rate,
     }
     tokens = found.longest // 2  # Prose has about four bytes to a token, and numbers fewer.
+    tokens += _TOKENS_OF_A_MEDIUM * found.most_media
     if method != "pretrain" and tokens > 1024:
         train["maxLength"] = ceil(tokens / 1024) * 1024
     return train

@@ -9,14 +9,13 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from soupctl.scaffold.gates import MOST_SCORED, HeldOut, Task
-from soupctl.scaffold.profile import Profile
+from soupctl.scaffold.profile import Profile, reader_of
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Location, SoupError, count
 from soupctl_crds.gate import Check
 from soupctl_crds.validation import validated
 from soupctl_reconcilers.records import holdout
 from soupctl_reconcilers.records.prompts import gist, near_copy_key, turns_of
-from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record, Row
 from soupctl_reconcilers.records.sample import unseen
 from soupctl_reconcilers.records.snapshot import falling_in
@@ -137,7 +136,7 @@ def _tried(path: Path, spec: DatasetSpec, found: Profile, rule: float | dict[str
 
 
 def _sides(path: Path, spec: DatasetSpec) -> Iterator[tuple[Record, bool]]:
-    reader = Reader(spec)
+    reader = reader_of(path, spec)
     with TemporaryDirectory(prefix="soupctl-") as spools:
         for batch in reader.selected(reader.read({str(path): path}), Path(spools)):
             if batch.marks is None:

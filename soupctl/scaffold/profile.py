@@ -17,6 +17,7 @@ from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
 from soupctl_reconcilers.grading.json_answers import fields, json_type
 from soupctl_reconcilers.grading.numbers import readings
 from soupctl_reconcilers.grading.turns import Markers
+from soupctl_reconcilers.records.attachments import Attachments
 from soupctl_reconcilers.records.checks import Checker
 from soupctl_reconcilers.records.columns import recognise
 from soupctl_reconcilers.records.errors import Cells, ReadError
@@ -24,6 +25,7 @@ from soupctl_reconcilers.records.flaws import Flaw
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
 from soupctl_reconcilers.records.labels import LONGEST_LABEL, MOST_LABELS, are_labels
+from soupctl_reconcilers.records.media import COLUMNS, media_of, modality_by_name
 from soupctl_reconcilers.records.reader import Reader
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.snapshot import Tally
@@ -48,6 +50,11 @@ class Profile:
     longest: int = 0
     """In bytes, with the markup of its turns and tools."""
     calls_tools: bool = False
+    modalities: set[str] = field(default_factory=set)
+    most_media: int = 0
+    """In one row."""
+    attached: list[Path] = field(default_factory=list)
+    """The files that its rows name."""
     answers: Counter[str] = field(default_factory=Counter)
     """How often each occurs, until there are too many for labels."""
     forms: Counter[str] = field(default_factory=Counter)
@@ -81,6 +88,9 @@ class Profile:
         turns = record.get("messages", [])
         self.rows += 1
         self.longest = max(self.longest, size)
+        if media := media_of(record):
+            self.modalities.update(medium["type"] for medium in media)
+            self.most_media = max(self.most_media, len(media))
         self.calls_tools |= any("tool_calls" in turn for turn in turns)
         answer = Markers().text_of(turns[-1]["content"]).strip() if turns else ""
         if len(self.answers) <= 2 * MOST_LABELS:
@@ -92,9 +102,14 @@ class Profile:
             self.forms["number"] += 1
 
 
+def reader_of(path: Path, spec: DatasetSpec) -> Reader:
+    """There is no workspace yet, so its media may lie anywhere."""
+    return Reader(spec, Attachments(Path(path.absolute().anchor)))
+
+
 def profile(path: Path, spec: DatasetSpec) -> Profile:
     """Read every row as `plan` will, and raise what it would."""
-    found, reader, checker = Profile(), Reader(spec), Checker(spec.checks)
+    found, reader, checker = Profile(), reader_of(path, spec), Checker(spec.checks)
     tally = Tally()
     try:
         with TemporaryDirectory(prefix="soupctl-") as spools:
@@ -119,6 +134,7 @@ def profile(path: Path, spec: DatasetSpec) -> Profile:
         raise SoupError("these rows have no answers", remedy, location=Location(str(path)))
     found.shape, found.notices = str(reader.shape), reader.notices + reader.remarks.left_out()
     found.unused, found.is_log = reader.unused, reader.has_logs
+    found.attached = list(map(Path, reader.attachments.files))
     found.dropped, found.digest = reader.cleaner.dropped, tally.digest
     if "messages" not in reader.columns:
         found.answer_column = reader.columns.get("completion")
@@ -206,6 +222,14 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
     labels = [name for name, seen in values.items() if are_labels(seen, len(rows))]
     labels = [name for name in labels if not _GROUPING.fullmatch(plain_name(name))] or labels
     prose = [name for name, seen in values.items() if _is_prose(seen, len(rows))]
+    media = {
+        COLUMNS[modality]: name
+        for name, seen in values.items()
+        if len(kinds := set(map(modality_by_name, seen))) == 1 and (modality := kinds.pop())
+    }
+    labels, prose = ([n for n in names if n not in media.values()] for names in (labels, prose))
+    if media and len(labels) == 1 and not prose:
+        return media | {"completion": labels[0]}
     where = Location(str(path))
     if any(name in values[name] for name in labels):
         remedy = "add one that names the columns, such as `prompt,completion`"
@@ -214,7 +238,7 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
     if len(labels) == len(prose) == 1 and any(
         row.get(labels[0]) == rows[0].get(labels[0]) for row in rows[1:]
     ):
-        return {"prompt": prose[0], "completion": labels[0]}
+        return media | {"prompt": prose[0], "completion": labels[0]}
     raise SoupError(
         f"it is not clear what to learn from the columns {some(f'`{n[:40]}`' for n in values)}",
         "pass `--column prompt=NAME --column completion=NAME`, or for raw text `text=NAME`",

@@ -15,6 +15,7 @@ from soupctl_reconcilers.clients.hub import HubError, Repository
 from soupctl_reconcilers.releases.signing import keys
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DEFAULT_FOR_IMAGES = "HuggingFaceTB/SmolVLM-256M-Instruct"
 PUBLIC_KEY = "keys/release.pub"
 _SCHEMA = "manifests/schema.json"
 _FOR_EDITORS = "# yaml-language-server: $schema=schema.json\n"
@@ -37,7 +38,7 @@ class Scaffold:
         _require_room(root, names)
         private = keys.generate(root / PUBLIC_KEY, root)
         for name in names:
-            (root / name).parent.mkdir(exist_ok=True)
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
         for name, source in self.copies.items():
             shutil.copyfile(source, root / name)
         for name, text in texts.items():

@@ -180,11 +180,11 @@ def test_other_methods_and_sources(convert, text, expected):
     ("text", "messages"),
     [
         (SOUP + "task: ppo", ["task: ppo", "run.yaml:3"]),
-        (SOUP + "modality: vision", ["modality: vision"]),
+        (SOUP + "modality: video", ["modality: video"]),
         (SOUP + "training: {lr: fast}", ["write a number", "run.yaml:3"]),
         (SOUP + "training: {lora: {r: 0}}", ["`rank` cannot be `0`", "run.yaml:3"]),
         (AXOLOTL.replace("adapter: qlora", ""), ["no LoRA adapter"]),
-        (AXOLOTL + "processor_type: AutoProcessor", ["`processor_type`", "run.yaml:9"]),
+        (AXOLOTL + "reward_model: true", ["`reward_model`", "run.yaml:9"]),
         (SOUP + "lora: {r: 8}\ntraining: {lora: {r: 4}}", ["also under `training`", "run.yaml:3"]),
         (FACTORY + "finetuning_type: full", ["finetuning_type: full"]),
         (FACTORY.replace("rows", "absent"), ["gives `absent` no"]),
@@ -207,6 +207,19 @@ def test_llama_factorys_formatting_is_understood_or_refused(here, formatting, sa
     (here / "dataset_info.json").write_text(json.dumps({"rows": entry}))
     (here / "run.yaml").write_text(FACTORY + "dataset_dir: .")
     assert said in cli("convert", "run.yaml").text
+
+
+def test_a_run_on_images_converts_and_their_size_is_not_lost_unsaid(here):
+    columns = {"messages": "turns", "images": "scans"}
+    entry = {"file_name": "r.json", "formatting": "sharegpt", "columns": columns}
+    (here / "dataset_info.json").write_text(json.dumps({"rows": entry}))
+    (here / "run.yaml").write_text(FACTORY + "dataset_dir: .\nimage_max_pixels: 262144")
+    result = cli("convert", "run.yaml")
+    assert specs(result.out)["Dataset"]["columns"] == columns
+    assert "`processorArgs`" in result.err
+    assert "cannot hand images" in cli("convert", "run.yaml", "--keep-trainer").err
+    (here / "run.yaml").write_text(AXOLOTL + "processor_type: AutoProcessor\nimage_size: 512")
+    assert "image_size: set the size" in cli("convert", "run.yaml").err
 
 
 def test_manifests_go_to_standard_output_and_out_overwrites_nothing(here):

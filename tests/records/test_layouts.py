@@ -184,7 +184,7 @@ def test_a_setting_that_would_have_no_effect_is_refused(file_of, spec, field):
         ({"messages": [turn("user", "secret")]}, "no assistant turn"),
         ({"messages": "[{'role': secret}]"}, "`messages` is text that is not JSON"),
         (
-            {"messages": [turn("user", [{"type": "image_url"}]), ANSWER]},
+            {"messages": [turn("user", [{"type": "video_url"}]), ANSWER]},
             "content[0]` is not a text",
         ),
         ({"messages": [USER, ANSWER | {"weight": 0}]}, "every answer in `messages` is masked"),

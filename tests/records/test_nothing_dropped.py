@@ -40,13 +40,13 @@ def test_an_unused_key_of_a_turn_is_named(file_of):
 @pytest.mark.parametrize(
     "media",
     [
-        {"images": ["a.jpg"]},
+        {"videos": ["a.mp4"]},
         {"audio_path": "a.wav"},
         {"scan": {"bytes": "AA", "path": None}},
         {"frames": ["clips/a.PNG"]},
     ],
 )
-def test_media_are_an_error_unless_ignored(file_of, media):
+def test_media_that_are_not_read_are_an_error_unless_ignored(file_of, media):
     path = file_of(ROW | media)
     assert "image, audio or video" in problems(path)[0].message
     assert read(path, ignore=list(media)).records == [exchange("Why?", "So.")]

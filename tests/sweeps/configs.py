@@ -21,7 +21,8 @@ from soupctl_crds.diagnostics import SoupError
 BATCH = {"sample_packing", "packing", "training.packing", "training.batch_size"}
 OTHER_RUNS = re.compile(
     r"no LoRA adapter|finetuning_type|trains nothing|`dataset` is missing"  # No LoRA is trained.
-    r"|another run than|only text can|modality|task: (asr|tts|embedding|reward_model)|stage: rm"
+    r"|another run than|cannot be trained on|no conversations|modality"
+    r"|task: (asr|tts|embedding|reward_model)|stage: rm"
 )
 
 

@@ -1,6 +1,7 @@
 """From a Model's outputs to the files on this machine, for the kinds that load it."""
 
 import json
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.outputs import ModelOutputs
+from soupctl_reconcilers.outputs import DatasetOutputs, ModelOutputs
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import BlobError, Store, blob_key
 
@@ -39,7 +40,16 @@ def base_at(folder: Path, model: ModelOutputs, store: Store) -> Base:
     digest = model.chat_template_digest
     template = store.read(digest).decode() if digest else None
     arguments, stops = model.template_args or {}, tuple(model.stop_tokens or ())
-    return Base(folder, model.digest, template, model.trust_remote_code, arguments, stops)
+    return Base(
+        folder,
+        model.digest,
+        template,
+        model.trust_remote_code,
+        arguments,
+        stops,
+        processor_args=model.processor_args or {},
+        blobs=store.path,
+    )
 
 
 def _from_store(model: ModelOutputs, store: Store) -> Path:
@@ -118,6 +128,15 @@ def chat_template(model: ModelOutputs, context: Context) -> str | None:
     if isinstance(own, list):
         return next((str(each["template"]) for each in own if each["name"] == "default"), None)
     return str(own) if own else None
+
+
+def cannot_take(model: ModelOutputs | None, data: DatasetOutputs, context: Context) -> str | None:
+    """Return the words for a modality of these rows that the base has no encoder for."""
+    if not (model and data.media and (config := config_if_at_hand(model, context))):
+        return None
+    towers = {"image": r'"\w*(vision|visual|image)\w*"', "audio": r'"\w*(audio|speech)\w*"'}
+    lacking = (m for m in data.media.counts if not re.search(towers[m], json.dumps(config)))
+    return next((f"{model.public_name} takes no {modality}" for modality in lacking), None)
 
 
 def fetch(model: ModelOutputs) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
+from soupctl_reconcilers.records.media import media_of
 from soupctl_reconcilers.records.record import Record
 
 _SAMPLED, _FEWEST, _SHORTEST = 32, 3, 12
@@ -32,4 +33,6 @@ def holding(rows: Iterable[Record], files: Mapping[str, Path]) -> Iterator[str]:
 
 def _asked(row: Record) -> str:
     turns = (turn["content"] for turn in row.get("messages", ()) if turn["role"] == "user")
+    if media_of(row):  # Such rows often share their words.
+        return ""
     return str(next(turns, row.get("text", "")))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_reconcilers.outputs.adapter import LearntTools
+from soupctl_reconcilers.records.media import Blobs, no_blobs
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,6 @@ class Base:
     """Beside those that the model declares."""
     tools: LearntTools | None = field(default=None, hash=False)
     """Those of the adapter that it is to be prompted for."""
+    processor_args: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    blobs: Blobs = field(default=no_blobs, compare=False)
+    """Where the media of its rows are."""

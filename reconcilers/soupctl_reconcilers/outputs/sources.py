@@ -4,6 +4,7 @@ from pathlib import PureWindowsPath
 from typing import Any, Self
 from urllib.parse import urlsplit
 
+from soupctl_crds.diagnostics import count
 from soupctl_crds.identity import digest_json
 from soupctl_crds.places import file_name, is_web
 from soupctl_reconcilers.outputs.data import Content, Data, Outputs
@@ -20,6 +21,7 @@ class ModelOutputs(Content):
     """The workspace file that stands in for the model's own template."""
     chat_template_digest: str | None = None
     template_args: dict[str, Any] | None = None
+    processor_args: dict[str, Any] | None = None
     stop_tokens: list[str] | None = None
     trust_remote_code: bool = False
     card_license: str | None = None
@@ -51,6 +53,19 @@ class Split(Data):
     rows: int
 
 
+class Media(Data):
+    """The distinct images and clips of a dataset."""
+
+    index: str
+    """The blob that lists their digests."""
+    counts: dict[str, int]
+    """By modality."""
+
+    def __str__(self) -> str:
+        nouns = {"image": "image", "audio": "clip"}
+        return ", ".join(count(n, nouns[modality]) for modality, n in self.counts.items())
+
+
 class DatasetOutputs(Content):
     digest: str
     """Of the parsed records in order. It is also the digest of the snapshot in the store."""
@@ -72,15 +87,18 @@ class DatasetOutputs(Content):
     """Why nothing may be trained on it, each with its remedy."""
     loaded: dict[str, str] | None = None
     """For a generated one: the digest of each workspace file that its `accept` functions loaded."""
+    media: Media | None = None
     license: str | None = None
 
     def artifacts(self) -> dict[str, str]:
-        return {"snapshot": self.digest}
+        return {"snapshot": self.digest} | (
+            {"list of media": self.media.index} if self.media else {}
+        )
 
     def brief(self) -> str:
         held = f", {self.holdout.rows:,} held out" if self.holdout.rows else ""
         dropped = "".join(f", {rows:,} {why}" for why, rows in (self.dropped or {}).items())
-        return f"{self.rows:,} rows{held}{dropped}"
+        return f"{self.rows:,} rows{held}{dropped}" + (f", {self.media}" if self.media else "")
 
     def public(self) -> Self:
         files: dict[str, str] = {}

@@ -40,7 +40,10 @@ _NAMES = {
     "tools": ["tools", "functions"],
     "label": ["ktotag", "label"],
     "text": ["text"],
+    "images": ["images image img imagepath imagepaths imagefile"],
+    "audio": ["audio audios audiopath audiopaths audiofile"],
 }
+_MEDIA = ("images", "audio")
 _KNOWN = {name for ranks in _NAMES.values() for rank in ranks for name in rank.split()}
 _NEVER_AN_ANSWER = re.compile(
     r".*id|idx|index|(unnamed:|column)\d+|url|title|source|meta(data)?|date|timestamp|lang(uage)?|"
@@ -69,6 +72,8 @@ class Layout:
     tools: str | None = None
     label: str | None = None
     text: str | None = None
+    images: str | None = None
+    audio: str | None = None
 
     @property
     def parts(self) -> dict[str, str]:
@@ -83,10 +88,16 @@ def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
     filled_in = {column for template in templates for column in template[1::2]}
     named = spec.columns.named if spec.columns else {}
     parts = _named_parts(columns, spec)
-    is_named = bool(named.keys() - {"reasoning"})
+    is_named = bool(spec.columns and not spec.columns.leaves_the_rest)
+    taken = {*parts.values(), *kept.values(), *filled_in, *map(columns.find, spec.where)}
+    ignored = set(map(plain_name, spec.ignore))
+    spare = Columns([n for n in names if n not in taken and plain_name(n) not in ignored])
+    parts |= spare.usual(*(part for part in _MEDIA if part not in named))
     if not is_named:
         free = [name for name in names if name not in filled_in and name not in parts.values()]
         parts = _usual_parts_or_fewer(free, spec) | parts
+    if "text" in parts:  # Raw text has no turn to put them in.
+        parts = {part: column for part, column in parts.items() if part not in _MEDIA}
     read = {*parts.values(), *kept.values(), *filled_in, *map(columns.find, spec.where)}
     read |= {name for name in names for path in read if path and path.startswith(f"{name}.")}
     # A first column with no name is the index that pandas writes.
@@ -174,7 +185,7 @@ def _named_parts(columns: Columns, spec: DatasetSpec) -> dict[str, str]:
     for part, name in spec.columns.named.items() if spec.columns else ():
         if (column := columns.find(name)) is not None:
             parts[part] = column
-        elif part not in ("input", "system", "history", "tools", "reasoning"):
+        elif part not in ("input", "system", "history", "tools", "reasoning", *_MEDIA):
             raise _no_such_column(name, columns, spec, "columns", part)
     return parts
 

@@ -2,19 +2,38 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import IO, Any
 
-from soupctl_reconcilers.records.record import Message, Record
+from soupctl_crds.identity import hex_of
+from soupctl_reconcilers.records.media import COLUMNS, Blobs, format_of, media_of, parts
+from soupctl_reconcilers.records.record import Medium, Message, Record
 
 
 def write(
-    records: Iterable[Record], file: IO[bytes], more: Mapping[str, Any] | None = None
+    records: Iterable[Record],
+    file: IO[bytes],
+    blobs: Blobs,
+    folder: Path,
+    more: Mapping[str, Any] | None = None,
 ) -> None:
-    """Write JSON Lines, with `more` in each. Kept columns are no part of what is trained."""
+    """Write JSON Lines, with `more` in each. Kept columns are no part of what is trained.
+
+    Any media go into `folder`, which is to stand beside the file.
+    """
     for record in records:
-        file.write(
-            json.dumps({**_row(record), **(more or {})}, ensure_ascii=False).encode() + b"\n"
-        )
+        row = _row(record)
+        for medium in media_of(record):
+            row.setdefault(COLUMNS[medium["type"]], []).append(_copy(medium, blobs, folder))
+        file.write(json.dumps({**row, **(more or {})}, ensure_ascii=False).encode() + b"\n")
+
+
+def _copy(medium: Medium, blobs: Blobs, folder: Path) -> str:
+    data = blobs(medium["digest"]).read_bytes()
+    found = format_of(data)
+    folder.mkdir(exist_ok=True)
+    (folder / (name := f"{hex_of(medium['digest'])}.{found and found.name}")).write_bytes(data)
+    return f"{folder.name}/{name}"
 
 
 def _row(record: Record) -> dict[str, Any]:
@@ -35,7 +54,8 @@ def _row(record: Record) -> dict[str, Any]:
 def _turns(turns: list[Message]) -> list[dict[str, Any]]:
     """A turn that is only context gets `weight: 0`, as OpenAI's files have it."""
     return [
-        {k: v for k, v in turn.items() if k != "masked"}
+        {k: v for k, v in turn.items() if k not in ("masked", "media")}
+        | ({"content": list(parts(turn, lambda m: {"type": m["type"]}))} if "media" in turn else {})
         | ({"weight": 0} if "masked" in turn else {})
         for turn in turns
     ]

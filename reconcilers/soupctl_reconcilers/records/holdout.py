@@ -12,6 +12,7 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.holdout import Holdout
 from soupctl_reconcilers.records.canonical import decode, encode
 from soupctl_reconcilers.records.errors import ReadError
+from soupctl_reconcilers.records.media import media_of
 from soupctl_reconcilers.records.prompts import bare, fold, opening, prompt_keys, rank
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.records.selection import condition_test
@@ -30,10 +31,16 @@ class Ranks:
         self._levels, self._strata = [array("Q") for _ in range(_LEVELS)], array("I")
         self._values: dict[str, int] = {}
         self._first_copy: dict[int, int] = {}
+        self._joined: dict[int, int] = {}
+        """For a rank that a shared medium ties to a lower one, that one."""
 
     def add(self, record: Record) -> None:
-        if group := _cell(record, self._group_by):
+        digests = [medium["digest"] for medium in media_of(record)]
+        if group := _cell(record, self._group_by) or "".join(digests[:1]):
             ranks = [rank(group)] * _LEVELS
+            for digest in digests:
+                low, high = sorted(map(self._lowest, (ranks[0], rank(digest))))
+                self._joined |= {high: low} if low != high else {}
         else:
             asked, keys = opening(record), [int.from_bytes(k[:8]) for k in prompt_keys(record)]
             first = self._first_copy.setdefault(rank(bare(asked)), rank(asked))
@@ -50,7 +57,8 @@ class Ranks:
         the opening turn, which its near copies share, and where many rows open alike, of more and
         more of the user's turns.
         """
-        for ranks in self._levels:
+        for level in self._levels:
+            ranks = array("Q", map(self._lowest, level)) if self._joined else level
             held = {at for at, each in enumerate(ranks) if each < int(share * 2**64)}
             if not is_far(len(held), len(ranks), share):
                 break
@@ -62,6 +70,12 @@ class Ranks:
     def one_sided(self, held: set[int]) -> int:
         """Return how many values of the stratifying column have no held-out row."""
         return len(self._values) - len({self._strata[at] for at in held})
+
+    def _lowest(self, of: int) -> int:
+        while (lower := self._joined.get(of)) is not None:
+            self._joined[of] = self._joined.get(lower, lower)
+            of = lower
+        return of
 
     def _balanced(self, ranks: Sequence[int], share: float) -> set[int]:
         """Take rows from the lowest rank up, while that brings their strata nearer the share."""
@@ -127,10 +141,13 @@ def is_far(held: int, rows: int, share: float) -> bool:
     return abs(held - rows * share) > slack
 
 
-def objection(spec: DatasetSpec, held: int, rows: int) -> str | None:
+def objection(spec: DatasetSpec, held: int, rows: int, on_both_sides: int = 0) -> str | None:
     """Return why this split will not do, with the remedy."""
     rule, share = spec.holdout, spec.holdout_share
     found = f"`holdout` takes {held:,} of {count(rows, 'row')}"
+    if on_both_sides:
+        way = "change its `where`" if isinstance(rule, Holdout) else f"write `{{share: {share:g}}}`"
+        return f"`holdout` puts {on_both_sides:,} of the media on both sides: {way}"
     if not isinstance(rule, Holdout):
         remedy = f"many rows open alike: write `holdout: {{share: {share:g}}}`, or add `groupBy`"
     elif rule.where:
@@ -169,7 +186,8 @@ def _meeting(records: Iterable[Record], rule: Holdout) -> Iterator[int]:
 
 
 def _mark(record: Record, rule: Holdout) -> str:
-    return f"{rank(group):016x}" if (group := _cell(record, rule.group_by)) else ""
+    group = _cell(record, rule.group_by) or "".join(m["digest"] for m in media_of(record)[:1])
+    return f"{rank(group):016x}" if group else ""
 
 
 def _cell(record: Record, column: str | None) -> str:

@@ -10,7 +10,7 @@ from soupctl_reconcilers.records.flaws import thumbs
 from soupctl_reconcilers.records.messages import ROLES, Role, read_messages, with_reasoning
 from soupctl_reconcilers.records.parts import are_parts, plain_text
 from soupctl_reconcilers.records.prompts import fold
-from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.records.record import Message, Modality, Record
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.tools import read_tools
 from soupctl_reconcilers.records.values import (
@@ -183,6 +183,8 @@ def _context(cells: Cells, layout: Layout, remarks: Remarks) -> list[Message]:
         turns = _turns(cells[layout.prompt], "user", layout.prompt, remarks)
     elif layout.templates:
         turns = [{"role": "user", "content": _filled_in(layout.templates, cells, remarks)}]
+    elif layout.completion and (layout.images or layout.audio):
+        turns = [{"role": "user", "content": ""}]
     else:
         return []
     if layout.input is not None and turns and not is_blank(cells[layout.input]):
@@ -288,10 +290,22 @@ def _merge_prompts(prompt: list[Message], repeated: list[Message], field: str) -
     return repeated if repeated[0]["role"] == "system" else system + repeated
 
 
+def _attach(turns: list[Message], cells: Cells, layout: Layout, remarks: Remarks) -> None:
+    """Audio goes first, so that images come to stand before it."""
+    columns: dict[Modality, str | None] = {"audio": layout.audio, "image": layout.images}
+    for modality, column in columns.items():
+        if column and remarks.attachments and not isinstance(cells[column], int | float):
+            remarks.attachments.fill(turns, modality, cells[column], column)
+        elif column:
+            remarks.unused(column, cells[column])
+
+
 def _with_system_and_tools(
     turns: list[Message], cells: Cells, layout: Layout, remarks: Remarks
 ) -> Record:
-    """The turns, with the row's system prompt and tools."""
+    """The turns, with the row's media, system prompt and tools."""
+    if layout.images or layout.audio:
+        _attach(turns, cells, layout, remarks)
     for turn in turns:
         if turn["role"] == "user" and turn["content"].strip():
             break
@@ -307,6 +321,8 @@ def _with_system_and_tools(
             turns.insert(0, system)
         elif turns[0]["content"] != system["content"]:
             raise ReadError(f"`{layout.system}` differs from the row's system turn", "keep one")
+    if remarks.attachments and remarks.attachments.has_places:
+        remarks.attachments.require_filled(turns)
     record: Record = {"messages": turns}
     if layout.tools is not None and not is_blank(cells[layout.tools]):  # noqa: SIM102
         if tools := read_tools(cells[layout.tools], layout.tools, remarks):

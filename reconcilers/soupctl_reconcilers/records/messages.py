@@ -1,11 +1,11 @@
 """Turns, in the spellings of the common tools and APIs."""
 
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, cast
 
 from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.parts import Content, are_parts, plain_text
-from soupctl_reconcilers.records.record import Message
+from soupctl_reconcilers.records.record import Medium, Message
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.tools import read_calls
 from soupctl_reconcilers.records.values import (
@@ -83,7 +83,13 @@ def _messages(value: object, field: str, remarks: Remarks) -> list[Message]:
         does = "calls a tool" if content.calls else "reasons"
         raise ReadError(f"`{field}` {does}", "only an `assistant` turn may do that")
 
-    message = Message(role=role, content=content.text)
+    message = Message(role=role, content=content.marked if content.media else content.text)
+    if content.media and role != "user":
+        raise ReadError(f"`{field}` has an image or audio", "only a `user` turn may have those")
+    if content.media:
+        message["media"] = [medium for _, medium in content.media]
+    elif remarks.attachments and remarks.attachments.are_stored and "media" in turn:
+        message["media"] = cast(list[Medium], turn.pop("media"))
     if content.reasoning.strip():
         message["reasoning_content"] = content.reasoning
     if content.calls:
@@ -96,7 +102,7 @@ def _messages(value: object, field: str, remarks: Remarks) -> list[Message]:
     remarks.unused_keys(turn, ("type",) if turn.get("type") == "message" else ())
     if content.results and role == "assistant":
         raise ReadError(f"`{field}` holds a tool's result", "give it a turn of its own")
-    return content.results + ([message] if content.text or not content.results else [])
+    return content.results + ([message] if message["content"] or not content.results else [])
 
 
 def _content(

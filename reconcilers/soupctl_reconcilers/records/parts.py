@@ -6,9 +6,11 @@ put it under a key that names its type. A new kind of part is a row of `_READERS
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import pairwise
 
 from soupctl_reconcilers.records.errors import ReadError
-from soupctl_reconcilers.records.record import Message, ToolCall
+from soupctl_reconcilers.records.record import MARK, Medium, Message, Modality, ToolCall
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.tools import read_call, read_calls
 from soupctl_reconcilers.records.values import (
@@ -31,6 +33,14 @@ class Content:
     calls: list[ToolCall] = field(default_factory=list)
     results: list[Message] = field(default_factory=list)
     """Tool turns, which some vendors put inside a user's turn."""
+    media: list[tuple[int, Medium]] = field(default_factory=list)
+    """Each after its place in `text`."""
+
+    @property
+    def marked(self) -> str:
+        """Return the text with a mark for each medium, and no other."""
+        cuts = pairwise([0, *(at for at, _ in self.media), len(self.text)])
+        return MARK.join(self.text[start:end].replace(MARK, "") for start, end in cuts)
 
     def add(self, value: object, field: str) -> None:
         if not isinstance(value, list):
@@ -41,7 +51,7 @@ class Content:
             if not isinstance(part, dict):
                 self.text += as_text(part, place)
             elif (kind := _kind(part)) not in _READERS:
-                remedy = "only text, reasoning and tool use can be trained on: remove it"
+                remedy = "only text, images, audio, reasoning and tool use can be trained on"
                 raise ReadError(f"`{place}` is not a text part", remedy)
             elif part.get("type") is None and kind != "text":
                 key = next(key for key in part if plain_name(key) == kind)
@@ -57,7 +67,7 @@ def plain_text(value: object, field: str, remarks: Remarks) -> str:
         return as_text(value, field)
     content = Content(remarks)
     content.add(value, field)
-    if content.reasoning or content.calls or content.results:
+    if content.reasoning or content.calls or content.results or content.media:
         raise ReadError(f"`{field}` has a part that is not text", "remove it")
     return content.text
 
@@ -139,11 +149,24 @@ def _document(content: Content, part: Part, field: str) -> None:
     content.text += as_kept(document["data"], field)
 
 
+def _medium(modality: Modality | None, content: Content, part: Part, field: str) -> None:
+    """Gemini tells the modality only by the media type."""
+    if modality is None:
+        mime = str(part.get(first_key(part, "mimeType", "mime_type")))
+        modality = "audio" if mime.startswith("audio/") else "image"
+    if (attachments := content.remarks.attachments) is None:
+        raise ReadError(f"`{field}` is not a text part", "only text can be read here: remove it")
+    content.media.append((len(content.text), attachments.take(modality, part, field)))
+
+
 _READERS: dict[str, Callable[[Content, Part, str], None]] = {
     **dict.fromkeys(("text", "inputtext", "outputtext", "refusal"), _text),
     **dict.fromkeys(("thinking", "reasoning", "reasoningcontent"), _reasoning),
     **dict.fromkeys(("tooluse", "toolcall", "functioncall"), _call),
     **dict.fromkeys(("toolresult", "functionresponse", "toolcallresponse"), _result),
+    **dict.fromkeys(("image", "imageurl", "inputimage"), partial(_medium, "image")),
+    **dict.fromkeys(("audio", "audiourl", "inputaudio"), partial(_medium, "audio")),
+    "inlinedata": partial(_medium, None),
     "document": _document,
     "cachepoint": lambda *_: None,
 }

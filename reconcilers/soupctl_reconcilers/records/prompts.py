@@ -52,8 +52,8 @@ def turns_of(record: Record) -> list[Message]:
 def prompt_keys(record: Record) -> Iterator[bytes]:
     """For each user turn, a hash of the user's side of the conversation up to that turn."""
     asked = sha256()
-    for turn in _asked(record):
-        asked.update(fold(turn).encode() + b"\n")
+    for text, media in _asked(record):
+        asked.update((fold(text) + media).encode() + b"\n")
         yield asked.digest()[:16]
 
 
@@ -71,7 +71,8 @@ def exchange_keys(record: Record) -> Iterator[bytes]:
 
 def near_copy_key(record: Record) -> bytes:
     """A hash of the answer and of the prompt, less its spacing, punctuation and identifiers."""
-    asked, turns = bare("\n".join(_asked(record))), turns_of(record)
+    texts, media = zip(*_asked(record), strict=True)
+    asked, turns = bare("\n".join(texts)) + "".join(media), turns_of(record)
     answer = gist(turns[-1]) if turns and turns[-1]["role"] == "assistant" else ""
     return sha256(f"{asked}\n{answer}".encode()).digest()[:16]
 
@@ -79,14 +80,18 @@ def near_copy_key(record: Record) -> bytes:
 def gist(turn: Message) -> str:
     """Return what a turn says and calls, spelt so that turns which are alike are equal."""
     calls = [call["function"] for call in turn.get("tool_calls", ())]
-    return fold(turn["content"]) + (json.dumps(calls, sort_keys=True) if calls else "")
+    said = fold(turn["content"]) + _digests(turn)
+    return said + (json.dumps(calls, sort_keys=True) if calls else "")
 
 
 def opening(record: Record) -> str:
-    """Return the first user turn. A row keeps its side by that, as others come and go."""
+    """Return the first user turn, or the digest of its first medium.
+
+    A row keeps its side by that, as others come and go.
+    """
     for turn in record.get("messages", ()):
         if turn["role"] == "user":
-            return turn["content"]
+            return turn["media"][0]["digest"] if "media" in turn else turn["content"]
     return record["text"]
 
 
@@ -96,6 +101,12 @@ def rank(text: str) -> int:
     return int.from_bytes(sha256(squeezed).digest()[:8])
 
 
-def _asked(record: Record) -> list[str]:
+def _asked(record: Record) -> list[tuple[str, str]]:
+    """Return the text of each user turn, with the digests of its media."""
     turns = record.get("messages") or record.get("chosen", ())
-    return [turn["content"] for turn in turns if turn["role"] == "user"] or [record["text"]]
+    asked = [(turn["content"], _digests(turn)) for turn in turns if turn["role"] == "user"]
+    return asked or [(record["text"], "")]
+
+
+def _digests(turn: Message) -> str:
+    return "".join(medium["digest"] for medium in turn["media"]) if "media" in turn else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, count, suggest
 from soupctl_crds.holdout import Holdout
+from soupctl_reconcilers.records.attachments import Attachments
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.cleaning import Cleaner
 from soupctl_reconcilers.records.columns import named_columns
@@ -32,10 +33,11 @@ _UNREASONED = ("preference", "text")
 class Reader:
     """Reads one dataset, once. Its attributes are complete when `read` has been exhausted."""
 
-    def __init__(self, spec: DatasetSpec) -> None:
+    def __init__(self, spec: DatasetSpec, attachments: Attachments | None = None) -> None:
         self.shape: Shape | None = None
         self.notices: list[str] = []
         self.remarks = Remarks(spec.ignore)
+        self.attachments = self.remarks.attachments = attachments or Attachments()
         self._spec = spec
         self._rows = RowReader(spec, self.remarks)
         self._system = spec.system and Message(role="system", content=as_text(spec.system, ""))
@@ -104,6 +106,7 @@ class Reader:
 
     def _read_file(self, file: File) -> Iterator[tuple[Record, bytes]]:
         found = format_of(file)
+        self.attachments.read_beside(file.name, file.path)
         if found != "parquet":
             self._idle.discard("sheet" if found == "xlsx" else "encoding")
         read, cleaner, signals, number = self._rows.read, self.cleaner, self.remarks.signals, None

@@ -14,11 +14,24 @@ class ToolCall(TypedDict):
     id: NotRequired[str]
 
 
+Modality = Literal["image", "audio"]
+MARK = "\N{OBJECT REPLACEMENT CHARACTER}"
+
+
+class Medium(TypedDict):
+    """An image or a clip. Its bytes are a blob of their own."""
+
+    type: Modality
+    digest: str
+
+
 class Message(TypedDict):
     """A turn, as chat templates expect it."""
 
     role: Literal["system", "user", "assistant", "tool"]
     content: str
+    media: NotRequired[list[Medium]]
+    """Those of a user's turn, in order. `content` has a `MARK` in the place of each."""
     reasoning_content: NotRequired[str]
     """The thinking that precedes the text."""
     tool_calls: NotRequired[list[ToolCall]]

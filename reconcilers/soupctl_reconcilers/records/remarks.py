@@ -5,6 +5,7 @@ from bisect import insort
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from soupctl_crds.diagnostics import count, some
 from soupctl_reconcilers.records.errors import ReadError
@@ -21,6 +22,9 @@ _HARMLESS = re.compile(
     | (thought_)?signature | (generation|inference)_config | safety_settings | anthropic_version""",
     re.VERBOSE,
 )
+if TYPE_CHECKING:
+    from soupctl_reconcilers.records.attachments import Attachments
+
 _MEDIA = re.compile(
     r"""(input_)?(image|img|photo|picture|screenshot|audio|video)s?
     (_?(\d+|url|uri|path|file|filename|name|data|bytes|base64|b64)s?)?""",
@@ -69,6 +73,8 @@ class Remarks:
         self.signals: dict[str, str] = {}
         """What the row says is wrong with its answer, with the column or key that says so."""
         self.assumed_encoding = False
+        self.attachments: Attachments | None = None
+        """None where only text can be read."""
         self.keys: set[str] = set()
         """Those that were met, and not read, inside turns."""
         self._ignored = set(map(plain_name, ignore))
@@ -105,8 +111,8 @@ class Remarks:
             )
         if _is_media(name, value):
             raise ReadError(
-                f"`{_shown(name)}` holds an image, audio or video, but only text can be trained on",
-                "if the text makes sense without it, list it under `ignore`",
+                f"`{_shown(name)}` holds an image, audio or video, and is not read",
+                "name it as `images` or `audio` under `columns`, or list it under `ignore`",
             )
         if len(self._unused[noun]) < _MOST_NAMES:
             self._unused[noun][name] = None

@@ -138,7 +138,7 @@ class RowReader:
             schema.signals = [name for name in names if signal_in(name) and name not in taught]
             heeded = {name for name in schema.signals if signal_in(name) in self._spec.drop}
             schema.watched = [name for name in schema.layout.unused if name not in heeded]
-        if self._spec.columns is None or list(self._spec.columns.named) == ["reasoning"]:
+        if self._spec.columns is None or self._spec.columns.leaves_the_rest:
             schema.is_half = schema.layout is None and batch.is_half(names)
             schema.unwrap = unwrapper(cells, is_plain=schema.layout is not None)
         if len(self._schemas) < _MOST_SCHEMAS:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
+from soupctl_reconcilers.records.media import media_of
 from soupctl_reconcilers.records.prompts import exchange_keys, near_copy_key, prompt_keys
 from soupctl_reconcilers.records.record import Record
 
@@ -12,13 +13,13 @@ mark of any one conversation."""
 
 
 class Seen:
-    """Holds a record if its prompt, an earlier exchange of it or a near copy was trained on."""
+    """Holds a record if its prompt, an earlier exchange, a medium or a near copy was trained on."""
 
     def __init__(self, trained: Iterable[Record]) -> None:
         self._keys: set[bytes] = set()
         self._sequels: dict[bytes, set[bytes]] = {}
         for record in trained:
-            self._keys.update(prompt_keys(record), [near_copy_key(record)])
+            self._keys.update(prompt_keys(record), [near_copy_key(record)], _media(record))
             exchanges = list(exchange_keys(record))
             self._keys.update(exchanges)
             for exchange, sequel in pairwise(exchanges):
@@ -29,4 +30,8 @@ class Seen:
         *_, prompt = prompt_keys(record)
         *earlier, _ = exchange_keys(record)
         own = (each for each in earlier if len(self._sequels.get(each, ())) < _COMMON)
-        return not self._keys.isdisjoint([prompt, near_copy_key(record), *own])
+        return not self._keys.isdisjoint([prompt, near_copy_key(record), *own, *_media(record)])
+
+
+def _media(record: Record) -> list[bytes]:
+    return [medium["digest"].encode() for medium in media_of(record)]

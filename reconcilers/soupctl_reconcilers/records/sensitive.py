@@ -66,6 +66,7 @@ _PLACEHOLDERS = {
 # The expressions above are slow on ordinary prose, which these rule out at a glance.
 _DIGITS_AS_0 = bytes.maketrans(b"123456789 ", b"000000000-")
 _WORDS_AS_A = bytes.maketrans(f"{string.ascii_letters}{string.digits}_-+/".encode(), b"a" * 66)
+_MEDIUM = re.compile(r"(?m)^sha256:[0-9a-f]{64}$")
 _KEY_OPENINGS = (b"_", b"sk-", b"AKIA", b"ASIA", b"glpat", b"xox", b"AIza", b"eyJ", b"KEY")
 
 
@@ -118,6 +119,7 @@ def redacted(value: Any, kinds: Collection[Sensitive]) -> Any:
 def _found(kind: Sensitive, text: str) -> Iterator[re.Match[str]]:
     if not may_hold(kind, text.encode(errors="replace")):
         return iter(())
+    text = _MEDIUM.sub(lambda digest: " " * len(digest[0]), text)
     if kind == "cardNumber":
         return (found for found in _CARD.finditer(text) if _passes_luhn(found[0]))
     return {"email": _EMAIL, "phone": _PHONE, "apiKey": _API_KEY}[kind].finditer(text)

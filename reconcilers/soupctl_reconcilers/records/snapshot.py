@@ -10,10 +10,12 @@ from typing import BinaryIO, Literal
 
 from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.records.canonical import decode, marked, unmarked, without_kept
+from soupctl_reconcilers.records.media import media_of
 from soupctl_reconcilers.records.prompts import opening, rank
-from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.records.record import MARK, Modality, Record, Row
 
 _BATCH_BYTES = 2**16
+_MARK = MARK.encode()
 Side = Literal["train", "holdout", "all"]
 
 
@@ -85,6 +87,13 @@ class SnapshotWriter:
         self._file = file
         self._share = holdout_share
         self.all, self.train, self.holdout = Tally(), Tally(), Tally()
+        self.media: dict[str, Modality] = {}
+        self._media_by_side: tuple[set[str], set[str]] = set(), set()
+
+    @property
+    def on_both_sides(self) -> int:
+        """Return how many media the held-out rows share with the others."""
+        return len(set.intersection(*self._media_by_side))
 
     def write(self, batch: Batch) -> None:
         if batch.marks is None:
@@ -93,7 +102,11 @@ class SnapshotWriter:
             pairs = zip(batch.lines, batch.marks, strict=True)
             lines = [line if mark is None else marked(line, mark) for line, mark in pairs]
             held = [mark is not None for mark in batch.marks]
-        self._file.write(b"".join(lines))
+        self._file.write(written := b"".join(lines))
+        for record, is_held in zip(batch.records, held, strict=True) if _MARK in written else ():
+            for medium in media_of(record):
+                self.media[medium["digest"]] = medium["type"]
+                self._media_by_side[is_held].add(medium["digest"])
         self.all.add(lines)
         bare = batch.bare_lines
         self.holdout.add(list(compress(bare, held)))

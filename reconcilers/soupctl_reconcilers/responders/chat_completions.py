@@ -1,16 +1,19 @@
 """Records as OpenAI's Chat Completions take them, and the replies that they give."""
 
+import base64
 import json
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from math import isfinite
 from typing import Any
 
 from soupctl_reconcilers.records.errors import ReadError
 from soupctl_reconcilers.records.flaws import says_so
+from soupctl_reconcilers.records.media import Blobs, format_of, parts
 from soupctl_reconcilers.records.messages import read_messages
-from soupctl_reconcilers.records.record import Message, Record
+from soupctl_reconcilers.records.record import Medium, Message, Record
 from soupctl_reconcilers.records.remarks import Remarks
 from soupctl_reconcilers.records.vendors import apis
 from soupctl_reconcilers.responders.responder import Call, Reply, Usage
@@ -19,9 +22,9 @@ Json = dict[str, Any]
 _SPOKEN = ("role", "content", "reasoning_content", "reasoning")
 
 
-def request(prompt: Record) -> Json:
+def request(prompt: Record, blobs: Blobs) -> Json:
     tools = {"tools": prompt["tools"]} if "tools" in prompt else {}
-    return {"messages": list(_turns(prompt["messages"])), **tools}
+    return {"messages": list(_turns(prompt["messages"], blobs)), **tools}
 
 
 def reply(body: bytes) -> Reply | None:
@@ -74,11 +77,22 @@ def first_token(body: bytes) -> dict[str, float] | None:
     return likeliest if all(map(isfinite, likeliest.values())) else None
 
 
-def _turns(turns: list[Message]) -> Iterator[Json]:
+def _inline(blobs: Blobs, medium: Medium) -> Json:
+    found = format_of(data := blobs(medium["digest"]).read_bytes())
+    assert found is not None
+    encoded = base64.b64encode(data).decode()
+    if found.modality == "audio":
+        return {"type": "input_audio", "input_audio": {"data": encoded, "format": found.name}}
+    return {"type": "image_url", "image_url": {"url": f"data:{found.mime};base64,{encoded}"}}
+
+
+def _turns(turns: list[Message], blobs: Blobs) -> Iterator[Json]:
     """Every call needs an id, which its result repeats. Results come in the order of the calls."""
     unanswered = deque[str]()
     for at, turn in enumerate(turns):
         sent: Json = {"role": turn["role"], "content": turn["content"]}
+        if "media" in turn:
+            sent["content"] = list(parts(turn, partial(_inline, blobs)))
         if "tool_calls" in turn:
             sent["tool_calls"] = [
                 {

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
+from soupctl_reconcilers.records.media import Blobs, no_blobs
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.responders import chat_completions
 from soupctl_reconcilers.responders.chat_completions import Json
@@ -47,6 +48,7 @@ class Endpoint(Responder):
     """Further fields for each request, which only some servers know."""
     counts_garble: bool = False
     """Output that llama.cpp cannot parse is the model's fault, and counts as no answer."""
+    blobs: Blobs = no_blobs
     _refused: set[str] = field(default_factory=set)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -78,14 +80,16 @@ class Endpoint(Responder):
             path, asked = "completions", {"prompt": prompt["text"], "logprobs": _LIKELIEST}
         else:
             top = {"logprobs": True, "top_logprobs": _LIKELIEST}
-            path, asked = "chat/completions", chat_completions.request(prompt) | top
+            path, asked = "chat/completions", chat_completions.request(prompt, self.blobs) | top
         if (found := chat_completions.first_token(self._post(path, prompt, asked, 1))) is None:
             raise EndpointError("gave log-probabilities that cannot be read")
         return found
 
     def _reply(self, prompt: Record, max_tokens: int | None) -> Reply:
         began = time.monotonic()
-        body = self._post("chat/completions", prompt, chat_completions.request(prompt), max_tokens)
+        body = self._post(
+            "chat/completions", prompt, chat_completions.request(prompt, self.blobs), max_tokens
+        )
         if not body and self.counts_garble:
             return Reply(text="", is_cut_off=True)
         if (reply := chat_completions.reply(body)) is None:

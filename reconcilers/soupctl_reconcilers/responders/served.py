@@ -25,6 +25,8 @@ def decoding(server: str, serving: Mapping[str, Any]) -> dict[str, Any]:
     arguments, overrides = serving.get("templateArgs"), serving.get("decoding", {})
     spellings = _IN_LLAMACPP if server == "llamacpp" else _SPELLINGS
     fields = {name: overrides[key] for key, name in spellings.items() if key in overrides}
+    if server == "vllm" and "processorArgs" in serving:
+        fields["mm_processor_kwargs"] = serving["processorArgs"]
     return fields | ({"chat_template_kwargs": arguments} if arguments else {})
 
 

@@ -9,6 +9,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_reconcilers.grading.turns import Markers, is_trained
 from soupctl_reconcilers.outputs.gate import Comparison, Estimate, Readings, Recall, Score
+from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.prompts import near_copy_key
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.scoring import macro_f1
@@ -164,7 +165,7 @@ def _side_by_side(row: dict[str, Any], before: dict[str, Any]) -> dict[str, Any]
 
 def _quoted(row: dict[str, Any]) -> dict[str, Any]:
     record = with_answer(row["record"], row["record"].get("chosen", []))
-    asked = [turn["content"] for turn in record.get("messages", ()) if turn["role"] == "user"]
+    asked = [in_words(turn) for turn in record.get("messages", ()) if turn["role"] == "user"]
     return {
         "row": row["row"],
         "prompt": asked[-1] if asked else record["text"],

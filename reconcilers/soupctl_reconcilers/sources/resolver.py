@@ -39,6 +39,9 @@ class Sources:
     digests: dict[str, str] = field(default_factory=dict)
     commits: dict[str, str] = field(default_factory=dict)
     licenses: set[str | None] = field(default_factory=set)
+    are_stored: bool = False
+    """Their rows are soupctl's own, and name their media by digest."""
+    reread: bool = False
 
     @property
     def license(self) -> str | None:
@@ -55,7 +58,7 @@ class Resolver(NamedTuple):
 
     def find(self, spec: DatasetSpec, commits: Mapping[str, str]) -> Sources:
         """`commits` holds the Hub repositories that are to stay where they are."""
-        sources = Sources()
+        sources = Sources(reread=self.reread)
         try:
             for source in spec.source:
                 if source.startswith(HUB):

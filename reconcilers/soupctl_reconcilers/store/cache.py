@@ -99,6 +99,15 @@ class Cache:
             self.keep(staged, digest := digest_bytes(data))
         return digest
 
+    def link(self, path: Path) -> str:
+        """Let a file stand for its blob, without a copy. Whoever reads a blob checks its digest."""
+        digest = self.digest(path)
+        if self.digest_if_file(self.blob(digest)) != digest:
+            with self.scratch() as staged:
+                staged.symlink_to(path.absolute())
+                self.keep(staged, digest)
+        return digest
+
     def _recall_digest(self, stat: os.stat_result) -> str | None:
         if (stamp := self._stamp(stat)) not in self._files:  # Another process may know by now.
             query = "SELECT stamp, digest FROM files WHERE inode = ?"

@@ -11,8 +11,10 @@ from soupctl.operations.trace.rows import rows_with
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, suggest
 from soupctl_crds.identity import hex_of, short
+from soupctl_reconcilers.disk.files import hash_file
 from soupctl_reconcilers.outputs import ChannelOutputs, Outputs, type_at
 from soupctl_reconcilers.outputs.server import ServerOutputs
+from soupctl_reconcilers.records.media import format_of
 from soupctl_reconcilers.records.snapshot import read_rows
 from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.store.store import BlobError, Store
@@ -34,11 +36,21 @@ class Trace:
     unsearched: list[str] = field(default_factory=list)
 
 
-def trace(directory: Path, address: Address | None, digest: str | None, text: str | None) -> Trace:
-    if [address, digest, text].count(None) != 2 or (text is not None and not text.strip()):
+def trace(
+    directory: Path,
+    address: Address | None,
+    digest: str | None,
+    text: str | None,
+    file: Path | None = None,
+) -> Trace:
+    if [address, digest, text, file].count(None) != 3 or (text is not None and not text.strip()):
         raise SoupError(
-            "there is not one thing to trace", "give an address, `--digest` or `--text`"
+            "there is not one thing to trace", "give an address, `--digest`, `--text` or `--file`"
         )
+    if file:
+        with file.open("rb") as opened:
+            is_a_medium = format_of(opened.read(16))
+        digest, text = (None, hash_file(file)) if is_a_medium else (hash_file(file), None)
     workspace = Workspace.read(directory)
     past, store = Past(workspace), workspace.store
     found = Trace(unsearched=[*past.gaps])

@@ -108,7 +108,8 @@ def _lay_out(resource: Adapter, base: Base, scratch: Path, context: Context) -> 
     arguments = {"chat_template_kwargs": dict(base.template_args)} if base.template_args else {}
     with (data / "train.jsonl").open("wb") as file:
         for dataset in datasets_of(resource):
-            export.write((record for _, record in rows_of(dataset, context)), file, arguments)
+            records = (record for _, record in rows_of(dataset, context))
+            export.write(records, file, context.store.path, data / "media", arguments)
     if parent := parent_of(resource):
         context.store.export(parent.files, scratch / "parent")
     return {

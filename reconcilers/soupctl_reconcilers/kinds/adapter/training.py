@@ -11,7 +11,7 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.identity import canonical, digest_json, identity
 from soupctl_crds.refusals import Code
 from soupctl_crds.training import Lora, Train
-from soupctl_reconcilers.bases.model_files import open_base
+from soupctl_reconcilers.bases.model_files import cannot_take, open_base
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
 from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.grading.workspace_files import Loads
@@ -66,6 +66,7 @@ class Training(Recipe[Facts]):
         facts = _reward_facts(resource, context) if train_of(resource).rewards else Facts()
         if datasets_of(resource):
             _require_rows(resource)
+            _require_encoders(resource, context)
         if facts.sources:
             revision = loaded.revision(resource, self.identify(resource, facts), context)
             facts = replace(facts, digests={**facts.digests, **revision})
@@ -292,6 +293,18 @@ def _require_rows(resource: Adapter) -> None:
                 else "have a teacher answer them, in a Dataset with `generate`",
                 field=at,
             )
+
+
+def _require_encoders(resource: Adapter, context: Context) -> None:
+    spec, model = train_of(resource), resource.known("model", ModelOutputs)
+    for index, data in enumerate(datasets_of(resource)):
+        at = "spec", "train", "dataset", index
+        if words := cannot_take(model, data, context):
+            message = f"dataset/{spec.dataset[index].name} has {data.media}, and {words}"
+            raise SoupError(message, "name a base that does", field=at)
+        if data.media and resource.spec.execution.shard:
+            message = "a base that is sharded cannot encode media"
+            raise SoupError(message, "use `offload`", field=("spec", "execution", "shard"))
 
 
 def rows_of(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:

@@ -81,7 +81,8 @@ def _as_found(resource: Dataset, found: Scan, sources: Sources, context: Context
     if prior is None:
         return Facts(outputs, found)
     was, changed = prior.outputs, prior.outputs.digest != found.digest
-    differs = was.files == sources.digests if changed else was.train != found.train
+    is_as_before = was.files == sources.digests and not (was.media or found.media)
+    differs = is_as_before if changed else was.train != found.train
     was_misread = differs and agree(spec, prior.spec, ORIGIN | READING)
     moved = difference(was.digest, found.digest, context) if changed else None
     return Facts(outputs, found, moved, (), was_misread)
@@ -111,6 +112,7 @@ def _held(resource: Dataset, pin: Pin, context: Context) -> Facts:
         return _unread(spec, pin, Finding(State.UNCHECKED, str(error), error.diagnostics[0].remedy))
 
     names = some(_differing(pinned, sources) or sources.digests, 5)
+    names = f"the media of {names}" if pinned.media and pinned.files == sources.digests else names
     try:
         found = scan(spec, sources, context)
     except SoupError as error:
@@ -140,6 +142,14 @@ def _altered_beneath_edit(
         altered = [name for name in altered if name in pinned.files and name in sources.digests]
     if spec.revision != pin.spec.revision:
         altered = [name for name in altered if not name.startswith("hf://")]
+    if pinned.media and not altered and agree(spec, pin.spec, ORIGIN):
+        if (now := scan(pin.spec, sources, context).digest) != pinned.digest:
+            detail, remedy = (
+                "its media changed as well as the manifest",
+                repin_remedy(resource.node.address),
+            )
+            yield Finding(State.DRIFTED, detail, remedy, (pinned.digest, now))
+        return
     if not altered:
         return
     if agree(spec, pin.spec, ORIGIN | PARSING):

@@ -110,7 +110,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
                 f"no answer is left: {why}", "raise `maxNewTokens`, or change `accept`", field=_AT
             )
         found = _scan(spec, rows, context)
-    stored.keep(found, context, "the teacher's answers are kept")
+    stored.keep(spec, found, context, "the teacher's answers are kept")
     told = {
         "dropped": dict(sorted(dropped.items())) or None,
         "loaded": loads.files or None,
@@ -171,4 +171,6 @@ def _answered(record: Record, said: Reply) -> Record:
 
 def _scan(spec: DatasetSpec, rows: Path, context: Context) -> Scan:
     name = "answers.jsonl"
-    return scan(spec, Sources({name: rows}, {name: context.cache.digest(rows)}), context)
+    return scan(
+        spec, Sources({name: rows}, {name: context.cache.digest(rows)}, are_stored=True), context
+    )

@@ -26,6 +26,7 @@ from soupctl_reconcilers.contract import (
 from soupctl_reconcilers.kinds.dataset import stored
 from soupctl_reconcilers.kinds.dataset.facts import ORIGIN, Dataset, agree, is_at_hand, is_learnt
 from soupctl_reconcilers.kinds.dataset.scan import READING, Scan, scan
+from soupctl_reconcilers.records.media import modality_by_name
 from soupctl_reconcilers.sources.resolver import Resolver, Sources
 
 _AT = ("spec", "prepare")
@@ -78,7 +79,11 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
         with job.running(
             _prepare(spec), facts.given, places, own, tracked, context, _AT, shared
         ) as done:
-            written = (path for path in done.written() if path.suffix != ".log")
+            written = (
+                path
+                for path in done.written()
+                if path.suffix != ".log" and not modality_by_name(path.name)
+            )
             if not (paths := {str(path): done.plain(path) for path in written}):
                 raise SoupError(
                     "the command wrote nothing into `{out}`", "have it write rows there"
@@ -86,7 +91,7 @@ def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
             digests = context.cache.digests(paths.values(), reread=True)
             made = Sources(paths, {name: digests[path] for name, path in paths.items()})
             found = scan(spec, made, context)
-            stored.keep(found, context, "then apply again", is_learnt=is_learnt(dataset))
+            stored.keep(spec, found, context, "then apply again", is_learnt=is_learnt(dataset))
     for notice in (*found.flaws, *found.notices, *found.left_out):
         context.progress.note(notice.replace(f"{done.out}/", ""))
     origin = {

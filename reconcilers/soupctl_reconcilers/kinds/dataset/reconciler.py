@@ -1,6 +1,7 @@
 """The Dataset kind's side of the contract."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +18,17 @@ from soupctl_reconcilers.contract import (
     Node,
     Persistence,
     Proposal,
+    Purpose,
     Reconciler,
+    State,
     Work,
 )
 from soupctl_reconcilers.contract.protocols import Describing, Observing, Preflighting, Reviewing
 from soupctl_reconcilers.kinds.dataset import generated, prepared
 from soupctl_reconcilers.kinds.dataset.facts import LEARNER, Dataset, Facts, gather, is_learnt
 from soupctl_reconcilers.outputs import DatasetOutputs
+from soupctl_reconcilers.store import media
+from soupctl_reconcilers.store.store import BlobError, Condition, Store
 
 AnyFacts = Facts | generated.Facts | prepared.Facts
 
@@ -58,7 +63,9 @@ class DatasetReconciler(
         return {"records": facts.outputs.digest if facts.outputs else None}
 
     def observe(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[Finding]:
-        return () if isinstance(facts, generated.Facts) else facts.findings
+        yield from () if isinstance(facts, generated.Facts) else facts.findings
+        if (prior := resource.prior) and prior.here and context.purpose is Purpose.DRIFT:
+            yield from _lost_media(resource.node.address, prior.outputs, context.store)
 
     def check(self, resource: Dataset, facts: AnyFacts, identity: str | None) -> Proposal:
         if not isinstance(facts, Facts):
@@ -99,7 +106,7 @@ class DatasetReconciler(
         if isinstance(facts, prepared.Facts):
             return prepared.build(resource, facts, context)
         assert facts.outputs is not None
-        context.store.put_file(context.store.path(facts.outputs.digest, reread=True))
+        media.put_rows(facts.outputs, context.store)
         return Built(facts.outputs)
 
     def review(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[str]:
@@ -123,6 +130,14 @@ class DatasetReconciler(
         if facts.outputs and facts.scan and facts.scan.labels:
             described |= _about_labels(facts.scan.labels, facts.outputs, context)
         return described
+
+
+def _lost_media(address: Address, data: DatasetOutputs, store: Store) -> Iterator[Finding]:
+    with suppress(BlobError):  # The engine tells of a list that is gone.
+        listed = set(media.listed(data, store)) - store.purged
+        if lost := sum(store.condition(d, reread=True)[0] is not Condition.INTACT for d in listed):
+            detail = f"{lost:,} of its media are gone from the store, or altered"
+            yield Finding(State.DRIFTED, detail, f"`soupctl apply --replace {address}`")
 
 
 def _for_a_built_one(
@@ -166,6 +181,8 @@ def _needs_recording(resource: Dataset, outputs: DatasetOutputs) -> bool:
     """Other bytes for the same records are worth recording only when a build will attest them."""
     assert resource.prior is not None
     recorded = resource.prior.outputs
+    if resource.replace and outputs.media:
+        return True
     if resource.needed or resource.repin:
         return outputs != recorded or not resource.prior.here
     # A pin holds only for the spec that it was recorded with.

@@ -1,5 +1,6 @@
 """One pass over a dataset's files, which snapshots, splits and checks them. It is made once."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +12,9 @@ from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.outputs import Data, DatasetOutputs, Split
+from soupctl_reconcilers.outputs.sources import Media
 from soupctl_reconcilers.sources.resolver import Sources
+from soupctl_reconcilers.store.store import digests_in
 
 T = TypeVar("T")
 
@@ -42,6 +45,9 @@ class Scan(Data):
     flaws: list[str]
     dropped: dict[str, int]
     labels: dict[str, int]
+    media: Media | None = None
+    attached: dict[str, str] = {}
+    """The digest of each file that its rows name, by its path."""
     bad_split: str | None = None
     notices: list[str]
     left_out: list[str]
@@ -61,6 +67,7 @@ class Scan(Data):
             holdout=self.holdout,
             dropped=self.dropped or None,
             flaws=self.flaws or None,
+            media=self.media,
             license=spec.license or sources.license,
         )
 
@@ -78,7 +85,9 @@ def scan(spec: DatasetSpec, sources: Sources, context: Context) -> Scan:
     key = ("dataset records", list(sources.digests.items()), settings)
     if remembered := cache.recall(*key):
         known = Scan.model_validate(remembered["scan"])
-        if _is_cached(known.digest, remembered["written"], context):
+        if _is_cached(known.digest, remembered["written"], context) and _has_its_media(
+            known, sources, context
+        ):
             return known
     with cache.scratch() as staged:
         made = _read(spec, sources, staged, context)
@@ -101,16 +110,32 @@ def _is_cached(digest: str, written: int, context: Context) -> bool:
     return untouched or context.cache.digest(snapshot) == digest
 
 
+def _has_its_media(known: Scan, sources: Sources, context: Context) -> bool:
+    """Return whether the files that its rows name are unchanged, and the cache has them all."""
+    if known.media is None:
+        return True
+    cache, paths = context.cache, {Path(path): each for path, each in known.attached.items()}
+    try:
+        listed = (
+            () if sources.are_stored else digests_in(cache.blob(known.media.index).read_bytes())
+        )
+        is_whole = all(cache.blob(digest).is_file() for digest in (known.media.index, *listed))
+        return is_whole and cache.digests(paths, reread=sources.reread) == paths
+    except OSError:
+        return False
+
+
 def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -> Scan:
     from soupctl_reconcilers.records import holdout
+    from soupctl_reconcilers.records.attachments import Attachments
     from soupctl_reconcilers.records.checks import Checker
     from soupctl_reconcilers.records.cleaning import WORDS
     from soupctl_reconcilers.records.labels import Labels, spellings
     from soupctl_reconcilers.records.reader import Reader
     from soupctl_reconcilers.records.snapshot import SnapshotWriter
 
-    reader, checker, cache = Reader(spec), Checker(spec.checks), context.cache
-    labels = Labels()
+    cache, checker, labels = context.cache, Checker(spec.checks), Labels()
+    reader = Reader(spec, Attachments(context.root, cache, are_stored=sources.are_stored))
     with target.open("wb") as file, cache.scratch() as spools:
         spools.mkdir()
         writer = SnapshotWriter(file, spec.holdout_share)
@@ -127,7 +152,13 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
             f"{count(len(respelt), 'label')} spelt in several ways, which `soupctl show` lists: "
             "join them with `replace`"
         )
+    media = None
+    if writer.media:
+        index = cache.put("".join(f"{digest}\n" for digest in sorted(writer.media)).encode())
+        media = Media(index=index, counts=dict(sorted(Counter(writer.media.values()).items())))
     return Scan(
+        media=media,
+        attached=reader.attachments.files,
         digest=writer.all.digest,
         layout=str(reader.shape),
         columns=reader.columns,
@@ -138,7 +169,9 @@ def _read(spec: DatasetSpec, sources: Sources, target: Path, context: Context) -
         flaws=list(map(str, [*reader.cleaner.flaws(), *checker.flaws()])),
         dropped={WORDS.get(why, why): rows for why, rows in sorted(reader.cleaner.dropped.items())},
         labels=labels.counts,
-        bad_split=holdout.objection(spec, writer.holdout.rows, writer.all.rows),
+        bad_split=holdout.objection(
+            spec, writer.holdout.rows, writer.all.rows, writer.on_both_sides
+        ),
         notices=reader.notices + checker.notices(),
         left_out=reader.remarks.left_out(),
     )

@@ -12,10 +12,13 @@ from soupctl_reconcilers.kinds.dataset.facts import Dataset
 from soupctl_reconcilers.kinds.dataset.scan import Scan, scan
 from soupctl_reconcilers.sources.resolver import Sources
 from soupctl_reconcilers.store.builds import BUILDS, read_build
+from soupctl_reconcilers.store.media import put_rows
 from soupctl_reconcilers.store.store import BlobError
 
 
-def keep(found: Scan, context: Context, remedy: str, *, is_learnt: bool = True) -> None:
+def keep(
+    spec: DatasetSpec, found: Scan, context: Context, remedy: str, *, is_learnt: bool = True
+) -> None:
     """Store its snapshot, unless a check fails. A secret must not reach the store."""
     failures = [*found.failures, *(found.flaws if is_learnt else ()), found.bad_split]
     if found.digest in context.store.purged:
@@ -23,7 +26,7 @@ def keep(found: Scan, context: Context, remedy: str, *, is_learnt: bool = True) 
     if any(failures):
         context.cache.blob(found.digest).unlink(missing_ok=True)
         raise BadDataError("; ".join(filter(None, failures)), remedy)
-    context.store.put_file(context.store.path(found.digest, reread=True))
+    put_rows(found.outputs(spec, Sources()), context.store)
 
 
 def checked_again(
@@ -44,5 +47,7 @@ def checked_again(
         name, digest = "rows.jsonl", data.digest
         columns = {"columns": {"text": "text"}} if data.layout == "text" else {}
         spec = DatasetSpec.model_validate({"source": name, "checks": dataset.spec.checks} | columns)
-        return scan(spec, Sources({name: store.path(digest)}, {name: digest}), context)
+        return scan(
+            spec, Sources({name: store.path(digest)}, {name: digest}, are_stored=True), context
+        )
     return None

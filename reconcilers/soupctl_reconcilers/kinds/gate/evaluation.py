@@ -101,6 +101,7 @@ class Evaluation:
             encoder_for(self.base).chat.markers if is_chat else Markers(),
             loaded.watch(context),
             harness_tasks.definition(check.task, context) if check.task else None,
+            blobs=context.store.path,
         )
         METRICS[check.metric].admit(task)
         slices(check, (record for _, record in rows))

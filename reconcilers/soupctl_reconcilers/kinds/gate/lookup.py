@@ -5,9 +5,11 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
 from soupctl_crds.adapter import AdapterSpec
+from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Check
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers import migrations
+from soupctl_reconcilers.bases.model_files import cannot_take
 from soupctl_reconcilers.contract import Context, Purpose
 from soupctl_reconcilers.grading.constraints import Constraint, constraint_of
 from soupctl_reconcilers.grading.workspace_files import read_text
@@ -77,6 +79,9 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     found = Measurement(check, file, compared, constraint)
     if (pool := Pool.of(gate, check, context.store)) is None:
         return found
+    for data in pool.scored:
+        if words := cannot_take(gate.known("model", ModelOutputs), data, context):
+            raise SoupError(f"its rows have {data.media}, and {words}", "score other rows")
     found = replace(
         found, pool=pool, sample=_of_a_task(gate, check, context), rival=rivals.key_of(gate, pool)
     )

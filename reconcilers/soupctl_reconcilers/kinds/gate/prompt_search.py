@@ -11,6 +11,7 @@ from soupctl_crds.identity import digest_json
 from soupctl_crds.rival import Optimize
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.kinds.gate.rivals import Prompted, key_of
+from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.record import Record, Row
 from soupctl_reconcilers.responders.endpoint import key_in
 from soupctl_reconcilers.responders.responder import Reply
@@ -123,7 +124,7 @@ class _Adapter:
             marks = score(task, self.rival.under(candidate[_PART] or None)).rows
         traces = [
             {
-                "Inputs": "\n".join(t["content"] for t in row["messages"] if t["role"] == "user"),
+                "Inputs": "\n".join(in_words(t) for t in row["messages"] if t["role"] == "user"),
                 "Generated Outputs": mark.shown["output"],
                 "Feedback": f"It scored {mark.score:g}. The right answer is: {task.expected(row)}",
             }

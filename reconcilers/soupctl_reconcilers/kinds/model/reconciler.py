@@ -211,8 +211,15 @@ def _outputs(spec: ModelSpec, facts: Facts, found: Contents, card: str | None) -
     template = digest_bytes(facts.template) if facts.template else None
     digest = digest_json([found.digest, template]) if template else found.digest
     arguments, stops = spec.template_args or None, sorted(spec.stop_tokens) or None
+    digest = digest_json([digest, arguments, stops]) if arguments or stops else digest
+    if spec.processor_args and not any(
+        name.endswith("processor_config.json") for name in found.files
+    ):
+        message = f"{spec.source} has no processor for images or audio"
+        raise SoupError(message, "remove `processorArgs`", field=("spec", "processorArgs"))
     return ModelOutputs(
-        digest=digest_json([digest, arguments, stops]) if arguments or stops else digest,
+        digest=digest_json([digest, spec.processor_args]) if spec.processor_args else digest,
+        processor_args=spec.processor_args or None,
         source=spec.source,
         commit=facts.commit,
         files=found.files,

@@ -8,7 +8,7 @@ from soupctl_reconcilers.contract.resource import AnyResource
 from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.formats.gguf import conversion
 from soupctl_reconcilers.kinds.release.documents.contents import Contents
-from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.outputs import AdapterOutputs, DatasetOutputs, ModelOutputs
 from soupctl_reconcilers.releases.layout import MODELFILE
 
 
@@ -21,6 +21,9 @@ def objections(release: AnyResource, context: Context) -> list[str]:
     shape = limits.Shape.of_input(source)
     model, format = release.known("model", ModelOutputs), release.spec.format
     found = list(limits.objections(format, shape, model_files.config_if_at_hand(model, context)))
+    trained = (release.known(role, DatasetOutputs) for role in release.roles("trained"))
+    if format != "merged" and any(data and data.media for data in trained):
+        found.append(f"`{format}` has no place for the encoder of its images or audio")
     if format == "merged-gguf" and not found:
         found += filter(None, [conversion.objection(model, context)])
     return [f"{each}: release it as `peft`" for each in found]

@@ -298,6 +298,8 @@ def _misfits(server: Server, seal: Seal | None, context: Context) -> Iterator[st
     yield from (f"`{kind}` {words}" for words in TYPES[kind].objections(shape))
     attested = Versions(context.store).base_of(seal) if seal else None
     declared = model if model and (attested is None or attested.digest == model.digest) else None
+    if kind == "sglang" and (base_model := attested or model) and base_model.processor_args:
+        yield "`sglang` cannot be asked for the Model's `processorArgs`"
     if server.spec.writes_bases_as and (words := conversion.objection(declared, context)):
         yield f"{words}: convert it yourself, and name that file as `base`"
     if server.spec.base and (base := context.root / server.spec.base).is_file():

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from soupctl_crds.diagnostics import SoupError, count
@@ -50,7 +51,10 @@ def require_pass(server: AnyResource, deployment: Deployment, seal: Seal) -> Non
             deployment.serve(replica, name, seal)
             with replica.asking(replica.model(name), served.fields(spec.type, serving)) as endpoint:
                 shown = serving.get("toolsInPrompts", "full")
-                model = served.Served(endpoint, shown, deployment.context.progress)
+                context = deployment.context
+                model = served.Served(
+                    replace(endpoint, blobs=context.store.path), shown, context.progress
+                )
                 failures = list(_failures(server, deployment, seal, model))
         except ReplicaError as error:
             raise DeployError.of(error.diagnostics) from None
@@ -134,6 +138,7 @@ def _scored(
                 markers,
                 loads,
                 limit=limit["maxNewTokens"],
+                blobs=context.store.path,
             )
             score = METRICS[check.metric].score_answers
             assert score is not None

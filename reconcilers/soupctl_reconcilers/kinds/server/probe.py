@@ -6,6 +6,7 @@ The record is of that server's first-token log-probabilities, so a quantized bas
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from statistics import fmean
 
@@ -13,6 +14,7 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.metrics import TRAITS
 from soupctl_reconcilers.kinds.server.replicas.replica import Replica
 from soupctl_reconcilers.outputs import Data, GateOutputs, Seal
+from soupctl_reconcilers.records.media import media_of
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.responders import served
 from soupctl_reconcilers.scoring import first_tokens
@@ -89,10 +91,15 @@ def answers_as_gated(
     Only the beginnings are compared: under quantization, long answers part ways by and by.
     """
     evidence = list(_evidence(replica.directory.gates(seal), store))
-    if rows := list(islice(_gated_answers(evidence), _SAMPLE)):
+    at_hand = (
+        each
+        for each in _gated_answers(evidence)
+        if all(store.is_at_hand(medium["digest"]) for medium in media_of(each[0][1]))
+    )
+    if rows := list(islice(at_hand, _SAMPLE)):
         options = served.fields(replica.directory.spec.type, replica.directory.serving(seal))
         with replica.asking(replica.model(name), options) as endpoint:
-            given = endpoint.answers([row for row, _ in rows], _TOKENS)
+            given = replace(endpoint, blobs=store.path).answers([row for row, _ in rows], _TOKENS)
         pairs = zip(given, rows, strict=True)
         alike = [_begins_with(gated, said.text) for said, (_, gated) in pairs]
     else:

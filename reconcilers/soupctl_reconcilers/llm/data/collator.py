@@ -15,6 +15,7 @@ from soupctl_reconcilers.llm.data.prefix_tree import Nodes, forest
 from soupctl_reconcilers.llm.data.sequence import Sequences, Tokens, distinct_tokens, shared_length
 from soupctl_reconcilers.llm.kernels import in_use, loss
 from soupctl_reconcilers.llm.machine import upload
+from soupctl_reconcilers.llm.media.embedding import embedded
 from soupctl_reconcilers.llm.memory import footprint
 
 Layout = Literal["prefix-tree", "padded"]
@@ -124,8 +125,9 @@ def forward(model: PreTrainedModel, inputs: dict[str, Any], sources: Tensor) -> 
     def select(_: torch.nn.Module, arguments: tuple[Tensor]) -> Tensor:
         return arguments[0].flatten(0, -2).index_select(0, sources)[None]
 
-    with model.get_output_embeddings().register_forward_pre_hook(select):
-        return model(**{"use_cache": False, **inputs})
+    head = model.get_output_embeddings()
+    with embedded(model, inputs) as given, head.register_forward_pre_hook(select):
+        return model(**{"use_cache": False, **given})
 
 
 def _groups_in_trees(groups: Sequence[Sequences], budget: int) -> Iterator[list[int]]:

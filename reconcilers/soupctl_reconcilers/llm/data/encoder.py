@@ -13,13 +13,16 @@ from typing import TypeVar
 import numpy as np
 
 from soupctl_crds.diagnostics import Diagnostic, FieldPath, SoupError, some
+from soupctl_reconcilers.grading.turns import is_trained
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet
 from soupctl_reconcilers.llm.data.chat import Chat
 from soupctl_reconcilers.llm.data.sequence import Ids, Sequences, Tokens, shared_length
 from soupctl_reconcilers.llm.data.template import ANSWERED, ASKED, Template, UnusableRowError
+from soupctl_reconcilers.llm.media.items import with_placeholders
+from soupctl_reconcilers.llm.media.processing import Processor
 from soupctl_reconcilers.llm.model.loading import context_length, declared_stops, load_tokenizer
-from soupctl_reconcilers.records.record import Message, Record, Row
+from soupctl_reconcilers.records.record import Medium, Message, Record, Row
 
 T = TypeVar("T")
 
@@ -79,7 +82,7 @@ class Encoder:
     def answers(self, record: Record) -> Sequences:
         """A conversation in which the assistant's turns are trained, unless they are masked."""
         key = hashlib.sha256(json.dumps(record).encode()).digest()
-        return self._recent.get(key, lambda: self._sequences(self.chat.turns(record)))
+        return self._recent.get(key, lambda: self._sequences(record))
 
     def reply(self, record: Record, turns: list[Message]) -> Sequences:
         """The record's `messages` as a prompt, and then these turns, which alone are trained."""
@@ -99,7 +102,8 @@ class Encoder:
 
     def prompt(self, record: Record) -> Prompt:
         text, answer = self.chat.turns(record)[-1]
-        return Prompt(*self._encode(text, answer), self.chat.markers.leaves_open(text))
+        media = _media_before(record)[-1]
+        return Prompt(*self._encode(text, answer, media), self.chat.markers.leaves_open(text))
 
     def decode(self, ids: list[int]) -> str:
         text: str = self.tokenizer.decode(ids, clean_up_tokenization_spaces=False)
@@ -123,10 +127,14 @@ class Encoder:
     def _chunk_length(self) -> int:
         return min(_SCORED_CHUNK, context_length(self.base))
 
-    def _sequences(self, turns: list[tuple[str, str]]) -> Sequences:
+    @cached_property
+    def processor(self) -> Processor:
+        return Processor(lambda: self.base, self.chat.template.prompt)
+
+    def _sequences(self, record: Record) -> Sequences:
         sequences: list[Tokens] = []
-        for turn in turns:
-            prompt, answer = self._encode(*turn)
+        for turn, media in zip(self.chat.turns(record), _media_before(record), strict=True):
+            prompt, answer = self._encode(*turn, media)
             tokens = Tokens.of(prompt, answer)
             if sequences and shared_length(sequences[-1].ids, prompt) == len(sequences[-1]):
                 earlier = sequences.pop()
@@ -134,7 +142,7 @@ class Encoder:
             sequences.append(tokens)
         return tuple(sequences)
 
-    def _encode(self, prompt: str, answer: str) -> tuple[Ids, Ids]:
+    def _encode(self, prompt: str, answer: str, media: list[Medium]) -> tuple[Ids, Ids]:
         """The prompt as a server encodes it, and the tokens that follow those."""
         alone, whole = self._ids(prompt), self._ids(prompt + answer)
         if not alone:
@@ -154,7 +162,8 @@ class Encoder:
             if whole[: len(alone)] == alone
             else self._apart(alone, answer, whole)
         )
-        return np.array(alone, np.int32), np.array(rest, np.int32)
+        asked = self.processor.ids(prompt, media) if media else np.array(alone, np.int32)
+        return asked, np.array(rest, np.int32)
 
     def _apart(self, prompt: list[int], answer: str, whole: list[int]) -> list[int]:
         """The answer's own tokens, where its first would merge with the prompt's last.
@@ -185,9 +194,22 @@ class Encoder:
         return ids[0]
 
 
-@lru_cache(maxsize=4)
+_encoders = lru_cache(maxsize=4)(Encoder)
+
+
 def encoder_for(base: Base) -> Encoder:
-    return Encoder(base)
+    encoder = _encoders(base)
+    encoder.base = base  # An equal one, whose media may be in another store.
+    return encoder
+
+
+def _media_before(record: Record) -> list[list[Medium]]:
+    """Return those of the prompt, for each trained turn."""
+    found, so_far = [], list[Medium]()
+    for turn in record["messages"]:
+        so_far = so_far + turn["media"] if "media" in turn else so_far
+        found += [so_far] * is_trained(turn)
+    return found
 
 
 def encode_rows(
@@ -230,6 +252,8 @@ def token_spans(
         start = 0
         for trained, run in groupby(sequence.trained.tolist()):
             end = start + len(list(run))
-            pieces.append((encoder.decode(sequence.ids[start:end].tolist()), trained))
+            pieces.append(
+                (encoder.decode(with_placeholders(sequence.ids[start:end]).tolist()), trained)
+            )
             start = end
     return pieces

@@ -15,6 +15,7 @@ from transformers.utils.chat_template_utils import render_jinja_template
 from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.records import catalogue
+from soupctl_reconcilers.records.media import parts
 from soupctl_reconcilers.records.record import Message, ToolCall
 
 QUESTION, TEXT, THOUGHT = "Soupctlquestion", "Soupctltext", "Soupctlthought"
@@ -45,10 +46,14 @@ class _Dialect:
     reasoning_key: str = _REASONING_KEYS[0]
 
     def spell(self, message: Message) -> dict[str, Any]:
-        turn: dict[str, Any] = {key: part for key, part in message.items() if key != "masked"}
+        turn: dict[str, Any] = {
+            key: part for key, part in message.items() if key not in ("masked", "media")
+        }
         if "reasoning_content" in turn:
             turn[self.reasoning_key] = turn.pop("reasoning_content")
-        if self.content_in_parts:
+        if "media" in message:  # Some templates look for the type, and others for its key.
+            turn["content"] = list(parts(message, lambda m: {"type": m["type"], m["type"]: ""}))
+        elif self.content_in_parts:
             turn["content"] = [{"type": "text", "text": message["content"]}]
         if calls := message.get("tool_calls"):
             if self.null_beside_calls and not message["content"]:
@@ -60,6 +65,8 @@ class _Dialect:
 
 class Template:
     def __init__(self, tokenizer: PreTrainedTokenizerBase, base: Base) -> None:
+        if not tokenizer.chat_template and (older := base.folder / "chat_template.json").is_file():
+            tokenizer.chat_template = json.loads(older.read_bytes()).get("chat_template")
         if not (base.chat_template or tokenizer.chat_template):
             raise SoupError(
                 "the model has no chat template", "supply one with `Model.spec.chatTemplate`"

@@ -14,9 +14,10 @@ from soupctl_reconcilers.llm.data.prefix_tree import Nodes, Tree, forest
 from soupctl_reconcilers.llm.data.sequence import Ids, shared_length
 from soupctl_reconcilers.llm.inference.slots import Slots, cache_argument, with_cache
 from soupctl_reconcilers.llm.kernels import in_use
+from soupctl_reconcilers.llm.media.embedding import as_stock
 from soupctl_reconcilers.llm.memory.footprint import DECODED_TOKENS
 
-_MOST_ROWS = 128
+_MOST_ROWS, _MOST_ROWS_WITH_PIXELS = 128, 8
 _MOST_BATCHES = 8
 
 
@@ -59,7 +60,9 @@ class Decoder:
         def pause(finished: int) -> None:
             self.between_passes(len(answers) + finished)
 
-        for members, rows in _of_like_length(lengths, _MOST_BATCHES if refills else 1):
+        has_pixels = not refills and any(prompt.min() < 0 for prompt in prompts)
+        most_rows = _MOST_ROWS_WITH_PIXELS if has_pixels else _MOST_ROWS
+        for members, rows in _of_like_length(lengths, _MOST_BATCHES if refills else 1, most_rows):
             group = [prompts[member] for member in members]
             if refills:
                 decoded = _Batch(self, group, rows, pause).run()
@@ -83,11 +86,12 @@ class Decoder:
         self.model.generation_config = GenerationConfig(
             max_new_tokens=self.max_new_tokens, eos_token_id=self.stops, pad_token_id=self.stops[0]
         )
-        generated = self.model.generate(
-            input_ids=torch.as_tensor(ids, dtype=torch.long, device=self.model.device),
-            attention_mask=torch.as_tensor(real, dtype=torch.long, device=self.model.device),
-            logits_processor=[only_the_chosen],
-        )
+        inputs = {
+            name: torch.as_tensor(value, dtype=torch.long, device=self.model.device)
+            for name, value in (("input_ids", ids), ("attention_mask", real))
+        }
+        given = as_stock(self.model, inputs)
+        generated = self.model.generate(**given, logits_processor=[only_the_chosen])
         return [
             row[: next((i + 1 for i, token in enumerate(row) if token in self.stops), None)]
             for row in generated[:, width:].tolist()
@@ -183,7 +187,9 @@ class _Batch:
         return len(self._prompts[row]) + len(self._answers[row]) - 1
 
 
-def _of_like_length(lengths: list[int], batches: int) -> Iterator[tuple[list[int], int]]:
+def _of_like_length(
+    lengths: list[int], batches: int, most_rows: int
+) -> Iterator[tuple[list[int], int]]:
     """Groups of up to `batches` batches, each with its batch size.
 
     The longest come first, so that a lack of memory shows at once. Past its first batch, a group
@@ -192,7 +198,7 @@ def _of_like_length(lengths: list[int], batches: int) -> Iterator[tuple[list[int
     waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
     while waiting:
         longest = lengths[waiting[0]]
-        rows = max(1, min(_MOST_ROWS, DECODED_TOKENS // longest))
+        rows = max(1, min(most_rows, DECODED_TOKENS // longest))
         size = max(rows, sum(2 * lengths[i] > longest for i in waiting[: batches * rows]))
         yield waiting[:size], rows
         del waiting[:size]

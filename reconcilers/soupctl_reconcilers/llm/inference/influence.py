@@ -64,9 +64,8 @@ class Gradients:
         examples = [example for _, example in encode_rows(rows, self._encoder.sequences)]
         sequences = [sequence for example in examples for sequence in example]
         row_of = np.repeat(np.arange(len(rows)), list(map(len, examples)))
-        layout: Layout = (
-            "padded" if why_padded(self._model, max(map(len, sequences))) else "prefix-tree"
-        )
+        longest, ids = max(map(len, sequences)), (each.ids for each in sequences)
+        layout: Layout = "padded" if why_padded(self._model, longest, ids) else "prefix-tree"
         sketches, losses = None, torch.zeros(len(rows))
         for micro in collate(self._model, sequences, layout, machine.pack_tokens()):
             owners = torch.as_tensor(row_of[micro.owners])

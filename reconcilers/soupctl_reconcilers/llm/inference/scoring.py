@@ -1,6 +1,6 @@
 """What a model, with or without an adapter, answers and how likely it finds the right answers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -18,8 +18,10 @@ from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
 from soupctl_reconcilers.llm.data.collator import Layout, collate, token_losses
 from soupctl_reconcilers.llm.data.encoder import Prompt, encode_rows, encoder_for, name_rows
+from soupctl_reconcilers.llm.data.sequence import Ids
 from soupctl_reconcilers.llm.inference.decoding import Decoder, greedy
 from soupctl_reconcilers.llm.inference.parsing import parser_for
+from soupctl_reconcilers.llm.media.embedding import adapts_towers
 from soupctl_reconcilers.llm.memory.dimensions import read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Scoring
 from soupctl_reconcilers.llm.model import lora
@@ -62,7 +64,7 @@ class Scorer:
         if self._adapter:
             adapted = lora.load_checked(self.model, self._adapter)
             # In fewer bits a merge would round much of the update away.
-            if self.precision == "fp32" and has_room_to_merge:
+            if self.precision == "fp32" and has_room_to_merge and not adapts_towers(adapted):
                 lora.merge(adapted)
         return self
 
@@ -104,8 +106,9 @@ class Scorer:
         examples = encode_rows(rows, self._encoder.sequences)
         if not examples:
             return []
-        layout = self._layout([(number, max(map(len, example))) for number, example in examples])
         sequences = [sequence for _, example in examples for sequence in example]
+        lengths = [(number, max(map(len, example))) for number, example in examples]
+        layout = self._layout(lengths, (sequence.ids for sequence in sequences))
         row_of = np.repeat(np.arange(len(rows)), [len(example) for _, example in examples])
 
         sums, counts = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
@@ -121,7 +124,7 @@ class Scorer:
     @torch.inference_mode()
     def stream(self, record: Record, limit: int, write: Callable[[str], object]) -> Answer:
         """Writes the answer as it comes. Where it may begin with reasoning, once that is known."""
-        prompt, stops = self._encoder.prompt(record), self._encoder.stops
+        [(_, prompt)], stops = encode_rows([(1, record)], self._encoder.prompt), self._encoder.stops
         parser, tokens, written = parser_for(self._base), list[int](), ""
 
         def flush(text: str) -> None:
@@ -144,7 +147,7 @@ class Scorer:
             return chosen
 
         limit = max(1, min(limit, self._context - len(prompt.ids)))
-        layout = self._layout([(1, len(prompt.ids) + limit)])
+        layout = self._layout([(1, len(prompt.ids) + limit)], [prompt.ids])
         narrow = self._narrow([record], [prompt])
         Decoder(self.model, layout, limit, stops, choose=choose, narrow=narrow).decode([prompt.ids])
         flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
@@ -186,7 +189,7 @@ class Scorer:
         scoring = Scoring.of(dims, self._execution, device)
         return scoring.offload, scoring.has_room_to_merge
 
-    def _layout(self, lengths: list[tuple[int, int]]) -> Layout:
+    def _layout(self, lengths: list[tuple[int, int]], sequences: Iterable[Ids]) -> Layout:
         if over := [number for number, length in lengths if length > self._context]:
             raise SoupError(
                 f"{name_rows(over)}: with room for the answer, over the model's context of "
@@ -194,12 +197,13 @@ class Scorer:
                 "shorten them, or allow fewer new tokens",
             )
         longest = max(length for _, length in lengths)
-        return "padded" if why_padded(self.model, longest) else "prefix-tree"
+        return "padded" if why_padded(self.model, longest, sequences) else "prefix-tree"
 
     def _answers(
         self, rows: Sequence[Row], prompts: list[tuple[int, Prompt]], limit: int, progress: Progress
     ) -> list[Answer]:
-        layout = self._layout([(number, len(prompt.ids) + limit) for number, prompt in prompts])
+        lengths = [(number, len(prompt.ids) + limit) for number, prompt in prompts]
+        layout = self._layout(lengths, (prompt.ids for _, prompt in prompts))
 
         def report(finished: int) -> None:
             _stop_if_asked(progress)

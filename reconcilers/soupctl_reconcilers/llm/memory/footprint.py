@@ -22,6 +22,8 @@ _SLACK = 1.15
 _SCORE_COPIES, _PASSING_SCORES = 2, 8
 """Of attention's scores: kept by each layer, and made and freed within one, with the gaps left."""
 _NORM_COPIES = 3
+_PER_VALUE_OF_A_MEDIUM = 32
+"""The numbers that one layer of a frozen encoder holds, for each that it is given."""
 _STREAMED_LAYERS = 3
 """The one that runs, the next, and the last or a file's mapped pages."""
 _GATHERED_LAYERS = 4
@@ -49,6 +51,8 @@ class Lengths:
     per_row: float
     """Units, since a document or a conversation may take several."""
     most_per_row: int
+    largest_medium: int = 0
+    """The most values that the encoder is given for one image or clip."""
 
     @classmethod
     def least(cls) -> Self:
@@ -140,7 +144,8 @@ class Footprint:
         return next((fit for fit in self.candidates(execution) if fit.peak <= most), None)
 
     def _peak(self, execution: Execution, budget: int, checkpointing: bool) -> int:
-        phases = self._activations(budget, checkpointing), self._sampling()
+        phases: tuple[float, ...] = self._activations(budget, checkpointing), self._sampling()
+        phases += (_PER_VALUE_OF_A_MEDIUM * self.device.width * self.lengths.largest_medium,)
         working = max(phases) if self.device.is_cpu else sum(phases)  # A graph keeps its memory.
         training = self._adapter() + _SLACK * working
         mapped = self._loading(execution)

@@ -1,6 +1,6 @@
 """Finds out whether a model computes the same over a prefix tree as over padded rows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -11,15 +11,17 @@ from transformers import PreTrainedModel
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.boundary import is_out_of_memory
 from soupctl_reconcilers.llm.data.collator import Layout, collate, forward
-from soupctl_reconcilers.llm.data.sequence import Tokens
+from soupctl_reconcilers.llm.data.sequence import Ids, Tokens
+from soupctl_reconcilers.llm.media import embedding
 
 _ATTENTION = {"full_attention", "sliding_attention", "chunked_attention"}
 
 
-def why_padded(model: PreTrainedModel, longest: int) -> str | None:
+def why_padded(model: PreTrainedModel, longest: int, sequences: Iterable[Ids] = ()) -> str | None:
     """Why sequences of up to `longest` tokens cannot take the tree; None if they can."""
     with _unrounded(model):
-        return why_config_pads(model, longest) or _from_probe(model)
+        found = why_config_pads(model, longest) or embedding.why_padded(model, sequences)
+        return found or _from_probe(model)
 
 
 def router_loss_weight(model: PreTrainedModel) -> float:

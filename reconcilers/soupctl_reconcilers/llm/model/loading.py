@@ -22,7 +22,7 @@ from transformers import (
     PreTrainedTokenizerBase,
 )
 
-from soupctl_crds.diagnostics import SoupError, some
+from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_crds.execution import Offload
 from soupctl_crds.training import Quantization
 from soupctl_reconcilers.llm import machine
@@ -38,6 +38,22 @@ _alive = WeakSet[PreTrainedModel]()
 def load_tokenizer(base: Base) -> PreTrainedTokenizerBase:
     with _reading("tokenizer"):
         return AutoTokenizer.from_pretrained(base.folder, **_local(base))
+
+
+def load_processor(base: Base) -> Any:
+    """transformers passes over a setting that it does not know, so each is looked for."""
+    with _reading("processor"):
+        processor = transformers.AutoProcessor.from_pretrained(
+            base.folder, **base.processor_args, **_local(base)
+        )
+    parts = [getattr(processor, name, None) for name in ("image_processor", "feature_extractor")]
+    for name in base.processor_args:
+        if not any(hasattr(part, name) for part in (processor, *parts)):
+            known = [key for part in parts if part for key in part.to_dict()]
+            raise SoupError(
+                f"`processorArgs.{name}` is no setting of the processor", suggest(name, known)
+            )
+    return processor
 
 
 def load_config(base: Base) -> Any:

@@ -119,6 +119,13 @@ class Layers:
                 )
 
 
+def language_model(model: Any) -> torch.nn.Module:
+    """Return the part that reads the embeddings, of a model that may have an adapter."""
+    whole = model.get_base_model() if hasattr(type(model), "get_base_model") else model
+    found: torch.nn.Module = whole.get_submodule(_language_model(whole).rstrip("."))
+    return found
+
+
 def _language_model(model: PreTrainedModel) -> str:
     """The innermost whole model that holds the token embeddings."""
     if model.config.get_text_config() is model.config:

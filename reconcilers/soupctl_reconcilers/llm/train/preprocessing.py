@@ -19,6 +19,7 @@ from soupctl_reconcilers.llm.data.sequence import (
     trained_tokens,
 )
 from soupctl_reconcilers.llm.data.template import UnusableRowError
+from soupctl_reconcilers.llm.media.items import ITEMS, items_in
 from soupctl_reconcilers.llm.memory.footprint import Lengths
 from soupctl_reconcilers.llm.methods import METHODS
 from soupctl_reconcilers.llm.model.loading import context_length
@@ -76,6 +77,7 @@ class Preprocessor:
         sizes = np.array([distinct_tokens([s.ids for s in unit]) + room for unit in units])
         first = units[0][0]
         shared = min(shared_length(first.ids, s.ids) for unit in units for s in unit)
+        media = (item for unit in units for item in items_in(unit[0].ids)) if ITEMS else ()
         return Lengths(
             count=len(units),
             shortest=int(sizes.min()),
@@ -86,6 +88,7 @@ class Preprocessor:
             shared_trained=int(first.trained[:shared].sum()),
             per_row=len(units) / len(examples),
             most_per_row=max(len(self._units(example)) for example in examples),
+            largest_medium=max((item.values for item in media), default=0),
         )
 
     def _units(self, example: Example) -> list[Sequences]:

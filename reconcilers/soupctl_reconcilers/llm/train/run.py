@@ -2,7 +2,7 @@
 
 import gc
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import quiet, within_resources
 from soupctl_reconcilers.llm.data.collator import Layout
-from soupctl_reconcilers.llm.data.sequence import Example
+from soupctl_reconcilers.llm.data.sequence import Example, Ids
 from soupctl_reconcilers.llm.kernels import in_use
+from soupctl_reconcilers.llm.media import embedding
+from soupctl_reconcilers.llm.media.items import with_placeholders
 from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import (
     Device,
@@ -183,13 +185,15 @@ def train(
     precision, preprocessor = machine.precision(spec.precision), Preprocessor(base, spec)
     offload = "disk" if execution.shard else execution.offload
     model = load_model(base, precision, spec.quantization, offload)
-    fallback_reason = _why_padded(
-        model, max(map(preprocessor.longest, filter(None, [*datasets, aside])))
-    )
+    examples = [example for each in (*datasets, aside) for example in each]
+    fallback_reason = _why_padded(model, preprocessor.longest(examples))
+    objective = _objective(model, preprocessor, data, "prefix-tree", budget)
+    # Only with its adapter is it known whether the model's encoders are frozen.
+    fallback_reason = fallback_reason or embedding.why_padded(objective.model, _ids_of(examples))
     if fallback_reason:
         progress.note(f"training on padded batches: {fallback_reason}")
-    layout: Layout = "padded" if fallback_reason else "prefix-tree"
-    objective = _objective(model, preprocessor, data, layout, budget)
+        objective = replace(objective, layout="padded")
+    layout = objective.layout
     if execution.shard:
         objective = replace(objective, group=shard(model, group))
     validation = _validation(objective, preprocessor, data.holdout)
@@ -306,6 +310,10 @@ def _why_padded(model: PreTrainedModel, longest: int) -> str | None:
     return why_padded(model, longest)
 
 
+def _ids_of(examples: Sequence[Example]) -> Iterator[Ids]:
+    return (sequence.ids for example in examples for sequence in example.sequences)
+
+
 def _objective(
     model: PreTrainedModel,
     preprocessor: Preprocessor,
@@ -344,7 +352,8 @@ def _validation(
 ) -> Validation | None:
     if not (holdout and (examples := preprocessor.to_validate_on(holdout.rows))):
         return None
-    if why_config_pads(objective.model, preprocessor.longest(examples)):
+    model, longest = objective.model, preprocessor.longest(examples)
+    if why_config_pads(model, longest) or embedding.why_padded(model, _ids_of(examples)):
         objective = replace(objective, layout="padded")
     return Validation(objective, examples, holdout.digest)
 
@@ -353,9 +362,8 @@ def _validation(
 def _check_effect(
     model: PreTrainedModel, adapter: Path, parent: Path | None, example: Example, spec: Train
 ) -> None:
-    ids = torch.as_tensor(example.sequences[0].ids[:16], dtype=torch.long, device=model.device)[
-        None
-    ]
+    start = with_placeholders(example.sequences[0].ids[:16])
+    ids = torch.as_tensor(start, dtype=torch.long, device=model.device)[None]
     before = model(ids, use_cache=False).logits
     after = lora.load(model, adapter)(ids, use_cache=False).logits
     if not after.isfinite().all():

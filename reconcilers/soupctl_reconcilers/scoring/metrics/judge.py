@@ -9,7 +9,8 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import Judge
 from soupctl_reconcilers.events import Cancelled
 from soupctl_reconcilers.grading.turns import Answer, Markers, last_answer
-from soupctl_reconcilers.records.record import Record, Row
+from soupctl_reconcilers.records.media import in_words, media_of
+from soupctl_reconcilers.records.record import MARK, Message, Record, Row
 from soupctl_reconcilers.responders.endpoint import Endpoint, EndpointError
 from soupctl_reconcilers.responders.responder import Reply
 from soupctl_reconcilers.scoring.metrics.generated import Answers
@@ -57,7 +58,9 @@ def _endpoint(task: Task) -> Endpoint:
         task.progress.note(f"{task.check.name}: the judge {words}")
 
     judge = _judge(task)
-    return Endpoint(judge.url, judge.model, judge.api_key_env, judge.retries, _TIMEOUT, notify)
+    return Endpoint(
+        judge.url, judge.model, judge.api_key_env, judge.retries, _TIMEOUT, notify, blobs=task.blobs
+    )
 
 
 def _grades(task: Task, judge: Endpoint, rows: Sequence[Row], answers: Answers) -> list[RowScore]:
@@ -77,18 +80,23 @@ def _grades(task: Task, judge: Endpoint, rows: Sequence[Row], answers: Answers) 
 
 
 def _case(task: Task, record: Record, answer: Answer) -> Record:
+    """The judge is shown the conversation's media, in their order, before the case."""
+    turns = record["messages"][: last_answer(record)]
+    media = media_of(Record(messages=turns))
     case = {
-        "conversation": record["messages"][: last_answer(record)],
+        "conversation": [
+            {key: held for key, held in turn.items() if key != "media"}
+            | {"content": in_words(turn)}
+            for turn in turns
+        ],
         "reference": task.expected(record),
         "answer": answer.reply,
     }
     instructions = _INSTRUCTIONS.format(prompt=_judge(task).prompt, scale=_judge(task).scale)
-    return Record(
-        messages=[
-            {"role": "system", "content": instructions},
-            {"role": "user", "content": json.dumps(case, ensure_ascii=False, indent=2)},
-        ]
-    )
+    asked = Message(role="user", content=json.dumps(case, ensure_ascii=False, indent=2))
+    if media:
+        asked |= {"content": MARK * len(media) + asked["content"].replace(MARK, ""), "media": media}
+    return Record(messages=[{"role": "system", "content": instructions}, asked])
 
 
 def _grade(task: Task, number: int, reply: Reply) -> RowScore:

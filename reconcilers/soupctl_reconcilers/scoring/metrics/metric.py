@@ -13,6 +13,7 @@ from soupctl_reconcilers.events import Progress
 from soupctl_reconcilers.grading.turns import Answer, Markers, last_answer
 from soupctl_reconcilers.grading.workspace_files import Loads
 from soupctl_reconcilers.llm.base import Base
+from soupctl_reconcilers.records.media import Blobs, no_blobs
 from soupctl_reconcilers.records.prompts import gist
 from soupctl_reconcilers.records.record import Message, Record, Row
 from soupctl_reconcilers.responders.local import Local
@@ -53,6 +54,8 @@ class Task:
     """For a task of the harness: its file."""
     limit: int | None = None
     """The most tokens in an answer, where an earlier scoring has settled that."""
+    blobs: Blobs = no_blobs
+    """Gives the rows' media."""
 
     @property
     def model(self) -> Base:

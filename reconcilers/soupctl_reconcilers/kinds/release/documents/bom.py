@@ -195,6 +195,9 @@ def _base(model: ModelOutputs, reference: str = "base") -> Component:
 
 def _dataset(use: str, name: str, data: DatasetOutputs, **evidence: str) -> Component:
     counts = {"rows": data.rows, "holdoutRows": data.holdout.rows, **evidence}
+    if data.media:
+        counts |= {"mediaDigest": data.media.index}
+        counts |= {f"{modality}Files": n for modality, n in data.media.counts.items()}
     return Component(
         bom_ref=f"{use}/{name}",
         type=ComponentType.DATA,

@@ -46,9 +46,10 @@ def _lineage(contents: Contents) -> list[str]:
             made = f"`{stage.name}`: {stage.spec.method}"
             rows.append(("Adapter", made, stage.outputs.digest, ""))
         for name, data in stage.datasets.items():
-            rows.append(
-                ("Data", f"`{name}`: {data.train.rows:,} rows", data.digest, _cell(data.license))
+            size = f"{data.train.rows:,} rows" + (
+                f", of a set with {data.media}" if data.media else ""
             )
+            rows.append(("Data", f"`{name}`: {size}", data.digest, _cell(data.license)))
     if origin.commit:
         rows.append(
             ("Source", "with uncommitted changes" if origin.dirty else "clean", origin.commit, "")
@@ -161,17 +162,22 @@ def _with_peft(contents: Contents) -> list[str]:
     model = contents.model
     base = json.dumps(model.public_name) + (f', revision="{model.commit}"' if model.commit else "")
     base += ", trust_remote_code=True" if model.trust_remote_code else ""
-    template = f'tokenizer.chat_template = open("{layout.CHAT_TEMPLATE}", encoding="utf-8").read()'
+    media = [data.media for s in contents.lineage for data in s.datasets.values() if data.media]
+    name, loader, auto = "tokenizer", "AutoTokenizer", "AutoModelForCausalLM"
+    if media:
+        name, loader, auto = "processor", "AutoProcessor", "AutoModelForMultimodalLM"
+    settings = "".join(f", {k}={v!r}" for k, v in (model.processor_args or {}).items() if media)
+    template = f'{name}.chat_template = open("{layout.CHAT_TEMPLATE}", encoding="utf-8").read()'
     return [
         "## Load with peft",
         "",
         "```python",
         "from peft import PeftModel",
-        "from transformers import AutoModelForCausalLM, AutoTokenizer",
+        f"from transformers import {auto}, {loader}",
         "",
-        f"tokenizer = AutoTokenizer.from_pretrained({base})",
+        f"{name} = {loader}.from_pretrained({base}{settings})",
         *([template] if model.chat_template_digest else []),
-        f"base = AutoModelForCausalLM.from_pretrained({base})",
+        f"base = {auto}.from_pretrained({base})",
         'model = PeftModel.from_pretrained(base, ".")',
         "```",
     ]

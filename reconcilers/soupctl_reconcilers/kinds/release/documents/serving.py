@@ -23,6 +23,8 @@ def serving(contents: Contents, model: ModelOutputs, context: Context) -> dict[s
         "templateArgs": model.template_args or {},
         "stopTokens": stop_tokens(model, context),
     }
+    if model.processor_args:
+        document["processorArgs"] = model.processor_args
     if overrides := decoding(model, context):
         document["decoding"] = overrides
     if contents.output:
