@@ -4,7 +4,9 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from textwrap import shorten
+from typing import Generic, TypeVar
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
@@ -14,7 +16,7 @@ from soupctl_crds.model import ModelSpec
 from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import AnyResource, Catalog, Context
 from soupctl_reconcilers.events import Cancelled, Progress, Stored
-from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
+from soupctl_reconcilers.outputs import AdapterOutputs, Data, ModelOutputs
 from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.releases import builders
@@ -26,6 +28,7 @@ from soupctl_reconcilers.store.store import BlobError
 
 _RETRIES, _TIMEOUT = 8, 600
 _ORIGIN = "derivedFrom"
+SaidT = TypeVar("SaidT", bound=Data)
 
 
 def inputs_of(ref: ModelRef, catalog: Catalog, at: FieldPath) -> dict[str, Address]:
@@ -58,30 +61,37 @@ def responder(ref: ModelRef, resource: AnyResource, context: Context, group: str
     return Local(replace(base, tools=adapter.tools), context.store.checkout(adapter.files))
 
 
-class Answers:
-    """The replies of one model, by the digest of each prompt. `key` stands for that model.
+class Answers(Generic[SaidT]):
+    """What one model gave, by the digest of each prompt. `key` stands for that model.
 
     Each batch names what its prompts were `derived_from`, so that a purge finds it.
     """
 
-    def __init__(self, key: str, context: Context, derived_from: Sequence[str] = ()) -> None:
-        self.key, self._context, self.said = key, context, dict[str, Reply]()
+    def __init__(
+        self, shape: type[SaidT], key: str, context: Context, derived_from: Sequence[str] = ()
+    ) -> None:
+        self.key, self._shape, self._context = key, shape, context
         self._origin = {_ORIGIN: list(derived_from)} if derived_from else {}
-        for digest in context.store.listed(ANSWERS, key):
-            with suppress(BlobError):
-                if builders.is_trusted(digest, key, context):
-                    batch = json.loads(context.store.read(digest))
-                    for prompt in batch.keys() - {_ORIGIN}:
-                        self.said.setdefault(prompt, Reply.model_validate(batch[prompt]))
 
-    def add(self, batch: Mapping[str, Reply]) -> None:
+    @cached_property
+    def said(self) -> dict[str, SaidT]:
+        store, found = self._context.store, dict[str, SaidT]()
+        for digest in store.listed(ANSWERS, self.key):
+            with suppress(BlobError):
+                if builders.is_trusted(digest, self.key, self._context):
+                    batch = json.loads(store.read(digest))
+                    for prompt in batch.keys() - {_ORIGIN}:
+                        found.setdefault(prompt, self._shape.model_validate(batch[prompt]))
+        return found
+
+    def add(self, batch: Mapping[str, SaidT]) -> None:
         store, progress = self._context.store, self._context.progress
+        self.said.update(batch)
         replies = {prompt: said.plain() for prompt, said in batch.items()}
         store.append(
             ANSWERS, self.key, digest := store.put(json.dumps({**replies, **self._origin}).encode())
         )
         progress.emit(Stored(progress.address, digest, self.key))
-        self.said.update(batch)
 
 
 def ask(

@@ -7,7 +7,7 @@ import typer
 from soupctl.cli.options import HERE, Directory, Format, Output
 from soupctl.cli.output import emit, errors_as
 from soupctl.views.text import plain
-from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.diagnostics import SoupError, count
 
 
 class Template(StrEnum):
@@ -57,6 +57,7 @@ def init(
 
     from soupctl.scaffold.from_data import from_data
     from soupctl.scaffold.templates import from_template
+    from soupctl_reconcilers.records.media import modality_by_name
 
     root = directory / folder
     with errors_as(output), TemporaryDirectory(prefix="soupctl-") as scratch:
@@ -78,8 +79,10 @@ def init(
             else from_template(template or Template.CLASSIFICATION, model, root)
         )
         files, private = scaffold.write(root)
+    media = sum(bool(modality_by_name(name)) for name in files)
     lines = [
-        *(f"wrote {root / name}" for name in files),
+        *(f"wrote {root / name}" for name in files if not modality_by_name(name)),
+        *[f"wrote {count(media, 'file')} of media"] * bool(media),
         "",
         *scaffold.notes,
         f"The private key is {private}. Back it up; it is not in the workspace.",

@@ -32,6 +32,7 @@ _HARMLESS = {
     "the rows have no images or video": r"(image|video)_(max_pixels|min_pixels|fps|maxlen)",
 }
 _HARMFUL = {
+    "paths start from the rows' file, so move that into this folder": r"media_dir|data.image_dir",
     "set the size of images in the Model's `processorArgs`": r"image_(size|resize_algorithm)",
     "`import` that adapter, and name it in `train.from`": r"lora_model_dir | adapter_name_or_path",
     "soupctl adds no tokens to the vocabulary": r"tokens | add_(special_)?tokens | resize_.*",

@@ -58,7 +58,7 @@ class Dossier:
 def audit(
     directory: Path, address: Address, version: str | None, keys: Sequence[Signer]
 ) -> Dossier:
-    if address.kind != "release" or address.key:
+    if address != Address.of("release", address.name):
         raise SoupError(f"{address} is no release", "name `release/NAME`, or nothing")
     return _Auditor(Workspace.read(directory), address, keys).of(version)
 

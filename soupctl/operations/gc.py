@@ -152,7 +152,7 @@ def _derived(workspace: Workspace, inventory: Inventory, snapshot: str) -> Garba
     store = workspace.store
     cached = [path for path in _cached(workspace) if is_tainted(inputs_of(path))]
     runs = [run for run in mirrored(store) if is_tainted(Mirror(store, run).inputs())]
-    return Garbage(sizes, cached, runs, found.releases, sorted(found.blobs))
+    return Garbage(sizes, cached, runs, found.releases, sorted(found.blobs - found.media))
 
 
 def _scores(inventory: Inventory) -> dict[str, Score]:

@@ -23,6 +23,8 @@ class Derived:
     digests: set[str]
     """Whatever was made from one of these is tainted."""
     releases: list[str]
+    media: set[str]
+    """Those of the blobs that other rows may bring back."""
 
 
 def derived_from(
@@ -59,7 +61,7 @@ def derived_from(
     for digest in inventory.members[ANSWERS]:  # A rival's name the rows that it was asked.
         with suppress(BlobError):
             erased |= {digest} if tainted & digests_in(store.read(digest)) else set()
-    erased |= _media({snapshot, *erased}, inventory)
+    erased |= (media := _media({snapshot, *erased}, inventory))
     spared |= _media({d.digest for d in current} - {snapshot, *erased, *store.purged}, inventory)
     affected = []
     for name, digest in sorted(inventory.releases.items()):
@@ -70,7 +72,7 @@ def derived_from(
                 affected.append(name)
     if snapshot in spared:
         raise SoupError(f"`{given}` is not a dataset's snapshot", _REMEDY)
-    return Derived(erased - spared, tainted, affected)
+    return Derived(erased - spared, tainted, affected, media - inventory.members[MEDIA])
 
 
 def _media(snapshots: set[str], inventory: Inventory) -> set[str]:

@@ -33,9 +33,10 @@ from soupctl_reconcilers.contract import (
 from soupctl_reconcilers.contract.protocols import Reproducing
 from soupctl_reconcilers.events import Listener, Progress
 from soupctl_reconcilers.hardware import host
-from soupctl_reconcilers.outputs import Content
+from soupctl_reconcilers.outputs import Content, DatasetOutputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.releases import disclosure
+from soupctl_reconcilers.store import media
 from soupctl_reconcilers.store.builds import Build, Material, read_build
 from soupctl_reconcilers.store.cache import Cache
 from soupctl_reconcilers.store.store import open_store
@@ -94,6 +95,10 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
         }
         for outputs in (recorded, *(source.outputs for source in upstream.values())):
             for digest in outputs.artifacts().values() if outputs else ():
+                context.store.put_file(store.path(digest))
+            for digest in (
+                media.listed(outputs, store) if isinstance(outputs, DatasetOutputs) else ()
+            ):
                 context.store.put_file(store.path(digest))
         inputs = {role: material.address for role, material in materials.items()}
         node = Node(address, _spec_of(build, address, workspace), inputs)

@@ -1,6 +1,5 @@
 """`init --data`: a workspace around one file, with settings and a gate that suit its rows."""
 
-import os
 from collections.abc import Iterator
 from math import ceil
 from pathlib import Path
@@ -54,6 +53,9 @@ def from_data(
     notes += remedies.notes(fields, found)
     base = named or _default_base(found, root)
     media = _media_to_copy(found, root if inside else path.parent)
+    if not inside and found.has_absolute_paths:
+        message = "the rows name their media by absolute paths, which would not lead to the copies"
+        raise SoupError(message, f"start those paths from {path.parent}")
     if not inside:
         for file, original in media.items():  # A copy of the rows must find them too.
             (scratch / file).parent.mkdir(parents=True, exist_ok=True)
@@ -96,9 +98,9 @@ def _default_base(found: Profile, root: Path) -> Draft:
 
 def _media_to_copy(found: Profile, folder: Path) -> dict[str, Path]:
     """Return the files that the rows name, by their paths from a folder that must hold them all."""
-    top = Path(os.path.abspath(folder))  # noqa: PTH100 - Links are not to be followed here.
+    top = folder.resolve()
     for file in found.attached:
-        if not (file.is_relative_to(top) and file.resolve().is_relative_to(top.resolve())):
+        if not (file.is_relative_to(top) and file.resolve().is_relative_to(top)):
             message = f"the rows name {file}, which is outside {top}"
             raise SoupError(message, "move it in, and give its path from the rows' file")
     return {file.relative_to(top).as_posix(): file for file in found.attached}

@@ -55,6 +55,7 @@ class Profile:
     """In one row."""
     attached: list[Path] = field(default_factory=list)
     """The files that its rows name."""
+    has_absolute_paths: bool = False
     answers: Counter[str] = field(default_factory=Counter)
     """How often each occurs, until there are too many for labels."""
     forms: Counter[str] = field(default_factory=Counter)
@@ -135,6 +136,7 @@ def profile(path: Path, spec: DatasetSpec) -> Profile:
     found.shape, found.notices = str(reader.shape), reader.notices + reader.remarks.left_out()
     found.unused, found.is_log = reader.unused, reader.has_logs
     found.attached = list(map(Path, reader.attachments.files))
+    found.has_absolute_paths = reader.attachments.has_absolute_paths
     found.dropped, found.digest = reader.cleaner.dropped, tally.digest
     if "messages" not in reader.columns:
         found.answer_column = reader.columns.get("completion")

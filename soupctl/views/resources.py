@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from soupctl.views import grouping
 from soupctl.views.scores import checks, failures, prompts, regressions, signals
 from soupctl.views.text import paint, plain, table, value
 from soupctl_crds.diagnostics import some
@@ -20,6 +19,8 @@ _BAR = 30
 
 
 def status(rows: "list[Status]") -> list[str]:
+    from soupctl.views import grouping
+
     identities = {row.address: value(row.identity or "-") for row in rows}
     cells: list[tuple[object, ...]] = []
     for group in grouping.states(rows):

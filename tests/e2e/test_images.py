@@ -72,6 +72,7 @@ def test_pictures_go_through_the_whole_chain(seeing, endpoint, tmp_path):
     assert "router" not in seeing.run("trace", "--file", new).out
     assert "router 1.0.0" in seeing.ok("trace", "--file", seeing / "data/scans/1.png").out
     assert "<image>" in seeing.ok("show", ROUTER, "--tokens").out
+    assert seeing.run("reproduce", ROUTER).code == 0
     seeing.ok("report", "--out", tmp_path / "report.html")
     release = seeing / FIRST
     assert json.loads((release / "serving.json").read_text())["processorArgs"] == {
@@ -118,6 +119,25 @@ def test_a_check_with_audio_is_refused_by_the_plan_where_the_base_only_sees(seei
     seeing.declare("dataset/exam", {"source": "data/exam.csv"})
     set_checks(seeing, {"name": "hears", "metric": "exactMatch", "dataset": "exam", "min": 1})
     assert "takes no audio" in seeing.run("plan").err
+
+
+def test_a_rival_or_a_teacher_that_only_reads_is_refused_by_the_plan(seeing):
+    seeing.declare("model/reading", {"source": "models/tiny"})
+    set_checks(seeing, SEES | {"rival": {"model": "reading"}})
+    assert "takes no image" in seeing.run("plan").err
+    set_checks(seeing, SEES)
+    taught = {"prompts": "tickets", "teacher": {"model": "reading"}}
+    seeing.declare("dataset/taught", {"generate": taught})
+    assert "takes no image" in seeing.run("plan").err
+
+
+def test_a_command_is_not_given_a_table_that_has_the_held_out_answers(seeing):
+    rows = (f"scans/{n}.png,{QUESTION},the total of receipt {n} is due" for n in range(90))
+    seeing.write("data/scans.csv", table := "\n".join(["image,prompt,completion", *rows]))
+    seeing.write("copy.csv", table.replace("\n", "\r\n"))
+    command = {"command": ["false", "{base}", "{data}", "{out}"], "files": ["copy.csv"]}
+    seeing.edit(ROUTER, {"train": {"dataset": "tickets", **command}})
+    assert "copy.csv" in seeing.apply(expect=1).err
 
 
 def test_a_misspelt_setting_of_the_processor_is_refused_before_training(seeing):

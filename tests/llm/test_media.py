@@ -188,6 +188,14 @@ def test_answers_are_those_of_the_stock_model_and_each_medium_is_encoded_once(fa
         assert scorer.losses(rows, Progress()) == losses
 
 
+def test_a_placeholder_in_a_row_without_media_is_refused(family):
+    token = getattr(family.processor.tokenizer, f"{family.modality}_token")
+    with pytest.raises(UnusableRowError, match="and no medium"):
+        Preprocessor(family.base, spec()).example(
+            {"messages": [family.asked([], token), *said("no")]}
+        )
+
+
 def test_a_photo_is_read_as_a_person_would_see_it(tmp_path):
     def pixels(data):
         (path := tmp_path / "photo").write_bytes(data)
@@ -209,6 +217,10 @@ def test_a_photo_is_read_as_a_person_would_see_it(tmp_path):
     assert (pixels(saved(Image.fromarray(np.full((4, 4), 0x8000, np.uint16)))) == 128).all()
     with pytest.raises(UnusableRowError, match="cut short"):
         pixels(picture(0)[0][:200])
+    with pytest.raises(UnusableRowError, match="several pages"):
+        pixels(saved(upright, "TIFF", save_all=True, append_images=[upright]))
+    with pytest.raises(UnusableRowError, match="32 bits"):
+        pixels(saved(Image.new("F", (4, 4), 0.5), "TIFF"))
     with pytest.raises(UnusableRowError, match="megapixels"):
         pixels(saved(Image.new("1", (10_000, 9_000))))
 

@@ -41,7 +41,7 @@ def test_an_unused_key_of_a_turn_is_named(file_of):
     "media",
     [
         {"videos": ["a.mp4"]},
-        {"audio_path": "a.wav"},
+        {"audio_url": "a.wav"},
         {"scan": {"bytes": "AA", "path": None}},
         {"frames": ["clips/a.PNG"]},
     ],

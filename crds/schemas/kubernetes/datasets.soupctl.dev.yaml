@@ -669,6 +669,20 @@ spec:
                     maxProperties: 0
                     minItems: 1
                     maxItems: 0
+                  images:
+                    description: "The prompt's images: a path, bytes, or a list of those."
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                  audio:
+                    description: Its audio, in the same way. Neither needs the rest named.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
               promptTemplate:
                 description: The user's turn from several columns, each written as `{NAME}`. Of a list, a row takes the first whose columns it has filled in, or else the last.
                 x-kubernetes-preserve-unknown-fields: true

@@ -72,6 +72,11 @@ spec:
                 type: object
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
+              processorArgs:
+                description: 'Settings for the processor of images or audio, as in `{do_image_splitting: false}`.'
+                type: object
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
               stopTokens:
                 description: Tokens that end an answer, beside those that the model's config lists.
                 x-kubernetes-preserve-unknown-fields: true

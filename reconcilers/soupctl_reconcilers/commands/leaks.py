@@ -3,12 +3,13 @@
 import json
 import mmap
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
 
 from soupctl_reconcilers.records.media import media_of
-from soupctl_reconcilers.records.record import Record
+from soupctl_reconcilers.records.record import MARK, Record
 
 _SAMPLED, _FEWEST, _SHORTEST = 32, 3, 12
 _ESCAPED = re.compile(r"""["'\\\n\r\t]""")
@@ -16,7 +17,7 @@ _ESCAPED = re.compile(r"""["'\\\n\r\t]""")
 
 def holding(rows: Iterable[Record], files: Mapping[str, Path]) -> Iterator[str]:
     """Yield the files that have the text of most of the first rows. Compressed ones are missed."""
-    texts = {max(_ESCAPED.split(_asked(row)), key=len) for row in islice(rows, _SAMPLED)}
+    texts = {max(_ESCAPED.split(text), key=len) for text in _telling([*islice(rows, _SAMPLED)])}
     spellings = [
         {text.encode(), json.dumps(text)[1:-1].encode()} for text in texts if len(text) >= _SHORTEST
     ]
@@ -31,8 +32,13 @@ def holding(rows: Iterable[Record], files: Mapping[str, Path]) -> Iterator[str]:
                 yield name
 
 
-def _asked(row: Record) -> str:
-    turns = (turn["content"] for turn in row.get("messages", ()) if turn["role"] == "user")
-    if media_of(row):  # Such rows often share their words.
-        return ""
-    return str(next(turns, row.get("text", "")))
+def _telling(rows: list[Record]) -> Iterator[str]:
+    """Rows with media often share their words, and then only an answer tells one from another."""
+    said = Counter(turn["content"] for row in rows for turn in row.get("messages", ()))
+    for row in rows:
+        turns = row.get("messages", ())
+        if media_of(row):
+            own = (turn["content"] for turn in turns if said[turn["content"]] == 1)
+            yield next(own, "").replace(MARK, "\n")
+        else:
+            yield next((t["content"] for t in turns if t["role"] == "user"), row.get("text", ""))

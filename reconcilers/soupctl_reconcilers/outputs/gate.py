@@ -80,7 +80,7 @@ class Score(Estimate):
     direction: int | None = None
     """With `unfinished`: 1 if the worst is the lowest, and -1 if the highest."""
     answers: str | None = None
-    """For a rival: the key under which the store keeps its replies."""
+    """The key under which the store keeps the model's answer to each row."""
     requests: Requests | None = None
 
 

@@ -49,13 +49,14 @@ class Attachments:
         """If they `are_stored`, the rows are soupctl's own, and name their media by digest."""
         self.files: dict[str, str] = {}
         """The digest of each file that a row has named, by its path."""
-        self.are_stored, self._root, self._keeper = are_stored, root, keeper
+        self.are_stored, self._root, self._keeper = are_stored, root and root.resolve(), keeper
         self.has_places = False
         """Whether any part so far came without its medium."""
+        self.has_absolute_paths = False
         self._folder: Path | None = None
 
     def read_beside(self, name: str, path: Path) -> None:
-        self._folder = None if "://" in name else path.absolute().parent
+        self._folder = None if "://" in name else path.parent.resolve()
 
     def take(self, modality: Modality, value: object, field: str) -> Medium:
         key = None
@@ -89,7 +90,7 @@ class Attachments:
             raise ReadError(f"`{field}` is over the limit of {MOST_IN_A_ROW} files", "list fewer")
         given = [self.take(modality, value, field) for value in values]
         asked = [turn for turn in turns if turn["role"] == "user"]
-        for turn in asked if given else ():
+        for turn in asked:
             _mark_tags(turn, modality)
         places = [m for t in asked for m in t.get("media", ()) if m == _place(modality)]
         if asked and given and not places:
@@ -128,11 +129,14 @@ class Attachments:
             Path(os.path.normpath(self._folder / name.replace("\\", "/"))),
             f"`{name[:200]}`",
         )
+        self.has_absolute_paths |= Path(name).is_absolute()
         top, where = self._bounds(self._folder)
         if not _is_within(path, top):
             raise ReadError(f"{said} is outside {where}", "copy it in, and give that path")
         if not os.path.isfile(path):  # noqa: PTH113 - `Path.is_file` raises on an overlong name.
-            raise ReadError(f"{said} does not exist", "paths start from the folder of this file")
+            raise ReadError(
+                f"{said} does not exist", "start it from this file's folder, or `ignore` the column"
+            )
         with path.open("rb") as file:
             _require(modality, file.read(16), path.stat().st_size, said)
         if str(path) not in self.files:

@@ -89,7 +89,7 @@ def recognise(names: Sequence[str], spec: DatasetSpec) -> Layout:
     named = spec.columns.named if spec.columns else {}
     parts = _named_parts(columns, spec)
     is_named = bool(spec.columns and not spec.columns.leaves_the_rest)
-    taken = {*parts.values(), *kept.values(), *filled_in, *map(columns.find, spec.where)}
+    taken = {*parts.values(), *filled_in}
     ignored = set(map(plain_name, spec.ignore))
     spare = Columns([n for n in names if n not in taken and plain_name(n) not in ignored])
     parts |= spare.usual(*(part for part in _MEDIA if part not in named))

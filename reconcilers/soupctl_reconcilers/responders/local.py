@@ -15,6 +15,7 @@ from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.records.canonical import encode
 from soupctl_reconcilers.records.record import Message, Record, Row
+from soupctl_reconcilers.responders.memory import Fleeting, Given, Memory
 from soupctl_reconcilers.responders.responder import Call, Reply, Responder
 
 if TYPE_CHECKING:
@@ -33,8 +34,7 @@ class Local(Responder):
     progress: Progress = field(default_factory=Progress)
     execution: Execution | None = None
     constraint: Constraint | None = None
-    _answers: dict[tuple[str, int, int], list[Answer]] = field(default_factory=dict)
-    _losses: dict[str, list[tuple[float, int]]] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Fleeting)
     _first_tokens: dict[str, list[list[tuple[int, str]]]] = field(default_factory=dict)
 
     @cached_property
@@ -56,17 +56,34 @@ class Local(Responder):
                 start += len(batch)
 
     def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
-        if (key := (digest_of(rows), max_tokens, to_think)) not in self._answers:
-            with self.scorer:
-                self._answers[key] = self.scorer.generate(rows, max_tokens, self.progress, to_think)
-        return self._answers[key]
+        """An answer that ended by itself stands under any higher limit too."""
+        said, names = self.memory.said, [f"{digest_of([row])} {to_think}" for row in rows]
+
+        def known(name: str) -> Given | None:
+            ended = said.get(name)
+            return (
+                ended if ended and ended.tokens <= max_tokens else said.get(f"{name} {max_tokens}")
+            )
+
+        if new := {name: row for name, row in zip(names, rows, strict=True) if not known(name)}:
+            answers = self._generate(list(new.values()), max_tokens, to_think)
+            self.memory.add(
+                {
+                    name if each.stopped and name not in said else f"{name} {max_tokens}": Given.of(
+                        each, max_tokens
+                    )
+                    for name, each in zip(new, answers, strict=True)
+                }
+            )
+        return [given.answer for given in map(known, names) if given]
 
     def losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
         """Return each row's summed loss over the tokens of its answers, and their count."""
-        if (key := digest_of(rows)) not in self._losses:
-            with self.scorer:
-                self._losses[key] = self.scorer.losses(rows, self.progress)
-        return self._losses[key]
+        said, names = self.memory.said, [digest_of([row]) for row in rows]
+        if new := {name: row for name, row in zip(names, rows, strict=True) if name not in said}:
+            found = zip(new, self._losses(list(new.values())), strict=True)
+            self.memory.add({name: Given(loss=repr(loss), tokens=n) for name, (loss, n) in found})
+        return [(float(str(said[name].loss)), said[name].tokens) for name in names]
 
     def first_tokens(self, prompts: Sequence[Record], most: int) -> list[list[tuple[int, str]]]:
         """Return the likeliest tokens to follow each prompt, by id and by text."""
@@ -74,6 +91,14 @@ class Local(Responder):
             with self.scorer:
                 self._first_tokens[key] = self.scorer.first_tokens(prompts, most)
         return self._first_tokens[key]
+
+    def _generate(self, rows: Sequence[Row], max_tokens: int, to_think: int) -> list[Answer]:
+        with self.scorer:
+            return self.scorer.generate(rows, max_tokens, self.progress, to_think)
+
+    def _losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
+        with self.scorer:
+            return self.scorer.losses(rows, self.progress)
 
 
 def digest_of(rows: Sequence[Row]) -> str:

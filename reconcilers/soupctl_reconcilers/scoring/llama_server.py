@@ -24,7 +24,7 @@ from soupctl_reconcilers.llm.data.sequence import Tokens
 from soupctl_reconcilers.records.record import Record, Row
 from soupctl_reconcilers.responders import served
 from soupctl_reconcilers.responders.endpoint import Endpoint, EndpointError
-from soupctl_reconcilers.responders.local import Local, digest_of
+from soupctl_reconcilers.responders.local import Local
 
 PROGRAM = "llama-server"
 _SLOTS, _SPARE_TOKENS, _SECONDS = 4, 256, 1800
@@ -42,42 +42,31 @@ class GgufModel(Local):
 
     file: Path = field(kw_only=True)
 
-    def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
+    def _generate(self, rows: Sequence[Row], max_tokens: int, to_think: int) -> list[Answer]:
         base, encoder = self.base, encoder_for(self.base)
         to_think = to_think if encoder.chat.markers.native else 0
-        if (key := (digest_of(rows), max_tokens, to_think)) not in self._answers:
-            longest = max(len(prompt.ids) for _, prompt in encode_rows(rows, encoder.prompt))
-            stops = {"stop": list(base.stop_tokens)} if base.stop_tokens else {}
-            serving = {
-                "templateArgs": base.template_args,
-                "decoding": stops,
-                "output": self.constraint,
-            }
-            with self._running(longest + max_tokens + to_think) as (url, name):
-                options = served.fields("llamacpp", serving)
-                endpoint = Endpoint(f"{url}/v1", name, None, 0, _SECONDS, options=options)
-                model = served.Served(
-                    endpoint, base.tools.shown if base.tools else "full", self.progress
-                )
-                self._answers[key] = model.answers(rows, max_tokens, to_think)
-        return self._answers[key]
+        longest = max(len(prompt.ids) for _, prompt in encode_rows(rows, encoder.prompt))
+        stops = {"stop": list(base.stop_tokens)} if base.stop_tokens else {}
+        serving = {"templateArgs": base.template_args, "decoding": stops, "output": self.constraint}
+        with self._running(longest + max_tokens + to_think) as (url, name):
+            options, shown = (
+                served.fields("llamacpp", serving),
+                base.tools.shown if base.tools else "full",
+            )
+            endpoint = Endpoint(f"{url}/v1", name, None, 0, _SECONDS, options=options)
+            return served.Served(endpoint, shown, self.progress).answers(rows, max_tokens, to_think)
 
-    def losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
-        if (key := digest_of(rows)) not in self._losses:
-            examples = [each for _, each in encode_rows(rows, encoder_for(self.base).sequences)]
-            found = list[tuple[float, int]]()
-            with self._running(max(len(each) for example in examples for each in example)) as (
-                url,
-                _,
-            ):
-                for example in examples:
-                    losses = [loss for each in example for loss in self._token_losses(url, each)]
-                    found.append((sum(losses), len(losses)))
-                    self.progress.advance("score", len(found), len(rows))
-                    if self.progress.stop_requested():
-                        raise Cancelled
-            self._losses[key] = found
-        return self._losses[key]
+    def _losses(self, rows: Sequence[Row]) -> list[tuple[float, int]]:
+        examples = [each for _, each in encode_rows(rows, encoder_for(self.base).sequences)]
+        found, longest = list[tuple[float, int]](), max(len(s) for each in examples for s in each)
+        with self._running(longest) as (url, _):
+            for example in examples:
+                losses = [loss for each in example for loss in self._token_losses(url, each)]
+                found.append((sum(losses), len(losses)))
+                self.progress.advance("score", len(found), len(rows))
+                if self.progress.stop_requested():
+                    raise Cancelled
+        return found
 
     def first_tokens(self, prompts: Sequence[Record], most: int) -> list[list[tuple[int, str]]]:
         """They are for the probe, and no Server takes a whole model."""

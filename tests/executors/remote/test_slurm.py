@@ -28,13 +28,10 @@ def test_at_its_time_limit_a_job_saves_and_queues_again_with_no_apply_to_help(on
     else:
         on_slurm.slurm("scancel", "--batch", "--signal=USR1", number)
     signal_all(worker, signal.SIGCONT)
-    until(lambda: not on_slurm.workers())
-    until(on_slurm.workers)
-    until(lambda: not on_slurm.jobs())
-
     [log] = (on_slurm / ".soupctl/state").rglob("*.log")
+    until(lambda: "resuming from step" in log.read_text())
+    until(lambda: not on_slurm.jobs())
     assert "is queued again" in log.read_text()
-    assert "resuming from step" in log.read_text()
     assert on_slurm.apply(*ROUTER).work["adapter/router"] == "reuse"
 
 

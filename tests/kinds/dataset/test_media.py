@@ -176,3 +176,47 @@ def test_a_purge_takes_the_images_that_no_other_rows_have(scans):
     assert (picture(3)[0] in left, picture(4)[0] in left) == (False, True)
     scans.ok("gc", "--auto-approve")
     assert scans.drift().code == 0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        {"keep": "image"},
+        {"holdout": {"share": 0.3, "groupBy": "image"}},
+        {"where": {"image": {"not": ""}}},
+    ],
+)
+def test_a_column_of_images_is_read_whatever_else_it_is_used_for(scans, use):
+    digest(scans, "data/scans.csv", **use)
+    assert scans.entries[SCANS]["outputs"]["media"]["counts"] == {"image": 12}
+    digest(scans, "data/scans.csv", **use, ignore="image")
+    assert "media" not in scans.entries[SCANS]["outputs"]
+
+
+def test_rows_outside_the_workspace_bring_the_images_beside_them(scans):
+    inside = digest(scans, "data/scans.csv")
+    shutil.move(scans / "data", outside := scans.root.parent / "disk")
+    (scans / "data").symlink_to(outside)
+    assert {digest(scans, "../disk/scans.csv"), digest(scans, "data/scans.csv")} == {inside}
+
+
+def test_an_edit_to_one_copy_of_an_image_does_not_break_the_rows_that_name_another(scans):
+    shutil.copytree(scans / "data", scans / "v2")
+    scans.declare("dataset/twin", {"source": "v2/scans.csv"})
+    scans.plan()
+    scans.write("data/scans/3.png", picture(300)[0])
+    scans.apply()
+    assert scans.blob(digest_bytes(picture(3)[0])).read_bytes() == picture(3)[0]
+
+
+def test_a_tag_without_its_image_is_refused(scans):
+    scans.write("data/scans.csv", (scans / "data/scans.csv").read_text() + ",<image>Read it,access")
+    assert "the prompt has 1 place" in scans.run("plan").err
+
+
+def test_an_image_that_comes_back_after_a_purge_is_watched_again(scans):
+    scans.ok("gc", "--purge", digest(scans, "data/scans.csv"), "--auto-approve")
+    scans.write("data/scans.csv", (scans / "data/scans.csv").read_text().replace("please", "do"))
+    scans.apply()
+    scans.blob(digest_bytes(picture(3)[0])).unlink()
+    assert "1 of its media are gone" in scans.drift().text

@@ -25,7 +25,7 @@ MARK = "planted0"
 SCORER = f"def score(output, expected, row):\n    return len(output) % 2  # {MARK}code\n"
 ASKED_FOR = {
     "Environment": "packages",
-    "Model": "source revision chatTemplate templateArgs stopTokens license",
+    "Model": "source revision chatTemplate templateArgs processorArgs stopTokens license",
     "Dataset": """generate.prompts generate.teacher.model generate.teacher.adapter license revision
         generate.teacher.license generate.accept.columns generate.accept.function
         source subset split prepare.command prepare.files prepare.env""",
@@ -84,6 +84,7 @@ def manifests(url):
         {"function": "reward.py:score"},
     ]
     parts = ("prompt", "input", "completion", "reasoning", "system", "history", "tools")
+    parts += ("images", "audio")
     group, side = f"{MARK}group", f"{MARK}side"
     on_exam = {"dataset": "exam", "maxNewTokens": 2, "max": 0.99, "severity": "warn"}
     rival = {"url": f"{url}/{MARK}rival/v1", "model": "big", **key}
@@ -196,6 +197,8 @@ def planted(tmp_path_factory, tiny_model):
             "reasoning": "",
             "history": [],
             "tools": [],
+            "images": [],
+            "audio": [],
         }
         for n, (text, queue) in enumerate(rows)
     )

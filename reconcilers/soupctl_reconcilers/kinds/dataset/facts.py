@@ -81,7 +81,7 @@ def _as_found(resource: Dataset, found: Scan, sources: Sources, context: Context
     if prior is None:
         return Facts(outputs, found)
     was, changed = prior.outputs, prior.outputs.digest != found.digest
-    is_as_before = was.files == sources.digests and not (was.media or found.media)
+    is_as_before = was.files == sources.digests and not was.media
     differs = is_as_before if changed else was.train != found.train
     was_misread = differs and agree(spec, prior.spec, ORIGIN | READING)
     moved = difference(was.digest, found.digest, context) if changed else None

@@ -12,13 +12,14 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.generation import Generate
 from soupctl_crds.identity import digest_json
 from soupctl_reconcilers.answers import Answers, ask, inputs_of, responder
+from soupctl_reconcilers.bases.model_files import cannot_take
 from soupctl_reconcilers.contract import Built, Catalog, Context, Node, Proposal, Work
 from soupctl_reconcilers.contract.resource import Persistence
 from soupctl_reconcilers.grading.turns import Answer
 from soupctl_reconcilers.kinds.dataset import stored
 from soupctl_reconcilers.kinds.dataset.facts import Dataset
 from soupctl_reconcilers.kinds.dataset.scan import Scan, scan
-from soupctl_reconcilers.outputs import DatasetOutputs
+from soupctl_reconcilers.outputs import DatasetOutputs, ModelOutputs
 from soupctl_reconcilers.records.record import Message, Record
 from soupctl_reconcilers.records.snapshot import read_rows
 from soupctl_reconcilers.responders.responder import Reply
@@ -57,11 +58,15 @@ def gather(dataset: Dataset, context: Context) -> Facts:
     prompts = dataset.known("prompts", DatasetOutputs)
     if prompts:
         _require_usable(generate, prompts)
+        teacher = None if generate.teacher.url else dataset.known("model", ModelOutputs)
+        if words := cannot_take(teacher, prompts, context):
+            message = f"the prompts have {prompts.media}, and {words}"
+            raise SoupError(message, "name a teacher that does", field=(*_AT, "teacher"))
     if not (prompts and all(inputs.values()) and store.is_at_hand(prompts.digest)):
         return Facts(code, inputs)
     if found := stored.checked_again(dataset, inputs, context):
         return Facts(code, inputs, 0, found)
-    asked = Answers(_key(generate, inputs), context).said
+    asked = Answers(Reply, _key(generate, inputs), context).said
     return Facts(
         code, inputs, len({key for key, _, _ in _prompts(dataset, context)} - asked.keys())
     )
@@ -85,7 +90,7 @@ def propose(dataset: Dataset, facts: Facts, identity: str | None) -> Proposal:
 
 def build(dataset: Dataset, facts: Facts, context: Context) -> Built:
     spec, generate = dataset.spec, _generate(dataset.spec)
-    answers, dropped = Answers(key := _key(generate, facts.inputs), context), Counter[str]()
+    answers, dropped = Answers(Reply, key := _key(generate, facts.inputs), context), Counter[str]()
     due = {p: asked for p, asked, _ in _prompts(dataset, context) if p not in answers.said}
     if due:
         teacher = responder(generate.teacher, dataset, context)

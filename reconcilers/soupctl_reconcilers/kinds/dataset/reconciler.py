@@ -134,7 +134,7 @@ class DatasetReconciler(
 
 def _lost_media(address: Address, data: DatasetOutputs, store: Store) -> Iterator[Finding]:
     with suppress(BlobError):  # The engine tells of a list that is gone.
-        listed = set(media.listed(data, store)) - store.purged
+        listed = media.listed(data, store)
         if lost := sum(store.condition(d, reread=True)[0] is not Condition.INTACT for d in listed):
             detail = f"{lost:,} of its media are gone from the store, or altered"
             yield Finding(State.DRIFTED, detail, f"`soupctl apply --replace {address}`")

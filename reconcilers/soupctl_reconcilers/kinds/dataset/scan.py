@@ -119,7 +119,9 @@ def _has_its_media(known: Scan, sources: Sources, context: Context) -> bool:
         listed = (
             () if sources.are_stored else digests_in(cache.blob(known.media.index).read_bytes())
         )
-        is_whole = all(cache.blob(digest).is_file() for digest in (known.media.index, *listed))
+        is_whole = all(
+            cache.digest_if_file(cache.blob(d)) == d for d in (known.media.index, *listed)
+        )
         return is_whole and cache.digests(paths, reread=sources.reread) == paths
     except OSError:
         return False

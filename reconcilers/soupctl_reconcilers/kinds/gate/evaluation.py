@@ -1,5 +1,6 @@
 """Puts the rows to the adapter, its base and the last release, where the store has no score."""
 
+import json
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError, count
+from soupctl_crds.identity import digest_json
 from soupctl_reconcilers import migrations
+from soupctl_reconcilers.answers import Answers
 from soupctl_reconcilers.bases.model_files import open_base
 from soupctl_reconcilers.contract import Context
 from soupctl_reconcilers.contract.lineage import MERGED
@@ -31,6 +34,7 @@ from soupctl_reconcilers.records.seen import Seen
 from soupctl_reconcilers.releases.layout import WHOLE_GGUF
 from soupctl_reconcilers.releases.versions import Versions
 from soupctl_reconcilers.responders.local import Local
+from soupctl_reconcilers.responders.memory import Given, Memory
 from soupctl_reconcilers.scoring import first_tokens, harness_tasks, scores
 from soupctl_reconcilers.scoring.analysis import analyse, slices
 from soupctl_reconcilers.scoring.metrics import METRICS
@@ -126,6 +130,7 @@ class Evaluation:
         model = self._models.setdefault(digest, self._model(due, who, digest, folder))
 
         def score(task: Task) -> Scored:
+            model.memory = self._memory(due, model, digest)
             rows = due.check.task or count(len(task.rows), "row")
             task.progress.note(f"{due.check.name}: scoring the {who} on {rows}")
             scored = metric.score(task, model)
@@ -157,6 +162,22 @@ class Evaluation:
 
             return GgufModel(base, None, *settings, file=folder / WHOLE_GGUF)
         return Local(replace(base, folder=folder, digest=digest), None, *settings)
+
+    def _memory(self, due: Measurement, model: Local, adapter: str | None) -> Memory:
+        """Answers are told apart by all that could change one. Each dataset has its own."""
+        from soupctl_reconcilers.llm.code import code_digest
+
+        if self.gate.replace or type(model) is not Local:
+            return model.memory
+        assert due.pool is not None
+        who = self.model.digest, adapter, model.base.tools and model.base.tools.plain()
+        code = code_digest(), migrations.METRIC_VERSION
+        how = self._pin.digest, code, model.scorer.device, model.scorer.precision
+        rows = due.check.dataset or list(self.gate.roles("holdout"))
+        # In a schema, the order of the keys counts.
+        key = digest_json([*who, *how, json.dumps(model.constraint), rows])
+        sources = [*(data.digest for data in due.pool.scored), *filter(None, [adapter])]
+        return Answers(Given, key, self.context, sources)
 
     def _build_of_the_baseline(self, due: Measurement) -> Build | None:
         versions, baseline = Versions(self.context.store), due.baseline
@@ -230,10 +251,10 @@ class Evaluation:
             if is_alike and migrations.version_of(known) >= migrations.oldest_usable(task):
                 return known
         task = replace(task, loads=loaded.watch(self.context))
-        is_llamacpp = type(model) is not Local
-        return self._record(
-            due, key, task, score(task), sources, {"device": "llama.cpp"} if is_llamacpp else {}
-        )
+        scored, further = score(task), {} if type(model) is Local else {"device": "llama.cpp"}
+        if isinstance(model.memory, Answers) and not (who and who == due.commonest):
+            further["answers"] = model.memory.key
+        return self._record(due, key, task, scored, sources, further)
 
     def _record(
         self,

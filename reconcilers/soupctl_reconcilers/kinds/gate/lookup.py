@@ -3,6 +3,7 @@
 import json
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError
@@ -79,9 +80,11 @@ def look_up(gate: Gate, check: Check, baseline: Baseline | None, context: Contex
     found = Measurement(check, file, compared, constraint)
     if (pool := Pool.of(gate, check, context.store)) is None:
         return found
-    for data in pool.scored:
-        if words := cannot_take(gate.known("model", ModelOutputs), data, context):
-            raise SoupError(f"its rows have {data.media}, and {words}", "score other rows")
+    for data, base in product(
+        pool.scored, [gate.known("model", ModelOutputs), rivals.base_of(gate, check)]
+    ):
+        if words := cannot_take(base, data, context):
+            raise SoupError(f"its rows have {data.media}, and {words}", "name a model that does")
     found = replace(
         found, pool=pool, sample=_of_a_task(gate, check, context), rival=rivals.key_of(gate, pool)
     )

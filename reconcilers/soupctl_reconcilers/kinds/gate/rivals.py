@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.endpoints import ModelRef
-from soupctl_crds.gate import GateSpec
+from soupctl_crds.gate import Check, GateSpec
 from soupctl_crds.identity import digest_json
 from soupctl_crds.rival import Rival
 from soupctl_reconcilers.answers import Answers, ask, inputs_of, responder
@@ -67,6 +67,12 @@ def key_of(gate: AnyResource, pool: Pool) -> str | None:
     return digest_json([who, rival.system, rival.examples, budget, shown]) if all(who) else None
 
 
+def base_of(gate: AnyResource, check: Check) -> ModelOutputs | None:
+    """Return that of its rival, unless that is an endpoint."""
+    rival = check.rival
+    return gate.known(f"{_roles(rival)}model", ModelOutputs) if rival and not rival.url else None
+
+
 def answers_key(gate: AnyResource, rival: Rival) -> str:
     return _who(rival, gate) or digest_json(None)
 
@@ -98,7 +104,7 @@ class Prompted(Responder):
     gate: AnyResource
     pool: Pool
     context: Context
-    kept: Answers
+    kept: Answers[Reply]
     examples: Sequence[Row]
     system: str | None
     used: dict[str, Reply] = field(default_factory=dict)
@@ -108,7 +114,7 @@ class Prompted(Responder):
     def of(cls, gate: AnyResource, pool: Pool, context: Context) -> "Prompted":
         rival = pool.check.rival
         assert rival is not None
-        kept = Answers(answers_key(gate, rival), context, sources(gate, pool))
+        kept = Answers(Reply, answers_key(gate, rival), context, sources(gate, pool))
         examples = _varied(_lowest(pool, context), rival.examples) if rival.examples else []
         if len(examples) < rival.examples:
             message = f"the rival is to be shown {count(rival.examples, 'training row')}"

@@ -162,6 +162,11 @@ class Encoder:
             if whole[: len(alone)] == alone
             else self._apart(alone, answer, whole)
         )
+        if not media and self.processor.placeholders and self.processor.placeholders & {*alone}:
+            raise UnusableRowError(
+                "the prompt has the model's placeholder for a medium, and no medium",
+                "give the row its image or clip, or take that token out of its text",
+            )
         asked = self.processor.ids(prompt, media) if media else np.array(alone, np.int32)
         return asked, np.array(rest, np.int32)
 

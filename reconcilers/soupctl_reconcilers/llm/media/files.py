@@ -21,6 +21,10 @@ def read_image(path: Path) -> Any:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
             if file.width * file.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
+            if getattr(file, "n_frames", 1) > 1 and file.format != "MPO":  # A phone's photo.
+                raise UnusableRowError("an image has several pages", "give each as a file")
+            if file.mode in ("I", "F"):
+                raise UnusableRowError("an image has 32 bits a pixel", "save it with 8 or 16")
             image = ImageOps.exif_transpose(file)
     except Image.DecompressionBombError:
         problem = f"an image is over the limit of {MOST_PIXELS // 10**6} megapixels"

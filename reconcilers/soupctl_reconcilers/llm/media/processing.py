@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from torch import Tensor
@@ -34,6 +34,13 @@ class Processor:
     @property
     def base(self) -> Base:
         return self._base()
+
+    @cached_property
+    def placeholders(self) -> set[int]:
+        if not any(self.base.folder.glob("*processor_config.json")):
+            return set()
+        tokens = (getattr(self._config, f"{each}_token_id", None) for each in get_args(Modality))
+        return {token for token in tokens if token is not None}
 
     def ids(self, prompt: str, media: Sequence[Medium]) -> Ids:
         return self._ids(prompt, tuple((each["type"], each["digest"]) for each in media))
