@@ -20,8 +20,6 @@ from soupctl_reconcilers.outputs import AdapterOutputs, Data, ModelOutputs
 from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.releases import builders
-from soupctl_reconcilers.responders.endpoint import Endpoint, EndpointError
-from soupctl_reconcilers.responders.local import Local
 from soupctl_reconcilers.responders.responder import Reply, Responder
 from soupctl_reconcilers.store.builds import ANSWERS
 from soupctl_reconcilers.store.store import BlobError
@@ -46,6 +44,9 @@ def inputs_of(ref: ModelRef, catalog: Catalog, at: FieldPath) -> dict[str, Addre
 
 def responder(ref: ModelRef, resource: AnyResource, context: Context, group: str = "") -> Responder:
     """Open the model, whose inputs have roles that begin with `group`."""
+    from soupctl_reconcilers.responders.endpoint import Endpoint
+    from soupctl_reconcilers.responders.local import Local
+
     if ref.url:
 
         def notify(words: str) -> None:
@@ -102,6 +103,8 @@ def ask(
     progress: Progress,
 ) -> Iterator[dict[str, Reply]]:
     """Yield the replies by the names of their prompts, as soon as some are ready."""
+    from soupctl_reconcilers.responders.endpoint import EndpointError
+
     names, done = list(prompts), 0
     try:
         for ready in model.replies(list(prompts.values()), max_tokens):

@@ -98,3 +98,13 @@ def test_a_misspelt_command_gets_a_suggestion_from_among_all_of_them():
 def test_the_program_itself_lists_its_commands_and_exits_cleanly():
     done = subprocess.run([sys.executable, "-m", "soupctl", "--help"], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_plan_with_nothing_to_do_imports_no_client_and_no_metric(applied):
+    applied.remove("release/router")
+    applied.edit("adapter/router", {"gates": None})
+    applied.remove("gate/quality")
+    applied.apply()
+    unneeded = ("responders", "scoring", "clients.buckets", "commands")
+    planned = applied.run_without([f"soupctl_reconcilers.{name}" for name in unneeded], "plan")
+    assert "No changes" in planned.out, planned.text

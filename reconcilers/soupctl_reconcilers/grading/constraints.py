@@ -6,7 +6,6 @@ from typing import Any
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.diagnostics import SoupError
-from soupctl_reconcilers.grading.json_answers import schema_test
 from soupctl_reconcilers.grading.workspace_files import read_text
 
 Constraint = dict[str, Any]
@@ -18,6 +17,8 @@ def constraint_of(spec: AdapterSpec, root: Path) -> Constraint | None:
         return None
     if not (name := spec.output.schema_file):
         return {"choices": list(spec.output.choices)}
+    from soupctl_reconcilers.grading.json_answers import schema_test
+
     try:
         schema_test(text := read_text(root, name), name)
     except SoupError as error:

@@ -6,16 +6,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from soupctl_crds.dataset import HUB, DatasetSpec, is_outside
 from soupctl_crds.diagnostics import SoupError, some
 from soupctl_crds.places import is_web
-from soupctl_reconcilers.clients.buckets.bucket import Bucket, Stored
 from soupctl_reconcilers.clients.hub import Repository, card_license, card_metadata
 from soupctl_reconcilers.disk.files import hash_file
 from soupctl_reconcilers.sources.dataset_card import split_patterns
 from soupctl_reconcilers.store.cache import Cache
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.clients.buckets.bucket import Bucket, Stored
 
 _FIELD = ("spec", "source")
 _NOT_DATA = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
@@ -111,6 +113,8 @@ class Resolver(NamedTuple):
 
     def _in_bucket(self, source: str) -> dict[str, Path]:
         scheme, _, name, pattern = source.split("/", 3)
+        from soupctl_reconcilers.clients.buckets.bucket import Bucket
+
         bucket = Bucket(f"{scheme}//{name}")
         if glob.has_magic(pattern):
             folder = re.split(r"[*?[]", pattern)[0].rpartition("/")[0]
@@ -122,7 +126,7 @@ class Resolver(NamedTuple):
         urls = {f"{bucket.url}/{key}": objects[key] for key in keys}
         return {url: self._object(bucket, item, url) for url, item in urls.items()}
 
-    def _object(self, bucket: Bucket, item: Stored, url: str) -> Path:
+    def _object(self, bucket: "Bucket", item: "Stored", url: str) -> Path:
         memo = ("bucket source", url, item.etag, item.size)
         if path := self._kept(self.cache.recall(*memo)):
             return path

@@ -2,7 +2,7 @@
 
 import pytest
 
-from soupctl_reconcilers.llm import code
+from soupctl_reconcilers.llm import code, machine
 from soupctl_reconcilers.llm.inference.scoring import Scorer
 from tests.support.exam import ACCURACY, EXAM, GATE, declare_rows, evidence, results, set_checks
 from tests.support.tiny import routing_rows
@@ -14,6 +14,7 @@ FIT = {"name": "fit", "metric": "loss", "dataset": "exam", "max": 20}
 @pytest.fixture
 def asked(skilled, monkeypatch):
     """Gives how many rows each call of the model has had, once the exam has been scored."""
+    monkeypatch.setattr(machine, "precision", lambda _: "fp32")  # In bf16, a batch can tip a tie.
     set_checks(skilled, ACCURACY | {"min": 0.5, "maxNewTokens": 4}, FIT)
     declare_rows(skilled, "exam", [{key: row[key] for key in MORE[0]} for row in EXAM])
     skilled.apply("--target", GATE)
@@ -34,7 +35,7 @@ def grow(workspace):
 
 def marks(workspace):
     return [
-        (row.get("output"), pytest.approx(row["score"], rel=0.02))
+        (row.get("output"), pytest.approx(row["score"], rel=1e-3))
         for check in results(workspace).values()
         for who in ("adapterScore", "baseScore")
         for row in evidence(workspace, check[who])[1]

@@ -31,7 +31,6 @@ from soupctl_reconcilers.contract.protocols import (
     Validating,
 )
 from soupctl_reconcilers.grading.constraints import constraint_of
-from soupctl_reconcilers.kinds.adapter.advice import advice
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.kinds.adapter.training import Training
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
@@ -106,6 +105,7 @@ class AdapterReconciler(
     def describe(self, resource: Adapter, facts: Any, context: Context) -> dict[str, Any]:
         from soupctl_reconcilers.formats.comparison import dead_layers
         from soupctl_reconcilers.formats.peft import read_adapter
+        from soupctl_reconcilers.kinds.adapter.advice import advice
 
         prior = resource.prior
         if not (prior and all(map(context.store.has, prior.outputs.files.values()))):

@@ -30,7 +30,6 @@ from soupctl_reconcilers.outputs import (
 from soupctl_reconcilers.outputs.adapter import LearntTools
 from soupctl_reconcilers.records import catalogue
 from soupctl_reconcilers.records.record import Row
-from soupctl_reconcilers.records.sample import Choice, choose
 from soupctl_reconcilers.records.snapshot import Tally, read_rows
 from soupctl_reconcilers.sources import loaded
 from soupctl_reconcilers.store.store import BlobError
@@ -38,6 +37,7 @@ from soupctl_reconcilers.store.store import BlobError
 if TYPE_CHECKING:
     from soupctl_reconcilers.kinds.adapter.estimates import Estimator
     from soupctl_reconcilers.llm.train.run import Trained, TrainingData
+    from soupctl_reconcilers.records.sample import Choice
 
 _CURVE_POINTS = 500
 _HOLDS = {
@@ -312,7 +312,9 @@ def rows_of(dataset: DatasetOutputs, context: Context, *, held_out: bool = False
     return read_rows(snapshot, dataset, "holdout" if held_out else "train")
 
 
-def _holdout(resource: Adapter, context: Context) -> Choice | None:
+def _holdout(resource: Adapter, context: Context) -> "Choice | None":
+    from soupctl_reconcilers.records.sample import choose
+
     datasets, most = datasets_of(resource), resource.spec.execution.validation_rows
     if not (most and any(dataset.holdout.rows for dataset in datasets)):
         return None

@@ -38,6 +38,7 @@ class Facts:
     to_ask: int | None = None
     scan: Scan | None = None
     """Of the rows that it has made before."""
+    findings = ()
 
 
 def node_for(address: Address, spec: DatasetSpec, catalog: Catalog) -> Node[DatasetSpec]:

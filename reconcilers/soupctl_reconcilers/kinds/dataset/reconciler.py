@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from soupctl_crds.adapter import AdapterSpec
 from soupctl_crds.address import Address
@@ -24,13 +24,15 @@ from soupctl_reconcilers.contract import (
     Work,
 )
 from soupctl_reconcilers.contract.protocols import Describing, Observing, Preflighting, Reviewing
-from soupctl_reconcilers.kinds.dataset import generated, prepared
 from soupctl_reconcilers.kinds.dataset.facts import LEARNER, Dataset, Facts, gather, is_learnt
 from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.store import media
 from soupctl_reconcilers.store.store import BlobError, Condition, Store
 
-AnyFacts = Facts | generated.Facts | prepared.Facts
+if TYPE_CHECKING:  # Most datasets are only read, and a plan should not wait for the other ways.
+    from soupctl_reconcilers.kinds.dataset import generated, prepared
+
+AnyFacts: TypeAlias = "Facts | generated.Facts | prepared.Facts"
 
 
 class DatasetReconciler(
@@ -44,6 +46,8 @@ class DatasetReconciler(
 
     def expand(self, address: Address, spec: DatasetSpec, catalog: Catalog) -> list[Node[Any]]:
         if spec.generate:
+            from soupctl_reconcilers.kinds.dataset import generated
+
             return [generated.node_for(address, spec, catalog)]
         learner = next(iter(catalog.referrers(address, AdapterSpec).values()), None)
         manifests = {LEARNER: learner} if learner else {}
@@ -53,9 +57,11 @@ class DatasetReconciler(
         return [Node(address, spec, manifests=manifests, persistence=Persistence.PINNED)]
 
     def resolve(self, resource: Dataset, context: Context) -> AnyFacts:
-        if resource.spec.prepare:
-            return prepared.gather(resource, context)
-        return (generated.gather if resource.spec.generate else gather)(resource, context)
+        if not (resource.spec.prepare or resource.spec.generate):
+            return gather(resource, context)
+        from soupctl_reconcilers.kinds.dataset import generated, prepared
+
+        return (prepared.gather if resource.spec.prepare else generated.gather)(resource, context)
 
     def identify(self, resource: Dataset, facts: AnyFacts) -> Mapping[str, str | None]:
         if not isinstance(facts, Facts):
@@ -63,7 +69,7 @@ class DatasetReconciler(
         return {"records": facts.outputs.digest if facts.outputs else None}
 
     def observe(self, resource: Dataset, facts: AnyFacts, context: Context) -> Iterable[Finding]:
-        yield from () if isinstance(facts, generated.Facts) else facts.findings
+        yield from facts.findings
         if (prior := resource.prior) and prior.here and context.purpose is Purpose.DRIFT:
             yield from _lost_media(resource.node.address, prior.outputs, context.store)
 
@@ -95,12 +101,14 @@ class DatasetReconciler(
         )
 
     def preflight(self, resource: Dataset, facts: AnyFacts, context: Context) -> None:
-        if isinstance(facts, prepared.Facts) and (
-            resource.repin or resource.replace or not facts.scan
-        ):
+        if resource.spec.prepare and (resource.repin or resource.replace or not facts.scan):
+            from soupctl_reconcilers.kinds.dataset import prepared
+
             prepared.preflight(resource)
 
     def build(self, resource: Dataset, facts: AnyFacts, context: Context) -> Built:
+        from soupctl_reconcilers.kinds.dataset import generated, prepared
+
         if isinstance(facts, generated.Facts):
             return generated.build(resource, facts, context)
         if isinstance(facts, prepared.Facts):
@@ -141,9 +149,11 @@ def _lost_media(address: Address, data: DatasetOutputs, store: Store) -> Iterato
 
 
 def _for_a_built_one(
-    resource: Dataset, facts: generated.Facts | prepared.Facts, identity: str | None
+    resource: Dataset, facts: "generated.Facts | prepared.Facts", identity: str | None
 ) -> Proposal:
     """Rows that were built before stand, but only while they meet the `checks` as they are now."""
+    from soupctl_reconcilers.kinds.dataset import generated, prepared
+
     if isinstance(facts, generated.Facts):
         proposal = generated.propose(resource, facts, identity)
     else:

@@ -11,7 +11,6 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json, short
 from soupctl_crds.model import ModelSpec
-from soupctl_reconcilers import migrations
 from soupctl_reconcilers.bases import contents
 from soupctl_reconcilers.bases.contents import Contents
 from soupctl_reconcilers.bases.model_files import model_folder, share_base
@@ -117,6 +116,8 @@ class ModelReconciler(
         stands = _pin(resource) and prior and prior.outputs == outputs and not lacks_template
         if stands and not resource.replace:
             return Proposal()
+        from soupctl_reconcilers import migrations
+
         summary = f"pin {outputs.brief()} as {short(outputs.digest)}"
         if prior and migrations.were_read_as_text(
             prior.spec.template_args, resource.spec.template_args
