@@ -91,7 +91,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= plan apply drift growth datasets training generation offload commands gguf images
+BENCHMARKS ?= plan apply drift growth datasets training generation offload commands gguf images regate
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
 

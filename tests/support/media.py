@@ -6,6 +6,7 @@ The task: each picture is of one colour, with a little noise, and the colour dec
 import io
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.support.tiny import QUEUES, tiny_tokenizer
@@ -125,6 +126,8 @@ def write_tiny_multimodal(folder, family="idefics3"):
 
     from soupctl_reconcilers.llm.boundary import quiet
 
+    if family == "idefics3" and getattr(transformers.Idefics3ImageProcessorPil, "is_dummy", False):
+        pytest.skip("this version of transformers needs torchvision for Idefics3")
     with quiet(), torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         config, processor = FAMILIES[family](transformers)
