@@ -66,7 +66,7 @@ def _accept(
         raise BadDataError(f"{step.address}: {'; '.join(map(str, step.proposal.refusals))}")
     context.store.initialise()
     is_a_build = step.resource.node.is_reusable
-    invocation = Invocation(*planner.workspace.origin(step.address)) if is_a_build else None
+    invocation = Invocation(*planner.workspace.origin(step.resource)) if is_a_build else None
     entry = recording.record(step, _build(step, planner, listener, invocation), invocation, context)
     old = step.locked.entry if step.locked else None
     if old and (old.identity, old.outputs) == (entry.identity, entry.outputs):

@@ -8,9 +8,11 @@ import pytest
 
 from tests.kinds.release.test_release import private_half
 from tests.support.channels import PROD, pin, pull, release_anew
+from tests.support.exam import set_checks
 from tests.support.forge.actions import GiteaRunner
 from tests.support.forge.gitea import until
 from tests.support.forge.repository import SOURCE
+from tests.support.media import picture, write_pictures, write_tiny_multimodal
 from tests.support.releases import RELEASE, details, problems, verify
 
 on_github = pytest.mark.parametrize("forge", ["github"], indirect=True)
@@ -167,6 +169,24 @@ def test_an_approval_covers_no_later_pin_of_data_outside_git(project, forge, tmp
     project.ok("lock", "--update", "dataset/tickets", "--reason", "More rows.")
     project.push()
     assert "then changed what it is made from" in details(applied(project, 4), "blocked")
+
+
+@on_github
+def test_an_approval_covers_no_image_that_is_swapped_afterwards(project, forge):
+    write_tiny_multimodal(project / "models/seeing", "llava")
+    write_pictures(project, 60)
+    project.declare("model/tiny", {"source": "models/seeing"})
+    project.declare("dataset/tickets", {"source": "data/scans.csv", "holdout": {"share": 0.3}})
+    set_checks(project, {"name": "fit", "metric": "loss", "max": 20})
+    project.edit("channel/prod", {"after": None})
+    require(project, approvals=1)
+    release_anew(project, "2.0.0", 2)
+    pin(project, "2.0.0")
+    merge_approved(project, "proposal")
+    project.write("data/scans/3.png", picture(300)[0])
+    project.push()
+    assert "then changed what it is made from" in details(applied(project, 4), "blocked")
+    assert pointer(project).json["version"] == "1.0.0"
 
 
 @on_github

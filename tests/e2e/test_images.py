@@ -140,6 +140,21 @@ def test_a_command_is_not_given_a_table_that_has_the_held_out_answers(seeing):
     assert "copy.csv" in seeing.apply(expect=1).err
 
 
+def test_an_image_that_is_not_committed_makes_the_tree_dirty_and_stays_out_of_the_patch(seeing):
+    seeing.edit(RELEASE, {"requireCleanTree": True})
+    seeing.commit()
+    seeing.write("screenshot.png", picture(500)[0])
+    assert seeing.run("plan").code == 0
+    seeing.write("data/scans/3.png", picture(300)[0])
+    assert "`requireCleanTree`" in seeing.run("plan").text
+    seeing.edit(RELEASE, {"requireCleanTree": None})
+    seeing.edit(ROUTER, {"train.maxSteps": 1})
+    seeing.apply("--target", ROUTER)
+    build = json.loads(seeing.blob(seeing.entries[ROUTER]["build"]["record"]).read_text())
+    patch = seeing.blob(build["provenance"]["origin"]["patch"]).read_bytes()
+    assert (b"scans/3.png" in patch, b"GIT binary patch" in patch) == (True, False)
+
+
 def test_a_misspelt_setting_of_the_processor_is_refused_before_training(seeing):
     seeing.edit("model/tiny", {"processorArgs": {"do_image_spliting": False}})
     assert "`do_image_splitting`" in seeing.apply(expect=1).err

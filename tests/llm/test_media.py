@@ -232,5 +232,7 @@ def test_a_clip_is_heard_alike_in_stereo_and_at_another_rate_and_is_never_cut(tm
 
     other = samples(tone(440, rate=44100, channels=2, kind="FLAC"))
     assert abs(other - samples(tone(440)))[100:-100].max() < 1e-3
+    with pytest.raises(UnusableRowError, match="cut short"):
+        samples((whole := tone(440, 1, kind="MP3"))[: len(whole) // 2])
     with pytest.raises(UnusableRowError, match="longer than the 1 s"):
         samples(tone(440, 1.5), most=16000)

@@ -188,3 +188,6 @@ def _require(modality: Modality, start: bytes, size: int, what: str) -> None:
     if (found := format_of(start)) is None or found.modality != modality:
         remedy = f"save it as one of {some(formats(modality), 6)}"
         raise ReadError(f"{what} is no {NOUNS[modality]} that can be read", remedy)
+    # A recorder that streams declares more than any file could hold, and decoders pass over both.
+    if start.startswith(b"RIFF") and size < int.from_bytes(start[4:8], "little") <= LARGEST:
+        raise ReadError(f"{what} is cut short", "copy it again")

@@ -150,7 +150,7 @@ class Run:
                     if computes:
                         self._emit(events.Noted(step.address, "checking its inputs"))
                     if step.resource.node.is_reusable:
-                        self._origins[step.address] = self._workspace.origin(step.address)
+                        self._origins[step.address] = self._workspace.origin(step.resource)
                     job = self._job("preflight", step)
                     is_made_here = step.work.makes and not (
                         computes and job.context.site is Site.CLIENT

@@ -100,6 +100,10 @@ class Checkout:
                 if not any(part.startswith(".") or part == "__pycache__" for part in unnamed):
                     yield name, listing is not edited
 
+    def uncommitted(self) -> Iterator[str]:
+        """Yield each file that is not as HEAD has it, even one that git ignores."""
+        return (name for name, _ in self._changed({"."})) if self.find("HEAD") else iter(())
+
     def tips(self) -> list[str]:
         """The commit of every branch, tag and stash, here and on remotes, and of HEAD.
 

@@ -3,9 +3,10 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,9 @@ from soupctl.engine.config.graph import Graph, acyclic, expand
 from soupctl.engine.config.manifests import Manifests
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import Diagnostic, SoupError
-from soupctl_reconcilers.contract import Context, Node, Purpose, Site
+from soupctl_reconcilers.contract import AnyResource, Context, Node, Purpose, Site
 from soupctl_reconcilers.events import Progress
+from soupctl_reconcilers.outputs import DatasetOutputs, Outputs
 from soupctl_reconcilers.outputs.release import Signer
 from soupctl_reconcilers.releases.signing import signers
 from soupctl_reconcilers.store.cache import Cache
@@ -23,6 +25,8 @@ from soupctl_reconcilers.store.store import Store, open_store
 if TYPE_CHECKING:
     from soupctl.engine.config.git import Checkout
     from soupctl_reconcilers.store.builds import Origin
+
+_MEDIA_IN_A_PATCH = 100
 
 
 @dataclass(frozen=True)
@@ -71,15 +75,34 @@ class Workspace:
             self.manifests.place(d, address) for d in SoupError.from_any(error).diagnostics
         )
 
-    def origin(self, address: Address) -> tuple["Origin", bytes]:
+    def origin(self, resource: AnyResource) -> tuple["Origin", bytes]:
         """The git state of the manifests and the data that a build of this resource uses."""
-        files, raw = set[str](), set[str]()
-        for used in self.graph.with_inputs([address]):
+        known = {each.address: each.outputs for each in resource.upstream.values()}
+        raw = set(islice(self.media_among(self.checkout.uncommitted, known), _MEDIA_IN_A_PATCH))
+        files = set(raw)
+        for used in self.graph.with_inputs([resource.node.address]):
             files.update((spec := self.graph.nodes[used].spec).committed_files())
             raw.update(spec.raw_files())
             if position := self.manifests.valid[used.manifest].position:
                 files.add(position.source.name)
         return self.checkout.origin(files, raw)
+
+    def media_among(
+        self, files: Callable[[], Iterable[str]], known: Mapping[Address, Outputs | None]
+    ) -> Iterator[str]:
+        """Yield those that are media of these datasets, unless a pin accounts for them."""
+        from soupctl_reconcilers.records.media import modality_by_name
+        from soupctl_reconcilers.store.media import listed
+
+        datasets = [
+            data
+            for address, data in known.items()
+            if isinstance(data, DatasetOutputs) and data.media
+            if self.expanded[address].spec.committed_files()
+        ]
+        if datasets and (names := list(filter(modality_by_name, files()))):
+            used = {digest for data in datasets for digest in listed(data, self.store)}
+            yield from (n for n in names if self.cache.digest_if_file(self.root / n) in used)
 
     @cached_property
     def checkout(self) -> "Checkout":

@@ -37,7 +37,7 @@ class Planner:
     ) -> None:
         self.workspace, self.lock, self.scope = workspace, lock, scope
         context = replace(
-            workspace.context(purpose), validating=validating, reviews=GitReviews(workspace)
+            workspace.context(purpose), validating=validating, reviews=GitReviews(workspace, lock)
         )
         context.store.reach()
         self.stamps = Stamps(workspace, context.store, is_tip=is_tip)

@@ -16,7 +16,7 @@ from soupctl_reconcilers.releases import builders
 
 def enforce(step: Step, workspace: Workspace, context: Context, *, clean_only: bool) -> Step:
     refusals = list(_refusals(step, context))
-    if clean_only and step.work.makes and not workspace.origin(step.address)[0].clean:
+    if clean_only and step.work.makes and not workspace.origin(step.resource)[0].clean:
         detail = "its release has `requireCleanTree`: commit its manifests and data"
         refusals.append(Refusal(Code.DIRTY_TREE, detail))
     return step.refused(*step.proposal.refusals, *refusals) if refusals else step

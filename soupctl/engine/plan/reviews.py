@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from soupctl.engine.config.workspace import Workspace
 from soupctl.engine.state import lockfile
-from soupctl.engine.state.lockfile import Entries, Lock
+from soupctl.engine.state.lockfile import Entries, Lock, recorded
 from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.manifest import ResourceSpec
 from soupctl_reconcilers.contract import Node
 from soupctl_reconcilers.contract.reviews import Review
+from soupctl_reconcilers.outputs import DatasetOutputs
 from soupctl_reconcilers.outputs.channel import Approval
 
 if TYPE_CHECKING:
@@ -22,11 +23,11 @@ if TYPE_CHECKING:
 class GitReviews:
     """A fleet moves in few commits, so each is read and asked about once."""
 
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
+    def __init__(self, workspace: Workspace, lock: Lock) -> None:
+        self._workspace, self._lock = workspace, lock
         self._trees: dict[str, str] = {}
         self._past: dict[str, Workspace] = {}
-        self._locks: dict[str | None, Entries] = {}
+        self._locks: dict[str, Entries] = {}
         self._merged: dict[str, list[Merged]] = {}
         self._reviews: dict[str, Review] = {}
         self._failure: SoupError | None = None
@@ -39,10 +40,17 @@ class GitReviews:
         if not (head := checkout.find("HEAD")) or asked_in(self._at(head)) != wanted:
             return [Review(None, is_proposed=True)]
         recipe, later = partial(_recipe, address, role), list[Review]()
-        if (now := recipe(self._workspace)) and (
+        now, entries = recipe(self._workspace), self._lock.entries
+        data = recorded({each: entries[each] for each in now if each in entries}, DatasetOutputs)
+
+        def has_media(files: Callable[[], Iterable[str]]) -> bool:
+            return any(self._workspace.media_among(files, data))
+
+        if now and (
             now != recipe(self._at(head))
             or checkout.origin(_files(now))[0].dirty
-            or _repins(now, self._entries(head), self._entries(None))
+            or has_media(checkout.uncommitted)
+            or _repins(now, self._entries(head), entries)
         ):
             later.append(Review(None, is_proposed=True))
 
@@ -53,6 +61,7 @@ class GitReviews:
                 and (
                     made != recipe(self._at(old))
                     or checkout.differ_in(old, new, _files(made))
+                    or has_media(partial(checkout.changed_between, old, new))
                     or (
                         checkout.differ_in(old, new, [lockfile.NAME])
                         and _repins(made, self._entries(old), self._entries(new))
@@ -78,14 +87,12 @@ class GitReviews:
         self._workspace.checkout.deepen()
         return self._workspace.checkout.parents()
 
-    def _entries(self, commit: str | None) -> Entries:
-        """Return the lock of that commit, or of the working tree. One that is damaged is empty."""
+    def _entries(self, commit: str) -> Entries:
+        """Return the lock of that commit. One that is damaged is empty."""
         if commit not in self._locks:
             self._locks[commit] = {}
             with suppress(SoupError):
-                if commit is None:
-                    self._locks[commit] = Lock.read(self._workspace.root).entries
-                elif data := self._workspace.checkout.file_at(commit, lockfile.NAME):
+                if data := self._workspace.checkout.file_at(commit, lockfile.NAME):
                     self._locks[commit] = lockfile.parse(data)
         return self._locks[commit]
 

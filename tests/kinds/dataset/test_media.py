@@ -220,3 +220,12 @@ def test_an_image_that_comes_back_after_a_purge_is_watched_again(scans):
     scans.apply()
     scans.blob(digest_bytes(picture(3)[0])).unlink()
     assert "1 of its media are gone" in scans.drift().text
+
+
+def test_a_wav_that_was_cut_short_is_refused_and_one_that_was_streamed_is_not(workspace):
+    clip = tone(440)
+    write_rows(workspace, "data/a.jsonl", [chat("Who?", "Me.", audio="call.wav")])
+    workspace.write("data/call.wav", b"RIFF\xff\xff\xff\xff" + clip[8:])
+    digest(workspace, "data/a.jsonl")
+    workspace.write("data/call.wav", clip[: len(clip) // 2])
+    assert "`call.wav` is cut short" in workspace.run("plan").err

@@ -49,6 +49,8 @@ def read_clip(path: Path, rate: int, most_samples: int | None) -> NDArray[np.flo
                 problem = f"a clip is longer than the {longest:g} s that the model hears"
                 raise UnusableRowError(problem, "cut it into shorter ones")
             samples, own = file.read(dtype="float32", always_2d=True), file.samplerate
+            if len(samples) < 0.98 * file.frames:  # An MP3 may only estimate its length.
+                raise UnusableRowError("a clip is cut short", "copy it again")
     except soundfile.SoundFileError:
         raise UnusableRowError("a clip is damaged", "save it again") from None
     if not len(samples):
