@@ -108,6 +108,10 @@ class Gitea:
     def remote_of(self, user):
         return f"{self.url}/{self.name}.git".replace("://", f"://{user}:{self.tokens[user]}@")
 
+    def wait_for_first_push(self):
+        """For a second or two it still takes the repository for empty, and has no pull requests."""
+        until(lambda: self._call("acme", "GET", "pulls", may_fail=True).is_success)
+
     def protect_main(self, **rules):
         self._call("acme", "POST", "branch_protections", {"rule_name": "main", **rules})
 

@@ -29,6 +29,8 @@ class Project(Repository):
             self.git("init", "--bare", "--initial-branch=main", self.remote)
         self.git("remote", "add", "origin", self.remote)
         self.git("push", "origin", "main")
+        if isinstance(forge, Gitea):
+            forge.wait_for_first_push()
 
     def protect_main(self):
         self.forge.protect_main() if isinstance(self.forge, Gitea) else super().protect_main()
