@@ -95,7 +95,7 @@ BENCHMARKS ?= plan apply drift growth datasets training generation offload comma
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
 
-# Every chat template that trl ships, and each architecture; rewrites docs/models.md's tables.
+# Every chat template that trl ships, and each architecture; rewrites docs/reference/model.md's tables.
 models: install
 	$(BIN)/python -m tests.sweeps.models
 

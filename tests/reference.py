@@ -107,8 +107,8 @@ def _spelling(parameter):
 
 
 PAGES = {
-    REPOSITORY / "docs/manifests.md": manifests,
-    REPOSITORY / "docs/commands.md": commands,
+    REPOSITORY / "docs/reference/manifests.md": manifests,
+    REPOSITORY / "docs/reference/commands.md": commands,
     SCHEMA_FOLDER / "manifest.schema.json": lambda: json_schema() + "\n",
     SCHEMA_FOLDER / "verification-policy.schema.json": lambda: policy_schema() + "\n",
     **{

@@ -1,4 +1,4 @@
-"""Prints the error rates that docs/gates.md and docs/monitor.md give."""
+"""Prints the error rates that docs/reference/gate.md and docs/reference/monitor.md give."""
 
 import csv
 import os

@@ -4,8 +4,8 @@
 
 Each case is a workspace of its own, applied by the command line. The peak is the largest resident
 size of any of its processes. It needs Linux, and downloads the models. With no case named, it runs
-the first four, which docs/devices.md records. `architectures` names all those of docs/models.md,
-which have random weights.
+the first four, which docs/reference/devices.md records. `architectures` names all those of
+docs/reference/model.md, which have random weights.
 """
 
 import json

@@ -49,7 +49,7 @@ def test_the_policy_schema_accepts_the_manuals_policy_and_rejects_mistakes():
     schema = cli("schema", "--policy").json
     Draft7Validator.check_schema(schema)
     validator = Draft7Validator(schema)
-    manual = (REPOSITORY / "docs/releases.md").read_text(encoding="utf-8")
+    manual = (REPOSITORY / "docs/reference/release.md").read_text(encoding="utf-8")
     [policy] = documents(re.search(r"```yaml\n(signers:.*?)```", manual, re.DOTALL)[1])
     validator.validate(policy)
     for mistake in ({}, {"signer": []}, {"signers": []}, policy | {"source": {"clean": "very"}}):

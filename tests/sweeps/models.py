@@ -1,6 +1,7 @@
 """Takes every template and architecture through train, gate, release and a load in stock peft.
 
-`make models` runs this, and rewrites the tables in docs/models.md. Names as arguments choose some.
+`make models` runs this, and rewrites the tables in docs/reference/model.md.
+Names as arguments choose some.
 """
 
 import json
@@ -20,7 +21,7 @@ from tests.support.harness import REPOSITORY, ROUTER, Workspace
 from tests.support.tiny import routing_rows
 from tests.sweeps import zoo
 
-PAGE = REPOSITORY / "docs/models.md"
+PAGE = REPOSITORY / "docs/reference/model.md"
 ASKED = {"role": "user", "content": "where is my parcel"}
 _TYPES = {"city": {"type": "string"}, "days": {"type": "integer"}}
 TRACK = {
