@@ -50,7 +50,9 @@ def test_the_policy_schema_accepts_the_manuals_policy_and_rejects_mistakes():
     Draft7Validator.check_schema(schema)
     validator = Draft7Validator(schema)
     manual = (REPOSITORY / "docs/reference/release.md").read_text(encoding="utf-8")
-    [policy] = documents(re.search(r"```yaml\n(signers:.*?)```", manual, re.DOTALL)[1])
+    [policy] = documents(
+        re.search(r"```yaml\n# policy.yaml\n(signers:.*?)```", manual, re.DOTALL)[1]
+    )
     validator.validate(policy)
     for mistake in ({}, {"signer": []}, {"signers": []}, policy | {"source": {"clean": "very"}}):
         assert not validator.is_valid(mistake)
