@@ -109,11 +109,19 @@ class Checks(Schema):
     min_characters: int | None = policy("The shortest row, over all its turns.", None, ge=1)
     max_characters: int | None = policy("The longest row, over all its turns.", None, ge=1)
     max_empty_answers: int | None = policy(
-        "How many rows may have a blank answer. Omitted: nothing trains on one.", None, ge=0
+        "How many rows may have a blank answer that calls no tool, apart from rejected and "
+        "undesirable ones. Omitted: nothing trains on one.",
+        None,
+        ge=0,
     )
-    max_duplicates: int | None = policy("How many rows may repeat an earlier one.", None, ge=0)
+    max_duplicates: int | None = policy(
+        "How many rows may repeat an earlier one exactly, kept columns aside.", None, ge=0
+    )
     max_refusals: int | None = policy(
-        "How many rows may have an answer that opens with a refusal.", None, ge=0
+        "How many rows may have an answer that opens with a refusal, apart from rejected and "
+        "undesirable ones.",
+        None,
+        ge=0,
     )
     forbid: OneOrMore[Sensitive] | None = policy(
         "Personal data and secrets that no row may hold. Omitted: nothing trains on `apiKey` or "
@@ -136,7 +144,7 @@ class DatasetSpec(ResourceSpec):
 
     source: OneOrMore[Annotated[Place, AfterValidator(_source)]] = content(
         "A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `https://HOST/PATH`, a key in "
-        f"{IN_A_BUCKET}, or a list of them.",
+        f"{IN_A_BUCKET}, or a list of them. A file that is named twice is read once.",
         (),
     )
     generate: Generate | None = meaning("In place of `source`: a teacher's answers.", None)
@@ -169,24 +177,31 @@ class DatasetSpec(ResourceSpec):
     columns: Columns | None = content("Only where the layout is not recognised.", None)
     prompt_template: OneOrMore[Template] = content(
         "The user's turn from several columns, each written as `{NAME}`. Of a list, a row takes "
-        "the first whose columns it has filled in, or else the last.",
+        "the first whose columns it has filled in, or else the last. Write `{{` and `}}` for "
+        "braces. A list in a cell is written as JSON.",
         (),
     )
     where: dict[str, Condition] = content(
         "Keeps the rows whose every column here has a value, one of a list of values, or one that "
-        "meets `min`, `max` and `not`.",
+        "meets `min`, `max` and `not`. Case counts, but `TRUE` equals `true` and `4.0` equals `4`. "
+        "Bounds are numbers or `yyyy-mm-dd` dates, are inclusive, and leave out empty cells.",
         dict,
     )
     take: Amount | None = content(
-        "A stable sample of this many rows, or of a share such as `20%`, after `where`.", None
+        "A stable sample of this many rows, or of a share such as `20%`, after `where`. It keeps "
+        "the lowest hashes in their own order, so a larger sample contains every smaller one.",
+        None,
     )
     replace: dict[str, Annotated[dict[str, str], Field(min_length=1)]] = content(
         "For a column, what to read in place of each of these values, as in "
-        "`{queue: {Billing: billing}}`.",
+        "`{queue: {Billing: billing}}`. It matches whole cells, and comes before `where`.",
         dict,
     )
     drop: OneOrMore[Droppable] = meaning(
-        "Rows with such an answer are left out and counted.", (), unordered=True
+        "Rows with such an answer are left out and counted. On labelled answers, `disliked` keeps "
+        "the good ones as plain conversations.",
+        (),
+        unordered=True,
     )
     redact: OneOrMore[Sensitive] = meaning(
         "What to replace with placeholders such as `[EMAIL]`.", (), unordered=True

@@ -65,7 +65,10 @@ class Judge(Schema):
         "The environment variable that holds the key. Omitted: no key is sent.", None
     )
     retries: int = provenance(
-        "How often to try again after a broken connection, a 429 or a 5xx.", 4, ge=0, le=10
+        "How often to try again after a broken connection, or a 408, 429, 500, 502 to 504 or 529.",
+        4,
+        ge=0,
+        le=10,
     )
 
 
@@ -76,17 +79,25 @@ class Check(Schema):
         "dataset", "Scores its rows. Omitted: the holdout of the adapter's own dataset.", None
     )
     split: Literal["all", "holdout"] = content("Which rows of that `dataset` are scored.", "all")
-    max_rows: int | None = meaning("Scores a stable sample of this size.", None, ge=1, le=10**12)
+    max_rows: int | None = meaning(
+        "Scores a sample of this size, chosen by a hash of the prompt, so a larger sample contains "
+        "every smaller one.",
+        None,
+        ge=1,
+        le=10**12,
+    )
     max_new_tokens: int | None = meaning(
-        "Where generation is cut off. Omitted: a little past the longest expected answer, and "
-        "no sooner than 256 for a metric that allows other wording.",
+        "Where generation is cut off. Omitted: 8 tokens past the longest expected answer, and at "
+        "least 256 for all metrics but `exactMatch`, `classification` and `memorization`.",
         None,
         ge=1,
         le=10**8,
     )
 
     ignore: OneOrMore[Ignorable] = meaning(
-        "For `exactMatch`, `classification` and `contains`. Outer white space never counts.",
+        "For `exactMatch`, `classification` and `contains`. Outer white space and Unicode form "
+        "never count. Articles are the English ones. Punctuation includes `_` and `-`, but a "
+        "number keeps its sign and the marks between its digits.",
         (),
         unordered=True,
     )

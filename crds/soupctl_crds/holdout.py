@@ -18,12 +18,14 @@ class Holdout(Schema):
         lt=1,
     )
     group_by: str | None = content(
-        "A column, such as a customer's id. Rows with the same value are on the same side.",
+        "A column, such as a customer's id. Rows with the same value are on the same side. A row "
+        "with no value stands alone.",
         None,
         min_length=1,
     )
     stratify_by: str | None = content(
-        "A column, such as the label. Each of its values is held out in about that share.",
+        "A column, such as the label. Each of its values is held out in about that share, and at "
+        "least once unless it has a single row or group.",
         None,
         min_length=1,
     )

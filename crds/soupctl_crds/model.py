@@ -56,14 +56,17 @@ class ModelSpec(ResourceSpec, Located):
     )
     template_args: dict[str, FreeForm] = meaning(
         "Variables for the chat template, as in `{enable_thinking: false}`. Booleans and numbers "
-        "keep their types, unless they are in quotes.",
+        "keep their types, unless they are in quotes. A bare `yes`, `no`, `on` or `off` is "
+        "refused, and so is a name that the template never reads.",
         dict,
     )
     processor_args: dict[str, FreeForm] = meaning(
         "Settings for the processor of images or audio, as in `{do_image_splitting: false}`.", dict
     )
     stop_tokens: OneOrMore[str] = meaning(
-        "Tokens that end an answer, beside those that the model's config lists.", (), unordered=True
+        "Single tokens that end an answer, beside those that the model's config lists.",
+        (),
+        unordered=True,
     )
     trust_remote_code: bool = meaning(
         "Allow the Python files that come with the model to run. They join its digest.", False

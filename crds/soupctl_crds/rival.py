@@ -14,7 +14,11 @@ class Reflector(ModelRef):
 
 class Optimize(Schema):
     budget: int = meaning(
-        "The most requests that the search makes, the reflector's included.", 300, ge=30, le=10**6
+        "The most requests that the search makes, including the reflector's but not a judge's. "
+        "Prompts are ranked on a sixth as many rows, up to 100.",
+        300,
+        ge=30,
+        le=10**6,
     )
     reflector: Reflector | None = meaning(
         "Who reads the mistakes and writes new prompts. Omitted: the rival itself.", None
@@ -32,11 +36,20 @@ class Rival(ModelRef):
     system: str | None = private(
         meaning("Its own system prompt, in place of the rows'.", None, min_length=1)
     )
-    examples: int = meaning("How many training rows it is shown as examples.", 0, ge=0, le=1000)
+    examples: int = meaning(
+        "How many training rows it is shown as earlier turns. Each answer gets one before any gets "
+        "a second, so four show each of four labels.",
+        0,
+        ge=0,
+        le=1000,
+    )
     optimize: Optimize | None = meaning(
         "Search for its best system prompt, on training rows. Needs the extra `optimize`.", None
     )
-    prices: Prices | None = policy("With `url`: gives its cost for a thousand requests.", None)
+    prices: Prices | None = policy(
+        "With `url`: gives its cost for a thousand requests, with no discount for cached prompts.",
+        None,
+    )
 
     @property
     def reflector(self) -> Reflector | None:

@@ -42,7 +42,7 @@ spec:
                     description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               source:
-                description: A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `https://HOST/PATH`, a key in `s3://`, `gs://` or `az://`, or a list of them.
+                description: A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `https://HOST/PATH`, a key in `s3://`, `gs://` or `az://`, or a list of them. A file that is named twice is read once.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -684,7 +684,7 @@ spec:
                     minItems: 1
                     maxItems: 0
               promptTemplate:
-                description: The user's turn from several columns, each written as `{NAME}`. Of a list, a row takes the first whose columns it has filled in, or else the last.
+                description: The user's turn from several columns, each written as `{NAME}`. Of a list, a row takes the first whose columns it has filled in, or else the last. Write `{{` and `}}` for braces. A list in a cell is written as JSON.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -695,19 +695,19 @@ spec:
                   minItems: 1
                   maxItems: 0
               where:
-                description: Keeps the rows whose every column here has a value, one of a list of values, or one that meets `min`, `max` and `not`.
+                description: Keeps the rows whose every column here has a value, one of a list of values, or one that meets `min`, `max` and `not`. Case counts, but `TRUE` equals `true` and `4.0` equals `4`. Bounds are numbers or `yyyy-mm-dd` dates, are inclusive, and leave out empty cells.
                 type: object
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
               take:
-                description: A stable sample of this many rows, or of a share such as `20%`, after `where`.
+                description: A stable sample of this many rows, or of a share such as `20%`, after `where`. It keeps the lowest hashes in their own order, so a larger sample contains every smaller one.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
                 minItems: 1
                 maxItems: 0
               replace:
-                description: 'For a column, what to read in place of each of these values, as in `{queue: {Billing: billing}}`.'
+                description: 'For a column, what to read in place of each of these values, as in `{queue: {Billing: billing}}`. It matches whole cells, and comes before `where`.'
                 type: object
                 additionalProperties:
                   type: object
@@ -719,7 +719,7 @@ spec:
                     minItems: 1
                     maxItems: 0
               drop:
-                description: Rows with such an answer are left out and counted.
+                description: Rows with such an answer are left out and counted. On labelled answers, `disliked` keeps the good ones as plain conversations.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -863,7 +863,7 @@ spec:
                     maximum: 1
                     exclusiveMaximum: true
                   groupBy:
-                    description: A column, such as a customer's id. Rows with the same value are on the same side.
+                    description: A column, such as a customer's id. Rows with the same value are on the same side. A row with no value stands alone.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0
@@ -871,7 +871,7 @@ spec:
                     maxItems: 0
                     minLength: 1
                   stratifyBy:
-                    description: A column, such as the label. Each of its values is held out in about that share.
+                    description: A column, such as the label. Each of its values is held out in about that share, and at least once unless it has a single row or group.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0
@@ -914,15 +914,15 @@ spec:
                     type: integer
                     minimum: 1
                   maxEmptyAnswers:
-                    description: 'How many rows may have a blank answer. Omitted: nothing trains on one.'
+                    description: 'How many rows may have a blank answer that calls no tool, apart from rejected and undesirable ones. Omitted: nothing trains on one.'
                     type: integer
                     minimum: 0
                   maxDuplicates:
-                    description: How many rows may repeat an earlier one.
+                    description: How many rows may repeat an earlier one exactly, kept columns aside.
                     type: integer
                     minimum: 0
                   maxRefusals:
-                    description: How many rows may have an answer that opens with a refusal.
+                    description: How many rows may have an answer that opens with a refusal, apart from rejected and undesirable ones.
                     type: integer
                     minimum: 0
                   forbid:

@@ -106,17 +106,17 @@ spec:
                       - all
                       - holdout
                     maxRows:
-                      description: Scores a stable sample of this size.
+                      description: Scores a sample of this size, chosen by a hash of the prompt, so a larger sample contains every smaller one.
                       type: integer
                       minimum: 1
                       maximum: 1000000000000
                     maxNewTokens:
-                      description: 'Where generation is cut off. Omitted: a little past the longest expected answer, and no sooner than 256 for a metric that allows other wording.'
+                      description: 'Where generation is cut off. Omitted: 8 tokens past the longest expected answer, and at least 256 for all metrics but `exactMatch`, `classification` and `memorization`.'
                       type: integer
                       minimum: 1
                       maximum: 100000000
                     ignore:
-                      description: For `exactMatch`, `classification` and `contains`. Outer white space never counts.
+                      description: For `exactMatch`, `classification` and `contains`. Outer white space and Unicode form never count. Articles are the English ones. Punctuation includes `_` and `-`, but a number keeps its sign and the marks between its digits.
                       x-kubernetes-preserve-unknown-fields: true
                       minProperties: 1
                       maxProperties: 0
@@ -211,7 +211,7 @@ spec:
                           minItems: 1
                           maxItems: 0
                         retries:
-                          description: 'How often to try again after a broken connection, a 429 or a 5xx. Default: `4`.'
+                          description: 'How often to try again after a broken connection, or a 408, 429, 500, 502 to 504 or 529. Default: `4`.'
                           type: integer
                           minimum: 0
                           maximum: 10
@@ -296,7 +296,7 @@ spec:
                           maxItems: 0
                           minLength: 1
                         examples:
-                          description: 'How many training rows it is shown as examples. Default: `0`.'
+                          description: 'How many training rows it is shown as earlier turns. Each answer gets one before any gets a second, so four show each of four labels. Default: `0`.'
                           type: integer
                           minimum: 0
                           maximum: 1000
@@ -305,7 +305,7 @@ spec:
                           type: object
                           properties:
                             budget:
-                              description: "The most requests that the search makes, the reflector's included. Default: `300`."
+                              description: "The most requests that the search makes, including the reflector's but not a judge's. Prompts are ranked on a sixth as many rows, up to 100. Default: `300`."
                               type: integer
                               minimum: 30
                               maximum: 1000000
@@ -344,7 +344,7 @@ spec:
                                   minItems: 1
                                   maxItems: 0
                         prices:
-                          description: 'With `url`: gives its cost for a thousand requests.'
+                          description: 'With `url`: gives its cost for a thousand requests, with no discount for cached prompts.'
                           type: object
                           required:
                           - input

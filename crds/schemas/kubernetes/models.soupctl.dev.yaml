@@ -68,7 +68,7 @@ spec:
                 minItems: 1
                 maxItems: 0
               templateArgs:
-                description: 'Variables for the chat template, as in `{enable_thinking: false}`. Booleans and numbers keep their types, unless they are in quotes.'
+                description: 'Variables for the chat template, as in `{enable_thinking: false}`. Booleans and numbers keep their types, unless they are in quotes. A bare `yes`, `no`, `on` or `off` is refused, and so is a name that the template never reads.'
                 type: object
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
@@ -78,7 +78,7 @@ spec:
                 additionalProperties:
                   x-kubernetes-preserve-unknown-fields: true
               stopTokens:
-                description: Tokens that end an answer, beside those that the model's config lists.
+                description: Single tokens that end an answer, beside those that the model's config lists.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
