@@ -56,6 +56,7 @@ def main() -> None:
     parser.add_argument("--workloads", nargs="+", default=["routing", "maths", "dpo", "grpo"])
     parser.add_argument("--contenders", nargs="+", default=list(CONTENDERS), choices=CONTENDERS)
     parser.add_argument("--model", type=Path, help="a folder; omitted: SmolLM2-135M-Instruct")
+    parser.add_argument("--checkout", type=Path, help="another commit's, as one more contender")
     options = parser.parse_args()
     workloads = {name: workload(name) for name in options.workloads}
     for peer, variable in _OWN_PYTHON.items():
@@ -71,9 +72,12 @@ def main() -> None:
             rows = work.conversations[: (options.steps + 1) * work.batch_size]
             job = Job(str(model), rows, work.batch_size, work.method, options.precision)
             able = [c for c in options.contenders if work.method == "sft" or c not in _ONLY_SFT]
+            able += ["checkout"] if options.checkout else []
             rounds: dict[str, list[Result]] = {contender: [] for contender in able}
             for contender in able * options.rounds:
-                rounds[contender].append(result := run(contender, job))
+                is_ours = contender != "checkout"
+                result = run(contender, job) if is_ours else run("soupctl", job, options.checkout)
+                rounds[contender].append(result)
                 print(f"{name:8} {contender:8} {result}", flush=True)
             if "soupctl" in rounds:
                 flops = necessary_flops(model, rows, work.batch_size) * (work.method == "sft")
@@ -85,10 +89,11 @@ def _python_of(contender: str) -> str | None:
     return os.environ.get(_OWN_PYTHON.get(contender, ""), sys.executable if at_hand else None)
 
 
-def run(contender: str, job: Job) -> Result:
+def run(contender: str, job: Job, root: Path = Path(__file__).parents[2]) -> Result:
     with TemporaryDirectory() as folder:
         Path(folder, "job.json").write_text(json.dumps(asdict(job)))
-        paths = [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]
+        source = (str(root.absolute() / part) for part in ("", "crds", "reconcilers"))
+        paths = [*source, os.environ.get("PYTHONPATH")]
         environment = os.environ | {
             "PYTHONPATH": os.pathsep.join(filter(None, paths)),
             "HOME": folder,
@@ -115,7 +120,7 @@ def summarise(name: str, rounds: dict[str, list[Result]], floor: float) -> None:
         speeds = sorted(theirs.seconds / own.seconds for own, theirs in pairs)
         memory = median(own.gigabytes / theirs.gigabytes for own, theirs in pairs)
         print(
-            f"{name:8} {median(speeds):.1f} times as fast as {peer} "
+            f"{name:8} {median(speeds):.2f} times as fast as {peer} "
             f"({speeds[0]:.1f} to {speeds[-1]:.1f}), in {memory:.0%} of its memory"
         )
 

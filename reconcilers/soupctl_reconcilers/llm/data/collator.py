@@ -86,7 +86,7 @@ def token_nll(
             return _as_the_model_scales(head(chunk), config)
 
         def of_chunk(chunk: Tensor, targets: Tensor) -> Tensor:
-            return _cross_entropy(logits(chunk), targets, temperature)
+            return _cross_entropy(model, logits(chunk), targets, temperature)
 
         if head not in _scales_as_known:
             ours, theirs = logits(chosen[:1]).float(), outputs.logits[0].float()
@@ -97,12 +97,16 @@ def token_nll(
             chunked = loss.fused if fuses else loss.recomputed
             return chunked(of_chunk, chosen, micro.targets, rows), outputs
     outputs = forward(model, inputs, micro.sources)
-    return _cross_entropy(outputs.logits.squeeze(0), micro.targets, temperature), outputs
+    return _cross_entropy(model, outputs.logits.squeeze(0), micro.targets, temperature), outputs
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
-    logits = logits.float() if temperature == 1 else logits.float() / temperature
-    return torch.nn.functional.cross_entropy(logits, targets, reduction="none")
+def _cross_entropy(
+    model: PreTrainedModel, logits: Tensor, targets: Tensor, temperature: float
+) -> Tensor:
+    logits = logits if temperature == 1 else logits.float() / temperature
+    if "fused-loss" in in_use(model):
+        return loss.cross_entropy(logits, targets)
+    return torch.nn.functional.cross_entropy(logits.float(), targets, reduction="none")
 
 
 def _as_the_model_scales(logits: Tensor, config: Any) -> Tensor:

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakTensorKeyDictionary
 
-_LEAST_BLOCK = 32
+_LEAST_BLOCK = 64
 _KEY_STEP = 32
 """A block's keys are padded to a multiple of this, so that many blocks have one shape."""
 _BLOCKS_PER_PATH = 8
+_MOST_SCORES = 2**21
+"""The most that are held at once. More go to flash attention, which never holds them all."""
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
@@ -33,6 +35,10 @@ class _Blocks:
     keys: Tensor
     mask: Tensor
     """With each query's row once for every head that shares a key."""
+
+    @property
+    def scores(self) -> int:
+        return self.mask.numel() * self.keys.shape[1]
 
     @classmethod
     def all_of(cls, mask: Tensor, heads: int, group: int) -> list[Self]:
@@ -57,7 +63,20 @@ class _Blocks:
 
 _blocks = WeakTensorKeyDictionary()
 _flash = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+"""It is given fp32, in which it is faster than in fewer bits."""
 _flash_backward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+
+
+def _backward_in_bf16(
+    states: tuple[Tensor, ...], mask: Tensor, scale: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """As on a GPU, the scores are in fp32 and the four products after them in bf16."""
+    gradient, query, key, value = states
+    scores = torch.add(mask, query.float() @ key.float().mT, alpha=scale)
+    weights = scores.softmax(-1).to(query.dtype)
+    of_scores = torch._softmax_backward_data(gradient @ value.mT, weights, -1, weights.dtype)
+    of_scores.mul_(scale)
+    return of_scores @ key, of_scores.mT @ query, weights.mT @ gradient
 
 
 def _rows(states: Tensor, heads: int) -> Tensor:
@@ -66,8 +85,7 @@ def _rows(states: Tensor, heads: int) -> Tensor:
 
 
 def _gathered(rows: Tensor, places: Tensor) -> Tensor:
-    """In fp32, in which a CPU's attention is faster than in fewer bits."""
-    return rows.index_select(0, places.flatten()).view(*places.shape[:2], -1, rows.shape[2]).float()
+    return rows.index_select(0, places.flatten()).view(*places.shape[:2], -1, rows.shape[2])
 
 
 def _as_rows(gathered: Tensor, rows: Tensor) -> Tensor:
@@ -84,8 +102,8 @@ class _ByBlocks(torch.autograd.Function):
         output, totals = query.new_empty(query.shape), []
         for blocks in batches:
             attended, total = _flash(
-                _gathered(query, blocks.queries),
-                *(_gathered(rows, blocks.keys) for rows in (key, value)),
+                _gathered(query, blocks.queries).float(),
+                *(_gathered(rows, blocks.keys).float() for rows in (key, value)),
                 attn_mask=blocks.mask,
                 scale=scale,
             )
@@ -101,16 +119,21 @@ class _ByBlocks(torch.autograd.Function):
         of_query = query.new_empty(query.shape)
         of_key, of_value = torch.zeros(2, *key.shape)
         for blocks, total in zip(ctx.batches, totals, strict=True):
-            asked, keyed, valued = _flash_backward(
+            states = (
                 *(_gathered(rows, blocks.queries) for rows in (gradient, query)),
                 *(_gathered(rows, blocks.keys) for rows in (key, value)),
-                _gathered(output, blocks.queries),
-                total,
-                dropout_p=0.0,
-                is_causal=False,
-                attn_mask=blocks.mask,
-                scale=ctx.scale,
             )
+            if query.dtype == torch.bfloat16 and blocks.scores <= _MOST_SCORES:
+                asked, keyed, valued = _backward_in_bf16(states, blocks.mask, ctx.scale)
+            else:
+                asked, keyed, valued = _flash_backward(
+                    *(each.float() for each in (*states, _gathered(output, blocks.queries))),
+                    total,
+                    dropout_p=0.0,
+                    is_causal=False,
+                    attn_mask=blocks.mask,
+                    scale=ctx.scale,
+                )
             of_query.index_copy_(0, blocks.queries.flatten(), _as_rows(asked, of_query))
             of_key.index_add_(0, blocks.keys.flatten(), _as_rows(keyed, of_key))
             of_value.index_add_(0, blocks.keys.flatten(), _as_rows(valued, of_value))

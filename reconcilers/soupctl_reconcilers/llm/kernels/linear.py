@@ -14,7 +14,9 @@ Product = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 """As `torch.nn.functional.linear`."""
 
 LEAST_FOR_ONEDNN = 2**16
-"""Weights. With fewer, preparing the product takes longer than computing it."""
+"""Weights of a layer."""
+_LEAST_PRODUCT = 2**20
+"""Multiplications. With fewer, preparing the product takes longer than computing it."""
 
 
 class Projection(NamedTuple):
@@ -43,7 +45,7 @@ class Projection(NamedTuple):
         outputs = product(rows, self.weight, self.bias)
         if self.down is None or self.up is None:
             return outputs, None
-        middle = rows @ self.down.T
+        middle = product(rows, self.down, None)
         return outputs.addmm_(middle, self.up.T), middle
 
     def backward(
@@ -53,10 +55,11 @@ class Projection(NamedTuple):
         of_rows = product(gradient, self.weight.T, None) if to_rows else None
         if self.down is None or self.up is None:
             return of_rows, (None, None, None, None)
-        of_middle = gradient @ self.up
+        of_middle = product(gradient, self.up.T, None)
         if of_rows is not None:
             of_rows.addmm_(of_middle, self.down)
-        return of_rows, (None, None, of_middle.T @ rows, (middle.T @ gradient).T)
+        of_down, of_up = product(of_middle.T, rows.T, None), product(middle.T, gradient.T, None).T
+        return of_rows, (None, None, of_down, of_up)
 
 
 def product_for(model: nn.Module) -> Product:
@@ -81,7 +84,7 @@ def fuse_lora(model: nn.Module) -> bool:
 
 
 def _onednn(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if weight.numel() < LEAST_FOR_ONEDNN or not len(rows):
+    if len(rows) * weight.numel() < _LEAST_PRODUCT:
         return nn.functional.linear(rows, weight, bias)
     result: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
     return result

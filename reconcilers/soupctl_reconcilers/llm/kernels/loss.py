@@ -43,3 +43,25 @@ class _Fused(torch.autograd.Function):
     def backward(ctx: Any, of_losses: Tensor) -> tuple[None, Tensor, None, None]:
         (each,) = ctx.saved_tensors
         return None, (each * (of_losses / ctx.scale)[:, None]).to(each.dtype), None, None
+
+
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """In fp32, with one copy of the logits where the stock loss makes four. It has one backward."""
+    losses: Tensor = _CrossEntropy.apply(logits, targets[:, None])
+    return losses
+
+
+class _CrossEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor) -> Tensor:
+        chances = logits.to(torch.float32, copy=True)
+        torch.log_softmax(chances, -1, out=chances)
+        ctx.dtype = logits.dtype
+        ctx.save_for_backward(chances, targets)
+        return -chances.gather(1, targets)[:, 0]
+
+    @staticmethod
+    def backward(ctx: Any, of_losses: Tensor) -> tuple[Tensor, None]:
+        chances, targets = ctx.saved_tensors
+        each = of_losses[:, None]
+        return chances.exp_().mul_(each).scatter_add_(1, targets, -each).to(ctx.dtype), None
