@@ -1,9 +1,10 @@
 """kind: Adapter"""
 
 from pathlib import PureWindowsPath
-from typing import Self
+from typing import Annotated, Self
 
-from pydantic import model_validator
+from pydantic import Discriminator, model_validator
+from pydantic import Tag as Choice
 
 from soupctl_crds.address import Address
 from soupctl_crds.execution import Execution
@@ -11,6 +12,7 @@ from soupctl_crds.fields import (
     FieldError,
     Name,
     OneOrMore,
+    Schema,
     Tier,
     meaning,
     policy,
@@ -26,6 +28,19 @@ from soupctl_crds.training import ALL_LINEAR, Lora, Train
 __all__ = ["ALL_LINEAR", "AdapterSpec", "Execution", "Lora", "Train"]
 
 
+class Trial(Schema):
+    race: Name = policy(
+        "Trials that give the same name train in rounds. After a quarter of the steps, and again "
+        "after half, only the best third by validation loss goes on."
+    )
+
+
+_TrialOrNot = Annotated[
+    Annotated[bool, Choice("<switch>")] | Annotated[Trial, Choice("<race>")],
+    Discriminator(lambda value: "<race>" if isinstance(value, dict | Trial) else "<switch>"),
+]
+
+
 class AdapterSpec(ResourceSpec):
     """A LoRA adapter for a model, and how it is made."""
 
@@ -38,8 +53,9 @@ class AdapterSpec(ResourceSpec):
     gates: OneOrMore[Name] = reference(
         "gate", "Gates that must pass before a release.", (), tier=Tier.POLICY
     )
-    trial: bool = policy(
-        "An experiment. A gate that it fails affects no exit code, and no Release may name it.",
+    trial: _TrialOrNot = policy(
+        "`true`, or a race to enter. A gate that a trial fails affects no exit code, and no "
+        "Release may name it.",
         False,
     )
     output: Output | None = policy(
@@ -60,6 +76,10 @@ class AdapterSpec(ResourceSpec):
     def own_training(self) -> Train | None:
         """Return its settings if soupctl's trainer makes it, and so knows its shape beforehand."""
         return self.train if self.train and not self.train.command else None
+
+    @property
+    def race(self) -> str | None:
+        return self.trial.race if isinstance(self.trial, Trial) else None
 
     @property
     def method(self) -> str:
@@ -99,6 +119,18 @@ class AdapterSpec(ResourceSpec):
             raise FieldError("`execution` says how to train", "remove it", "execution")
         if self.train:
             self.execution.require_suits(self.train)
+        return self
+
+    @model_validator(mode="after")
+    def _can_race(self) -> Self:
+        if not self.race:
+            return self
+        if not self.own_training or self.method == "grpo":
+            message = f"a race ranks by validation loss, and `{self.method}` has none to go by"
+            raise FieldError(message, "write `trial: true`", "trial")
+        if not self.execution.validation_rows:
+            message = "a race ranks by validation loss, which `validationRows: 0` switches off"
+            raise FieldError(message, "remove it", "execution", "validationRows")
         return self
 
 

@@ -35,13 +35,16 @@ KINDS = {
 }
 """In the order in which they are listed to users."""
 
+ROUND = "round-"
+"""Begins the key of a trial's round, which is an adapter like the trial itself."""
 PUBLISHING = tuple(name for name, kind in KINDS.items() if kind.publishes)
 SERVING = tuple(name for name, kind in KINDS.items() if kind.serves)
 
 
 def reconciler_of(address: Address) -> AnyReconciler:
     kind = KINDS[address.kind]
-    return _load(address.kind, (address.key and kind.of_parts) or kind.reconciler)
+    is_a_part = address.key and not (address.kind == "adapter" and address.key.startswith(ROUND))
+    return _load(address.kind, (is_a_part and kind.of_parts) or kind.reconciler)
 
 
 def reconciler_for(kind: str) -> AnyReconciler:

@@ -19,7 +19,13 @@ from soupctl_crds.address import Address
 from soupctl_crds.diagnostics import SoupError, count, some, suggest
 from soupctl_crds.gate import Check, GateSpec
 from soupctl_reconcilers.contract import Purpose
-from soupctl_reconcilers.outputs import CheckResult, DatasetOutputs, GateOutputs, ModelOutputs
+from soupctl_reconcilers.outputs import (
+    AdapterOutputs,
+    CheckResult,
+    DatasetOutputs,
+    GateOutputs,
+    ModelOutputs,
+)
 from soupctl_reconcilers.outputs.gate import SIGNIFICANCE
 from soupctl_reconcilers.scoring.analysis import Rows, versus_rows
 from soupctl_reconcilers.store.builds import read_build
@@ -67,7 +73,9 @@ def compare(directory: Path, scope: Scope, named: str | None) -> Comparison:
         raise SoupError(f"none of them has a score for {gate}/{check.name}", "run `soupctl apply`")
     chosen = addresses if scope.targets or scope.selectors else runs
     notices = [
-        Remark(a, "it has no score yet" if a in runs else f"it does not go through gate `{gate}`")
+        Remark(
+            a, _no_score(planned.steps[a]) if a in runs else f"it does not go through gate `{gate}`"
+        )
         for a in chosen
         if a not in results
     ]
@@ -132,6 +140,11 @@ def _result(run: Step, check: Check) -> CheckResult | None:
         raise SoupError.of(run.errors)
     results = run.outputs.checks if isinstance(run.outputs, GateOutputs) else ()
     return next((result for result in results if result.name == check.name), None)
+
+
+def _no_score(adapter: Step) -> str:
+    made = adapter.outputs
+    return made.brief() if isinstance(made, AdapterOutputs) and made.stop else "it has no score yet"
 
 
 def _ranked(run: Step, result: CheckResult, store: Store) -> Ranked:

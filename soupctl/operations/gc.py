@@ -133,7 +133,8 @@ def _unused(workspace: Workspace, inventory: Inventory, cutoff: float) -> Garbag
         if (workspace.cache.folder / path).lstat().st_mtime <= cutoff and _key(path) not in live
     ]
     sizes = {digest: blob.size for digest, blob in inventory.blobs.items() if digest not in live}
-    stale = [run for run, written in mirrored(workspace.store).items() if written <= cutoff]
+    runs = mirrored(workspace.store)
+    stale = [run for run, written in runs.items() if written <= cutoff and _key(run) not in live]
     return Garbage(sizes, cached, stale)
 
 

@@ -33,7 +33,7 @@ from soupctl_reconcilers.contract import (
 from soupctl_reconcilers.contract.protocols import Reproducing
 from soupctl_reconcilers.events import Listener, Progress
 from soupctl_reconcilers.hardware import host
-from soupctl_reconcilers.outputs import Content, DatasetOutputs
+from soupctl_reconcilers.outputs import AdapterOutputs, Content, DatasetOutputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.releases import disclosure
 from soupctl_reconcilers.store import media
@@ -77,6 +77,8 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
             f"this store has no build of {address}", "name an adapter that was built here"
         )
     build, reconciler = read_build(store, entry.build.record), reconciler_of(address)
+    if isinstance(build.parsed, AdapterOutputs) and build.parsed.stop:
+        raise SoupError(f"{address} was stopped by its race", "name a trial that has finished")
     if "environment" in build.provenance.details:
         host.require_training_stack()
     recorded, materials = (

@@ -125,6 +125,8 @@ class Proposal:
     """Such as `steps`, `peak_bytes`, `seconds` and `cost`. It never affects an exit code."""
     processes: int = 1
     """How many processes share work that computes, each with a device of its own."""
+    lease: str | None = None
+    """What to hold in place of its identity, if builds of other identities share its files."""
     rests_on: Mapping[str, str] = field(default_factory=dict)
     """Facts outside the identity that must still hold when a saved plan is applied."""
 

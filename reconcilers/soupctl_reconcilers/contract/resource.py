@@ -39,6 +39,11 @@ class Node(Generic[SpecT]):
     """Roles whose builds it accepts only from a clean git tree."""
     peers: Mapping[str, Address] = field(default_factory=dict)
     """Addresses whose lock entries it reads, by role. They are no edges, and may come later."""
+    after: Mapping[str, Address] = field(default_factory=dict)
+    """Peers that go first in a run, and are read as it leaves them. They are no part of its build.
+
+    It does without one that fails, unless that is of its own manifest.
+    """
     manifests: Mapping[str, ResourceSpec] = field(default_factory=dict)
     """The specs of other manifests that it reads, by role. They are no edges either."""
     persistence: Persistence = Persistence.DECLARED
@@ -61,6 +66,17 @@ class Node(Generic[SpecT]):
         found = self.manifests[role]
         assert isinstance(found, schema)
         return found
+
+    @property
+    def earlier(self) -> tuple[Address, ...]:
+        """The addresses that come before it in any run."""
+        return *self.inputs.values(), *self.after.values()
+
+    @property
+    def required(self) -> tuple[Address, ...]:
+        """Those of them that it cannot be built without."""
+        own = (each for each in self.after.values() if each.manifest == self.address.manifest)
+        return *self.inputs.values(), *own
 
     @property
     def base(self) -> str:
@@ -144,7 +160,7 @@ class Resource(Generic[SpecT, OutputsT]):
     upstream: Mapping[str, Upstream]
     prior: Prior[SpecT, OutputsT] | None
     peers: Mapping[str, Outputs] = field(default_factory=dict)
-    """What the lock says of those of the node's peers that it has."""
+    """What the lock says of the node's peers, and what is known of those that it comes `after`."""
     needed: bool = False
     """Some pending work consumes it, so being on record is not enough."""
     replace: bool = False

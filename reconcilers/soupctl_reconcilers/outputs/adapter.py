@@ -26,6 +26,15 @@ class LearntTools(Data):
     shown: ToolsInPrompts
 
 
+class Stop(Data):
+    """Where a trial's training stopped, at the end of a round of its race."""
+
+    round: int
+    of_steps: int
+    checkpoint: str
+    """The run that it can be resumed as, which `gc` spares while a lock names it."""
+
+
 class AdapterOutputs(Content):
     digest: str
     """Of the list of `files`."""
@@ -51,6 +60,7 @@ class AdapterOutputs(Content):
     steps: int | None = None
     best_step: int | None = None
     """With early stopping: the step whose weights it has, and whose losses these are."""
+    stop: Stop | None = None
     rows: int | None = None
     dropped_rows: int | None = None
     loss: float | None = None
@@ -67,4 +77,7 @@ class AdapterOutputs(Content):
             return f"rank {self.rank}" + (f", approximation error {error:.1%}" if error else "")
         held_out = "" if self.validation_loss is None else f", {self.validation_loss:.4g} held out"
         best = f" (the best was {self.best_step:,})" if self.best_step else ""
-        return f"{self.steps:,} steps{best}, loss {self.loss:.4g}{held_out}"
+        steps = f"{self.steps:,} steps{best}"
+        if self.stop:
+            steps = f"stopped at step {self.steps:,} of {self.stop.of_steps:,}"
+        return f"{steps}, loss {self.loss:.4g}{held_out}"

@@ -236,9 +236,13 @@ class Baseline(Data):
     """The digest of its base, unless neither the lock nor the store tells."""
 
 
+_OUT = "it is out of the race, and not scored"
+
+
 class GateOutputs(Outputs):
     passed: bool
     checks: list[CheckResult]
+    """There are none for a trial that its race has stopped."""
     baseline: Baseline | None = None
     channel_baselines: dict[str, Baseline] | None = None
     """For the checks that compare `against` a channel, by its name."""
@@ -262,13 +266,16 @@ class GateOutputs(Outputs):
         return {**dict.fromkeys(digest_json(score.plain()) for score in compared), **own}
 
     def objection(self) -> Refusal | None:
+        if not self.checks:
+            return Refusal(Code.CHECK_FAILED, _OUT)
         failures = [f"check `{c.name}` failed: {c.detail}" for c in self.checks if c.blocks]
         return Refusal(Code.CHECK_FAILED, "; ".join(failures)) if failures else None
 
     def brief(self) -> str:
-        return ", ".join(
+        scores = (
             f"{c.name} {c.value:.4g} (base {c.base_value:.4g}{_remarks(c)})" for c in self.checks
         )
+        return ", ".join(scores) or _OUT
 
 
 def _remarks(check: CheckResult) -> str:

@@ -259,7 +259,7 @@ class Run:
             return
         context, sources = self._context(step.address), step.resource.upstream.values()
         inputs = [blob for s in sources if s.outputs for blob in s.outputs.artifacts().values()]
-        with context.store.lease(step.identity, inputs, context.progress):
+        with context.store.lease(step.proposal.lease or step.identity, inputs, context.progress):
             if step.work.computes:
                 self._executor.attach(self._job("build", step))
             yield self._refine(step)
@@ -281,8 +281,10 @@ class Run:
 
     def _refine(self, planned: Step) -> Step:
         """Its inputs are known by now, and someone else may have done the work meanwhile."""
+        node = planned.resource.node
+        built = {role: each for role, each in node.after.items() if each not in self._skipped}
         with self._refining:
-            step = self._planner.step(planned.resource.node, planned.locked, self._steps)
+            step = self._planner.step(replace(node, after=built), planned.locked, self._steps)
         if step.errors:
             raise SoupError.of(step.errors)
         if not self._approved.get(step.address, Work.NONE).covers(step.work):
@@ -378,7 +380,7 @@ def _subject(step: Step) -> events.Subject | None:
 def _prerequisites(planned: PlannedGraph) -> dict[Address, tuple[Address, ...]]:
     """Each resource's inputs, and the twin whose build it is to reuse."""
     builders = {s.identity: s.address for s in reversed(planned.pending) if s.work.makes}
-    waits_for = {address: step.sources for address, step in planned.steps.items()}
+    waits_for = {address: step.resource.node.earlier for address, step in planned.steps.items()}
     for step in planned.pending:
         if step.work is Work.REUSE and not step.ready:
             waits_for[step.address] += (builders[step.identity],)

@@ -20,7 +20,7 @@ class Graph:
         """Leaves out a node if one of its inputs is absent. Raises `CycleError`."""
         given = {node.address: node for node in nodes}
         self.nodes: dict[Address, Node[Any]] = {}
-        sorter = TopologicalSorter({a: node.inputs.values() for a, node in given.items()})
+        sorter = TopologicalSorter({a: node.earlier for a, node in given.items()})
         sorter.prepare()
         ready: list[tuple[str, tuple[int, Address]]] = []
         while sorter.is_active():
@@ -30,7 +30,7 @@ class Graph:
                 heappush(ready, (base, reading_order(address)))
             _, (_, address) = heappop(ready)
             node = given.get(address)
-            if node and all(source in self.nodes for source in node.inputs.values()):
+            if node and all(source in self.nodes for source in node.earlier):
                 self.nodes[address] = node
             sorter.done(address)
 
@@ -54,13 +54,13 @@ class Graph:
 
     def with_inputs(self, addresses: Iterable[Address]) -> set[Address]:
         """Return the addresses, and all that they depend on."""
-        return set(walk(addresses, lambda address: self.nodes[address].inputs.values()))
+        return set(walk(addresses, lambda address: self.nodes[address].earlier))
 
     def with_dependents(self, addresses: Iterable[Address]) -> set[Address]:
         """The addresses, and all that depends on them."""
         found = set(addresses)
         for node in self if found else ():
-            if not found.isdisjoint(node.inputs.values()):
+            if not found.isdisjoint(node.earlier):
                 found.add(node.address)
         return found
 

@@ -75,7 +75,8 @@ class Assessor:
             integrity.read_prior(address, locked.entry, context.store, node.spec)
             if locked
             else None,
-            dict(self._locked(node.peers)),
+            dict(self._locked(node.peers))
+            | {role: made for role, at in node.after.items() if (made := steps[at].outputs)},
             **flags,
         )
         step, clean_only = Step(resource, locked), address in self._clean_only

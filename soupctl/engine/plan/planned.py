@@ -144,7 +144,7 @@ def blocker(
     step: Step, steps: Mapping[Address, Step], held: Mapping[Address, Address]
 ) -> Address | None:
     """The resource whose verdict keeps this one from being built."""
-    for source in step.resource.node.inputs.values():
+    for source in step.resource.node.required:
         if source in held:
             return held[source]
         if steps[source].objections:

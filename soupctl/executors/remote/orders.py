@@ -97,7 +97,10 @@ class Order(Versioned):
                 role: _Known.of(s.address, s.outputs, identity=s.identity, build=s.build)
                 for role, s in resource.upstream.items()
             },
-            peers={r: _Known.of(peer, resource.peers.get(r)) for r, peer in node.peers.items()},
+            peers={
+                role: _Known.of(peer, resource.peers.get(role))
+                for role, peer in {**node.peers, **node.after}.items()
+            },
             manifests={
                 role: _Manifest(kind=spec.kind.lower(), spec=spec.written())
                 for role, spec in node.manifests.items()

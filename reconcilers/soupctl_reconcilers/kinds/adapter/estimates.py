@@ -16,6 +16,7 @@ from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.llm.memory.dimensions import inherited, read_dimensions
 from soupctl_reconcilers.llm.memory.footprint import Device, Footprint, Lengths, gigabytes
+from soupctl_reconcilers.llm.rounds import Round
 from soupctl_reconcilers.llm.targets import fusion_notices
 from soupctl_reconcilers.outputs import CONFIG, AdapterOutputs, DatasetOutputs, ModelOutputs
 
@@ -41,17 +42,18 @@ class Estimator:
     parent: AdapterOutputs | None
     context: Context
 
-    def estimate(self) -> Estimate:
+    def estimate(self, part: Round) -> Estimate:
         tokenised = self.context.cache.recall(*self._lengths_key)
         sizes = tokenised["sizes"] if tokenised else [data.train.rows for data in self.datasets]
         if (early := self.spec.early_stopping) and not tokenised:
             sizes = [max(1, rows - ceil(early.share * rows)) for rows in sizes]
         lengths = Lengths(**tokenised["lengths"]) if tokenised else None
-        steps = self.spec.steps(self.spec.epoch_rows(sizes))
-        figures: dict[str, float] = {"steps": steps}
-        words = [
-            f"{'up to ' if early else ''}{count(steps, 'step')} over {count(sum(sizes), 'row')}"
-        ]
+        taken = part.steps(total := self.spec.steps(self.spec.epoch_rows(sizes)))
+        figures: dict[str, float] = {"steps": (steps := len(taken))}
+        extent = f"{'up to ' if early else ''}{count(steps, 'step')}"
+        if steps < total:
+            extent = f"steps {taken[0]:,} to {taken[-1]:,} of {total:,}"
+        words = [f"{extent} over {count(sum(sizes), 'row')}"]
         if (processes := self.execution.processes) > 1:
             words[0] += f" in {processes:,} processes"
 

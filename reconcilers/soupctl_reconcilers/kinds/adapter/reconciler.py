@@ -59,7 +59,12 @@ class AdapterReconciler(
         bases = (parent.inputs["model"] for parent in parents if parent.model != spec.model)
         inputs = spec.inputs | grouped("base", bases)
         reusable = Persistence.REUSABLE
-        return [Node(address, spec, inputs, persistence=reusable, tracked_under=address)]
+        node = Node(address, spec, inputs, persistence=reusable, tracked_under=address)
+        if spec.race:
+            from soupctl_reconcilers.kinds.adapter.racing import rounds_of
+
+            return list(rounds_of(node, catalog))
+        return [node]
 
     def resolve(self, resource: Adapter, context: Context) -> Any:
         _require_one_base(resource)
@@ -139,6 +144,10 @@ def _recipe(resource: Adapter) -> Recipe[Any]:
             from soupctl_reconcilers.kinds.adapter.commanded import Commanded
 
             return Commanded()
+        case Train() if resource.spec.race:
+            from soupctl_reconcilers.kinds.adapter.racing import Racing
+
+            return Racing()
         case _:
             return Training()
 

@@ -19,6 +19,7 @@ from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.methods import METHODS
+from soupctl_reconcilers.llm.rounds import WHOLE, Round
 from soupctl_reconcilers.outputs import (
     CONFIG,
     WEIGHTS,
@@ -27,7 +28,7 @@ from soupctl_reconcilers.outputs import (
     EnvironmentOutputs,
     ModelOutputs,
 )
-from soupctl_reconcilers.outputs.adapter import LearntTools
+from soupctl_reconcilers.outputs.adapter import LearntTools, Stop
 from soupctl_reconcilers.records import catalogue
 from soupctl_reconcilers.records.record import Row
 from soupctl_reconcilers.records.snapshot import Tally, read_rows
@@ -60,7 +61,10 @@ class Facts:
     """The digest of each file that its `command` is given."""
 
 
+@dataclass(frozen=True)
 class Training(Recipe[Facts]):
+    upto: Round = WHOLE
+
     def resolve(self, resource: Adapter, context: Context) -> Facts:
         _require_a_row_for_each_process(resource)
         facts = _reward_facts(resource, context) if train_of(resource).rewards else Facts()
@@ -102,7 +106,7 @@ class Training(Recipe[Facts]):
     def estimate(self, resource: Adapter, proposal: Proposal, context: Context) -> Proposal:
         if not datasets_of(resource):
             return proposal
-        estimate = _estimator(resource, context).estimate()
+        estimate = _estimator(resource, context).estimate(self.upto)
         return replace(
             proposal, summary=estimate.summary, estimate=estimate.figures, notices=estimate.notices
         )
@@ -157,6 +161,7 @@ class Training(Recipe[Facts]):
                 base_name=model.public_name,
                 base_revision=model.commit,
                 progress=context.progress,
+                upto=self.upto,
             )
             config = json.loads((folder / CONFIG).read_bytes())
             files = {name: context.store.put_file(folder / name) for name in (CONFIG, WEIGHTS)}
@@ -178,8 +183,11 @@ class Training(Recipe[Facts]):
         )
         if parent:
             outputs = outputs.model_copy(update=_inherited(parent, config))
+        if trained.stopped_of:
+            stop = Stop(round=self.upto.number, of_steps=trained.stopped_of, checkpoint=run)
+            outputs = outputs.model_copy(update={"stop": stop})
         details = {"environment": pin.plain(), **_details(trained), "shortcuts": lazy or None}
-        return Built(outputs, details, checkpoints.folder)
+        return Built(outputs, details, None if outputs.stop else checkpoints.folder)
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
         """The first training rows as the model sees them, in pieces that are trained or not."""

@@ -58,7 +58,7 @@ def nodes_for(
         },
         persistence=Persistence.STORED,
         tracked_under=adapter,
-        is_advisory=catalog.spec(adapter, AdapterSpec).trial,
+        is_advisory=bool(catalog.spec(adapter, AdapterSpec).trial),
     )
     yield node
     for whole in lineage.wholes(catalog, adapter):

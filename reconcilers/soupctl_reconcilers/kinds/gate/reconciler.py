@@ -58,10 +58,12 @@ class Facts:
     """By channel, and under None the last release."""
     measurements: tuple[Measurement, ...]
     to_send: dict[str, requests.Due] = field(default_factory=dict)
+    is_out: bool = False
+    """The adapter is a trial that its race has stopped, and is not scored."""
 
     @property
     def due(self) -> list[Measurement]:
-        return [each for each in self.measurements if each.readings is None]
+        return [] if self.is_out else [each for each in self.measurements if each.readings is None]
 
 
 class GateReconciler(
@@ -100,7 +102,8 @@ class GateReconciler(
             is_settled = each.recorded and each.recorded.thresholds == check.thresholds
             if gate.needed or not is_settled:
                 _require_in_range(spec, check)
-        facts = Facts(found, tuple(measurements))
+        adapter = gate.known("adapter", AdapterOutputs)
+        facts = Facts(found, tuple(measurements), is_out=bool(adapter and adapter.stop))
         return replace(facts, to_send=requests.to_be_sent(gate, facts.due, context))
 
     def identify(self, resource: Gate, facts: Facts) -> Mapping[str, str | None]:
@@ -150,7 +153,7 @@ class GateReconciler(
             and migrations.is_the_same_verdict(prior.outputs, outputs)
         ):
             return Proposal(notices=notices)
-        summary = f"from stored scores: {outputs.brief()}"
+        summary = outputs.brief() if facts.is_out else f"from stored scores: {outputs.brief()}"
         return Proposal(Work.JUDGE, summary, outputs, notices=notices)
 
     def estimate(self, resource: Gate, proposal: Proposal, context: Context) -> Proposal:
@@ -180,7 +183,9 @@ class GateReconciler(
                 with _blamed_on(resource.spec, due.check):
                     done.append(with_readings(resource, due, evaluation.measure(due), context))
         outputs = _verdict(replace(facts, measurements=tuple(done)))
-        for pool in filter(None, (each.pool for each in done)):
+        for pool in filter(
+            None, (each.pool for each in (facts.measurements if facts.is_out else done))
+        ):
             with suppress(BlobError):  # Its verdict stands in the lock, and its rows are gone.
                 trials.register(resource, pool, context, passed=outputs.passed)
         return Built(outputs)
@@ -236,6 +241,8 @@ def _require_in_range(spec: GateSpec, check: Check) -> None:
 
 
 def _verdict(facts: Facts) -> GateOutputs:
+    if facts.is_out:
+        return GateOutputs(passed=False, checks=[])
     results = [
         verdict.judge(m.check, m.file, m.sample, m.key, m.readings, m.baseline, m.rival)
         for m in sorted(facts.measurements, key=lambda m: m.check.name)

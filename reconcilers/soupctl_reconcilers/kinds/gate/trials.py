@@ -40,7 +40,7 @@ def register(gate: Gate, pool: Pool, context: Context, *, passed: bool) -> None:
 
 
 def _is_trial(gate: Gate) -> bool:
-    return gate.node.manifest("adapter", AdapterSpec).trial
+    return bool(gate.node.manifest("adapter", AdapterSpec).trial)
 
 
 def _seeds_keys(gate: Gate, rows: list[str], store: Store) -> list[str]:

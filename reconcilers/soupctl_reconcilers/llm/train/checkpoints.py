@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shutil
 from collections.abc import Callable, Mapping
@@ -18,8 +19,8 @@ class Checkpoints:
     def path(self, step: int) -> Path:
         return self.folder / f"step-{step}"
 
-    def newest(self) -> int | None:
-        return next((step for step in self._steps() if self._is_whole(step)), None)
+    def newest(self, before: float = math.inf) -> int | None:
+        return next((s for s in self._steps() if s < before and self._is_whole(s)), None)
 
     def save(self, step: int, files: Mapping[str, bytes]) -> None:
         """Keeps the newest whole checkpoint beside this one, and no other."""

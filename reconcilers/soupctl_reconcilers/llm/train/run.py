@@ -36,6 +36,7 @@ from soupctl_reconcilers.llm.model.loading import (
     load_model,
     require_bitsandbytes,
 )
+from soupctl_reconcilers.llm.rounds import WHOLE, Round
 from soupctl_reconcilers.llm.stop_tokens import untrained_stop_notices
 from soupctl_reconcilers.llm.train import audit, distributed, stopping
 from soupctl_reconcilers.llm.train.checkpoints import Checkpoints, write_files
@@ -98,12 +99,14 @@ class Trained(Preflight):
     kernels: tuple[str, ...]
     resumed_from: int | None
     """The step of the checkpoint."""
+    stopped_of: int | None
+    """The steps of the whole run, if it stopped at the end of a round."""
     flop: float
     """By the usual rule of six for each parameter and token, which overstates what a LoRA takes."""
 
     @property
     def best_step(self) -> int | None:
-        return stopping.best_step(self.stopping_curve)
+        return None if self.stopped_of else stopping.best_step(self.stopping_curve)
 
     @property
     def kept_step(self) -> int:
@@ -163,6 +166,7 @@ def train(
     base_name: str,
     base_revision: str | None,
     progress: Progress,
+    upto: Round = WHOLE,
 ) -> Trained:
     """Writes the adapter's two files into `output`. The caller removes `checkpoints` afterwards.
 
@@ -198,7 +202,11 @@ def train(
         objective = replace(objective, group=shard(model, group))
     validation = _validation(objective, preprocessor, data.holdout)
 
-    if resumed_from := group.broadcast(checkpoints.newest() if group.is_main else None):
+    last = upto.steps(planned.steps)[-1]
+    if last < planned.steps and not validation:
+        message = "a race ranks by validation loss, and no held-out row is left to measure it on"
+        raise SoupError(message, "raise the dataset's `holdout`", field=("spec", "trial"))
+    if resumed_from := group.broadcast(checkpoints.newest(last) if group.is_main else None):
         progress.note(f"resuming from step {resumed_from:,}")
     progress.advance("train", resumed_from or 0, planned.steps)
     trainer = Trainer(
@@ -211,9 +219,10 @@ def train(
         progress=progress,
     )
     stepping = time.monotonic()
-    curves = trainer.fit(resumed_from)
+    curves = trainer.fit(resumed_from, last)
     if not group.is_main:
         raise Cancelled
+    stopped_of = planned.steps if curves.is_unfinished else None
     planned = replace(planned, steps=len(curves.training))
     seconds_per_step = (time.monotonic() - stepping) / (planned.steps - (resumed_from or 0))
 
@@ -248,6 +257,7 @@ def train(
         fallback_reason=fallback_reason,
         kernels=kernels,
         resumed_from=resumed_from,
+        stopped_of=stopped_of,
         flop=flop,
     )
 

@@ -58,6 +58,7 @@ class Curves(NamedTuple):
     training: Curve
     validation: Curve
     set_aside: Curve
+    is_unfinished: bool
 
 
 class Trainer:
@@ -99,15 +100,19 @@ class Trainer:
             changes["activation_checkpointing"] = True
         return self._execution.model_copy(update=changes)
 
-    def fit(self, resume_from: int | None) -> Curves:
-        """Train to the last step or, with early stopping, end on the weights of the best."""
+    def fit(self, resume_from: int | None, last: int) -> Curves:
+        """Train to `last` or, with early stopping, end on the weights of the best step.
+
+        If `last` is before the run's end, it leaves a checkpoint from which the run can go on.
+        """
         if resume_from:
             self._restore(resume_from)
         self._model.config.use_cache = False
         self._go(next((Way(*way) for _, way in reversed(self._curve(_WAY))), self._way))
         self._model.train()
+        is_unfinished = False
         for step, batch in self._batches(after=resume_from or 0):
-            values = self._step(step, batch) | self._audit(step) | self._validate(step)
+            values = self._step(step, batch) | self._audit(step) | self._validate(step, last)
             self._progress.advance(
                 "train", step, self._steps, f"loss {values['loss']:.3f}", **values
             )
@@ -117,11 +122,13 @@ class Trainer:
                 self._progress.note(f"stopping early, at step {step:,}")
                 break
             if step < self._steps:
-                self._checkpoint_if_due(step)
-        if self._best:
+                self._checkpoint_if_due(step, last)
+                if is_unfinished := step == last:
+                    break
+        if self._best and not is_unfinished:
             set_peft_model_state_dict(self._model, safetensors.torch.load(self._best))
         validated = self._curve(self._validation.digest) if self._validation else []
-        return Curves(self._curve("loss"), validated, self._curve(SET_ASIDE))
+        return Curves(self._curve("loss"), validated, self._curve(SET_ASIDE), is_unfinished)
 
     def _batches(self, after: int) -> Iterator[tuple[int, list[Example]]]:
         """Yield each step that is still to take, counted from 1, with its rows."""
@@ -202,7 +209,7 @@ class Trainer:
         if self._stretch:
             audit.require_honest([each for _, each in self._curve(_AUDIT)], self._stretch)
 
-    def _validate(self, step: int) -> dict[str, float]:
+    def _validate(self, step: int, last: int) -> dict[str, float]:
         """The holdout is scored whenever the rows set aside are, so that the best step has both."""
 
         def is_due(interval: int) -> bool:
@@ -213,9 +220,8 @@ class Trainer:
             values[_SET_ASIDE_LOSS] = self._loss_on(self._set_aside, step)
             if stopping.best_step(self._curve(SET_ASIDE)) == step:
                 self._best = lora.weights_file(self._model)
-        if self._validation and (
-            values or is_due(self._execution.validation_steps or self._per_epoch)
-        ):
+        interval = self._execution.validation_steps or self._per_epoch
+        if self._validation and (values or step == last or is_due(interval)):
             values["validation_loss"] = self._loss_on(self._validation, step)
         return values
 
@@ -233,10 +239,11 @@ class Trainer:
     def _curve(self, key: str) -> list[tuple[int, Any]]:
         return [(logged["step"], logged[key]) for logged in self._history if key in logged]
 
-    def _checkpoint_if_due(self, step: int) -> None:
+    def _checkpoint_if_due(self, step: int, last: int) -> None:
         """Save now and then, and before stopping, which all processes do if one is asked to."""
         stop = self._group.sum(self._progress.stop_requested()) > 0
-        if self._group.is_main and (stop or step % self._execution.checkpoint_steps == 0):
+        is_due = stop or step == last or step % self._execution.checkpoint_steps == 0
+        if self._group.is_main and is_due:
             files = {
                 lora.WEIGHTS: lora.weights_file(self._model),
                 _OPTIMIZER: _serialised(self._optimizer.state_dict()),
