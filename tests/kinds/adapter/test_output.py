@@ -5,6 +5,8 @@ import json
 import pytest
 
 from soupctl_reconcilers.llm.inference import scoring
+from soupctl_reconcilers.llm.inference.guide import Guide
+from soupctl_reconcilers.llm.inference.slots import Slots
 from soupctl_reconcilers.responders.served import constraint
 from tests.support.exam import set_checks
 from tests.support.releases import FIRST
@@ -39,6 +41,24 @@ def test_choices_bind_the_gates_and_try_and_retrain_nothing(applied, monkeypatch
     assert {*answers(applied), *answers(applied, "baseScore")} <= {*choices}
     assert applied.ok("try", "router", "Anything").out.strip() in choices
     assert "sealed with another `output`" in applied.plan().text
+
+
+@pytest.mark.parametrize(("limit", "saves"), [(60, True), (4, False)])
+def test_an_ending_that_the_choices_force_takes_no_pass_and_changes_no_answer(
+    declared, monkeypatch, limit, saves
+):
+    choices = [f"{queue}{tail}" for queue in QUEUES for tail in (" für später", " für sofort")]
+    declared.edit(ROUTER, {"output": {"choices": choices}})
+    set_checks(declared, {"name": "says", "metric": "tokenF1", "min": 0.01, "maxNewTokens": limit})
+    passes, stock = [], Slots.step
+    monkeypatch.setattr(Slots, "step", lambda *given: passes.append(1) or stock(*given))
+    declared.apply("--no-release")
+    said, taken = (answers(declared), answers(declared, "baseScore")), len(passes)
+
+    monkeypatch.setattr(Guide, "forced_ending", lambda *_: [])
+    declared.apply("--no-release", "--replace", "gate/quality/router")
+    assert (answers(declared), answers(declared, "baseScore")) == said
+    assert (taken < len(passes) - taken) == saves
 
 
 def test_a_schema_binds_them_too_and_is_in_the_release_in_its_own_order(declared):

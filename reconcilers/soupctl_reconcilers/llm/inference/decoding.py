@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -16,6 +17,9 @@ from soupctl_reconcilers.llm.inference.slots import Slots, cache_argument, with_
 from soupctl_reconcilers.llm.kernels import in_use
 from soupctl_reconcilers.llm.media.embedding import as_stock
 from soupctl_reconcilers.llm.memory.footprint import DECODED_TOKENS
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.llm.inference.guide import Guide
 
 _MOST_ROWS, _MOST_ROWS_WITH_PIXELS = 128, 8
 _MOST_BATCHES = 8
@@ -44,11 +48,10 @@ class Decoder:
     """It is told how many answers are finished."""
     choose: Callable[[Tensor], Tensor] = greedy
     """From each row's logits to its next token."""
-    narrow: Callable[[Tensor, Sequence[Sequence[int]]], Tensor] | None = None
-    """From the logits and the answers so far to the logits to choose by."""
+    guide: "Guide | None" = None
 
     def next_tokens(self, logits: Tensor, answers: Callable[[], Sequence[Sequence[int]]]) -> Tensor:
-        return self.choose(self.narrow(logits, answers()) if self.narrow else logits)
+        return self.choose(self.guide.narrow(logits, answers()) if self.guide else logits)
 
     def decode(self, prompts: Sequence[Ids]) -> list[list[int]]:
         """The new tokens of each prompt, with the stop token if one came."""
@@ -176,9 +179,12 @@ class _Batch:
                 self._rows[slot] = None
 
     def _goes_on(self, row: int, token: int) -> bool:
-        """Adds the token to the row's answer."""
-        (answer := self._answers[row]).append(token)
-        is_last = token in self._decoder.stops or len(answer) == self._decoder.max_new_tokens
+        """Add the token to the row's answer, and then its ending if only one is left."""
+        decoder, answer = self._decoder, self._answers[row]
+        answer.append(token)
+        if decoder.guide and token not in decoder.stops:
+            answer += decoder.guide.forced_ending(answer, decoder.max_new_tokens - len(answer))
+        is_last = answer[-1] in decoder.stops or len(answer) == decoder.max_new_tokens
         self._finished += is_last
         return not is_last
 

@@ -25,10 +25,10 @@ class Guide:
         else:
             choices = (json.dumps(each, ensure_ascii=False) for each in constraint["choices"])
             grammar = LLMatcher.grammar_from_lark(f"start: {' | '.join(choices)}")
-        tokenizer = LLTokenizer(
+        self._tokenizer = LLTokenizer(
             encoder.tokenizer.backend_tokenizer.to_str(), eos_token=encoder.stops
         )
-        self._start, self._stops = LLMatcher(tokenizer, grammar, log_level=0), encoder.stops
+        self._start, self._stops = LLMatcher(self._tokenizer, grammar, log_level=0), encoder.stops
         self._state = lru_cache(1024)(self._state_after)
         _require_sound(self._start)
 
@@ -42,6 +42,17 @@ class Guide:
             bits = np.unpackbits(self._state(tuple(answer))[1], bitorder="little")[: len(row)]
             row[: len(bits)] = bits
         return logits.masked_fill(~torch.from_numpy(allowed).to(logits.device), -torch.inf)
+
+    def forced_ending(self, answer: Sequence[int], room: int) -> list[int]:
+        """Return the rest of the answer, stop token and all, if the model has no choice left.
+
+        It might spell that text a byte at a time, so with less `room` it is left to do so.
+        """
+        matcher = self._state(tuple(answer))[0].deep_copy()
+        text = matcher.compute_ff_bytes()
+        tokens = self._tokenizer.tokenize_bytes(text)
+        ends = matcher.consume_tokens(tokens) and matcher.is_stopped()
+        return [*tokens, self._stops[0]] if ends and len(text) < room else []
 
     def _state_after(self, answer: tuple[int, ...]) -> tuple[LLMatcher, np.ndarray]:
         matcher = (self._state(answer[:-1])[0] if answer else self._start).deep_copy()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import torch
@@ -28,6 +28,9 @@ from soupctl_reconcilers.llm.model import lora
 from soupctl_reconcilers.llm.model.fallback import why_padded
 from soupctl_reconcilers.llm.model.loading import context_length, is_saved_quantized, load_model
 from soupctl_reconcilers.records.record import Message, Record, Row
+
+if TYPE_CHECKING:
+    from soupctl_reconcilers.llm.inference.guide import Guide
 
 _MARGIN = 8
 
@@ -148,9 +151,10 @@ class Scorer:
 
         limit = max(1, min(limit, self._context - len(prompt.ids)))
         layout = self._layout([(1, len(prompt.ids) + limit)], [prompt.ids])
-        narrow = self._narrow([record], [prompt])
-        Decoder(self.model, layout, limit, stops, choose=choose, narrow=narrow).decode([prompt.ids])
-        flush((answer := parser.parse(record, tokens, thinking=prompt.thinking)).reply.strip())
+        guide = self._guide([record], [prompt])
+        decoder = Decoder(self.model, layout, limit, stops, choose=choose, guide=guide)
+        [whole] = decoder.decode([prompt.ids])
+        flush((answer := parser.parse(record, whole, thinking=prompt.thinking)).reply.strip())
         return answer
 
     @quiet()
@@ -170,15 +174,13 @@ class Scorer:
             found.append([(token, self._encoder.decode([token])) for token in likeliest])
         return found
 
-    def _narrow(
-        self, records: Sequence[Record], prompts: Sequence[Prompt]
-    ) -> Callable[[torch.Tensor, Sequence[Sequence[int]]], torch.Tensor] | None:
+    def _guide(self, records: Sequence[Record], prompts: Sequence[Prompt]) -> "Guide | None":
         if self._constraint is None:
             return None
         from soupctl_reconcilers.llm.inference.guide import Guide, require_plain
 
         require_plain(records, prompts)
-        return Guide(self._constraint, self._encoder).narrow
+        return Guide(self._constraint, self._encoder)
 
     def _placement(self) -> tuple[Offload, bool]:
         if is_saved_quantized(self._base):
@@ -209,8 +211,8 @@ class Scorer:
             _stop_if_asked(progress)
             progress.advance("generate", finished, len(rows))
 
-        narrow = self._narrow([record for _, record in rows], [each for _, each in prompts])
-        decoder = Decoder(self.model, layout, limit, self._encoder.stops, report, narrow=narrow)
+        guide = self._guide([record for _, record in rows], [each for _, each in prompts])
+        decoder = Decoder(self.model, layout, limit, self._encoder.stops, report, guide=guide)
         outputs = decoder.decode([prompt.ids for _, prompt in prompts])
         progress.advance("generate", len(rows), len(rows))
         parser = parser_for(self._base)

@@ -208,7 +208,7 @@ def train(
         raise SoupError(message, "raise the dataset's `holdout`", field=("spec", "trial"))
     if resumed_from := group.broadcast(checkpoints.newest(last) if group.is_main else None):
         progress.note(f"resuming from step {resumed_from:,}")
-    progress.advance("train", resumed_from or 0, planned.steps)
+    progress.advance("train", resumed_from or 0, last)
     trainer = Trainer(
         objective,
         datasets,

@@ -113,9 +113,7 @@ class Trainer:
         is_unfinished = False
         for step, batch in self._batches(after=resume_from or 0):
             values = self._step(step, batch) | self._audit(step) | self._validate(step, last)
-            self._progress.advance(
-                "train", step, self._steps, f"loss {values['loss']:.3f}", **values
-            )
+            self._progress.advance("train", step, last, f"loss {values['loss']:.3f}", **values)
             may_stop = 2 * self._stretch <= step < self._steps  # An audit needs two stretches.
             if may_stop and _SET_ASIDE_LOSS in values and self._is_out_of_patience():
                 self._require_honest()
