@@ -124,3 +124,17 @@ def test_a_job_that_cannot_run_gives_the_schedulers_reason_and_is_taken_back(sit
     site.configure(**settings)
     assert reason in site.failure("--target", "environment/default")
     assert site.jobs() == []
+
+
+@pytest.mark.slow
+def test_a_race_has_the_same_winner_and_bytes_as_a_local_one(site, declared):
+    for workspace in (site, declared):
+        for name, rate in (("slow", 1e-5), ("fast", 1e-2)):
+            changes = {"trial": {"race": "rates"}, "train.learningRate": rate, "train.maxSteps": 8}
+            workspace.duplicate("adapter/router", f"adapter/{name}", changes)
+        workspace.apply("--target", "adapter/slow", "--target", "adapter/fast")
+    assert weights(site) == weights(declared)
+    assert [site.entries[f"adapter/{name}"]["outputs"]["steps"] for name in ("slow", "fast")] == [
+        2,
+        8,
+    ]

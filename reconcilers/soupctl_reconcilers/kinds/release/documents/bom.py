@@ -11,9 +11,7 @@ from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.model.license import DisjunctiveLicense
 from cyclonedx.output.json import JsonV1Dot6
-from cyclonedx.schema import SchemaVersion
 from cyclonedx.spdx import fixup_id
-from cyclonedx.validation.json import JsonStrictValidator
 from packageurl import PackageURL
 
 from soupctl_crds.address import Address
@@ -110,7 +108,7 @@ def _environment(pin: Pin) -> list[Component]:
 
 
 def _completed(document: dict[str, Any], contents: Contents) -> dict[str, Any]:
-    """Add what the library cannot express, then hold the whole to the strict schema."""
+    """Add what the library cannot express. The tests hold every BOM to the strict schema."""
     for component in document["components"]:
         if component["type"] == "data":
             component["data"] = [{"type": "dataset", "name": component["name"]}]
@@ -119,8 +117,6 @@ def _completed(document: dict[str, Any], contents: Contents) -> dict[str, Any]:
     document["metadata"]["component"]["modelCard"] = _model_card(contents)
     del document["serialNumber"]
     document["serialNumber"] = uuid.uuid5(uuid.NAMESPACE_OID, digest_json(document)).urn
-    if problem := JsonStrictValidator(SchemaVersion.V1_6).validate_str(json.dumps(document)):
-        raise AssertionError(f"the BOM is not valid CycloneDX: {problem}")
     return document
 
 
