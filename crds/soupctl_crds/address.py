@@ -2,6 +2,9 @@
 
 from typing import Any, Self
 
+ROUND = "round-"
+"""Begins the key of a trial's round, which is an adapter like the trial itself."""
+
 
 class Address(str):
     """It is its own text, as the lock, the JSON output and the public functions spell it."""

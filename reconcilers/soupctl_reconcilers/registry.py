@@ -4,7 +4,7 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import NamedTuple
 
-from soupctl_crds.address import Address
+from soupctl_crds.address import ROUND, Address
 from soupctl_reconcilers.contract import AnyReconciler
 
 
@@ -35,8 +35,6 @@ KINDS = {
 }
 """In the order in which they are listed to users."""
 
-ROUND = "round-"
-"""Begins the key of a trial's round, which is an adapter like the trial itself."""
 PUBLISHING = tuple(name for name, kind in KINDS.items() if kind.publishes)
 SERVING = tuple(name for name, kind in KINDS.items() if kind.serves)
 

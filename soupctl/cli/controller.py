@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from soupctl.cli.options import Exclude, Selectors, Targets
+from soupctl_reconcilers.extras import require_extra
 
 
 def controller(
@@ -62,6 +63,7 @@ def controller(
         if listen:
             stack.enter_context(listening(listen, metrics))
         if namespace:
+            require_extra("cloud", "a Lease")
             from soupctl.executors.remote.kubernetes.lease import Leadership
 
             lease = stack.enter_context(Leadership(namespace, f"soupctl-{clone.id}"))

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -20,6 +19,7 @@ from soupctl_crds.release import is_version
 from soupctl_reconcilers.bases.model_files import fetch, open_base
 from soupctl_reconcilers.contract import Context, Purpose, Site
 from soupctl_reconcilers.events import Listener, Progress
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.grading.constraints import Constraint, constraint_of
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.outputs import AdapterOutputs, ModelOutputs
@@ -30,8 +30,7 @@ from soupctl_reconcilers.store.builds import Build, read_build
 
 def here(workspace: Workspace, address: Address, listener: Listener | None) -> Context:
     """For work that runs in this process, wherever the Workspace has builds run."""
-    if not find_spec("peft"):
-        raise SoupError("this needs the training stack", "run `pip install 'soupctl[train]'`")
+    require_extra("train", "running a model")
     return replace(
         workspace.context(Purpose.APPLY), site=Site.LOCAL, progress=Progress(address, listener)
     )

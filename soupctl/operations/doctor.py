@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from soupctl_reconcilers import __version__
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.hardware import host
 
 
@@ -27,7 +28,7 @@ class Examination:
 
 
 def examine() -> Examination:
-    host.require_training_stack()
+    require_extra("train", "`doctor`")
     from soupctl_reconcilers.llm import doctor, machine
 
     machine.require_usable(host.accelerator())

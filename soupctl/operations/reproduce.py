@@ -32,7 +32,7 @@ from soupctl_reconcilers.contract import (
 )
 from soupctl_reconcilers.contract.protocols import Reproducing
 from soupctl_reconcilers.events import Listener, Progress
-from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.outputs import AdapterOutputs, Content, DatasetOutputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.releases import disclosure
@@ -80,7 +80,7 @@ def reproduce(directory: Path, address: Address, listener: Listener) -> Reproduc
     if isinstance(build.parsed, AdapterOutputs) and build.parsed.stop:
         raise SoupError(f"{address} was stopped by its race", "name a trial that has finished")
     if "environment" in build.provenance.details:
-        host.require_training_stack()
+        require_extra("train", "`reproduce`")
     recorded, materials = (
         build.parsed,
         build.provenance.materials,

@@ -25,7 +25,9 @@ def test_a_change_is_planned_applied_on_merge_and_watched(team, api):
     [comment] = api.comments[101:]
     assert "spec.train.lora.rank 16 → 4" in comment["body"]
     assert planned.summary.strip() in comment["body"]
-    assert planned.installed.endswith(f" soupctl @ {SOURCE} soupctl=={soupctl.__version__}\n")
+    assert planned.installed.endswith(
+        f" soupctl[cloud,tables] @ {SOURCE} soupctl=={soupctl.__version__}\n"
+    )
 
     team.push()
     applied = team.runner.run("apply")

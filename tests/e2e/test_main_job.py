@@ -8,7 +8,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv
 
 import soupctl
 from tests.support.harness import WEIGHTS, cli
@@ -22,7 +24,11 @@ EVERYTHING = {
     "gate/quality/router": "evaluate",
     "release/router": "publish",
 }
-TRAINING_STACK = ("torch", "transformers", "peft", "trl", "jinja2")
+KEYLESS = {"identity": "ci@example.com", "issuer": "https://issuer.example.com"}
+EXTRAS = (
+    *("torch", "transformers", "peft", "trl", "jinja2"),
+    *("arro3", "lightkube", "obstore", "openpyxl", "sigstore", "tuf"),
+)
 
 
 def test_an_adapter_learns_what_its_base_cannot_do_and_is_released(declared):
@@ -107,7 +113,7 @@ def test_a_failed_gate_leaves_the_last_good_release_in_place(applied):
 
 def test_a_changed_threshold_is_judged_without_the_training_stack(applied):
     applied.edit("gate/quality", {"checks.0.max": 0.0001})
-    result = applied.run_without(TRAINING_STACK, "apply", "--auto-approve", "-o", "json")
+    result = applied.run_without(EXTRAS, "apply", "--auto-approve", "-o", "json")
     assert (result.code, result.work) == (4, {"gate/quality/router": "judge"})
     assert "stays as it is" in result.json["blocked"][-1]["detail"]
 
@@ -180,12 +186,27 @@ def test_the_light_install_does_everything_but_train(applied):
         ["status"],
         ["verify", "dist/router", "--key", "keys/release.pub"],
     ):
-        result = applied.run_without(TRAINING_STACK, *command)
+        result = applied.run_without(EXTRAS, *command)
         assert result.code == 0, result.text
     applied.duplicate("adapter/router", "adapter/other", {"train.seed": 1})
-    result = applied.run_without(TRAINING_STACK, "apply", "--auto-approve")
+    result = applied.run_without(EXTRAS, "apply", "--auto-approve")
     assert result.code == 1
-    assert 'pip install ".[train]"' in result.err
+    assert "soupctl[train]" in result.err
+
+
+@pytest.mark.parametrize(
+    ("address", "changes", "extra"),
+    [
+        ("dataset/tickets", {"source": "data/tickets.parquet"}, "tables"),
+        ("dataset/tickets", {"source": "s3://bucket/tickets.csv"}, "cloud"),
+        ("release/router", {"version": "2", "sign": {"keyless": KEYLESS}}, "cloud"),
+    ],
+)
+def test_the_light_install_names_the_extra_that_it_lacks(applied, address, changes, extra):
+    pq.write_table(csv.read_csv(applied / "data/tickets.csv"), applied / "data/tickets.parquet")
+    applied.edit(address, changes)
+    result = applied.run_without(EXTRAS, "apply", "--auto-approve")
+    assert (result.code, f"soupctl[{extra}]" in result.err) == (1, True), result.text
 
 
 def test_every_adapter_is_checked_before_the_first_one_trains(declared):

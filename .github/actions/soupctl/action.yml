@@ -58,7 +58,7 @@ runs:
         GIT_CONFIG_VALUE_0: '!printf "username=x-access-token\npassword=%s\n" "$TOKEN" #'
       run: |
         python -m venv --without-pip "$RUNNER_TEMP/soupctl"
-        pip --python "$RUNNER_TEMP/soupctl" install --quiet "soupctl @ $SOURCE" "soupctl==$VERSION"
+        pip --python "$RUNNER_TEMP/soupctl" install --quiet "soupctl[cloud,tables] @ $SOURCE" "soupctl==$VERSION"
 
     - name: Read the locked environment
       id: locked

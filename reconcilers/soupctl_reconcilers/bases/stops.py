@@ -5,7 +5,7 @@ from typing import Any
 
 from soupctl_reconcilers.bases import model_files
 from soupctl_reconcilers.contract import Context
-from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.outputs import ModelOutputs
 
 GENERATION_CONFIG = "generation_config.json"
@@ -62,7 +62,7 @@ def _ids(tokens: list[str], model: ModelOutputs, context: Context) -> list[int]:
     ids = {token["content"]: token["id"] for token in added}
     if ids.keys() >= set(tokens):
         return [ids[token] for token in tokens]
-    host.require_training_stack()
+    require_extra("train", "reading a tokenizer")
     from soupctl_reconcilers.llm.data.encoder import encoder_for
 
     return sorted(encoder_for(model_files.open_base(model, context)).stops)

@@ -8,23 +8,10 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
 
-from soupctl_crds.diagnostics import SoupError
 from soupctl_reconcilers.outputs import Pin
 
 STACK = ("accelerate", "numpy", "peft", "safetensors", "tokenizers", "torch", "transformers", "trl")
 ABSENT = "not installed"
-
-
-def has_training_stack() -> bool:
-    return all(find_spec(package) for package in STACK)
-
-
-def require_training_stack() -> None:
-    if not has_training_stack():
-        raise SoupError(
-            "training and scoring need packages that are not installed",
-            'in a clone of soupctl, run `pip install ".[train]"`',
-        )
 
 
 def platform_name() -> str:

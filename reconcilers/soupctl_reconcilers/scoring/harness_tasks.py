@@ -15,19 +15,17 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_bytes, digest_json
 from soupctl_reconcilers.clients.hub import Repository
 from soupctl_reconcilers.contract import Context, Purpose
+from soupctl_reconcilers.extras import require_extra
 
 _LOCAL = ("json", "csv", "parquet", "text", "arrow")
 _MOST_BYTES, _MOST_INCLUDES = 1 << 20, 20
-NEEDS_THE_EXTRA = ("`lmEval` needs lm-evaluation-harness", "run `pip install 'soupctl[lm-eval]'`")
 
 
 def definition(task: str, context: Context) -> Path:
     if task.endswith((".yaml", ".yml")):
         return context.root / task
-    try:
-        harness = metadata.distribution("lm_eval")
-    except metadata.PackageNotFoundError:
-        raise SoupError(*NEEDS_THE_EXTRA) from None
+    require_extra("lm-eval", "`lmEval`")
+    harness = metadata.distribution("lm_eval")
     folder, named = (
         Path(str(harness.locate_file("lm_eval/tasks"))),
         re.compile(rf"""(?m)^"?task"?: *["']?{re.escape(task)}["']? *$"""),

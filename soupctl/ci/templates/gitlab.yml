@@ -22,7 +22,7 @@
         git fetch --quiet origin
         git checkout --quiet -B "$SOUPCTL_BRANCH" "origin/$SOUPCTL_BRANCH"
       }
-    - install "soupctl @ $SOUPCTL_SOURCE" "soupctl==$SOUPCTL_VERSION"
+    - install "soupctl[cloud,tables] @ $SOUPCTL_SOURCE" "soupctl==$SOUPCTL_VERSION"
     - cd "./$SOUPCTL_DIRECTORY"
 
 soupctl-plan:

@@ -13,6 +13,7 @@ from soupctl_crds.places import is_bucket
 from soupctl_reconcilers.contract import Built
 from soupctl_reconcilers.contract.protocols import Sharing
 from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.outputs import parse_outputs
 from soupctl_reconcilers.registry import reconciler_of
 from soupctl_reconcilers.store.builds import read_build
@@ -30,6 +31,8 @@ _SECONDS_TO_APPEAR = 60
 
 class RemoteExecutor(Executor):
     def __init__(self, key: str, settings: object) -> None:
+        if key == "kubernetes":
+            require_extra("cloud", "the executor `kubernetes`")
         self._scheduler: Scheduler = resolve_name(f"{__package__}.{_SCHEDULERS[key]}")(settings)
         self._sharing = threading.Lock()
 

@@ -118,7 +118,7 @@ def test_each_setting_of_the_optimizer_gives_other_weights(studio):
 def test_a_setting_that_lacks_bitsandbytes_names_the_extra(studio, monkeypatch, train):
     monkeypatch.setitem(sys.modules, "bitsandbytes", None)
     add_adapter(studio, **train)
-    assert '".[qlora]"' in studio.apply(expect=1).err
+    assert "soupctl[qlora]" in studio.apply(expect=1).err
 
 
 def test_validation_changes_neither_the_identity_nor_the_bytes(studio):

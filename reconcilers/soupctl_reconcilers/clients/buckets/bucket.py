@@ -13,6 +13,7 @@ from soupctl_reconcilers.clients.buckets.aws import Aws
 from soupctl_reconcilers.clients.buckets.azure import Azure
 from soupctl_reconcilers.clients.buckets.cloud import BucketError, Cloud
 from soupctl_reconcilers.clients.buckets.google import Google
+from soupctl_reconcilers.extras import require_extra
 
 __all__ = ["Bucket", "BucketError", "Stored"]
 
@@ -40,6 +41,7 @@ class Bucket:
     """The objects below `SCHEME://BUCKET/PREFIX`. Keys are relative to the prefix."""
 
     def __init__(self, url: str) -> None:
+        require_extra("cloud", url)
         self.url = url.rstrip("/")
         scheme, _, path = self.url.partition("://")
         name, _, self._prefix = path.partition("/")

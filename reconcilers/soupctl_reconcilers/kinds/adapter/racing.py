@@ -13,7 +13,7 @@ from functools import lru_cache
 from math import ceil
 
 from soupctl_crds.adapter import AdapterSpec
-from soupctl_crds.address import Address
+from soupctl_crds.address import ROUND, Address
 from soupctl_crds.dataset import DatasetSpec
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
@@ -23,7 +23,6 @@ from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
 from soupctl_reconcilers.kinds.adapter.training import Facts, Training, datasets_of
 from soupctl_reconcilers.llm.rounds import Round
 from soupctl_reconcilers.outputs import AdapterOutputs
-from soupctl_reconcilers.registry import ROUND
 from soupctl_reconcilers.store.builds import BUILDS
 
 MOST_TRIALS = 200

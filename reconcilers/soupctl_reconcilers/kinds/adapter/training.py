@@ -13,6 +13,7 @@ from soupctl_crds.refusals import Code
 from soupctl_crds.training import Lora, Train
 from soupctl_reconcilers.bases.model_files import cannot_take, open_base
 from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.grading.workspace_files import Loads
 from soupctl_reconcilers.hardware import host
@@ -191,7 +192,7 @@ class Training(Recipe[Facts]):
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
         """The first training rows as the model sees them, in pieces that are trained or not."""
-        host.require_training_stack()
+        require_extra("train", "running a model")
         from soupctl_reconcilers.llm.data.encoder import token_spans
         from soupctl_reconcilers.llm.train.preprocessing import Preprocessor
 

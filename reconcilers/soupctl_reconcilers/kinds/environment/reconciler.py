@@ -23,6 +23,7 @@ from soupctl_reconcilers.contract import (
     Work,
 )
 from soupctl_reconcilers.contract.protocols import Admitting, Observing, Preflighting
+from soupctl_reconcilers.extras import has_extra, require_extra
 from soupctl_reconcilers.hardware import host
 from soupctl_reconcilers.outputs import EnvironmentOutputs
 from soupctl_reconcilers.sources import pins
@@ -52,7 +53,7 @@ class EnvironmentReconciler(
         outdated = [name for name, pin in known.items() if pins.is_outdated(pin, spec)]
         if context.site is Site.CLIENT:  # Only a worker can tell whether its own pin is outdated.
             return Facts(due=resource.needed and bool(outdated or not known))
-        if outdated and host.platform_name() in outdated and host.has_training_stack():
+        if outdated and host.platform_name() in outdated and has_extra("train"):
             return Facts(due=True)
         return Facts(due=resource.needed and not known)
 
@@ -68,7 +69,7 @@ class EnvironmentReconciler(
         known = resource.prior.outputs.pins
         computing = context.purpose is Purpose.APPLY and resource.needed
         watching = context.purpose is Purpose.DRIFT and host.platform_name() in known
-        if (computing or watching) and not facts.due and host.has_training_stack():
+        if (computing or watching) and not facts.due and has_extra("train"):
             return pins.differences(resource.node.address, known)
         return ()
 
@@ -80,13 +81,13 @@ class EnvironmentReconciler(
 
     def preflight(self, resource: Environment, facts: Facts, context: Context) -> None:
         if resource.needed or resource.repin:
-            host.require_training_stack()
-        if facts.due and host.has_training_stack():
+            require_extra("train", "running a model")
+        if facts.due and has_extra("train"):
             pins.take(resource.spec)
 
     def build(self, resource: Environment, facts: Facts, context: Context) -> Built:
         known = dict(resource.prior.outputs.pins) if resource.prior else {}
-        if facts.due and host.has_training_stack():
+        if facts.due and has_extra("train"):
             known[host.platform_name()] = pins.take(resource.spec)
         return Built(EnvironmentOutputs(pins=known))
 

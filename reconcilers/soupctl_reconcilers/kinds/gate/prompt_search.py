@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.identity import digest_json
 from soupctl_crds.rival import Optimize
 from soupctl_reconcilers.events import Cancelled
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.kinds.gate.rivals import Prompted, key_of
 from soupctl_reconcilers.records.media import in_words
 from soupctl_reconcilers.records.record import Record, Row
@@ -40,8 +40,7 @@ def most_requests(optimize: Optimize, is_the_rival: bool) -> int:
 
 def first_requests(rival: Prompted, task: Task) -> tuple[Prompted, Task]:
     """Return the rival and the rows with which a search begins. Raise if it cannot be made."""
-    if not find_spec("gepa"):
-        raise SoupError("`optimize` needs GEPA", "run `pip install 'soupctl[optimize]'`")
+    require_extra("optimize", "searching for a prompt")
     key_in(reflector.api_key_env if (reflector := rival.rival.reflector) else None)
     split = _split(rival, task)
     METRICS[task.check.metric].admit(replace(task, rows=[*split.to_rank, *split.to_learn_from]))

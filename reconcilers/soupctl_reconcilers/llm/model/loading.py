@@ -5,7 +5,6 @@ import gc
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import Any
 from weakref import WeakSet
@@ -25,6 +24,7 @@ from transformers import (
 from soupctl_crds.diagnostics import SoupError, some, suggest
 from soupctl_crds.execution import Offload
 from soupctl_crds.training import Quantization
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.llm import machine
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.llm.boundary import first_line, is_out_of_memory, quiet
@@ -123,12 +123,7 @@ def is_quantized(model: PreTrainedModel) -> bool:
 
 
 def require_bitsandbytes(setting: str) -> None:
-    if not find_spec("bitsandbytes"):
-        raise SoupError(
-            f"`{setting}` needs bitsandbytes, which is not installed",
-            'in a clone of soupctl, run `pip install ".[qlora]"`',
-            field=("spec", "train", setting),
-        )
+    require_extra("qlora", f"`{setting}`", ("spec", "train", setting))
 
 
 def _named_class(config: Any) -> Any:

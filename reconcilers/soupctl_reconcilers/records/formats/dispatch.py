@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from soupctl_crds.dataset import Format
 from soupctl_crds.places import file_name
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.records.errors import ReadError, SourceRow
 from soupctl_reconcilers.records.formats.delimited import delimited_header, read_delimited
 from soupctl_reconcilers.records.formats.file import File
@@ -47,6 +48,8 @@ def format_of(file: File) -> Format:
 
 def read_cells(file: File, found: Format) -> Iterator[SourceRow]:
     """Raises ReadError, and nothing else, where the file cannot be read on."""
+    if found in ("xlsx", "parquet"):
+        require_extra("tables", "reading Parquet or Excel")
     try:
         if found == "xlsx":
             from soupctl_reconcilers.records.formats.xlsx import read_xlsx

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.release import Sign
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.outputs.release import Signer
 
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ def signer_for(signer: Signer, root: Path) -> "SignStatement":
         if signer.public_key:
             public = keys.parse_public(signer.public_key.encode(), "the signer's key")
             return partial(bundles.sign_with_key, keys.find_private(public, root))
+        require_extra("cloud", "keyless signing")
         from soupctl_reconcilers.releases.signing import keyless
 
         return keyless.signer_for(signer)
@@ -59,6 +61,7 @@ def verifier_for(signer: Signer) -> "VerifyBundle":
     if signer.public_key:
         public = keys.parse_public(signer.public_key.encode(), "the signer's key")
         return partial(bundles.open_with_key, public)
+    require_extra("cloud", "checking a keyless signature")
     from soupctl_reconcilers.releases.signing import keyless
 
     return keyless.verifier_for(signer)

@@ -3,22 +3,21 @@
 import json
 import sys
 from contextlib import redirect_stdout
-from importlib.util import find_spec
 from math import isclose
 from numbers import Real
 from statistics import fmean
 from typing import Any
 
 from soupctl_crds.diagnostics import SoupError, suggest
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.records.record import Record
 from soupctl_reconcilers.responders.local import Local
-from soupctl_reconcilers.scoring.harness_tasks import NEEDS_THE_EXTRA, require_runnable
+from soupctl_reconcilers.scoring.harness_tasks import require_runnable
 from soupctl_reconcilers.scoring.metrics.metric import RowScore, Scored, Task
 
 
 def admit(task: Task) -> None:
-    if find_spec("lm_eval") is None:
-        raise SoupError(*NEEDS_THE_EXTRA)
+    require_extra("lm-eval", "`lmEval`")
     assert task.definition is not None
     assert task.loads is not None
     with task.loads.running(task.definition), redirect_stdout(sys.stderr):
