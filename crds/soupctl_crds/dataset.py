@@ -152,7 +152,7 @@ class DatasetSpec(ResourceSpec):
         "A command that makes the rows, from `source` if there is one. It runs once.", None
     )
     revision: str | None = content(
-        "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
+        "A Hub branch, tag or commit; `main` if omitted. Resolved once, and then pinned.",
         None,
         min_length=1,
     )

@@ -22,7 +22,7 @@ class Envelope(Schema):
 
 class Lifecycle(Schema):
     prevent_destroy: bool = policy(
-        "Refuse any plan that would replace or forget this resource. Kept in the lock, so it "
+        "Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it "
         "still holds once the manifest is deleted.",
         False,
     )

@@ -97,7 +97,7 @@ class Import(Schema):
         "A peft adapter's folder, `hf://OWNER/NAME`, or any address that `verify` takes."
     )
     revision: str | None = content(
-        "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
+        "A Hub branch, tag or commit; `main` if omitted. Resolved once, and then pinned.",
         None,
         min_length=1,
     )

@@ -24,7 +24,7 @@ def _unless_jinja(value: Any, as_path: ValidatorFunctionWrapHandler) -> Any:
 class Located(Schema):
     source: Place = content("`hf://OWNER/NAME`, or a folder with safetensors weights.")
     revision: str | None = content(
-        "A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.",
+        "A Hub branch, tag or commit; `main` if omitted. Resolved once, and then pinned.",
         None,
         min_length=1,
     )

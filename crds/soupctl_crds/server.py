@@ -43,7 +43,7 @@ class Canary(Schema):
 
 class Routes(Schema):
     type: Literal["litellm", "inferenceModelRewrite"] = content("The gateway that reads them.")
-    path: File = content("A YAML file in the workspace, which is committed with the lock.")
+    path: File = content("A YAML file in the workspace, which is committed with the lockfile.")
     pool: Name | None = content(
         "For `inferenceModelRewrite`: the InferencePool. Omitted: the Server's name.", None
     )

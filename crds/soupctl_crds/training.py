@@ -259,7 +259,7 @@ class Train(Schema):
         "The most tokens in a row. Longer raw text is read in pieces.", 1024, ge=2, le=10**8
     )
     overflow: Literal["refuse", "drop"] = meaning(
-        "What to do with rows over `maxLength`. Dropped rows are counted in the lock and the BOM.",
+        "What to do with rows over `maxLength`. The lockfile and the BOM count dropped rows.",
         "refuse",
     )
     tools: ToolsInPrompts = meaning(

@@ -138,13 +138,13 @@ class Needs:
 
     def _of_the_forge(self, update: bool) -> Iterator[str]:
         lock = (
-            f"If `{self.branch}` is protected, the lock comes back by a pull request from "
+            f"If `{self.branch}` is protected, the lockfile comes back by a pull request from "
             f"`{lock_branch.NAME}`. Leave that branch unprotected"
         )
         if self.forge == "github":
             yield f'{lock}, and in Settings > Actions switch on "{PULL_REQUEST_SETTING}".'
             yield (
-                f"Require the check `{CHECK}`, which the lock's pull request gets by itself. For "
+                f"Require the check `{CHECK}`, which the lockfile's pull request gets itself. For "
                 'any other required check, choose "Approve workflows to run" on it.'
             )
             return

@@ -14,13 +14,13 @@ The latest apply:
 
 def propose_lock(forge: Forge, branch: str, commit: str, target: str, markdown: str) -> str:
     """The lock is safe on its branch, so nothing here fails the run."""
-    safe = f"The lock is safe on `{branch}`. Merge that into `{target}` when it suits you."
+    safe = f"The lockfile is safe on `{branch}`. Merge that into `{target}` when it suits you."
     if not forge.is_reachable:
         return safe
-    text = "Update soupctl.lock", _ABOUT_THE_LOCK + markdown, "Only the lock, as applied"
+    text = "Update soupctl.lock", _ABOUT_THE_LOCK + markdown, "Only the lockfile, as applied"
     try:
         address = forge.keep_pull_request(Proposal(branch, commit, target, *text))
-        said = f"The lock's pull request is {address}"
+        said = f"The lockfile's pull request is {address}"
     except SoupError as error:
         said = f"{safe} Its pull request could not be made ready ({error}). {forge.permission}"
     forge.summarise(said)

@@ -21,19 +21,11 @@ from soupctl_reconcilers import __version__
 
 _UNWRAPPED = 1000
 _SECTIONS = {
-    "Set up": ("init", "convert", "schema", "keygen", "validate", "doctor", "env", "ci"),
-    "Build and release": (
-        "plan",
-        "apply",
-        "promote",
-        "verify",
-        "drift",
-        "controller",
-        "worker",
-        "launch",
-    ),
-    "Look": ("status", "show", "history", "graph", "report", "diff", "trace", "export"),
-    "Try and debug": ("try", "compare", "blame", "bisect", "reproduce"),
+    "Every day": ("plan", "apply", "status", "show", "try", "promote", "verify"),
+    "Set up": ("init", "convert", "validate", "keygen", "schema", "doctor", "env"),
+    "Run unattended": ("ci", "drift", "controller", "worker", "launch"),
+    "Compare and debug": ("compare", "diff", "blame", "bisect", "reproduce"),
+    "Look back": ("history", "trace", "graph", "report", "export"),
     "Maintain": ("lock", "gc", "store"),
 }
 """As `--help` has them. The module of each has a function of its name, or a group as `app`."""

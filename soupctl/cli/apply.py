@@ -44,7 +44,7 @@ def apply(
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
-    """Train, gate, sign and publish what the plan shows, and record it in the lock."""
+    """Train, gate, sign and publish what the plan shows, and record it in the lockfile."""
     from soupctl.operations.apply import apply
     from soupctl.views import plans, progress
 

@@ -105,7 +105,7 @@ def apply(
     parallelism: Parallelism = None,
     directory: Directory = HERE,
 ) -> int:
-    """Apply without asking, and push the lock whatever came of it."""
+    """Apply without asking, and push the lockfile whatever came of it."""
     from soupctl.ci import proposals, runner
     from soupctl.engine.config.scope import Scope
     from soupctl.engine.config.workspace import find_root
@@ -142,7 +142,7 @@ def apply(
 
     outcome, markdown = _reported(applied, Outcome, directory)
     if pushed := LockBranch(root, branch).push(before, plans.verdict(outcome)):
-        say([f"Pushed the lock to {pushed.branch} as {pushed.commit[:12]}."])
+        say([f"Pushed the lockfile to {pushed.branch} as {pushed.commit[:12]}."])
         if pushed.branch != branch:
             say(
                 [
@@ -212,7 +212,7 @@ def update(branch: Branch = None, directory: Directory = HERE) -> None:
 
 @app.command()
 def lock(branch: Branch = None, directory: Directory = HERE) -> None:
-    """Add to the lock what waits on `soupctl/lock`, as the other `ci` commands do."""
+    """Take in the builds on the branch `soupctl/lock`, as the other `ci` commands do themselves."""
     _merge_in(directory, _applied_branch(directory, branch))
 
 
@@ -245,7 +245,7 @@ def _applied_branch(directory: Path, named: str | None) -> str:
 
     if branch := named or Checkout(directory.absolute()).branch:
         return branch
-    raise SoupError("no branch is checked out", "name the one for the lock with `--branch`")
+    raise SoupError("no branch is checked out", "name the one for the lockfile with `--branch`")
 
 
 def _merge_in(directory: Path, branch: str | None, *, fetch: bool = True) -> None:
@@ -253,7 +253,7 @@ def _merge_in(directory: Path, branch: str | None, *, fetch: bool = True) -> Non
     from soupctl.operations.lock_branch import LockBranch
 
     if branch and (waiting := LockBranch(find_root(directory), branch)).merge_in(fetch=fetch):
-        _aside(f"Merged in the lock that waits on {waiting.name}.")
+        _aside(f"Merged in the lockfile that waits on {waiting.name}.")
 
 
 def _aside(line: str) -> None:

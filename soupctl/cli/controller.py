@@ -41,7 +41,7 @@ def controller(
     selectors: Selectors = None,
     exclude: Exclude = None,
 ) -> int:
-    """Follow a branch: apply each commit, push the lock, and put servers back in between."""
+    """Follow a branch: apply each commit, push the lockfile, and put servers back in between."""
     from soupctl.ci.runner import time_limit
     from soupctl.controller.clone import Clone
     from soupctl.controller.health import Health

@@ -16,7 +16,7 @@ def diff(
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
-    """Compare two adapters: their specs, their scores and each layer."""
+    """Show how two adapters differ, in their specs, their scores and each layer."""
     from soupctl.operations.diff import diff
 
     with errors_as(output):

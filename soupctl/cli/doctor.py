@@ -5,7 +5,7 @@ from soupctl.cli.output import emit, errors_as
 
 
 def doctor(output: Output = Format.TEXT) -> int:
-    """Try every compute path on this device against the plain one. It downloads nothing."""
+    """Check each fast kernel and precision on this device. It downloads nothing."""
     from soupctl.operations.doctor import examine
     from soupctl.views.doctor import render
 

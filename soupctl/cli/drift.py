@@ -38,7 +38,7 @@ def drift(
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
-    """Read every byte again, and compare it with the lock. Changes nothing."""
+    """Look for what was altered behind soupctl's back, by reading every byte. Changes nothing."""
     from soupctl.engine.results import DriftReport
     from soupctl.operations.drift import drift
     from soupctl.views.webhooks import Webhook

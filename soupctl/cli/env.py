@@ -85,6 +85,8 @@ def locked_environment(
         raise SoupError(f"there is no environment named `{name}`", suggest(name, nodes))
     entry = Lock.read(workspace.root).entries.get(nodes[name].address)
     if entry and not entry.is_intact:
-        raise SoupError(f"the entry of {nodes[name].address} in the lock was edited", RESTORE_LOCK)
+        raise SoupError(
+            f"the entry of {nodes[name].address} in the lockfile was edited", RESTORE_LOCK
+        )
     pins = EnvironmentOutputs.model_validate(entry.outputs).pins if entry else {}
     return nodes[name].address, nodes[name].spec, pins

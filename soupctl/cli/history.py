@@ -14,7 +14,7 @@ from soupctl.views import resources
 def history(
     address: ResourceAddress, directory: Directory = HERE, output: Output = Format.TEXT
 ) -> None:
-    """List a resource's past identities and scores, from the git log of the lock."""
+    """List a resource's past identities and scores, from the git log of the lockfile."""
     from soupctl.operations.history import history
     from soupctl.views import channels
 

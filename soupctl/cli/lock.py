@@ -25,13 +25,17 @@ def lock(
         ),
     ] = None,
     reason: Annotated[
-        str, typer.Option(metavar="TEXT", help="Why; it is kept in the lock.", show_default=False)
+        str,
+        typer.Option(metavar="TEXT", help="Why; it is kept in the lockfile.", show_default=False),
     ] = "",
     lock_timeout: LockTimeout = 0,
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
-    """Resolve a merge conflict in the lock or, with --update, accept drift in a source."""
+    """Edit soupctl.lock: resolve its merge conflict or, with --update, accept a changed source.
+
+    It locks nothing, and builds nothing. `apply` writes the lockfile by itself.
+    """
     from soupctl.operations.conflicts import resolve_conflicts
     from soupctl.operations.repin import repin
 

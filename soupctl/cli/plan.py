@@ -26,7 +26,7 @@ def plan(
         bool, typer.Option("--detailed-exitcode", help="Exit 2 if changes are pending or waiting.")
     ] = False,
     no_refresh: Annotated[
-        bool, typer.Option("--no-refresh", help="Compare the checkout with the lock alone.")
+        bool, typer.Option("--no-refresh", help="Compare the checkout with the lockfile alone.")
     ] = False,
     since: Annotated[
         str | None,
@@ -40,7 +40,7 @@ def plan(
     directory: Directory = HERE,
     output: ReportOutput = ReportFormat.TEXT,
 ) -> int:
-    """Show what would be built, and why. Changes nothing."""
+    """Show what `apply` would do, and why. Changes nothing."""
     from soupctl.engine.results import Exit
     from soupctl.operations.plan import plan
 

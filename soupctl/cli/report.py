@@ -20,7 +20,9 @@ def report(
     ] = None,
     version: Annotated[
         str | None,
-        typer.Option("--version", metavar="VERSION", help="Of that release. Omitted: the lock's."),
+        typer.Option(
+            "--version", metavar="VERSION", help="Of that release. Omitted: the lockfile's."
+        ),
     ] = None,
     key: Annotated[
         list[Path] | None,

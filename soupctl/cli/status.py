@@ -15,7 +15,7 @@ from soupctl.views import resources
 def status(
     selectors: Selectors = None, directory: Directory = HERE, output: Output = Format.TEXT
 ) -> None:
-    """List every resource with its state."""
+    """List every resource with its state and result, where `plan` lists only the changes."""
     from soupctl.operations import inspection
 
     with errors_as(output):

@@ -29,7 +29,7 @@ def copy(
     directory: Directory = HERE,
     output: Output = Format.TEXT,
 ) -> None:
-    """Copy a store into another, such as a bucket. The lock stays valid as it is."""
+    """Copy a store into another, such as a bucket. The lockfile stays valid as it is."""
     from soupctl.engine.state.hold import hold
     from soupctl.operations.load import load
     from soupctl.views.text import size
@@ -49,7 +49,7 @@ def copy(
 
 @app.command()
 def endorse(directory: Directory = HERE, output: Output = Format.TEXT) -> None:
-    """Sign, as one of the `builders`, the builds and scores that the lock has."""
+    """Sign, as one of the `builders`, the builds and scores that the lockfile has."""
     from soupctl.operations.endorse import endorse
 
     with errors_as(output):

@@ -5,7 +5,7 @@ from soupctl_crds.diagnostics import count
 
 
 def validate(directory: Directory = HERE, output: Output = Format.TEXT) -> int:
-    """Check the manifests and local data, and report every problem."""
+    """Check the manifests and local data alone, whatever has been built."""
     from soupctl.operations.load import validate
 
     with errors_as(output):

@@ -78,7 +78,7 @@ class Clone:
             return None
         self._pushed = pushed
         if pushed.branch == self.branch:
-            return f"pushed the lock as {pushed.commit[:12]}"
+            return f"pushed the lockfile as {pushed.commit[:12]}"
         return proposals.propose_lock(
             forges.find(self._git.remote),
             pushed.branch,

@@ -71,7 +71,7 @@ def _side(directory: Path, given: str) -> _Side:
     entries = {name: entry for name, entry in entries.items() if entry.is_intact}
     if address not in entries:
         raise SoupError(
-            f"`{given}` is not in the lock", f"apply it first, or {suggest(address, entries)}"
+            f"`{given}` is not in the lockfile", f"apply it first, or {suggest(address, entries)}"
         )
     adapters = lockfile.recorded(entries, AdapterOutputs)
     made: lockfile.Entry | None

@@ -95,7 +95,7 @@ def versions(addresses: Iterable[Address], root: Path) -> dict[Address, list[Ver
         newer = entries
         known.update(entries)
     for address in (address for address, trail in found.items() if not trail):
-        raise SoupError(f"the lock has never held `{address}`", suggest(address, known))
+        raise SoupError(f"the lockfile has never held `{address}`", suggest(address, known))
     return found
 
 

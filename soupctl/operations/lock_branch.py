@@ -54,7 +54,7 @@ class LockBranch:
                 self._fetch()
         except SoupError as error:  # A full clone has the branches, though it kept no credentials.
             if self._git.is_shallow:
-                log.warning("A lock that waits on `%s` cannot be seen: %s", NAME, error)
+                log.warning("A lockfile that waits on `%s` cannot be seen: %s", NAME, error)
         tip = self._git.remote_tip(self._target)
         if tip is None or (waiting := self._waiting(tip).get(self._path)) is None:
             return False
@@ -98,7 +98,7 @@ class LockBranch:
                 break
         if refusal:
             raise SoupError(
-                f"cannot push the lock to `{self._target}` or `{self.name}`: {refusal}",
+                f"cannot push the lockfile to `{self._target}` or `{self.name}`: {refusal}",
                 f"let this job push, and force-push, to `{self.name}`, and run it again: "
                 "the builds are in the store",
             )

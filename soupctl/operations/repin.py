@@ -30,7 +30,9 @@ def repin(
 ) -> dict[Address, Repin | None]:
     """None for an address whose pin was right already."""
     if not reason.strip():
-        raise SoupError("a new pin needs a reason", 'add `--reason "..."`; it is kept in the lock')
+        raise SoupError(
+            "a new pin needs a reason", 'add `--reason "..."`; it is kept in the lockfile'
+        )
     with hold(find_root(directory), timeout):
         workspace = load(directory)
         lock, chosen = (
@@ -61,7 +63,7 @@ def _accept(
 ) -> Repin | None:
     context = planner.context
     if step.locked and step.resource.prior is None:
-        raise SoupError(f"the entry of {step.address} in the lock was edited", RESTORE_LOCK)
+        raise SoupError(f"the entry of {step.address} in the lockfile was edited", RESTORE_LOCK)
     if step.proposal.refusals:
         raise BadDataError(f"{step.address}: {'; '.join(map(str, step.proposal.refusals))}")
     context.store.initialise()

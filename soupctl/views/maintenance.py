@@ -26,7 +26,7 @@ def repinned(pins: "dict[Address, Repin | None]") -> list[str]:
 
 def resolved(kept: dict[Address, str] | None) -> list[str]:
     if kept is None:
-        return ["The lock has no conflict."]
+        return ["The lockfile has no conflict."]
     return [
         *table((address, f"kept {side}") for address, side in kept.items()),
         "Resolved. Run `git add soupctl.lock`, then `soupctl plan`.",

@@ -137,6 +137,6 @@ def test_gitlab(team, source, tmp_path):
         run("plan", "proposal", pull := forge.open("proposal"))
         assert "1 to train" in forge.said_on(pull)[0][1]
         forge.merge(pull)
-        assert "The lock's pull request is" in run("apply")
+        assert "The lockfile's pull request is" in run("apply")
         team.ok("verify", f"{team.bucket}/releases/router", "--key", key)
         assert "No drift" in run("drift")

@@ -257,7 +257,7 @@ def test_a_promotion_goes_through_gitlab_by_the_written_pipeline(project, forge,
     assert "merged with 1 approval" in forge.said_on(number)[0][1]
     forge.review(number, "reviewer")
     forge.merge(number)
-    assert "The lock's pull request is" in run("apply")
+    assert "The lockfile's pull request is" in run("apply")
     assert f"soupctl[train] @ {SOURCE}" in (tmp_path / "pip.log").read_text()
     assert ("No drift" in run("drift"), "No source has moved" in run("update")) == (True, True)
     assert pointer(project).json["approval"]["approvers"] == ["reviewer"]

@@ -35,7 +35,7 @@ def test_the_loop_edits_its_own_posts_and_nobody_elses(project, forge):
 
     forge.merge(pull)
     for _ in range(2):
-        assert "The lock's pull request is http" in project.ci("apply").out
+        assert "The lockfile's pull request is http" in project.ci("apply").out
     opened = forge.proposals()
     assert opened.pop(theirs) == (LOCK, "From a fork.")
     [(branch, body)] = opened.values()

@@ -36,7 +36,7 @@ def test_a_python_that_is_not_offered_stops_the_job_with_a_remedy_that_works(tea
     team.runner.pythons_not_offered = [platform.python_version()]
     job = team.runner.run("apply")
     assert (job.code, "[train]" in job.installed) == (1, False)
-    assert f"::error::The lock pins Python {platform.python_version()}" in job.log
+    assert f"::error::The lockfile pins Python {platform.python_version()}" in job.log
 
     job = team.runner.run("apply", inputs={"pin": "A patch that is on offer"})
     assert (job.code, job.pythons[-1]) == (0, platform.python_version().rpartition(".")[0])

@@ -36,7 +36,7 @@ def test_one_command_resolves_the_conflict_of_two_new_adapters(applied, style, c
 
     assert applied.is_settled()
     assert {"adapter/a", "adapter/b"} <= applied.entries.keys()
-    assert applied.ok("lock").out == "The lock has no conflict.\n"
+    assert applied.ok("lock").out == "The lockfile has no conflict.\n"
 
 
 @pytest.mark.parametrize("side", ["ours", "theirs"])

@@ -87,7 +87,7 @@ runs:
         NAME: ${{ steps.light.outputs.key }} ${{ steps.locked.outputs.extras }}
       run: |
         if [ "$OUTCOME" != success ]; then
-          echo "::error::The lock pins Python $PYTHON, which this runner is not offered. Start this workflow by hand and give \`pin\` a reason: it then pins the newest patch on offer, and retrains nothing."
+          echo "::error::The lockfile pins Python $PYTHON, which this runner is not offered. Start this workflow by hand and give \`pin\` a reason: it then pins the newest patch on offer, and retrains nothing."
           exit 1
         fi
         key=$(echo "$NAME $(python -VV)" | cat - "$RUNNER_TEMP/requirements.txt" | git hash-object --stdin)

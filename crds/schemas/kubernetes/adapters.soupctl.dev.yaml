@@ -43,7 +43,7 @@ spec:
                 type: object
                 properties:
                   preventDestroy:
-                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               model:
                 description: The base model.
@@ -75,8 +75,27 @@ spec:
                   pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
                 pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
               trial:
-                description: 'An experiment. A gate that it fails affects no exit code, and no Release may name it. Default: `false`.'
-                type: boolean
+                description: '`true`, or a race to enter. A gate that a trial fails affects no exit code, and no Release may name it. Default: `false`.'
+                x-kubernetes-preserve-unknown-fields: true
+                required:
+                - race
+                anyOf:
+                - maxProperties: 1
+                properties:
+                  race:
+                    description: Trials that give the same name train in rounds. After a quarter of the steps, and again after half, only the best third by validation loss goes on.
+                    x-kubernetes-preserve-unknown-fields: true
+                    minProperties: 1
+                    maxProperties: 0
+                    minItems: 1
+                    maxItems: 0
+                    pattern: ^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$
+                minItems: 1
+                maxItems: 0
+                minLength: 1
+                maxLength: 0
+                minimum: 1
+                maximum: 0
               output:
                 description: What every answer must be. Gates, `try` and the routes decode under it.
                 type: object
@@ -376,7 +395,7 @@ spec:
                     minimum: 2
                     maximum: 100000000
                   overflow:
-                    description: 'What to do with rows over `maxLength`. Dropped rows are counted in the lock and the BOM. Default: `refuse`.'
+                    description: 'What to do with rows over `maxLength`. The lockfile and the BOM count dropped rows. Default: `refuse`.'
                     type: string
                     enum:
                     - refuse
@@ -1271,7 +1290,7 @@ spec:
                     minItems: 1
                     maxItems: 0
                   revision:
-                    description: A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.
+                    description: A Hub branch, tag or commit; `main` if omitted. Resolved once, and then pinned.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0

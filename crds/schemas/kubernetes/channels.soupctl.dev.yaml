@@ -39,7 +39,7 @@ spec:
                 type: object
                 properties:
                   preventDestroy:
-                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               follow:
                 description: Releases, by name or by labels. It holds each at the version in its manifest.

@@ -39,7 +39,7 @@ spec:
                 type: object
                 properties:
                   preventDestroy:
-                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               source:
                 description: A file, a glob, `hf://datasets/OWNER/NAME/FILE`, `https://HOST/PATH`, a key in `s3://`, `gs://` or `az://`, or a list of them. A file that is named twice is read once.
@@ -535,7 +535,7 @@ spec:
                       minItems: 1
                       maxItems: 0
               revision:
-                description: A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.
+                description: A Hub branch, tag or commit; `main` if omitted. Resolved once, and then pinned.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0

@@ -46,7 +46,7 @@ spec:
                 minItems: 1
                 maxItems: 0
               revision:
-                description: A Hub branch, tag or commit; `main` if omitted. Resolved once, then pinned in the lock.
+                description: A Hub branch, tag or commit; `main` if omitted. Resolved once, and then pinned.
                 x-kubernetes-preserve-unknown-fields: true
                 minProperties: 1
                 maxProperties: 0
@@ -58,7 +58,7 @@ spec:
                 type: object
                 properties:
                   preventDestroy:
-                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               chatTemplate:
                 description: A Jinja file, or the Jinja itself, to use in place of the model's own chat template.

@@ -43,7 +43,7 @@ spec:
                 type: object
                 properties:
                   preventDestroy:
-                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               release:
                 description: 'What is being served. Omitted beside `compare`: each release of both channels.'

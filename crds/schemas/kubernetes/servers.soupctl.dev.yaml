@@ -46,7 +46,7 @@ spec:
                 type: object
                 properties:
                   preventDestroy:
-                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lock, so it still holds once the manifest is deleted. Default: `false`.'
+                    description: 'Refuse any plan that would replace or forget this resource. Kept in the lockfile, so it still holds once the manifest is deleted. Default: `false`.'
                     type: boolean
               channel:
                 description: It serves the versions that this holds.
@@ -186,7 +186,7 @@ spec:
                     - litellm
                     - inferenceModelRewrite
                   path:
-                    description: A YAML file in the workspace, which is committed with the lock.
+                    description: A YAML file in the workspace, which is committed with the lockfile.
                     x-kubernetes-preserve-unknown-fields: true
                     minProperties: 1
                     maxProperties: 0

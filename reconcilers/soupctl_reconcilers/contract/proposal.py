@@ -87,7 +87,7 @@ class Holding:
         return (self.version or "nothing") + (f" since {self.since}" if self.since else "")
 
 
-RESTORE_LOCK = "restore the lock from git: `git checkout GOOD_COMMIT -- soupctl.lock`"
+RESTORE_LOCK = "restore the lockfile from git: `git checkout GOOD_COMMIT -- soupctl.lock`"
 
 
 def repin_remedy(address: str) -> str:

@@ -13,7 +13,7 @@ permissions:
   # if github
   id-token: write  # For keyless signing, and the AWS role.
   # end
-  pull-requests: write  # This and the next are for the lock's pull request.
+  pull-requests: write  # This and the next are for the lockfile's pull request.
   statuses: write
   # if ghcr
   packages: write

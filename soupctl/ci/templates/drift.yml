@@ -25,7 +25,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           ref: __BRANCH__
-          fetch-depth: 0  # With the lock's branch.
+          fetch-depth: 0  # With the lockfile's branch.
           persist-credentials: false
       - uses: __ACTION__
         with:

@@ -1,5 +1,5 @@
 .soupctl:
-  image: __IMAGE__  # The Python that the lock pins.
+  image: __IMAGE__  # The Python that the lockfile pins.
   needs: []
   variables:
     GIT_DEPTH: 0

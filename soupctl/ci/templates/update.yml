@@ -26,7 +26,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           ref: __BRANCH__
-          fetch-depth: 0  # With the lock's branch.
+          fetch-depth: 0  # With the lockfile's branch.
           # if gitea
           token: ${{ secrets.SOUPCTL_FORGE_TOKEN }}
           # end

@@ -145,7 +145,7 @@ class Step:
 
     def restoration(self) -> Change:
         assert self.divergence is not None
-        summary = f"put back what the lock says ({self.divergence.summary})"
+        summary = f"put back what the lockfile says ({self.divergence.summary})"
         return Change(self.address, Action.UPDATE, self.divergence.work, summary)
 
     def scores(self) -> Iterator[Scored]:

@@ -166,7 +166,7 @@ def parse(data: bytes) -> Entries:
         json.dumps(document, ensure_ascii=False).encode()  # Refuses half of a surrogate pair.
         version, resources = document["format_version"], document.get("resources")
         if int(version) > FORMAT_VERSION:
-            message = f"the lock has format {version}, which is newer than this soupctl"
+            message = f"the lockfile has format {version}, which is newer than this soupctl"
             raise SoupError(message, "upgrade soupctl", location=Location(NAME))
         entries = {Address(a): Entry.model_validate(entry) for a, entry in resources.items()}
     except (
@@ -181,11 +181,11 @@ def parse(data: bytes) -> Entries:
         if marker := CONFLICT_MARKER.search(text):
             where = Location(NAME, text.count("\n", 0, marker.start()) + 1)
             remedy = "resolve any conflicts in the manifests, then run `soupctl lock`"
-            raise SoupError("the lock has a merge conflict", remedy, location=where) from None
+            raise SoupError("the lockfile has a merge conflict", remedy, location=where) from None
         where = Location(NAME, getattr(error, "lineno", None))
-        raise SoupError("the lock is damaged", RESTORE_LOCK, location=where) from None
+        raise SoupError("the lockfile is damaged", RESTORE_LOCK, location=where) from None
     for address in entries:
         if address.kind not in KINDS:
-            message = f"the lock holds {address}, of a kind that this soupctl does not know"
+            message = f"the lockfile holds {address}, of a kind that this soupctl does not know"
             raise SoupError(message, "upgrade soupctl", location=Location(NAME))
     return entries

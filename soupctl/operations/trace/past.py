@@ -84,12 +84,12 @@ class Past:
                         self._note_entry(Address(address), Entry.model_validate(entry), commit)
                 previous = entries
             except _DAMAGE:
-                self.gaps.append(f"the lock of commit {commit[:12]}, which is damaged")
+                self.gaps.append(f"the lockfile of commit {commit[:12]}, which is damaged")
         for address, locked in lockfile.Lock.read(workspace.root).entries.items():
             try:
                 self._note_entry(address, locked, None)
             except _DAMAGE:
-                self.gaps.append(f"the lock's entry for {address}, which is damaged")
+                self.gaps.append(f"the lockfile's entry for {address}, which is damaged")
         if not self.digests:
             self.gaps.append("the source files: nothing has been applied yet")
 

@@ -279,7 +279,7 @@ def _examine(
 def _refusals(server: Server, seal: Seal | None, context: Context) -> Iterator[Refusal]:
     yield from Code.INCOMPATIBLE.because(*_misfits(server, seal, context))
     if seal and context.builders and not _is_vouched_for(server, seal, context.root):
-        detail = f"{versioned(seal)} has a signer that neither the manifest nor the lock names"
+        detail = f"{versioned(seal)} has a signer that neither the manifest nor the lockfile names"
         yield Refusal(Code.UNTRUSTED, detail)
 
 
