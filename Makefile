@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo demo-serve test test-system test-slow test-slurm test-lowest gpu-check kernels lint bench models workflows gateway fuzz soak docs install programs
+.PHONY: demo demo-serve test test-system test-docs test-slow test-slurm test-lowest gpu-check kernels lint bench models workflows gateway fuzz soak docs install programs
 
 install: .venv/installed
 
@@ -41,13 +41,18 @@ demo-serve: install programs
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 SYSTEM = $(addprefix tests/,controller executors schemas/test_crds.py e2e/test_crashes.py e2e/test_install.py \
   ci/test_protected.py ci/test_runners.py ci/test_workflows.py operations/test_trackers.py \
-  scaffold/test_tutorial.py scoring/test_lm_eval.py)
+  scoring/test_lm_eval.py)
+GUIDES = tests/docs/test_guides.py
 
 test: install programs
-	$(PYTEST) $(addprefix --ignore=,$(SYSTEM))
+	$(PYTEST) $(addprefix --ignore=,$(SYSTEM) $(GUIDES))
 
 test-system: install programs
 	$(PYTEST) $(SYSTEM)
+
+# The commands of the tutorial and of each how-to, as they are printed.
+test-docs: install programs
+	$(PYTEST) $(GUIDES)
 
 test-slow: install programs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 -m slow
@@ -65,7 +70,7 @@ test-slurm: install build/slurm
 	  $(BIN)/pytest tests/executors/remote -k slurm
 
 # The tests, with the lowest version of each package that pyproject.toml allows.
-EXTRAS := aws lm-eval mlflow optimize qlora tensorboard train wandb
+EXTRAS := aws cloud lm-eval mlflow optimize qlora tables tensorboard train wandb
 build/lowest: pyproject.toml
 	rm -rf $@ && $(PYTHON) -m venv $@ && $@/bin/pip install --quiet uv
 	$@/bin/uv pip compile --quiet --python $@ --resolution lowest-direct $(EXTRAS:%=--extra %) \
@@ -91,7 +96,7 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-BENCHMARKS ?= plan apply drift growth datasets training generation offload commands gguf images regate
+BENCHMARKS ?= plan apply drift growth datasets training generation offload commands gguf images regate verdict race
 bench: install
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m tests.benchmarks.$$name; done
 

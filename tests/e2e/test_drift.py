@@ -176,7 +176,7 @@ def test_a_failed_verdict_edited_in_the_lock_is_drift(failed):
             b'"passed": false', b'"passed": true'
         ),
     )
-    assert refuses(failed, "gate/quality/router", "restore the lock from git")
+    assert refuses(failed, "gate/quality/router", "restore the lockfile from git")
     failed.commit()
     assert failed.clone().plan("--no-refresh").code == 3
 

@@ -168,7 +168,7 @@ def test_the_lock(applied, command):
 def test_a_lock_with_half_a_character_is_damaged(applied):
     lock = applied / "soupctl.lock"
     lock.write_text(lock.read_text().replace('"model": "tiny"', r'"model": "\ud800"'))
-    assert "the lock is damaged" in applied.run("plan").err
+    assert "the lockfile is damaged" in applied.run("plan").err
 
 
 def signed_part(bundle):

@@ -20,7 +20,7 @@ apiVersion: soupctl.dev/v1
 kind: ManifestSet
 metadata: {name: customers}
 spec:
-  defaults: {rank: 16, version: 1.0.0}
+  defaults: {rank: 16, version: 1.0.0, withdrawn: []}
   inputs:
     - {name: alder}
     - {name: aspen}
@@ -50,7 +50,11 @@ spec:
         train: {dataset: "${name}", lora: {rank: "${rank}"}, epochs: 4, batchSize: 8, learningRate: 1e-3}
     - kind: Release
       metadata: {name: "${name}", labels: {tier: customer}}
-      spec: {adapter: "${name}", version: "${version}", sign: {publicKey: keys/release.pub}}
+      spec:
+        adapter: "${name}"
+        version: "${version}"
+        withdrawn: "${withdrawn}"
+        sign: {publicKey: keys/release.pub}
 ---
 apiVersion: soupctl.dev/v1
 kind: Channel

@@ -19,7 +19,7 @@ def test_the_generated_references_are_current(path):
 
 def test_every_link_between_pages_leads_to_a_page_and_a_heading():
     for page in (
-        REPOSITORY / "README.md",
+        *REPOSITORY.glob("*.md"),
         *REPOSITORY.glob("docs/**/*.md"),
         *REPOSITORY.glob("examples/*/*.md"),
     ):
