@@ -24,6 +24,7 @@ from soupctl_reconcilers.records.errors import Cells, ReadError
 from soupctl_reconcilers.records.flaws import Flaw
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
+from soupctl_reconcilers.records.formats.table import HEADER_WITHIN
 from soupctl_reconcilers.records.labels import LONGEST_LABEL, MOST_LABELS, are_labels
 from soupctl_reconcilers.records.media import COLUMNS, media_of, modality_by_name
 from soupctl_reconcilers.records.reader import Reader
@@ -40,6 +41,7 @@ _GROUPING = re.compile(
     r"|requester|conversation|session|thread|chat|dialog(?:ue)?|ticket|case|document|doc)"
     r"(?:id|uuid|name|number|no|key|ref|email)?|email)"
 )
+_DATE = re.compile(r"\d{1,4}([-./])\d\d?\1\d{1,4}([ T]\d.*)?|")
 _MARKED_NUMBER = re.compile(r"#### |\\boxed\{|^\W{0,2}\d[\d.,/ ]{0,30}\W{0,2}$")
 
 
@@ -211,9 +213,17 @@ def _likely_header(file: File, kind: Format) -> list[str]:
         from soupctl_reconcilers.records.formats.xlsx import likely_header
 
         return likely_header(file)
-    line = file.start().lstrip().partition("\n")[0] if kind == "csv" else ""
-    splits = (next(csv.reader([line], delimiter=delimiter), []) for delimiter in ",;\t|")
-    return [name for name in max(splits, key=len) if name.strip()]
+    lines = file.start().splitlines()[:HEADER_WITHIN] if kind == "csv" else []
+    tables = ([*csv.reader(filter(str.strip, lines), delimiter=mark)] for mark in ",;\t|")
+    rows = [[cell for cell in row if cell.strip()] for row in max(tables, key=_regularity)]
+    fullest = max(map(len, rows), default=0)
+    return next((row for row in rows if len(row) > max(fullest / 2, 1)), [])  # Titles are sparse.
+
+
+def _regularity(rows: list[list[str]]) -> tuple[int, int]:
+    """How many rows at most have one number of cells, and that number."""
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    return max(((times, width) for width, times in widths.items()), default=(0, 0))
 
 
 def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
@@ -222,6 +232,7 @@ def _prose_and_labels(rows: list[Cells], path: Path) -> dict[str, str]:
         for name, cell in row.items():
             values[name].add(cell if isinstance(cell, str) else json.dumps(cell, default=str))
     labels = [name for name, seen in values.items() if are_labels(seen, len(rows))]
+    labels = [name for name in labels if not all(map(_DATE.fullmatch, values[name]))] or labels
     labels = [name for name in labels if not _GROUPING.fullmatch(plain_name(name))] or labels
     prose = [name for name, seen in values.items() if _is_prose(seen, len(rows))]
     media = {

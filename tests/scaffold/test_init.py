@@ -114,3 +114,12 @@ def test_the_columns_of_a_spreadsheet_are_guessed_below_its_title(here):
     result = cli("init", "--data", "rows.xlsx")
     assert result.code == 0, result.text
     assert written(here)["Dataset"]["columns"] == {"prompt": "body", "completion": "team"}
+
+
+@pytest.mark.parametrize("title", ["Tickets, June;;;\n;;;", "Tickets, June", "Exported;1.7.2026;;"])
+def test_the_columns_of_a_csv_are_guessed_below_its_title_and_beside_its_dates(here, title):
+    rows = (f"{n};{n % 28 + 1}.06.2026;{text};{team}\n" for n, (text, team) in enumerate(ROWS))
+    (here / "rows.csv").write_text(f"{title}\nNo;Created;Body;Team\n{''.join(rows)}")
+    result = cli("init", "--data", "rows.csv")
+    assert result.code == 0, result.text
+    assert written(here)["Dataset"]["columns"] == {"prompt": "Body", "completion": "Team"}
