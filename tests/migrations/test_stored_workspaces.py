@@ -83,3 +83,28 @@ def test_the_later_kinds_open_whole(tmp_path, monkeypatch):
     assert verify(stored, release, "--channel", "prod").json["version"] == "1.0.0"
     assert verify(stored, stored / "dist/router-gguf").code == 0
     assert "An example." in problems(verify(stored, release / "0.9.0"))
+
+
+def test_the_fields_of_0_3_open_whole(tmp_path, monkeypatch):
+    """Rivals, a race, commands, images, an `output`, `merged-gguf`, `require` and a voucher."""
+    monkeypatch.setattr("platform.machine", lambda: "other")
+    stored = Workspace(shutil.copytree(REPOSITORY / "tests/fixtures/fields-1", tmp_path / "stored"))
+    before, entries = stored.files(), stored.entries
+    assert stored.is_settled()
+    assert stored.apply().work == {}
+    assert stored.drift().code == 0
+    assert stored.ok("gc", "--keep-days", "0", "--dry-run", "-o", "json").json["blobs"] == {}
+    assert stored.files() == before
+    assert "against rival big" in stored.ok("show", "gate/quality/router").out
+    assert "stopped at step 2 of 8" in stored.ok("status").out
+    assert verify(stored, stored / "dist/local").code == 0
+    stored.ok(
+        "verify", stored / "dist/router", "--channel", "prod", "--key", stored / "keys/next.pub"
+    )
+
+    kept = {a: e for a, e in entries.items() if not a.startswith(("adapter/", "gate/"))}
+    stored.write("soupctl.lock", json.dumps({"format_version": 1, "resources": kept}))
+    assert not {"train", "merge", "evaluate"} & set(stored.apply().work.values())
+    assert {a: e["identity"] for a, e in stored.entries.items()} == {
+        a: e["identity"] for a, e in entries.items()
+    }
