@@ -16,15 +16,10 @@ from soupctl_reconcilers.commands import files, job, leaks
 from soupctl_reconcilers.contract import Built, Context, Proposal
 from soupctl_reconcilers.disk import bounded
 from soupctl_reconcilers.kinds.adapter.estimates import cost
+from soupctl_reconcilers.kinds.adapter.facts import Facts
+from soupctl_reconcilers.kinds.adapter.inputs import datasets_of, parent_of, rows_of, train_of
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter
-from soupctl_reconcilers.kinds.adapter.training import (
-    Facts,
-    Training,
-    datasets_of,
-    parent_of,
-    rows_of,
-    train_of,
-)
+from soupctl_reconcilers.kinds.adapter.training import Training
 from soupctl_reconcilers.llm.base import Base
 from soupctl_reconcilers.outputs import CONFIG, WEIGHTS, AdapterOutputs, ModelOutputs
 from soupctl_reconcilers.records import export

@@ -19,8 +19,10 @@ from soupctl_crds.diagnostics import SoupError
 from soupctl_crds.gate import GateSpec
 from soupctl_crds.identity import digest_json, identity
 from soupctl_reconcilers.contract import Built, Catalog, Context, Finding, Node, Proposal, Purpose
+from soupctl_reconcilers.kinds.adapter.facts import Facts
+from soupctl_reconcilers.kinds.adapter.inputs import datasets_of
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
-from soupctl_reconcilers.kinds.adapter.training import Facts, Training, datasets_of
+from soupctl_reconcilers.kinds.adapter.training import Training
 from soupctl_reconcilers.llm.rounds import Round
 from soupctl_reconcilers.outputs import AdapterOutputs
 from soupctl_reconcilers.store.builds import BUILDS

@@ -1,25 +1,34 @@
 """An adapter that is trained."""
 
 import json
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from itertools import chain, islice
-from math import ceil
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from soupctl_crds.diagnostics import SoupError, count
-from soupctl_crds.identity import canonical, digest_json, identity
+from soupctl_crds.diagnostics import SoupError
+from soupctl_crds.identity import digest_json, identity
 from soupctl_crds.refusals import Code
-from soupctl_crds.training import Lora, Train
-from soupctl_reconcilers.bases.model_files import cannot_take, open_base
-from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, State, Work
+from soupctl_crds.training import Lora
+from soupctl_reconcilers.contract import Built, Context, Finding, Proposal, Work
 from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.formats import limits
 from soupctl_reconcilers.grading.workspace_files import Loads
 from soupctl_reconcilers.hardware import host
+from soupctl_reconcilers.kinds.adapter.details import details_of
+from soupctl_reconcilers.kinds.adapter.facts import Facts, reward_facts, shortcuts_of
+from soupctl_reconcilers.kinds.adapter.inputs import (
+    base_of,
+    datasets_of,
+    parent_of,
+    require_a_row_for_each_process,
+    require_encoders,
+    require_rows,
+    rows_of,
+    train_of,
+    validation_rows,
+)
 from soupctl_reconcilers.kinds.adapter.recipe import Adapter, Recipe
-from soupctl_reconcilers.llm.base import Base
-from soupctl_reconcilers.llm.methods import METHODS
 from soupctl_reconcilers.llm.rounds import WHOLE, Round
 from soupctl_reconcilers.outputs import (
     CONFIG,
@@ -29,37 +38,12 @@ from soupctl_reconcilers.outputs import (
     EnvironmentOutputs,
     ModelOutputs,
 )
-from soupctl_reconcilers.outputs.adapter import LearntTools, Stop
-from soupctl_reconcilers.records import catalogue
-from soupctl_reconcilers.records.record import Row
-from soupctl_reconcilers.records.snapshot import Tally, read_rows
+from soupctl_reconcilers.outputs.adapter import Stop
 from soupctl_reconcilers.sources import loaded
-from soupctl_reconcilers.store.store import BlobError
 
 if TYPE_CHECKING:
     from soupctl_reconcilers.kinds.adapter.estimates import Estimator
-    from soupctl_reconcilers.llm.train.run import Trained, TrainingData
-    from soupctl_reconcilers.records.sample import Choice
-
-_CURVE_POINTS = 500
-_HOLDS = {
-    "conversation": "prompts with answers",
-    "preference": "preference pairs",
-    "labelled": "answers labelled good or bad",
-    "text": "raw text",
-    "prompts": "prompts with no answers",
-}
-
-
-@dataclass(frozen=True)
-class Facts:
-    sources: Mapping[str, str] = field(default_factory=dict)
-    """The files of its reward functions."""
-    digests: Mapping[str, str | None] = field(default_factory=dict)
-    """Of those functions, and of the kept columns and the files that they read."""
-    findings: tuple[Finding, ...] = ()
-    files: Mapping[str, str] = field(default_factory=dict)
-    """The digest of each file that its `command` is given."""
+    from soupctl_reconcilers.llm.train.run import TrainingData
 
 
 @dataclass(frozen=True)
@@ -67,11 +51,11 @@ class Training(Recipe[Facts]):
     upto: Round = WHOLE
 
     def resolve(self, resource: Adapter, context: Context) -> Facts:
-        _require_a_row_for_each_process(resource)
-        facts = _reward_facts(resource, context) if train_of(resource).rewards else Facts()
+        require_a_row_for_each_process(resource)
+        facts = reward_facts(resource, context) if train_of(resource).rewards else Facts()
         if datasets_of(resource):
-            _require_rows(resource)
-            _require_encoders(resource, context)
+            require_rows(resource)
+            require_encoders(resource, context)
         if facts.sources:
             revision = loaded.revision(resource, self.identify(resource, facts), context)
             facts = replace(facts, digests={**facts.digests, **revision})
@@ -121,7 +105,7 @@ class Training(Recipe[Facts]):
             return  # A teacher is still to write its rows.
         spec = train_of(resource)
         training_data = _training_data(resource, facts, loaded.watch(context), context)
-        base = _base_of(resource, context)
+        base = base_of(resource, context)
         found = preflight(base, training_data, spec, resource.spec.execution)
         parent = parent_of(resource)
         exists = parent and all(map(context.store.has, parent.files.values()))
@@ -142,10 +126,10 @@ class Training(Recipe[Facts]):
         parent, loads = parent_of(resource), loaded.watch(context)
         training_data = replace(
             _training_data(resource, facts, loads, context),
-            holdout=_holdout(resource, context),
+            holdout=validation_rows(resource, context),
             parent=context.store.checkout(parent.files) if parent else None,
         )
-        lazy = _shortcuts(resource, facts, context) if spec.rewards else []
+        lazy = shortcuts_of(resource, facts, context) if spec.rewards else []
         for words in lazy:
             context.progress.note(words)
         run = digest_json([own, pin.digest, *loads.files.values()])
@@ -153,7 +137,7 @@ class Training(Recipe[Facts]):
         with context.cache.scratch() as folder:
             folder.mkdir()
             trained = train(
-                base := _base_of(resource, context),
+                base := base_of(resource, context),
                 training_data,
                 spec,
                 resource.spec.execution,
@@ -187,7 +171,7 @@ class Training(Recipe[Facts]):
         if trained.stopped_of:
             stop = Stop(round=self.upto.number, of_steps=trained.stopped_of, checkpoint=run)
             outputs = outputs.model_copy(update={"stop": stop})
-        details = {"environment": pin.plain(), **_details(trained), "shortcuts": lazy or None}
+        details = {"environment": pin.plain(), **details_of(trained), "shortcuts": lazy or None}
         return Built(outputs, details, None if outputs.stop else checkpoints.folder)
 
     def tokens(self, resource: Adapter, context: Context, rows: int) -> list[dict[str, Any]]:
@@ -201,7 +185,7 @@ class Training(Recipe[Facts]):
                 "its model is not downloaded yet",
                 f"run `soupctl apply --target {resource.node.inputs['model']}`",
             )
-        base = _base_of(resource, context)
+        base = base_of(resource, context)
         preprocessor = Preprocessor(base, train_of(resource))
         shown = [
             row for data in datasets_of(resource) for row in islice(rows_of(data, context), rows)
@@ -220,45 +204,6 @@ class Training(Recipe[Facts]):
         ]
 
 
-def train_of(resource: Adapter) -> Train:
-    assert resource.spec.train is not None
-    return resource.spec.train
-
-
-def datasets_of(resource: Adapter) -> list[DatasetOutputs]:
-    """Return all the datasets, or none while any is unknown."""
-    known = [resource.known(role, DatasetOutputs) for role in train_of(resource).datasets]
-    return [dataset for dataset in known if dataset] if all(known) else []
-
-
-def parent_of(resource: Adapter) -> AdapterOutputs | None:
-    return resource.known("from", AdapterOutputs) if train_of(resource).parent else None
-
-
-def _base_of(resource: Adapter, context: Context) -> Base:
-    """Return the base, to be prompted with as much of the tools as the training asks."""
-    base, shown = (
-        open_base(resource.input("model", ModelOutputs), context),
-        train_of(resource).tools,
-    )
-    if shown == "full":
-        return base
-    first: dict[str | None, str] = {}
-    for role, data in zip(train_of(resource).datasets, datasets_of(resource), strict=True):
-        for number, record in rows_of(data, context):
-            digest = catalogue.digest_of(record["tools"]) if record.get("tools") else None
-            first.setdefault(digest, f"row {number:,} of {resource.node.inputs[role]}")
-    at, (learnt, *others) = ("spec", "train", "tools"), first
-    if others:
-        message = f"{' and '.join(list(first.values())[:2])} have different tools"
-        raise SoupError(
-            message, "give every row the same catalogue, or set `tools: full`", field=at
-        )
-    if learnt is None:
-        raise SoupError("the rows have no `tools` to learn", "remove `tools`", field=at)
-    return replace(base, tools=LearntTools(catalogue=learnt, shown=shown))
-
-
 def _variant(lora: Lora, config: dict[str, Any]) -> str | None:
     if lora.use_dora or lora.modules_to_save:
         return limits.DORA if lora.use_dora else limits.TRAINED_WHOLE
@@ -272,65 +217,6 @@ def _inherited(parent: AdapterOutputs, config: dict[str, Any]) -> dict[str, list
         "vocabulary_layers": limits.vocabulary_layers(changed) or None,
         "scaling": limits.scaling(config) or None,
     }
-
-
-def _require_a_row_for_each_process(resource: Adapter) -> None:
-    processes, rows = resource.spec.execution.processes, train_of(resource).batch_size
-    if processes > rows:
-        raise SoupError(
-            f"{processes:,} processes cannot share a batch of {count(rows, 'row')}",
-            "lower `processes`: `batchSize` counts the rows of all of them together",
-            field=("spec", "execution", "processes"),
-        )
-
-
-def _require_rows(resource: Adapter) -> None:
-    spec = train_of(resource)
-    for index, (portion, dataset) in enumerate(
-        zip(spec.dataset, datasets_of(resource), strict=True)
-    ):
-        at, holds = ("spec", "train", "dataset", index), _HOLDS[dataset.layout]
-        methods = [name for name, traits in METHODS.items() if dataset.layout in traits.layouts]
-        if not dataset.train.rows:
-            message = f"dataset/{portion.name} has no rows outside its holdout"
-            raise SoupError(message, "lower its `holdout`", field=at)
-        if spec.method not in methods and not spec.command:
-            raise SoupError(
-                f"dataset/{portion.name} holds {holds}, which `{spec.method}` cannot learn from",
-                "use " + " or ".join(f"`method: {method}`" for method in methods)
-                if methods
-                else "have a teacher answer them, in a Dataset with `generate`",
-                field=at,
-            )
-
-
-def _require_encoders(resource: Adapter, context: Context) -> None:
-    spec, model = train_of(resource), resource.known("model", ModelOutputs)
-    for index, data in enumerate(datasets_of(resource)):
-        at = "spec", "train", "dataset", index
-        if words := cannot_take(model, data, context):
-            message = f"dataset/{spec.dataset[index].name} has {data.media}, and {words}"
-            raise SoupError(message, "name a base that does", field=at)
-        if data.media and resource.spec.execution.shard:
-            message = "a base that is sharded cannot encode media"
-            raise SoupError(message, "use `offload`", field=("spec", "execution", "shard"))
-
-
-def rows_of(dataset: DatasetOutputs, context: Context, *, held_out: bool = False) -> Iterator[Row]:
-    snapshot = context.store.path(dataset.digest, reread=True)
-    return read_rows(snapshot, dataset, "holdout" if held_out else "train")
-
-
-def _holdout(resource: Adapter, context: Context) -> "Choice | None":
-    from soupctl_reconcilers.records.sample import choose
-
-    datasets, most = datasets_of(resource), resource.spec.execution.validation_rows
-    if not (most and any(dataset.holdout.rows for dataset in datasets)):
-        return None
-    held = chain.from_iterable(rows_of(dataset, context, held_out=True) for dataset in datasets)
-    trained = chain.from_iterable(rows_of(dataset, context) for dataset in datasets)
-    # Numbered afresh, since two datasets have the same numbers.
-    return choose(enumerate(record for _, record in held), trained, most)
 
 
 def _training_data(
@@ -347,13 +233,6 @@ def _training_data(
     )
 
 
-def _shortcuts(resource: Adapter, facts: Facts, context: Context) -> list[str]:
-    from soupctl_reconcilers.sources.rewards import shortcuts
-
-    rows = (record for data in datasets_of(resource) for _, record in rows_of(data, context))
-    return list(shortcuts(train_of(resource).rewards, facts.sources, loaded.watch(context), rows))
-
-
 def _estimator(resource: Adapter, context: Context) -> "Estimator":
     from soupctl_reconcilers.kinds.adapter.estimates import Estimator
 
@@ -366,81 +245,3 @@ def _estimator(resource: Adapter, context: Context) -> "Estimator":
         parent_of(resource),
         context,
     )
-
-
-def _reward_facts(resource: Adapter, context: Context) -> Facts:
-    from soupctl_reconcilers.sources.rewards import code_digests, read_sources
-
-    rewards, audit = train_of(resource).rewards, train_of(resource).audit
-    sources = read_sources(rewards, context.root)
-    sources |= read_sources(audit, context.root, ("spec", "train", "audit"))
-    facts = Facts(sources, code_digests(rewards, sources) | code_digests(audit, sources, "audit"))
-    if not any(reward.columns for reward in (*rewards, *audit)):
-        return facts
-    try:
-        digests = [_kept_digest(resource, data, context) for data in datasets_of(resource)]
-        digest = digest_json(digests) if digests else None
-    except BlobError:
-        # Only a pinned dataset goes unread, and its pin stands for its rows.
-        digest = resource.prior.inputs.get("columns") if resource.prior else None
-        unread = Finding(State.UNCHECKED, "the columns that its rewards use were not read")
-        facts = replace(facts, findings=(unread,))
-    return replace(facts, digests={**facts.digests, "columns": digest})
-
-
-def _kept_digest(resource: Adapter, dataset: DatasetOutputs, context: Context) -> str:
-    """Digest the training rows' values in the columns that rewards read."""
-    readers = {
-        column: (key, index)
-        for key, rewards in train_of(resource).all_rewards.items()
-        for index, reward in enumerate(rewards)
-        for column in reward.columns
-    }
-    columns = sorted(readers)
-
-    def compute() -> str:
-        tally = Tally()
-        for _, record in rows_of(dataset, context):
-            kept = record.get("kept", {})
-            if missing := next((column for column in columns if column not in kept), None):
-                raise SoupError(
-                    f"a dataset of this adapter does not keep `{missing}`",
-                    "add it to the dataset's `keep`",
-                    field=("spec", "train", *readers[missing], "columns"),
-                )
-            tally.add([canonical([kept[column] for column in columns])])
-        return tally.digest
-
-    key = dataset.digest, dataset.holdout_share, columns
-    return context.cache.memo("kept columns", *key, compute=compute)
-
-
-def _details(trained: "Trained") -> dict[str, Any]:
-    from soupctl_reconcilers.kinds.adapter.estimates import cost
-    from soupctl_reconcilers.llm.code import code_digest
-
-    price = trained.execution.price_per_hour
-    return {
-        "execution": trained.execution.model_dump(by_alias=True, exclude_none=True),
-        "device": trained.device,
-        "precision": trained.precision,
-        "path": trained.path,
-        "fallbackReason": trained.fallback_reason,
-        "kernels": list(trained.kernels),
-        "code": code_digest(),
-        "tokens": trained.tokens,
-        "flop": float(f"{trained.flop:.2g}"),
-        "seconds": round(trained.seconds, 1),
-        "cost": None if price is None else round(cost(trained.seconds, price), 4),
-        "resumedFromStep": trained.resumed_from,
-        "validationRows": trained.validation_rows or None,
-        "curve": _curve(trained.curve),
-        "validationCurve": _curve(trained.validation_curve) if trained.validation_curve else None,
-        "setAsideRows": trained.set_aside_rows or None,
-        "stoppingCurve": _curve(trained.stopping_curve) if trained.stopping_curve else None,
-    }
-
-
-def _curve(losses: list[tuple[int, float]]) -> list[list[float]]:
-    stride = ceil(len(losses) / _CURVE_POINTS)
-    return [[step, round(loss, 6)] for step, loss in losses[::-stride][::-1]]
