@@ -127,12 +127,13 @@ def _failures(gate: Address, name: str | None, context: Context) -> list[dict[st
     if not usable:
         remedy = f"it needs a check by one of {', '.join(_RIGHT_OR_WRONG)}"
         raise SoupError("`blame` cannot explain a check that has no wrong answers to show", remedy)
-    found = [
-        row | {"expected": _last(row["record"], "assistant")}
+    distinct = {  # Checks that share rows have the same wrong answers.
+        (encode(row["record"]), row["output"]): row
         for check in [c for c in usable if c.status != "passed"] or usable
         for row in Evidence.read(context.store, check.adapter_score.evidence).rows
         if row["score"] < 1 and row.get("output", "").strip() and _last(row["record"], "assistant")
-    ]
+    }
+    found = [row | {"expected": _last(row["record"], "assistant")} for row in distinct.values()]
     return found[:: -(-len(found) // _MOST_FAILURES) or 1]
 
 

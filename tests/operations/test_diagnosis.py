@@ -74,7 +74,8 @@ def test_blame_names_the_mislabelled_rows_by_file_and_line(router):
     )
     router.write_tickets(rows[200:], "data/test.csv")
     router.duplicate("dataset/tickets", "dataset/test", {"source": "data/test.csv"})
-    router.edit("gate/quality", {"checks": [SAYS | {"dataset": "test", "min": 1}]})
+    says = SAYS | {"dataset": "test", "min": 1}
+    router.edit("gate/quality", {"checks": [says, says | {"name": "again"}]})
     router.edit(ADAPTER, {"train.maxSteps": 100})
     router.apply(expect=4)
     blamed = router.ok("blame", GATE, "--top", 4, "-o", "json").json["rows"]
@@ -84,6 +85,7 @@ def test_blame_names_the_mislabelled_rows_by_file_and_line(router):
         assert is_flipped(row["prompt"])
         assert lines[row["line"] - 1].startswith(row["prompt"])
         assert (row["line"], row["failures"][0]["output"]) == (row["row"] + 1, "shipping")
+        assert len({failure["row"] for failure in row["failures"]}) == len(row["failures"])
     assert "data/tickets.csv:" in router.ok("blame", GATE).out
 
 
