@@ -50,6 +50,6 @@ def test_the_banking_example_takes_the_path_to_its_data(tmp_path):
     setup = [REPOSITORY / "examples/banking77/setup.sh", data, tmp_path / "bank"]
     subprocess.run(setup, check=True, env=os.environ | {"PATH": path})
     assert (
-        "evaluate: 6,104 rows (56 more are left out"
+        "evaluate: 3,052 rows (28 more are left out"
         in cli("-C", tmp_path / "bank", "plan", "--no-refresh").out
     )

@@ -265,6 +265,7 @@ def _size(due: list[Measurement]) -> str:
     known = [each.sample for each in due if each.sample and each.sample.rows]
     if len(known) < len(due):
         return count(len(due), "check")
-    overlap = sum(sample.overlap for sample in known)
+    distinct = {sample.digest: sample for sample in known}.values()  # Checks often share rows.
+    overlap = sum(sample.overlap for sample in distinct)
     left_out = f" ({overlap:,} more are left out: the adapter has seen them)" if overlap else ""
-    return count(sum(sample.rows for sample in known), "row") + left_out
+    return count(sum(sample.rows for sample in distinct), "row") + left_out
