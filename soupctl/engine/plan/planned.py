@@ -125,7 +125,7 @@ class PlannedGraph:
         for address, step in self.steps.items():
             yield from (Blocked(address, why.detail, code=why.code) for why in step.objections)
             cause = self.held.get(address, address)
-            if cause != address and step.action:
+            if cause != address and (step.action or step.proposal.waiting):
                 yield Blocked(address, f"held back by {cause}", code=Code.HELD_BACK)
             elif cause != address and cause in step.resource.node.inputs.values():
                 detail = f"it stays as it is, but {cause} no longer passes"

@@ -120,6 +120,16 @@ def test_a_version_waits_for_its_hours_and_a_return_never_does(staged):
     assert staged.apply().work == {PROD: "promote"}
 
 
+def test_a_waiting_channel_is_not_lost_from_the_plan_when_its_release_is_blocked(applied):
+    after = {"channel": "staging", "hours": 24}
+    applied.declare("channel/staging", {"follow": ["router"]})
+    applied.declare("channel/prod", {"versions": {"router": "1.0.0"}, "after": after})
+    assert applied.plan().addresses("waiting") == {PROD}
+    applied.edit("release/router", {"format": "gguf"})
+    blocked = {each["address"]: each["code"] for each in applied.plan().json["blocked"]}
+    assert blocked[PROD] == "held-back"
+
+
 def test_a_gate_compares_with_what_a_channel_holds(staged):
     scores = {v: predicate(staged / f"dist/router/{v}", "gates") for v in ("1.0.0", "1.1.0")}
     old, new = (each["gates"][0]["checks"][0]["value"] for each in scores.values())
