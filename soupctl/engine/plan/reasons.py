@@ -14,12 +14,20 @@ from soupctl_reconcilers.contract import AnyResource
 def explain(resource: AnyResource, inputs: Mapping[str, str | None]) -> tuple[Reason, ...]:
     if (prior := resource.prior) is None:
         return ()
-    reasons = differences(dict(leaves(prior.spec)), dict(leaves(resource.spec)))
+    before, after = dict(leaves(prior.spec)), dict(leaves(resource.spec))
+    for spec, own, other in ((prior.spec, before, after), (resource.spec, after, before)):
+        written = dict(leaves(spec, defaults=False))
+        for path in own.keys() - other.keys() - written.keys():
+            if "[" in path:  # A list's new or removed item is shown without its defaults.
+                del own[path]
+    reasons = differences(before, after)
     for role, digest in inputs.items():
         if role not in prior.inputs and reasons:  # The edit that names it says enough.
             continue
         if role in resource.node.inputs and digest != prior.inputs.get(role):
-            reasons.append(Reason(resource.node.inputs[role], prior.inputs.get(role), digest))
+            reason = Reason(resource.node.inputs[role], prior.inputs.get(role), digest)
+            if reason not in reasons:  # One input may have two roles, as a base and a rival.
+                reasons.append(reason)
         elif digest and digest != prior.inputs.get(role) and not reasons:
             reasons.append(Reason(f"inputs.{role}", prior.inputs.get(role), digest))
     if resource.replace:
@@ -50,16 +58,20 @@ def _get(holder: Any, key: str) -> Any:
     return holder.get(key)
 
 
-def leaves(value: Schema, path: FieldPath = ("spec",)) -> Iterator[tuple[str, Any]]:
+def leaves(
+    value: Schema, path: FieldPath = ("spec",), *, defaults: bool = True
+) -> Iterator[tuple[str, Any]]:
     for key, field in declared(type(value)).items():
         held = getattr(value, field.attribute)
         if field.tag.tier is Tier.PROVENANCE:
             continue
+        if not defaults and held == type(value).model_fields[field.attribute].default:
+            continue
         if isinstance(held, Schema):
-            yield from leaves(held, (*path, key))
+            yield from leaves(held, (*path, key), defaults=defaults)
         elif isinstance(held, tuple) and field.nested:
             for index, item in enumerate(held):
-                yield from leaves(item, (*path, key, index))
+                yield from leaves(item, (*path, key, index), defaults=defaults)
         elif isinstance(held, tuple):
             yield dotted((*path, key)), sorted(held) if field.tag.unordered else list(held)
         else:

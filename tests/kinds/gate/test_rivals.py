@@ -197,6 +197,24 @@ def test_a_prompted_base_and_another_adapter_are_rivals_too(versus):
     assert workspace.is_settled()
 
 
+def test_a_plan_names_a_base_that_is_also_the_rival_once_and_no_default_of_a_new_check(versus):
+    workspace = versus({}, model="tiny", system="Route it.")
+    workspace.apply()
+    workspace.edit("model/tiny", {"stopTokens": ["billing"]})
+    workspace.edit("release/router", {"version": "2.0.0"})
+    checks = [*workspace.spec("gate/quality")["checks"], {"name": "z", "metric": "loss", "max": 9}]
+
+    def reasons():
+        changes = workspace.plan().json["resource_changes"]
+        [gate] = (change for change in changes if change["address"].startswith("gate/"))
+        return [reason["path"] for reason in gate["reasons"]]
+
+    assert reasons().count("model/tiny") == 1
+    workspace.edit("gate/quality", {"checks": checks})
+    added = {path.rpartition(".")[2] for path in reasons() if path.startswith("spec.checks")}
+    assert added == {"name", "metric", "max"}
+
+
 def test_a_rival_gets_no_credit_for_rows_that_it_was_trained_on(versus):
     workspace = versus({"maxDropFromRival": 0}, adapter="cheat")
     workspace.duplicate("adapter/router", "adapter/cheat", {"gates": None, "train.dataset": "exam"})
