@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from soupctl_crds.training import ToolsInPrompts
@@ -58,6 +58,8 @@ class Served(Responder):
     endpoint: Endpoint
     tools: ToolsInPrompts
     progress: Progress
+    _given: dict[str, list[Answer]] = field(default_factory=dict, init=False, repr=False)
+    """Checks often share their rows, which are then sent once."""
 
     def replies(
         self, prompts: Sequence[Record], max_tokens: int | None
@@ -74,7 +76,9 @@ class Served(Responder):
 
     def answers(self, rows: Sequence[Row], max_tokens: int, to_think: int = 0) -> list[Answer]:
         """A server that is sent no tools looks for no calls, so they are read from the text."""
-        given = super().answers(rows, max_tokens, to_think)
+        if (key := json.dumps([list(rows), max_tokens, to_think])) not in self._given:
+            self._given[key] = super().answers(rows, max_tokens, to_think)
+        given = list(self._given[key])
         if self.tools != "none":
             return given
         calls = (

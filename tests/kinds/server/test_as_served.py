@@ -8,6 +8,7 @@ import httpx2
 import pytest
 from ruamel.yaml import YAML
 
+from soupctl_reconcilers.responders.served import Served
 from tests.support.channels import release_anew
 from tests.support.exam import set_checks
 from tests.support.harness import flip_a_byte
@@ -116,6 +117,20 @@ def test_a_version_that_fails_as_it_is_served_never_answers_and_a_rollback_is_no
     served.write("broken", "")
     pin(served, "1.0.0")
     assert "as served" not in served.apply().err
+
+
+def test_checks_that_share_rows_ask_the_server_once(served, monkeypatch):
+    asked, replies = [], Served.replies
+    monkeypatch.setenv("SOUPCTL_IN_PROCESS", "1")
+    monkeypatch.setattr(Served, "replies", lambda *given: asked.append(1) or replies(*given))
+    [says] = (c for c in served.spec("gate/quality")["checks"] if c["name"] == "says")
+    set_checks(served, says, says | {"name": "again"})
+    release_anew(served, "2.0.0", 26)
+    pin(served, "2.0.0")
+    served.apply("--exclude", "server")
+    served.edit(SERVER, {"gates": "quality"})
+    assert "quality/again as served: passed" in served.apply().err
+    assert len(asked) == 1
 
 
 def test_a_quantization_that_fails_never_answers_and_holds_up_no_rollback(served):
