@@ -52,7 +52,7 @@ class Needs:
         if "file://" in self.source:
             yield (
                 f"A source that runners can reach: {self.source} is on this machine. "
-                "Use `--source URL`."
+                "Run this again with `--source URL --force`."
             )
         if "://" not in manifests.settings.store:
             yield "A shared store: a Workspace with `store: s3://...`, then `soupctl store copy`."
@@ -66,6 +66,11 @@ class Needs:
             yield f"A step in the apply job that logs in to the cluster, for `{remote[0]}`."
         for address, spec in self._releases.items():
             yield from self._of_release(address, spec)
+        if servers := manifests.specs(ServerSpec):
+            yield (
+                f"A way to the replicas and `dir` of {some(map(str, servers))}. Otherwise add "
+                "`--exclude server` to `ci plan`, `apply` and `drift`, and deploy from elsewhere."
+            )
         for address in manifests.specs(MonitorSpec):
             yield f"A step in the drift job that fetches the logs of {address}."
         if names := self._for_commands():

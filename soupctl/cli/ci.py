@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from soupctl.cli.options import HERE, Directory, Format, Output, Parallelism
+from soupctl.cli.options import HERE, Directory, Exclude, Format, Output, Parallelism, scope_of
 from soupctl.cli.output import complain, emit, emit_report, errors_as, say
 from soupctl.cli.signals import interruptible
 from soupctl_crds.diagnostics import SoupError, suggest
@@ -64,10 +64,9 @@ def init(
 
 
 @app.command()
-def plan(directory: Directory = HERE) -> int:
+def plan(exclude: Exclude = None, directory: Directory = HERE) -> int:
     """Plan a pull request, into the job's summary and one comment."""
     from soupctl.ci.confinement import require_confined
-    from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import Plan
     from soupctl.operations.plan import plan
 
@@ -78,7 +77,8 @@ def plan(directory: Directory = HERE) -> int:
         if not pull.has_secrets:
             require_confined(directory)
         _merge_in(directory, pull.branch, fetch=False)
-        return plan(directory, Scope(), refresh=pull.has_secrets, since=pull.base)
+        scope = scope_of(None, None, exclude)
+        return plan(directory, scope, refresh=pull.has_secrets, since=pull.base)
 
     found, markdown = _reported(planned, Plan, directory)
     if pull.has_secrets and pull.number:
@@ -102,12 +102,12 @@ def apply(
             metavar="MINUTES", min=0, max=100_000, help="Stop then, with checkpoints in the store."
         ),
     ] = None,
+    exclude: Exclude = None,
     parallelism: Parallelism = None,
     directory: Directory = HERE,
 ) -> int:
     """Apply without asking, and push the lockfile whatever came of it."""
     from soupctl.ci import proposals, runner
-    from soupctl.engine.config.scope import Scope
     from soupctl.engine.config.workspace import find_root
     from soupctl.engine.results import Outcome
     from soupctl.engine.state.lockfile import Lock
@@ -133,7 +133,7 @@ def apply(
                 repin(root, load(root).graph.of(EnvironmentSpec), pin, 0, listener)
             return apply(
                 root,
-                Scope(),
+                scope_of(None, None, exclude),
                 approve=lambda _: True,
                 listener=listener,
                 cancel=cancel,
@@ -159,18 +159,18 @@ def drift(
     skip: Annotated[
         list[str] | None, typer.Option(metavar="KIND", help="Waive what cannot be checked here.")
     ] = None,
+    exclude: Exclude = None,
     directory: Directory = HERE,
 ) -> int:
     """Check for drift, and keep one issue open for as long as there is any."""
     from soupctl.engine.config.git import Checkout
-    from soupctl.engine.config.scope import Scope
     from soupctl.engine.results import DriftReport
     from soupctl.operations.drift import drift
     from soupctl.views import plans
 
     def checked() -> DriftReport:
         _merge_in(directory, Checkout(directory.absolute()).branch)
-        return drift(directory, Scope(), skip or ())
+        return drift(directory, scope_of(None, None, exclude), skip or ())
 
     found, markdown = _reported(checked, DriftReport, directory)
     forge, topic = _forge(directory), f"drift {_prefix(directory)}"

@@ -207,6 +207,16 @@ def test_each_job_is_passed_the_keys_that_the_manifests_name(staged):
     assert subprocess.run([program("actionlint")], cwd=staged.root).returncode == 0
 
 
+def test_jobs_can_leave_out_a_server_that_they_cannot_reach(team):
+    team.declare("channel/prod", {"follow": ["router"]})
+    server = {"channel": "prod", "type": "vllm", "urls": "http://127.0.0.1:9", "dir": "served"}
+    team.declare("server/prod", server)
+    team.push()
+    assert "--exclude server" in team.ok("ci", "init", "--source", SOURCE, "--force").out
+    assert "could not be reached" in team.run("ci", "apply").text
+    team.ok("ci", "apply", "--exclude", "server")
+
+
 def test_ci_init_takes_the_forge_from_the_remote_and_keeps_a_gitlab_pipeline(applied):
     applied.git("remote", "add", "origin", "git@gitlab.example.invalid:acme/ml/adapters.git")
     own = applied.write(".gitlab-ci.yml", "build: {script: make}\n")
