@@ -227,6 +227,17 @@ def test_promote(reader, quickstart, here):
     assert (here / "router/adapter_model.safetensors").is_file()
 
 
+def test_recall(reader, with_channels):
+    with_channels.apply()
+    with_channels.edit("adapter/router", {"train.seed": 1})
+    with_channels.edit("release/router", {"version": "1.1.0"})
+    with_channels.edit("channel/prod", {"versions": {"router": "1.1.0"}})
+    with_channels.apply()
+    reader.follow()
+    assert held(with_channels) == "1.0.0"
+    assert "misroutes" in reader.outputs("verify")[0]
+
+
 def test_ci(reader, quickstart, s3, api, here, monkeypatch):
     """The jobs' commands run here. tests/ci/test_workflows.py runs the workflows' own steps."""
     reader.stand_ins |= {"s3://bucket": s3, "git+https://HOST/PATH/soupctl.git": SOURCE}

@@ -27,7 +27,8 @@ class ChannelOutputs(Outputs):
     """Why it holds nothing, though its manifest names a version."""
 
     def objection(self) -> Refusal | None:
-        detail = f"{self.emptied}; it holds nothing until it names another version"
+        why = (self.emptied or "").removesuffix(".")
+        detail = f"{why}; it holds nothing until it names another version"
         return Refusal(Code.WITHDRAWN, detail) if self.emptied else None
 
     @property

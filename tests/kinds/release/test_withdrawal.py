@@ -59,6 +59,7 @@ def test_withdrawing_the_version_in_force_removes_current(staged):
     withdraw(staged, "1.1.0")
     assert staged.apply(expect=4).addresses("blocked") == {STAGING}
     assert not (staged / "dist/router/current").exists()
+    assert "no version is in force" in problems(verify(staged, staged / "dist/router"))
     assert held(staged) == "1.0.0"
     release_anew(staged, "1.2.0", steps=5)
     staged.apply()

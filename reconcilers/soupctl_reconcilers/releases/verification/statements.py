@@ -158,6 +158,11 @@ def read(copy: Copy, name: str) -> bytes:
     if copy.size(name) > layout.MAX_BUNDLE_BYTES:
         raise RejectedError(f"{name} is over the limit of 64 MiB")
     if (path := copy.path(name)) is None:
+        if name == layout.SIGNATURE and any(
+            each.startswith(f"{layout.WITHDRAWN}/") for each in copy.listing
+        ):
+            message = "no version is in force, and one is withdrawn"
+            raise RejectedError(f"{message}: name a version or a `--channel`")
         raise RejectedError(f"{name} is missing, so nothing here is signed")
     return path.read_bytes()
 
