@@ -51,7 +51,7 @@ def test_only_the_best_third_goes_on_and_the_rest_count_as_done(race, steps):
     for command in (
         "show adapter/a",
         "show gate/quality/a",
-        "report",
+        f"report --out {race.root}/report.html",
         "graph",
         "drift",
         "trace adapter/a",

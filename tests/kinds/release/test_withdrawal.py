@@ -60,6 +60,8 @@ def test_withdrawing_the_version_in_force_removes_current(staged):
     assert staged.apply(expect=4).addresses("blocked") == {STAGING}
     assert not (staged / "dist/router/current").exists()
     assert "no version is in force" in problems(verify(staged, staged / "dist/router"))
+    misfiled = shutil.copytree(staged / "dist/router/1.0.0", staged / "dist/router/3.0.0")
+    assert "signed as router/1.0.0" in problems(verify(staged, misfiled))
     assert held(staged) == "1.0.0"
     release_anew(staged, "1.2.0", steps=5)
     staged.apply()

@@ -29,7 +29,7 @@ class BucketDestination(Destination):
         parent, _, version = location.rpartition("/")
         home = cls.at(parent) if parent.count("/") > 2 else None
         listing = _listing(Bucket(location), "")
-        if home and home.current():
+        if home and home.is_in_use():
             return Reference(location, listing, home.name, version, home)
         return Reference(location, listing, home=home)
 

@@ -16,6 +16,7 @@ from soupctl_reconcilers.releases.layout import (
     MAX_BUNDLE_BYTES,
     MAX_STATEMENT_BYTES,
     SIGNATURE,
+    WITHDRAWN,
     claimed,
 )
 from soupctl_reconcilers.store.cache import Cache
@@ -134,6 +135,10 @@ class Destination(ABC):
                 return None
             path = copy.path(file) if copy.size(file) <= MAX_STATEMENT_BYTES else None
             return path.read_bytes() if path else b""
+
+    def is_in_use(self) -> bool:
+        """Tell a release's home from a loose folder's parent. A withdrawal may remove `current`."""
+        return bool(self.current() or self.listing(WITHDRAWN))
 
     def statement_label(self, group: str, name: str) -> str:
         return f"{self.label(group)}/{statement_file(name)}"

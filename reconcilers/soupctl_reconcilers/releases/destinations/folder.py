@@ -53,7 +53,7 @@ class FolderDestination(Destination):
             folder /= current
         place = Path(os.path.abspath(folder))  # noqa: PTH100 - a link keeps the name it is filed by.
         home, listing = cls.at(str(place.parent)), list_folder(folder)
-        if home.current():
+        if home.is_in_use():
             return Reference(str(folder), listing, home.name, place.name, home)
         return Reference(str(folder), listing, home=home)
 
