@@ -21,7 +21,7 @@ from soupctl_crds.diagnostics import SoupError, count
 from soupctl_crds.validation import validated
 
 _METHODS = {"conversation": "sft", "preference": "dpo", "labelled": "kto", "text": "pretrain"}
-_FEWEST_STEPS = 40
+_FEWEST_STEPS, _STEPS_FOR_LABELS = 40, 2000
 _TOKENS_OF_A_MEDIUM = 3000
 _COMMENTS: dict[tuple[str, ...], str] = {
     ("checks", "minGainOverBase"): "Also over always giving the commonest answer.",
@@ -136,11 +136,16 @@ def _about_the_gate(task: Task, split: holdouts.Split, group: str | None) -> Ite
 def _training(found: Profile, rows: int) -> dict[str, Any]:
     method = _METHODS[found.shape]
     batch = 8 if rows < 1000 else 16
-    rate = 5e-5 if method in ("dpo", "kto") else 5e-4 if found.task is Task.LABELS else 2e-4
+    steps = ceil(rows / batch)
+    epochs, rate = min(ceil(_FEWEST_STEPS / steps), 5), 2e-4
+    if method in ("dpo", "kto"):
+        rate = 5e-5
+    elif found.task is Task.LABELS:  # As the races on Banking77 found, in docs/performance.md.
+        epochs, rate = max(epochs, min(ceil(_STEPS_FOR_LABELS / steps), 3)), 1e-3
     train = {
         "method": method,
         "lora": {"rank": 16, "alpha": 32},
-        "epochs": min(ceil(_FEWEST_STEPS / ceil(rows / batch)), 5),
+        "epochs": epochs,
         "batchSize": batch,
         "learningRate": rate,
     }
