@@ -14,6 +14,8 @@ class Kind(NamedTuple):
     reconciler: str
     of_parts: str | None = None
     """The reconciler of `KIND/NAME/KEY`, if that is another sort of thing than `KIND/NAME`."""
+    stages: str | None = None
+    """How the keys begin that name a stage of `KIND/NAME` itself, and so no such part."""
     publishes: bool = False
     """`--no-release` leaves it out."""
     serves: bool = False
@@ -24,7 +26,7 @@ KINDS = {
     "environment": Kind("reconciler:EnvironmentReconciler"),
     "model": Kind("reconciler:ModelReconciler"),
     "dataset": Kind("reconciler:DatasetReconciler"),
-    "adapter": Kind("reconciler:AdapterReconciler", "whole:WholeModelReconciler"),
+    "adapter": Kind("reconciler:AdapterReconciler", "whole:WholeModelReconciler", ROUND),
     "gate": Kind("reconciler:GateReconciler"),
     "release": Kind(
         "reconciler:ReleaseReconciler", "withdrawal:WithdrawalReconciler", publishes=True
@@ -41,7 +43,7 @@ SERVING = tuple(name for name, kind in KINDS.items() if kind.serves)
 
 def reconciler_of(address: Address) -> AnyReconciler:
     kind = KINDS[address.kind]
-    is_a_part = address.key and not (address.kind == "adapter" and address.key.startswith(ROUND))
+    is_a_part = address.key and not (kind.stages and address.key.startswith(kind.stages))
     return _load(address.kind, (is_a_part and kind.of_parts) or kind.reconciler)
 
 

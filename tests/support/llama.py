@@ -73,6 +73,7 @@ def ask(server, name="router", text="please check my invoice today", tokens=1):
         "logprobs": True,
         "grammar": "root ::= [a-z]+",
         "top_logprobs": 5,
+        "cache_prompt": False,  # What a slot has cached would change the rounding.
     }
     return httpx2.post(f"{server.url}/v1/chat/completions", json=body, timeout=120, trust_env=False)
 

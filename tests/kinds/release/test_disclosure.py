@@ -33,7 +33,7 @@ ASKED_FOR = {
         train.lora.targetParameters train.lora.modulesToSave train.rewards.columns
         train.audit.columns train.audit.function train.rewards.function
         merge.sources.adapter import train.command train.files train.env
-        output.schemaFile output.choices""",
+        output.schemaFile output.choices trial.race""",
     "Gate": """checks.name checks.dataset checks.judge.model checks.choicesColumn checks.task
         checks.measure checks.against checks.sliceBy checks.rival.model checks.rival.adapter
         checks.rival.optimize.reflector.model checks.rival.optimize.reflector.adapter""",
