@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from soupctl_crds.diagnostics import SoupError
 
 _MODULES = {
-    "cloud": ("lightkube", "obstore", "sigstore"),
+    "cloud": ("lightkube", "nacl", "obstore", "sigstore"),
     "lm-eval": ("lm_eval",),
     "optimize": ("gepa",),
     "qlora": ("bitsandbytes",),

@@ -15,7 +15,6 @@ from soupctl_reconcilers.records.exchanges import Exchanges
 from soupctl_reconcilers.records.flaws import says_so, signal_in
 from soupctl_reconcilers.records.formats.dispatch import format_of, read_cells
 from soupctl_reconcilers.records.formats.file import File
-from soupctl_reconcilers.records.formats.xlsx import has_other_sheets
 from soupctl_reconcilers.records.prompts import fold
 from soupctl_reconcilers.records.values import FloatLiteral, is_blank, parsed
 
@@ -51,7 +50,10 @@ def private_in(path: Path, spec: DatasetSpec, found: Profile) -> Private:
         columns |= {n for n, c in cells if not is_blank(c) and sensitive.is_personal(n, parsed(c))}
         usual = sensitive.EVERY_KIND if found.is_log else sensitive.SECRETS
         kinds |= {kind for kind in usual if sensitive.holds(kind, _written(row))}
-    has_sheets = format_of(file) == "xlsx" and has_other_sheets(file)
+    if has_sheets := format_of(file) == "xlsx":
+        from soupctl_reconcilers.records.formats.xlsx import has_other_sheets
+
+        has_sheets = has_other_sheets(file)
     return Private(sorted(columns), sorted(kinds), found.is_log, has_sheets)
 
 

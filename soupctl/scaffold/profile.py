@@ -14,6 +14,7 @@ from tempfile import TemporaryDirectory
 from soupctl.scaffold.gates import Task
 from soupctl_crds.dataset import Columns, DatasetSpec, Format
 from soupctl_crds.diagnostics import Diagnostic, Location, SoupError, some
+from soupctl_reconcilers.extras import require_extra
 from soupctl_reconcilers.grading.json_answers import fields, json_type
 from soupctl_reconcilers.grading.numbers import readings
 from soupctl_reconcilers.grading.turns import Markers
@@ -210,6 +211,7 @@ def _sample(file: File, kind: Format) -> list[Cells]:
 
 def _likely_header(file: File, kind: Format) -> list[str]:
     if kind == "xlsx":
+        require_extra("tables", "reading Excel")
         from soupctl_reconcilers.records.formats.xlsx import likely_header
 
         return likely_header(file)

@@ -27,7 +27,7 @@ EVERYTHING = {
 KEYLESS = {"identity": "ci@example.com", "issuer": "https://issuer.example.com"}
 EXTRAS = (
     *("torch", "transformers", "peft", "trl", "jinja2"),
-    *("arro3", "lightkube", "obstore", "openpyxl", "sigstore", "tuf"),
+    *("arro3", "lightkube", "nacl", "obstore", "openpyxl", "sigstore", "tuf"),
 )
 
 
@@ -178,8 +178,9 @@ def test_on_a_terminal_apply_asks_first(applied, answer, code):
     assert (applied.lock == before) == (answer == "n")
 
 
-def test_the_light_install_does_everything_but_train(applied):
+def test_the_light_install_does_everything_but_train(applied, tmp_path):
     for command in (
+        ["init", tmp_path / "new", "--data", "data/tickets.csv", "--model", "models/tiny"],
         ["validate"],
         ["plan"],
         ["drift"],

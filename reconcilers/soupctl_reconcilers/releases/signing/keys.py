@@ -17,6 +17,7 @@ from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
 from soupctl_crds.diagnostics import AbsentKeyError, SoupError
 from soupctl_crds.identity import digest_bytes, hex_of
+from soupctl_reconcilers.extras import require_extra
 
 VARIABLE = "SOUPCTL_SIGNING_KEY"
 PASSWORD = "SOUPCTL_SIGNING_PASSWORD"
@@ -144,6 +145,7 @@ def _load_private(pem: bytes, where: str) -> object:
 
 
 def _open_cosign_box(pem: bytes, password: bytes) -> bytes:
+    require_extra("cloud", "opening a key that cosign made")
     from nacl.exceptions import CryptoError
     from nacl.secret import SecretBox
 
