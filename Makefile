@@ -41,7 +41,7 @@ demo-serve: install programs
 PYTEST = OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist worksteal -m "not slow"
 SYSTEM = $(addprefix tests/,controller executors schemas/test_crds.py e2e/test_crashes.py e2e/test_install.py \
   ci/test_protected.py ci/test_runners.py ci/test_workflows.py operations/test_trackers.py \
-  scoring/test_lm_eval.py)
+  e2e/test_faults.py e2e/test_fuzz.py e2e/test_sizes.py scoring/test_lm_eval.py)
 GUIDES = tests/docs/test_guides.py
 
 test: install programs
